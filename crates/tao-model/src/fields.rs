@@ -1,0 +1,131 @@
+//! The named values of an object or association.
+//!
+//! [`Fields`] holds them exactly as the public `Object` and `Assoc` messages do on the wire (map
+//! entries under field number 3), sorted by name. A hit therefore copies them into its reply
+//! without decoding, and equal fields have equal bytes.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::Corrupt;
+
+#[derive(Clone, PartialEq, prost::Oneof)]
+pub enum Value {
+    #[prost(string, tag = "1")]
+    String(String),
+    #[prost(sint64, tag = "2")]
+    Int(i64),
+    #[prost(double, tag = "3")]
+    Float(f64),
+    #[prost(bool, tag = "4")]
+    Bool(bool),
+    #[prost(bytes = "vec", tag = "5")]
+    Bytes(Vec<u8>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Kind {
+    String,
+    Int,
+    Float,
+    Bool,
+    Bytes,
+}
+
+impl Value {
+    pub fn kind(&self) -> Kind {
+        match self {
+            Self::String(_) => Kind::String,
+            Self::Int(_) => Kind::Int,
+            Self::Float(_) => Kind::Float,
+            Self::Bool(_) => Kind::Bool,
+            Self::Bytes(_) => Kind::Bytes,
+        }
+    }
+}
+
+pub type FieldMap = BTreeMap<String, Value>;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Fields(Bytes);
+
+#[derive(Message)]
+struct WireFields {
+    #[prost(btree_map = "string, message", tag = "3")]
+    fields: BTreeMap<String, WireValue>,
+}
+
+#[derive(PartialEq, Message)]
+struct WireValue {
+    #[prost(oneof = "Value", tags = "1, 2, 3, 4, 5")]
+    value: Option<Value>,
+}
+
+impl Fields {
+    pub fn encode(map: FieldMap) -> Self {
+        let fields = map.into_iter().map(|(name, value)| (name, WireValue { value: Some(value) }));
+        Self(WireFields { fields: fields.collect() }.encode_to_vec().into())
+    }
+
+    /// Takes bytes that came from [`Self::as_bytes`].
+    pub fn from_encoded(bytes: impl Into<Bytes>) -> Self {
+        Self(bytes.into())
+    }
+
+    pub fn decode(&self) -> Result<FieldMap, Corrupt> {
+        let entries = WireFields::decode(self.as_bytes())?.fields.into_iter();
+        let map = entries.map(|(name, wire)| Some((name, wire.value?))).collect::<Option<_>>();
+        map.ok_or_else(|| Corrupt("a field has no value".into()))
+    }
+
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn into_bytes(self) -> Bytes {
+        self.0
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// The names in encoded fields, in order, skipping over the values.
+    pub(crate) fn names(mut encoded: &[u8]) -> impl Iterator<Item = &[u8]> {
+        std::iter::from_fn(move || take_delimited(&mut take_delimited(&mut encoded)?))
+    }
+}
+
+/// Splits off one length-delimited protobuf field that has a one-byte key.
+fn take_delimited<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
+    *input = input.get(1..)?;
+    let len = prost::decode_length_delimiter(&mut *input).ok()?;
+    input.split_off(..len)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn zero_values_keep_their_kind() {
+        let values = [
+            Value::String(String::new()),
+            Value::Int(0),
+            Value::Float(0.0),
+            Value::Bool(false),
+            Value::Bytes(vec![]),
+        ];
+        let map: FieldMap = values.into_iter().map(|v| (v.kind().to_string(), v)).collect();
+        let fields = Fields::encode(map.clone());
+        assert_eq!(fields.decode().unwrap(), map);
+        assert!(Fields::names(fields.as_bytes()).eq(map.keys().map(String::as_bytes)));
+    }
+}

@@ -1,0 +1,79 @@
+//! Objects, associations and the order of a list.
+
+use crate::{Atype, Fields, Id, Otype, Version};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Object {
+    pub id: Id,
+    pub otype: Otype,
+    pub version: Version,
+    pub created_ms: i64,
+    pub fields: Fields,
+}
+
+/// Names the list of associations that share `id1` and a type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ListKey {
+    pub id1: Id,
+    pub atype: Atype,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct AssocKey {
+    pub list: ListKey,
+    pub id2: Id,
+}
+
+/// One entry of a list.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Assoc {
+    pub id2: Id,
+    pub time: i64,
+    pub fields: Fields,
+}
+
+/// An [`Assoc`] whose encoded fields are borrowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AssocRef<'a> {
+    pub id2: Id,
+    pub time: i64,
+    pub fields: &'a [u8],
+}
+
+/// An entry's sort key. A list runs from the greatest cursor to the least.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cursor {
+    pub time: i64,
+    pub id2: Id,
+}
+
+impl AssocKey {
+    pub fn new(id1: Id, atype: Atype, id2: Id) -> Self {
+        Self { list: ListKey { id1, atype }, id2 }
+    }
+
+    #[must_use]
+    pub fn with_type(self, atype: Atype) -> Self {
+        Self::new(self.list.id1, atype, self.id2)
+    }
+}
+
+impl Assoc {
+    pub fn cursor(&self) -> Cursor {
+        self.borrowed().cursor()
+    }
+
+    pub fn borrowed(&self) -> AssocRef<'_> {
+        AssocRef { id2: self.id2, time: self.time, fields: self.fields.as_bytes() }
+    }
+}
+
+impl AssocRef<'_> {
+    pub fn cursor(&self) -> Cursor {
+        Cursor { time: self.time, id2: self.id2 }
+    }
+
+    pub fn owned(&self) -> Assoc {
+        Assoc { id2: self.id2, time: self.time, fields: Fields::from_encoded(self.fields.to_vec()) }
+    }
+}

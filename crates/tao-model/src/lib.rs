@@ -1,0 +1,45 @@
+//! The vocabulary of tao: ids, shards, schema, queries, changes, tokens and errors.
+//!
+//! Nothing here does I/O or is async. Internal: the API may change in any release.
+
+mod budget;
+mod catalog;
+mod change;
+mod error;
+mod fields;
+mod graph;
+mod id;
+mod query;
+mod record;
+pub mod schema;
+mod token;
+mod toml_file;
+
+pub use budget::within_bytes;
+pub use catalog::{Catalog, ClusterId};
+pub use change::{AssocChange, Change, Gap, Item, Mark, ObjectState, Update, UpdateBody};
+pub use error::{Error, Excerpt, Reason, Result};
+pub use fields::{FieldMap, Fields, Kind, Value};
+pub use graph::{Assoc, AssocKey, AssocRef, Cursor, ListKey, Object};
+pub use id::{Atype, Id, Otype, Position, Shard, Sharding, Version, scramble};
+pub use query::{Answer, Query, Reading, TimeSpan, Window};
+pub use record::{Corrupt, seal, unseal};
+pub use schema::Schema;
+pub use token::Token;
+pub use toml_file::parse_toml;
+
+/// The limits that the public API states.
+pub mod limits {
+    /// Encoded fields of one object.
+    pub const OBJECT_BYTES: usize = 1 << 20;
+    /// Encoded fields of one association.
+    pub const ASSOC_BYTES: usize = 64 << 10;
+    /// One reply message; gRPC clients refuse more by default.
+    pub const REPLY_BYTES: usize = 4 << 20;
+    /// One request message.
+    pub const REQUEST_BYTES: usize = 8 << 20;
+    /// Operations in a `Batch` or in one `Pipeline` message.
+    pub const BATCH_OPERATIONS: usize = 1000;
+    /// Tokens in one read.
+    pub const TOKENS: usize = 100;
+}

@@ -1,0 +1,108 @@
+//! Reads and their answers. Followers, leaders and stores all take the same queries.
+
+use crate::{Assoc, Cursor, Id, Item, ListKey, Object, Position};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Query {
+    Object(Id),
+    Count(ListKey),
+    /// The first `len` entries with the count: what a cache keeps of a list. The answer stops
+    /// early once its fields reach [`Query::HEAD_BYTES`].
+    Head {
+        list: ListKey,
+        len: u32,
+    },
+    /// A page. The answer stops early once its fields reach the size of a reply.
+    Range {
+        list: ListKey,
+        window: Window,
+    },
+    /// Particular entries. `id2s` is sorted and has no repeats.
+    Assocs {
+        list: ListKey,
+        id2s: Vec<Id>,
+        span: TimeSpan,
+    },
+}
+
+/// Selects `limit` entries, `skip` entries into those that follow `after` and lie in `span`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub after: Option<Cursor>,
+    pub span: TimeSpan,
+    pub skip: u64,
+    pub limit: u32,
+}
+
+/// Inclusive bounds on an association's time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct TimeSpan {
+    pub low: i64,
+    pub high: i64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Object(Option<Object>),
+    Count(u64),
+    Head {
+        assocs: Vec<Assoc>,
+        count: u64,
+    },
+    /// Answers [`Query::Range`] and [`Query::Assocs`], in list order.
+    Page {
+        assocs: Vec<Assoc>,
+        more: bool,
+    },
+}
+
+/// An answer, and a position of its shard at which it is exactly right.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub answer: Answer,
+    pub position: Position,
+}
+
+impl Query {
+    pub const HEAD_BYTES: usize = 3 << 19;
+
+    pub fn assocs(list: ListKey, id2s: Vec<u64>, span: TimeSpan) -> Self {
+        let mut id2s: Vec<_> = id2s.into_iter().map(Id).collect();
+        id2s.sort_unstable();
+        id2s.dedup();
+        Self::Assocs { list, id2s, span }
+    }
+
+    /// Looks up the sorted `id2s` whatever their time, so that the answer holds for any bounds.
+    pub fn any_time(list: ListKey, id2s: &[Id]) -> Self {
+        Self::Assocs { list, id2s: id2s.to_vec(), span: TimeSpan::ALL }
+    }
+
+    pub fn item(&self) -> Item {
+        match self {
+            Self::Object(id) => Item::Object(*id),
+            Self::Count(list)
+            | Self::Head { list, .. }
+            | Self::Range { list, .. }
+            | Self::Assocs { list, .. } => Item::List(*list),
+        }
+    }
+}
+
+impl Window {
+    pub fn first(limit: u32) -> Self {
+        Self { after: None, span: TimeSpan::ALL, skip: 0, limit }
+    }
+}
+
+impl TimeSpan {
+    pub const ALL: Self = Self { low: i64::MIN, high: i64::MAX };
+
+    pub fn new(low: Option<i64>, high: Option<i64>) -> Self {
+        Self { low: low.unwrap_or(i64::MIN), high: high.unwrap_or(i64::MAX) }
+    }
+
+    pub fn contains(self, time: i64) -> bool {
+        self.low <= time && time <= self.high
+    }
+}

@@ -1,0 +1,137 @@
+//! The types of a graph, and the rules for their fields.
+//!
+//! A [`Schema`] is a TOML text plus a [`Numbering`]. Rows store type numbers, and a name keeps its
+//! number for ever, so the order of the text does not matter.
+
+mod evolve;
+mod file;
+mod resolve;
+mod rules;
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+pub use rules::{FieldRule, FieldRules};
+
+use crate::{AssocKey, Atype, Error, Excerpt, Otype, Reason, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Schema {
+    source: String,
+    objects: Vec<ObjectType>,
+    assocs: Vec<AssocType>,
+    object_arena: ArenaPolicy,
+}
+
+#[derive(Clone, Debug)]
+pub struct ObjectType {
+    pub number: Otype,
+    pub name: String,
+    pub fields: FieldRules,
+    /// The table that holds this type's fields, one to a column.
+    pub table: Option<String>,
+    pub max_staleness: Option<Duration>,
+}
+
+#[derive(Clone, Debug)]
+pub struct AssocType {
+    pub number: Atype,
+    pub name: String,
+    pub fields: FieldRules,
+    pub inverse: Option<Atype>,
+    /// The most entries in one answer.
+    pub limit: u32,
+    pub arena: ArenaPolicy,
+    pub max_staleness: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct ArenaPolicy {
+    /// The arena's claim on memory, relative to the others.
+    pub share: f64,
+    pub lifetime: Duration,
+}
+
+impl Default for ArenaPolicy {
+    fn default() -> Self {
+        Self { share: 1.0, lifetime: Duration::from_hours(24) }
+    }
+}
+
+/// Type names in the order of their numbers, which start at 0.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Numbering {
+    pub objects: Vec<String>,
+    pub assocs: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SchemaError(String);
+
+impl Schema {
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    pub fn numbering(&self) -> Numbering {
+        Numbering {
+            objects: self.objects.iter().map(|t| t.name.clone()).collect(),
+            assocs: self.assocs.iter().map(|t| t.name.clone()).collect(),
+        }
+    }
+
+    pub fn object_types(&self) -> &[ObjectType] {
+        &self.objects
+    }
+
+    pub fn assoc_types(&self) -> &[AssocType] {
+        &self.assocs
+    }
+
+    pub fn object_arena(&self) -> ArenaPolicy {
+        self.object_arena
+    }
+
+    pub fn object_type(&self, otype: Otype) -> Result<&ObjectType> {
+        self.objects.get(usize::from(otype.0)).ok_or_else(not_yet_known)
+    }
+
+    pub fn assoc_type(&self, atype: Atype) -> Result<&AssocType> {
+        self.assocs.get(usize::from(atype.0)).ok_or_else(not_yet_known)
+    }
+
+    /// The type that a request names in its field `otype`.
+    pub fn object_type_named(&self, name: &str) -> Result<&ObjectType> {
+        let found = self.objects.iter().find(|t| t.name == name);
+        found.ok_or_else(|| unknown_type("otype", name, self.numbering().objects))
+    }
+
+    /// The type that a request names in its field `field`.
+    pub fn assoc_type_named(&self, field: &str, name: &str) -> Result<&AssocType> {
+        let found = self.assocs.iter().find(|t| t.name == name);
+        found.ok_or_else(|| unknown_type(field, name, self.numbering().assocs))
+    }
+
+    /// An association, then its inverse if it has one. A symmetric one to itself has one side.
+    pub fn sides(&self, key: AssocKey) -> impl Iterator<Item = AssocKey> + use<> {
+        let atype = self.assocs.get(usize::from(key.list.atype.0)).and_then(|t| t.inverse);
+        let inverse = atype.map(|atype| AssocKey::new(key.id2, atype, key.list.id1));
+        [key].into_iter().chain(inverse.filter(|inverse| *inverse != key))
+    }
+}
+
+fn not_yet_known() -> Error {
+    Reason::Unreachable.because("this server has not received the newest schema yet; retry")
+}
+
+fn unknown_type(field: &str, name: &str, mut known: Vec<String>) -> Error {
+    known.sort();
+    let remedy = if known.is_empty() {
+        "the schema declares none; start the leader with a --schema that does".to_owned()
+    } else {
+        format!("use one of: {}", known.join(", "))
+    };
+    Reason::UnknownType.because(format!("{field} {} is not a known type; {remedy}", Excerpt(name)))
+}

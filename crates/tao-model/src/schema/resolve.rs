@@ -1,0 +1,174 @@
+//! Turns a schema file into a [`Schema`]: declares inverses, numbers types and checks the whole.
+
+use std::collections::{BTreeMap, HashSet};
+use std::time::Duration;
+
+use super::file::{AssocSection, Name, ObjectSection, SchemaFile, Span};
+use super::{ArenaPolicy, AssocType, FieldRules, Numbering, ObjectType, Schema, SchemaError};
+use crate::{Atype, Otype};
+
+const MAX_TYPES: usize = 1000;
+const DEFAULT_LIMIT: u32 = 6000;
+const MAX_LIMIT: u32 = 100_000;
+/// MySQL's row size allows a little under 200 text columns.
+const MAX_COLUMNS: usize = 128;
+
+impl Schema {
+    /// Types in `known` keep their numbers and must all be present. New ones get the next numbers.
+    pub fn parse(source: &str, known: &Numbering) -> Result<Self, SchemaError> {
+        let mut file = SchemaFile::parse(source)?;
+        declare_inverses(&mut file.assocs)?;
+
+        let objects = in_number_order("objects", file.objects, &known.objects)?;
+        let objects = (0..).zip(objects).map(|(number, (name, section))| {
+            object_type(Otype(number), &name, section).map_err(at(format!("objects.{name}")))
+        });
+        let objects = objects.collect::<Result<Vec<_>, _>>()?;
+        check_tables_differ(&objects)?;
+
+        let sections = in_number_order("assocs", file.assocs, &known.assocs)?;
+        let numbers: BTreeMap<_, _> =
+            sections.iter().zip(0..).map(|((name, _), n)| (name.clone(), Atype(n))).collect();
+        let assocs = (0..).zip(sections).map(|(number, (name, section))| {
+            assoc_type(Atype(number), &name, section, &numbers)
+                .map_err(at(format!("assocs.{name}")))
+        });
+        let assocs = assocs.collect::<Result<Vec<_>, _>>()?;
+
+        // Unless told otherwise, objects get as much as all associations together.
+        let half = assocs.iter().map(|t| t.arena.share).sum::<f64>().clamp(1.0, 1e6);
+        let object_arena =
+            arena(file.object_arena.share.or(Some(half)), file.object_arena.lifetime)
+                .map_err(at("object_arena".into()))?;
+        Ok(Self { source: source.to_owned(), objects, assocs, object_arena })
+    }
+}
+
+fn at(section: String) -> impl FnOnce(String) -> SchemaError {
+    move |problem| SchemaError(format!("{section}: {problem}"))
+}
+
+/// Makes each inverse point back and have the same fields, whether or not it has a section.
+fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), SchemaError> {
+    for (name, section) in assocs.clone() {
+        let Some(inverse) = section.inverse else { continue };
+        let fail = at(format!("assocs.{}", name.0));
+        let other = assocs.entry(inverse.clone()).or_default();
+        let back = other.inverse.get_or_insert_with(|| name.clone());
+        if *back != name {
+            return Err(fail(format!("{} is already the inverse of {}", inverse.0, back.0)));
+        }
+        let fields = match (section.fields, other.fields.take()) {
+            (Some(ours), Some(theirs)) if ours != theirs => {
+                return Err(fail(format!("its inverse {} must have the same fields", inverse.0)));
+            }
+            (ours, theirs) => ours.or(theirs),
+        };
+        other.fields.clone_from(&fields);
+        assocs.entry(name).or_default().fields = fields;
+    }
+    Ok(())
+}
+
+fn in_number_order<T>(
+    group: &str,
+    mut sections: BTreeMap<Name, T>,
+    known: &[String],
+) -> Result<Vec<(String, T)>, SchemaError> {
+    if sections.len() > MAX_TYPES {
+        return Err(at(group.into())(format!("at most {MAX_TYPES} types may be declared")));
+    }
+    let mut ordered = Vec::new();
+    for name in known {
+        let section = sections.remove(&Name(name.clone())).ok_or_else(|| {
+            SchemaError(format!(
+                "{group}.{name} is missing, but the database may hold data of that type; \
+                 keep it in the schema, or use another database"
+            ))
+        })?;
+        ordered.push((name.clone(), section));
+    }
+    ordered.extend(sections.into_iter().map(|(name, section)| (name.0, section)));
+    Ok(ordered)
+}
+
+fn object_type(number: Otype, name: &str, section: ObjectSection) -> Result<ObjectType, String> {
+    let fields = section.fields.map(FieldRules::from).unwrap_or_default();
+    let table = section.table.map(|table| table.0);
+    if let Some(table) = &table {
+        check_table(table, &fields)?;
+    }
+    let max_staleness = section.max_staleness.map(|span| span.0);
+    Ok(ObjectType { number, name: name.to_owned(), fields, table, max_staleness })
+}
+
+fn assoc_type(
+    number: Atype,
+    name: &str,
+    section: AssocSection,
+    numbers: &BTreeMap<String, Atype>,
+) -> Result<AssocType, String> {
+    let limit = section.limit.unwrap_or(DEFAULT_LIMIT);
+    if !(1..=MAX_LIMIT).contains(&limit) {
+        return Err(format!("limit must be from 1 to {MAX_LIMIT}"));
+    }
+    Ok(AssocType {
+        number,
+        name: name.to_owned(),
+        fields: section.fields.map(FieldRules::from).unwrap_or_default(),
+        inverse: section.inverse.and_then(|inverse| numbers.get(&inverse.0).copied()),
+        limit,
+        arena: arena(section.share, section.lifetime)?,
+        max_staleness: section.max_staleness.map(|span| span.0),
+    })
+}
+
+fn arena(share: Option<f64>, lifetime: Option<Span>) -> Result<ArenaPolicy, String> {
+    let default = ArenaPolicy::default();
+    let share = share.unwrap_or(default.share);
+    let lifetime = lifetime.map_or(default.lifetime, |span| span.0);
+    if !(1e-3..=1e6).contains(&share) {
+        return Err("share must be from 0.001 to 1000000".into());
+    }
+    if !(Duration::from_secs(8)..=Duration::from_hours(24 * 366)).contains(&lifetime) {
+        return Err("lifetime must be from 8 seconds to a year".into());
+    }
+    Ok(ArenaPolicy { share, lifetime })
+}
+
+/// Table and column names end up in SQL text, so they are held to plain identifiers.
+fn check_table(table: &str, fields: &FieldRules) -> Result<(), String> {
+    let plain = |name: &str| name.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'_');
+    let lower = table.to_ascii_lowercase();
+    if !plain(table) || lower.starts_with("tao_") || lower.starts_with("sqlite_") {
+        return Err(
+            "table must be ASCII letters, digits and _, not starting with tao_ or sqlite_".into()
+        );
+    }
+    if fields.accepts_any() || fields.declared().count() > MAX_COLUMNS {
+        return Err(format!("a type with a table must declare its fields, at most {MAX_COLUMNS}"));
+    }
+    let mut columns = HashSet::from(["shard".to_owned(), "id".to_owned()]);
+    for (name, _) in fields.declared() {
+        if !plain(name) || !columns.insert(name.to_ascii_lowercase()) {
+            return Err(format!(
+                "field {name} cannot be a column: use ASCII letters, digits and _, and a name that \
+                 differs from shard, id and the other fields in more than letter case"
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_tables_differ(objects: &[ObjectType]) -> Result<(), SchemaError> {
+    let mut tables = HashSet::new();
+    for otype in objects {
+        if let Some(table) = &otype.table
+            && !tables.insert(table.to_ascii_lowercase())
+        {
+            let fail = at(format!("objects.{}", otype.name));
+            return Err(fail(format!("another type already has the table {table}")));
+        }
+    }
+    Ok(())
+}

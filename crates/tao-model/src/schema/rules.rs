@@ -1,0 +1,76 @@
+//! Which fields a type accepts, and what those that are not set read as.
+
+use std::collections::BTreeMap;
+
+use crate::{Excerpt, FieldMap, Fields, Kind, Reason, Result, Value};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct FieldRules {
+    /// `None` accepts any field.
+    declared: Option<BTreeMap<String, FieldRule>>,
+    /// Each default by itself, encoded, in the order of the names.
+    defaults: Vec<(String, Fields)>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct FieldRule {
+    pub kind: Kind,
+    pub default: Option<Value>,
+}
+
+impl FieldRules {
+    pub(super) fn declare(declared: BTreeMap<String, FieldRule>) -> Self {
+        let defaults = declared.iter().filter_map(|(name, rule)| {
+            Some((name.clone(), Fields::encode([(name.clone(), rule.default.clone()?)].into())))
+        });
+        Self { defaults: defaults.collect(), declared: Some(declared) }
+    }
+
+    pub fn accepts_any(&self) -> bool {
+        self.declared.is_none()
+    }
+
+    /// The declared fields, in the order of their names.
+    pub fn declared(&self) -> impl Iterator<Item = (&str, &FieldRule)> {
+        self.declared.iter().flatten().map(|(name, rule)| (name.as_str(), rule))
+    }
+
+    /// The rule for a field that a request names. `None` if any field is accepted.
+    pub fn rule(&self, type_name: &str, field: &str) -> Result<Option<&FieldRule>> {
+        let Some(declared) = &self.declared else { return Ok(None) };
+        declared.get(field).map(Some).ok_or_else(|| {
+            let known: Vec<_> = self.declared().map(|(name, _)| name).collect();
+            let remedy = match known.as_slice() {
+                [] => "it takes no fields".to_owned(),
+                _ => format!("use one of: {}", known.join(", ")),
+            };
+            let field = Excerpt(field);
+            Reason::UnknownField.because(format!("{type_name} has no field {field}; {remedy}"))
+        })
+    }
+
+    pub fn check(&self, type_name: &str, fields: &FieldMap) -> Result<()> {
+        for (name, value) in fields {
+            let given = value.kind();
+            if let Some(FieldRule { kind, .. }) = self.rule(type_name, name)?
+                && *kind != given
+            {
+                return Err(Reason::WrongKind.because(format!(
+                    "field {name:?} of {type_name} is of type {kind}; \
+                     send {kind}_value, not {given}_value"
+                )));
+            }
+        }
+        Ok(())
+    }
+
+    /// The encoded defaults that a reader must see after the encoded fields `stored`.
+    #[inline]
+    pub fn defaults_for<'a>(&'a self, stored: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
+        let mut names = Fields::names(stored).peekable();
+        self.defaults.iter().filter_map(move |(name, encoded)| {
+            while names.next_if(|set| *set < name.as_bytes()).is_some() {}
+            (names.peek() != Some(&name.as_bytes())).then_some(encoded.as_bytes())
+        })
+    }
+}

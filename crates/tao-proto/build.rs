@@ -1,0 +1,58 @@
+//! Compiles `proto/` with protox, so that nobody needs protoc.
+
+use std::error::Error;
+use std::path::PathBuf;
+
+use prost::Message;
+use prost_build::{Service, ServiceGenerator};
+
+const ROOT: &str = "../../proto";
+const FILES: [&str; 3] = ["tao/v1/tao.proto", "tao/v1/stats.proto", "tao/peer/v1/peer.proto"];
+
+/// Requests that are lists of independent calls, which servers decode one by one.
+const FRAMED: [&str; 3] = ["BatchRequest", "PipelineRequest", "ExchangeRequest"];
+
+/// Generates ordinary clients, and servers that use the types of `src/codec.rs`.
+struct Generator {
+    clients: Box<dyn ServiceGenerator>,
+    servers: Box<dyn ServiceGenerator>,
+}
+
+impl ServiceGenerator for Generator {
+    fn generate(&mut self, mut service: Service, out: &mut String) {
+        self.clients.generate(service.clone(), out);
+        for method in &mut service.methods {
+            method.output_type = "crate::Encoded".into();
+            if FRAMED.contains(&method.input_type.as_str()) {
+                method.input_type = "crate::Frames".into();
+            }
+        }
+        self.servers.generate(service, out);
+    }
+
+    fn finalize(&mut self, out: &mut String) {
+        self.clients.finalize(out);
+        self.servers.finalize(out);
+    }
+}
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed={ROOT}");
+    let descriptors = protox::compile(FILES, [ROOT])?;
+    let out_dir = PathBuf::from(std::env::var("OUT_DIR")?);
+    std::fs::write(out_dir.join("descriptors.bin"), descriptors.encode_to_vec())?;
+
+    let clients = tonic_prost_build::configure().build_server(false);
+    let servers = tonic_prost_build::configure().build_client(false);
+    let generator = Generator {
+        clients: clients.service_generator(),
+        servers: servers.codec_path("crate::codec::ServerCodec").service_generator(),
+    };
+    prost_build::Config::new()
+        // Sorted maps give equal requests equal bytes, which request ids rely on.
+        .btree_map(["."])
+        .bytes([".tao.peer"])
+        .service_generator(Box::new(generator))
+        .compile_fds(descriptors)?;
+    Ok(())
+}

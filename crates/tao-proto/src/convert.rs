@@ -1,0 +1,218 @@
+//! Conversions between the model and the messages that servers exchange.
+
+use tao_model::schema::Numbering;
+use tao_model::{
+    Answer, Assoc, Atype, Catalog, Change, ClusterId, Cursor, Error, Fields, Gap, Id, Item,
+    ListKey, Mark, Object, Otype, Position, Query, Reading, Reason, Result, Schema, Shard,
+    Sharding, TimeSpan, Update, UpdateBody, Version, Window,
+};
+
+use crate::{peer, v1};
+
+fn bad(what: impl std::fmt::Display) -> Error {
+    Reason::Unreachable.because(format!("a peer sent a message that cannot be read: {what}"))
+}
+
+fn small(number: u32) -> Result<u16> {
+    number.try_into().map_err(bad)
+}
+
+impl From<v1::Cursor> for Cursor {
+    fn from(cursor: v1::Cursor) -> Self {
+        Self { time: cursor.time, id2: Id(cursor.id2) }
+    }
+}
+
+impl From<&Catalog> for peer::Catalog {
+    fn from(catalog: &Catalog) -> Self {
+        let Numbering { objects: otypes, assocs: atypes } = catalog.schema.numbering();
+        Self {
+            cluster_id: catalog.cluster.to_string(),
+            shard_count: catalog.sharding.count() as u64,
+            version: catalog.version,
+            schema: catalog.schema.source().to_owned(),
+            otypes,
+            atypes,
+        }
+    }
+}
+
+impl TryFrom<peer::Catalog> for Catalog {
+    type Error = Error;
+
+    fn try_from(catalog: peer::Catalog) -> Result<Self> {
+        let numbering = Numbering { objects: catalog.otypes, assocs: catalog.atypes };
+        Ok(Self {
+            cluster: ClusterId(uuid::Uuid::try_parse(&catalog.cluster_id).map_err(bad)?),
+            sharding: Sharding::new(catalog.shard_count).ok_or_else(|| bad("its shard count"))?,
+            version: catalog.version,
+            schema: Schema::parse(&catalog.schema, &numbering).map_err(bad)?,
+        })
+    }
+}
+
+impl From<Mark> for peer::Mark {
+    fn from(mark: Mark) -> Self {
+        Self { shard: mark.shard.0.into(), position: mark.position.0 }
+    }
+}
+
+impl peer::Mark {
+    pub fn within(self, sharding: Sharding) -> Result<Mark> {
+        Ok(Mark { shard: shard_within(self.shard, sharding)?, position: Position(self.position) })
+    }
+}
+
+fn shard_within(shard: u32, sharding: Sharding) -> Result<Shard> {
+    let shard = Shard(small(shard)?);
+    if sharding.contains(shard) { Ok(shard) } else { Err(bad("a shard that does not exist")) }
+}
+
+impl From<&Update> for peer::Update {
+    fn from(update: &Update) -> Self {
+        let body = match &update.body {
+            UpdateBody::Changes { after, changes } => peer::update::Body::Changes(peer::Changes {
+                after: after.0,
+                records: changes.iter().map(|change| change.encode().into()).collect(),
+            }),
+            UpdateBody::Reset { gaps } => {
+                let gaps = gaps.iter().map(|g| peer::Gap { after: g.after.0, until: g.until.0 });
+                peer::update::Body::Reset(peer::Reset { gaps: gaps.collect() })
+            }
+        };
+        Self { shard: update.shard.0.into(), head: update.head.0, body: Some(body) }
+    }
+}
+
+impl peer::Update {
+    pub fn within(self, sharding: Sharding) -> Result<Update> {
+        let body = match self.body.ok_or_else(|| bad("an update of an unknown kind"))? {
+            peer::update::Body::Changes(peer::Changes { after, records }) => {
+                let changes = records.iter().map(|record| Change::decode(record).map_err(bad));
+                UpdateBody::Changes {
+                    after: Position(after),
+                    changes: changes.collect::<Result<_>>()?,
+                }
+            }
+            peer::update::Body::Reset(peer::Reset { gaps }) => {
+                let gap = |g: peer::Gap| Gap { after: Position(g.after), until: Position(g.until) };
+                UpdateBody::Reset { gaps: gaps.into_iter().map(gap).collect() }
+            }
+        };
+        Ok(Update { shard: shard_within(self.shard, sharding)?, head: Position(self.head), body })
+    }
+}
+
+impl peer::Fetch {
+    pub fn new(query: &Query, at_least: Position, no_fill: bool) -> Self {
+        use peer::fetch::Query as Wire;
+        let bounds = |span: &TimeSpan| (Some(span.low), Some(span.high));
+        let wire = match query {
+            Query::Object(_) => Wire::Object(peer::ObjectQuery {}),
+            Query::Count(_) => Wire::Count(peer::CountQuery {}),
+            Query::Head { len, .. } => Wire::HeadLen(*len),
+            Query::Range { window, .. } => {
+                let (low, high) = bounds(&window.span);
+                let after = window.after.map(|c| v1::Cursor { time: c.time, id2: c.id2.0 });
+                Wire::Range(peer::RangeQuery {
+                    after,
+                    low,
+                    high,
+                    skip: window.skip,
+                    limit: window.limit,
+                })
+            }
+            Query::Assocs { id2s, span, .. } => {
+                let (low, high) = bounds(span);
+                Wire::Assocs(peer::AssocsQuery {
+                    id2s: id2s.iter().map(|id| id.0).collect(),
+                    low,
+                    high,
+                })
+            }
+        };
+        let item = query.item();
+        let atype = if let Item::List(list) = item { list.atype.0.into() } else { 0 };
+        Self { id: item.id().0, atype, at_least: at_least.0, no_fill, query: Some(wire) }
+    }
+
+    pub fn into_query(self) -> Result<Query> {
+        use peer::fetch::Query as Wire;
+        let list = ListKey { id1: Id(self.id), atype: Atype(small(self.atype)?) };
+        Ok(match self.query.ok_or_else(|| bad("a query of an unknown kind"))? {
+            Wire::Object(_) => Query::Object(Id(self.id)),
+            Wire::Count(_) => Query::Count(list),
+            Wire::HeadLen(len) => Query::Head { list, len },
+            Wire::Range(peer::RangeQuery { after, low, high, skip, limit }) => {
+                let span = TimeSpan::new(low, high);
+                Query::Range {
+                    list,
+                    window: Window { after: after.map(Into::into), span, skip, limit },
+                }
+            }
+            Wire::Assocs(wire) => {
+                Query::assocs(list, wire.id2s, TimeSpan::new(wire.low, wire.high))
+            }
+        })
+    }
+}
+
+impl From<Reading> for peer::Reading {
+    fn from(reading: Reading) -> Self {
+        use peer::reading::Answer as Wire;
+        let wire = |assocs: Vec<Assoc>| {
+            let one = |a: Assoc| peer::Assoc {
+                id2: a.id2.0,
+                time: a.time,
+                fields: a.fields.into_bytes(),
+            };
+            assocs.into_iter().map(one).collect()
+        };
+        let answer = match reading.answer {
+            Answer::Object(None) => Wire::NoObject(peer::NoObject {}),
+            Answer::Object(Some(object)) => Wire::Object(peer::Object {
+                id: object.id.0,
+                otype: object.otype.0.into(),
+                version: object.version.0,
+                created: object.created_ms,
+                fields: object.fields.into_bytes(),
+            }),
+            Answer::Count(count) => Wire::Count(count),
+            Answer::Head { assocs, count } => {
+                Wire::Head(peer::Head { assocs: wire(assocs), count })
+            }
+            Answer::Page { assocs, more } => Wire::Page(peer::Page { assocs: wire(assocs), more }),
+        };
+        Self { position: reading.position.0, answer: Some(answer) }
+    }
+}
+
+impl TryFrom<peer::Reading> for Reading {
+    type Error = Error;
+
+    fn try_from(reading: peer::Reading) -> Result<Self> {
+        use peer::reading::Answer as Wire;
+        let model = |assocs: Vec<peer::Assoc>| {
+            let one = |a: peer::Assoc| Assoc {
+                id2: Id(a.id2),
+                time: a.time,
+                fields: Fields::from_encoded(a.fields),
+            };
+            assocs.into_iter().map(one).collect()
+        };
+        let answer = match reading.answer.ok_or_else(|| bad("an answer of an unknown kind"))? {
+            Wire::NoObject(_) => Answer::Object(None),
+            Wire::Object(object) => Answer::Object(Some(Object {
+                id: Id(object.id),
+                otype: Otype(small(object.otype)?),
+                version: Version(object.version),
+                created_ms: object.created,
+                fields: Fields::from_encoded(object.fields),
+            })),
+            Wire::Count(count) => Answer::Count(count),
+            Wire::Head(head) => Answer::Head { assocs: model(head.assocs), count: head.count },
+            Wire::Page(page) => Answer::Page { assocs: model(page.assocs), more: page.more },
+        };
+        Ok(Self { answer, position: Position(reading.position) })
+    }
+}

@@ -1,0 +1,37 @@
+//! The code generated from `proto/`, and conversions between its messages and the model.
+//!
+//! Internal: the API may change in any release.
+
+mod codec;
+mod convert;
+pub mod request;
+mod status;
+pub mod wire;
+
+pub use codec::{Encoded, Frames};
+pub use generated::tao::peer::v1 as peer;
+pub use generated::tao::v1;
+pub use status::{from_status, to_status};
+
+/// Every file of `proto/` with its imports, for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The header in which a follower names its cluster.
+pub const CLUSTER_HEADER: &str = "tao-cluster";
+
+/// The largest message between servers: a full page or write, with room to spare.
+pub const PEER_MESSAGE_BYTES: usize = 16 << 20;
+
+#[allow(clippy::all)]
+mod generated {
+    pub mod tao {
+        pub mod v1 {
+            include!(concat!(env!("OUT_DIR"), "/tao.v1.rs"));
+        }
+        pub mod peer {
+            pub mod v1 {
+                include!(concat!(env!("OUT_DIR"), "/tao.peer.v1.rs"));
+            }
+        }
+    }
+}
