@@ -1,0 +1,191 @@
+//! The arena of one association type: heads, bare counts, and single associations.
+
+use tao_model::schema::ArenaPolicy;
+use tao_model::{Assoc, AssocChange, AssocRef, Id, ListKey, Query};
+
+use super::{Counters, Found, Room};
+use crate::expiry::{Expiry, Lifetime};
+use crate::list::Head;
+use crate::share::{self, Claim, allocated};
+use crate::table::{QueuedTable, SmallTable, Weighed};
+use crate::{Now, View, Visit};
+
+const HEADS: usize = 0;
+const COUNTS: usize = 1;
+
+pub struct AssocArena {
+    pub policy: ArenaPolicy,
+    pub counters: Counters,
+    heads: QueuedTable<Id, Head>,
+    /// Counts of lists that have no head here. A zero answers every query on its list.
+    counts: SmallTable,
+    /// What `AssocGet` learned about entries beyond the head of a very long list, by id1 and id2.
+    probes: QueuedTable<(Id, Id), Probe>,
+}
+
+/// The time and fields of an association, or `None` if it does not exist.
+struct Probe(Option<(i64, Box<[u8]>)>);
+
+impl Probe {
+    fn new(assoc: Option<&Assoc>) -> Self {
+        Self(assoc.map(|assoc| (assoc.time, assoc.fields.as_bytes().into())))
+    }
+}
+
+impl Weighed for Probe {
+    fn heap_bytes(&self) -> usize {
+        self.0.as_ref().map_or(0, |(_, fields)| allocated(fields.len()))
+    }
+}
+
+impl Weighed for Head {
+    fn heap_bytes(&self) -> usize {
+        self.heap_bytes()
+    }
+}
+
+impl AssocArena {
+    pub fn new(seed: u64) -> Self {
+        Self {
+            policy: ArenaPolicy::default(),
+            counters: Counters::default(),
+            heads: QueuedTable::default(),
+            counts: SmallTable::new(seed),
+            probes: QueuedTable::default(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.heads.len() + self.counts.len() + self.probes.len()
+    }
+
+    pub fn claim(&self) -> Claim {
+        let used_bytes = self.claims().iter().map(|claim| claim.used_bytes).sum();
+        Claim { share: self.policy.share, used_bytes }
+    }
+
+    fn claims(&self) -> [Claim; 3] {
+        [
+            Claim { share: 6.0, used_bytes: self.heads.bytes() },
+            Claim { share: 1.0, used_bytes: self.counts.bytes() },
+            Claim { share: 1.0, used_bytes: self.probes.bytes() },
+        ]
+    }
+
+    fn lifetime(&self) -> Lifetime {
+        Lifetime::new(self.policy.lifetime)
+    }
+
+    #[inline]
+    pub fn read<R>(
+        &mut self,
+        list: ListKey,
+        query: &Query,
+        now: Now,
+        visit: Visit,
+        show: impl FnOnce(View<'_>) -> R,
+    ) -> Found<R> {
+        let lifetime = self.lifetime();
+        let is_due = |expiry| lifetime.is_due(expiry, now);
+        let head = self.heads.get(list.id1, now, visit == Visit::First);
+        if let Some((head, expiry)) = head {
+            if let Some(view) = head.answer(query) {
+                return Found::Hit {
+                    value: show(view),
+                    refresh: is_due(expiry).then(|| head.refresh(list)),
+                };
+            }
+        } else if let Some((count, expiry)) = self.counts.get(list.id1, now)
+            && (count == 0 || matches!(query, Query::Count(_)))
+        {
+            let view = if count == 0 { View::nothing(query) } else { View::Count(count.into()) };
+            return Found::Hit {
+                value: show(view),
+                refresh: is_due(expiry).then_some(Query::Count(list)),
+            };
+        }
+
+        let head = head.map(|(head, _)| head);
+        if let Query::Assocs { id2s, span, .. } = query {
+            let mut found = head.map_or_else(Vec::new, |head| head.find(id2s));
+            let mut in_head: Vec<_> = found.iter().map(|entry| entry.id2).collect();
+            in_head.sort_unstable();
+            let beyond = || id2s.iter().copied().filter(|id2| in_head.binary_search(id2).is_err());
+            let mut expiries =
+                beyond().map(|id2| Some(self.probes.get((list.id1, id2), now, true)?.1));
+            if let Some(due) = expiries.try_fold(false, |due, expiry| Some(due || is_due(expiry?)))
+            {
+                found.extend(beyond().filter_map(|id2| {
+                    let (time, fields) = self.probes.peek((list.id1, id2))?.0.as_ref()?;
+                    Some(AssocRef { id2, time: *time, fields })
+                }));
+                let refresh = due.then(|| Query::any_time(list, id2s));
+                return Found::Hit { value: show(View::picked(found, *span)), refresh };
+            }
+        }
+        Found::Miss { fetch: Head::plan(head, list, query) }
+    }
+
+    pub fn fill_head(&mut self, id1: Id, mut head: Head, room: Room) {
+        let expiry = self.lifetime().expiry(id1, room.now);
+        head.trim(room.item_bytes);
+        match u16::try_from(head.count()) {
+            Ok(count) if head.len() == 0 && self.heads.peek(id1).is_none() => {
+                let max_bytes = share::allowance(room.arena_bytes, &self.claims(), COUNTS);
+                self.counts.insert(id1, count, expiry, room.now, max_bytes);
+            }
+            _ => self.store_head(id1, head, expiry),
+        }
+    }
+
+    pub fn fill_count(&mut self, id1: Id, count: u64, room: Room) {
+        // A head that arrived meanwhile knows the count too, and more.
+        if self.heads.get(id1, room.now, false).is_none() {
+            self.fill_head(id1, Head::new(&[], count), room);
+        }
+    }
+
+    pub fn fill_probe(&mut self, id1: Id, id2: Id, assoc: Option<&Assoc>, room: Room) {
+        self.probes.insert((id1, id2), Probe::new(assoc), self.lifetime().expiry(id2, room.now));
+    }
+
+    fn store_head(&mut self, id1: Id, head: Head, expiry: Expiry) {
+        self.counts.remove(id1);
+        self.heads.insert(id1, head, expiry);
+    }
+
+    /// Follows a change in whatever the arena holds of its list.
+    pub fn apply(&mut self, change: &AssocChange, item_bytes: usize) {
+        let id1 = change.key.list.id1;
+        let patch = |head: &mut Head| {
+            head.apply(change);
+            head.trim(item_bytes);
+        };
+        self.probes.update((id1, change.key.id2), |probe| *probe = Probe::new(change.new.as_ref()));
+        self.heads.update(id1, patch);
+        match (self.counts.peek(id1), u16::try_from(change.count)) {
+            (None, _) => {}
+            (Some((1.., _)), Ok(count)) => self.counts.update(id1, count),
+            // An empty list gains its first entry, or a count outgrows its slot.
+            (Some((count, expiry)), _) => {
+                let mut head = Head::new(&[], count.into());
+                patch(&mut head);
+                self.store_head(id1, head, expiry);
+            }
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
+        self.heads.retain(&keep);
+        self.counts.retain(&keep);
+        self.probes.retain(|(id1, _)| keep(id1));
+    }
+
+    pub fn shrink(&mut self) {
+        match share::greediest(self.claims()) {
+            Some(HEADS) => self.heads.shrink(),
+            Some(COUNTS) => self.counts.shrink(),
+            _ => self.probes.shrink(),
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! The object arena: objects, and the ids that are known to have none.
+
+use tao_model::schema::ArenaPolicy;
+use tao_model::{Id, Object, ObjectState, Query};
+
+use super::{Counters, Found, Room};
+use crate::expiry::{Expiry, Lifetime};
+use crate::share::{self, Claim};
+use crate::table::{ObjectTable, SmallTable};
+use crate::{Now, View, Visit};
+
+const PRESENT: usize = 0;
+const ABSENT: usize = 1;
+
+/// An id is in at most one of the two tables.
+pub struct ObjectArena {
+    pub policy: ArenaPolicy,
+    pub counters: Counters,
+    present: ObjectTable,
+    absent: SmallTable,
+}
+
+impl ObjectArena {
+    pub fn new(budget_bytes: usize, seed: u64) -> Self {
+        Self {
+            policy: ArenaPolicy::default(),
+            counters: Counters::default(),
+            present: ObjectTable::new(budget_bytes),
+            absent: SmallTable::new(seed),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.present.len() + self.absent.len()
+    }
+
+    pub fn claim(&self) -> Claim {
+        Claim { share: self.policy.share, used_bytes: self.present.bytes() + self.absent.bytes() }
+    }
+
+    fn claims(&self) -> [Claim; 2] {
+        [
+            Claim { share: 7.0, used_bytes: self.present.bytes() },
+            Claim { share: 1.0, used_bytes: self.absent.bytes() },
+        ]
+    }
+
+    #[inline]
+    pub fn read<R>(
+        &mut self,
+        id: Id,
+        now: Now,
+        visit: Visit,
+        show: impl FnOnce(View<'_>) -> R,
+    ) -> Found<R> {
+        let lifetime = Lifetime::new(self.policy.lifetime);
+        let refresh = |expiry| lifetime.is_due(expiry, now).then_some(Query::Object(id));
+        // moka counts misses towards admission, so one read must not miss there twice.
+        if (visit == Visit::First || self.present.contains(id))
+            && let Some(cached) = self.present.get(id, now)
+        {
+            let value = show(View::Object(Some(&cached.object)));
+            return Found::Hit { value, refresh: refresh(cached.expiry) };
+        }
+        match self.absent.get(id, now) {
+            Some((_, expiry)) => {
+                Found::Hit { value: show(View::Object(None)), refresh: refresh(expiry) }
+            }
+            None => Found::Miss { fetch: Query::Object(id) },
+        }
+    }
+
+    pub fn fill(&mut self, id: Id, object: Option<&Object>, room: Room) {
+        self.store(id, object, Lifetime::new(self.policy.lifetime).expiry(id, room.now), room);
+    }
+
+    pub fn holds(&self, id: Id) -> bool {
+        self.present.contains(id) || self.absent.peek(id).is_some()
+    }
+
+    /// Follows a change to an id that the arena [holds](Self::holds).
+    pub fn apply(&mut self, id: Id, state: &ObjectState, room: Room) {
+        let expiry = self.absent.remove(id).or_else(|| self.present.expiry(id));
+        match (state, expiry) {
+            (ObjectState::Written(object), Some(expiry)) => {
+                self.store(id, Some(object), expiry, room)
+            }
+            (ObjectState::Deleted, Some(_)) => self.fill(id, None, room),
+            _ => self.present.remove(id),
+        }
+    }
+
+    fn store(&mut self, id: Id, object: Option<&Object>, expiry: Expiry, room: Room) {
+        let allowance = |table| share::allowance(room.arena_bytes, &self.claims(), table);
+        match object {
+            Some(object) => {
+                let max_bytes = allowance(PRESENT);
+                self.absent.remove(id);
+                if object.fields.len() <= room.item_bytes {
+                    self.present.insert(object, expiry, max_bytes);
+                } else {
+                    self.present.remove(id);
+                }
+            }
+            None => {
+                let max_bytes = allowance(ABSENT);
+                self.present.remove(id);
+                self.absent.insert(id, 0, expiry, room.now, max_bytes);
+            }
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
+        self.present.retain(&keep);
+        self.absent.retain(&keep);
+    }
+
+    pub fn shrink(&mut self) {
+        match share::greediest(self.claims()) {
+            Some(PRESENT) => self.present.shrink(),
+            _ => self.absent.shrink(),
+        }
+    }
+}

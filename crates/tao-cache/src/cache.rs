@@ -1,0 +1,238 @@
+//! The cache's public face: finds the stripe, checks the position, and hands the work on.
+
+use parking_lot::{Mutex, MutexGuard};
+use tao_model::{
+    Item, Mark, Position, Query, Reading, Schema, Shard, Sharding, Update, UpdateBody,
+};
+
+use crate::arena::Found;
+use crate::stripe::Stripe;
+use crate::{Fetched, Lease, Now, View};
+
+/// Small enough that rebuilding one table is a short pause, large enough for the largest head.
+const STRIPE_BYTES: usize = 8 << 20;
+
+pub struct Cache {
+    sharding: Sharding,
+    memory_bytes: usize,
+    /// A power of two in number. A shard's low bits pick the stripe, the rest its place there.
+    stripes: Box<[Mutex<Stripe>]>,
+}
+
+/// Whether a read has looked already. Only its first look counts as a use, a hit or a miss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Visit {
+    First,
+    Again,
+}
+
+pub enum Lookup<R> {
+    /// `refresh` is the query that renews the entry, if it is near the end of its life.
+    Hit { value: R, refresh: Option<Query> },
+    /// `fetch` is the query whose answer is most worth caching. The reader must not be shown
+    /// anything older than `position`.
+    Miss { fetch: Query, position: Position },
+    /// Nothing may be served until the shard has reached this position.
+    Behind(Position),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ArenaStats {
+    pub hits: u64,
+    pub misses: u64,
+    pub items: u64,
+    pub bytes: u64,
+}
+
+impl Cache {
+    /// An empty cache with every shard at position 0. `seed` should be unknown to callers.
+    pub fn new(sharding: Sharding, schema: &Schema, memory_bytes: usize, seed: u64) -> Self {
+        let stripes = 1 << (memory_bytes / STRIPE_BYTES).clamp(1, sharding.count()).ilog2();
+        let stripe =
+            |_| Mutex::new(Stripe::new(sharding.count() / stripes, memory_bytes / stripes, seed));
+        let cache = Self { sharding, memory_bytes, stripes: (0..stripes).map(stripe).collect() };
+        cache.configure(schema);
+        cache
+    }
+
+    /// Adds arenas for new types and adopts the schema's shares and lifetimes.
+    pub fn configure(&self, schema: &Schema) {
+        self.stripes.iter().for_each(|stripe| stripe.lock().configure(schema));
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.memory_bytes
+    }
+
+    pub fn position(&self, shard: Shard) -> Position {
+        let (stripe, place) = self.lock(shard);
+        stripe.shards[place].position
+    }
+
+    /// True if the mark lies in history that the database lost before the cache's position.
+    pub fn is_lost(&self, mark: Mark) -> bool {
+        let (stripe, place) = self.lock(mark.shard);
+        stripe.shards[place].gaps.iter().any(|gap| gap.contains(mark.position))
+    }
+
+    /// Stops serving a shard until it has reached the mark.
+    pub fn raise_floor(&self, mark: Mark) {
+        let (mut stripe, place) = self.lock(mark.shard);
+        stripe.shards[place].floor = stripe.shards[place].floor.max(mark.position);
+    }
+
+    /// Answers from memory if it can. `show` runs under the stripe's lock.
+    #[inline]
+    pub fn read<R>(
+        &self,
+        query: &Query,
+        now: Now,
+        visit: Visit,
+        show: impl FnOnce(View<'_>, Position) -> R,
+    ) -> Lookup<R> {
+        let (mut stripe, place) = self.lock_item(query.item());
+        let (position, floor) = (stripe.shards[place].position, stripe.shards[place].floor);
+        let lookup = if position < floor {
+            Lookup::Behind(floor)
+        } else {
+            match stripe.read(query, now, visit, |view| show(view, position)) {
+                Found::Hit { value, refresh } => Lookup::Hit { value, refresh },
+                Found::Miss { fetch } => Lookup::Miss { fetch, position },
+            }
+        };
+        if visit == Visit::First
+            && let Some(counters) = stripe.counters(query.item())
+        {
+            match lookup {
+                Lookup::Hit { .. } => counters.hits += 1,
+                _ => counters.misses += 1,
+            }
+        }
+        lookup
+    }
+
+    /// Counts a read that had to ask upstream before it could look.
+    pub fn count_miss(&self, item: Item) {
+        if let Some(counters) = self.lock_item(item).0.counters(item) {
+            counters.misses += 1;
+        }
+    }
+
+    pub fn lease(&self, item: Item) -> Lease {
+        let (mut stripe, place) = self.lock_item(item);
+        let position = stripe.shards[place].position;
+        stripe.leases.grant(item, position)
+    }
+
+    /// Ends a lease whose fetch failed. Nothing is remembered of the failure.
+    pub fn release(&self, lease: Lease) {
+        self.lock_item(lease.item).0.leases.close(lease);
+    }
+
+    /// Ends a lease with the answer to `query`. It is stored only if `keep` is set, the lease still
+    /// holds, and the reading lies between the lease's position and the shard's.
+    pub fn fill(
+        &self,
+        lease: Lease,
+        query: Query,
+        reading: Reading,
+        keep: bool,
+        now: Now,
+    ) -> Fetched {
+        let mut fetched = Fetched::new(query, reading);
+        let (mut stripe, place) = self.lock_item(lease.item);
+        let (leased_at, position) = (lease.position, stripe.shards[place].position);
+        if let Some(mut missed) = stripe.leases.close(lease)
+            && (leased_at..=position).contains(&fetched.position)
+        {
+            missed.retain(|(at, _)| *at > fetched.position);
+            fetched.position = missed.first().map_or(position, |(at, _)| Position(at.0 - 1));
+            if keep {
+                stripe.shards[place].was_filled = true;
+                stripe.fill(&fetched, &missed, now);
+            }
+        }
+        fetched
+    }
+
+    /// Moves shards forward. Changes that do not join up with a shard's position are ignored.
+    pub fn apply(&self, updates: &[Update], now: Now) {
+        self.reset(updates);
+        for update in updates {
+            let (mut stripe, place) = self.lock(update.shard);
+            let mut position = stripe.shards[place].position;
+            for change in update.changes_since(position) {
+                position = position.plus(1);
+                stripe.apply(position, change, now);
+            }
+            stripe.shards[place].position = position;
+            stripe.make_room();
+        }
+    }
+
+    /// Dropping a shard searches its whole stripe, so those of one stripe are dropped together.
+    fn reset(&self, updates: &[Update]) {
+        let resets = updates.iter().filter_map(|update| match &update.body {
+            UpdateBody::Reset { gaps } => Some((self.locate(update.shard), update.head, gaps)),
+            UpdateBody::Changes { .. } => None,
+        });
+        let mut resets: Vec<_> = resets.collect();
+        resets.sort_by_key(|(location, ..)| *location);
+        for group in resets.chunk_by(|(a, ..), (b, ..)| a.0 == b.0) {
+            let mut stripe = self.stripes[group[0].0.0].lock();
+            let mut dropped = vec![false; stripe.shards.len()];
+            let mut has_entries = false;
+            for &((_, place), head, gaps) in group {
+                let state = &mut stripe.shards[place];
+                if head > state.position {
+                    dropped[place] = true;
+                    has_entries |= std::mem::take(&mut state.was_filled);
+                    (state.position, state.gaps) = (head, gaps.clone());
+                }
+            }
+            let is_dropped = |id| dropped[self.locate(self.sharding.shard(id)).1];
+            stripe.leases.void_where(|item| is_dropped(item.id()));
+            if has_entries {
+                stripe.retain(|id| !is_dropped(id));
+            }
+        }
+    }
+
+    /// The object arena's figures, then those of each association type by number.
+    pub fn stats(&self) -> Vec<ArenaStats> {
+        let mut totals = Vec::new();
+        for stripe in &self.stripes {
+            let stripe = stripe.lock();
+            let objects = (stripe.objects.counters, stripe.objects.len(), stripe.objects.claim());
+            let assocs =
+                stripe.assocs.iter().map(|arena| (arena.counters, arena.len(), arena.claim()));
+            totals.resize(totals.len().max(1 + stripe.assocs.len()), ArenaStats::default());
+            for (total, (counters, items, claim)) in
+                totals.iter_mut().zip([objects].into_iter().chain(assocs))
+            {
+                total.hits += counters.hits;
+                total.misses += counters.misses;
+                total.items += items as u64;
+                total.bytes += claim.used_bytes as u64;
+            }
+        }
+        totals
+    }
+
+    #[inline]
+    fn locate(&self, shard: Shard) -> (usize, usize) {
+        let stripes = self.stripes.len();
+        (shard.index() & (stripes - 1), shard.index() >> stripes.trailing_zeros())
+    }
+
+    #[inline]
+    fn lock(&self, shard: Shard) -> (MutexGuard<'_, Stripe>, usize) {
+        let (stripe, place) = self.locate(shard);
+        (self.stripes[stripe].lock(), place)
+    }
+
+    #[inline]
+    fn lock_item(&self, item: Item) -> (MutexGuard<'_, Stripe>, usize) {
+        self.lock(self.sharding.shard(item.id()))
+    }
+}

@@ -1,0 +1,59 @@
+//! A fetched answer, from which the readers who waited for it are served.
+//!
+//! They cannot simply look in the cache again: it may have declined the item, or evicted it already.
+
+use tao_model::{Answer, Assoc, Object, Position, Query, Reading};
+
+use crate::list::Head;
+use crate::{Assocs, View};
+
+pub struct Fetched {
+    pub(crate) query: Query,
+    pub(crate) content: Content,
+    pub(crate) position: Position,
+}
+
+pub(crate) enum Content {
+    Object(Option<Object>),
+    Count(u64),
+    Head(Head),
+    Page { assocs: Vec<Assoc>, more: bool },
+}
+
+impl Fetched {
+    pub(crate) fn new(query: Query, reading: Reading) -> Self {
+        let content = match reading.answer {
+            Answer::Object(object) => Content::Object(object),
+            Answer::Count(count) => Content::Count(count),
+            Answer::Head { assocs, count } => {
+                let entries: Vec<_> = assocs.iter().map(Assoc::borrowed).collect();
+                Content::Head(Head::new(&entries, count))
+            }
+            Answer::Page { assocs, more } => Content::Page { assocs, more },
+        };
+        Self { query, content, position: reading.position }
+    }
+
+    /// The latest position at which the answer is known to be right.
+    pub fn position(&self) -> Position {
+        self.position
+    }
+
+    /// The answer to a query on the same item, if this implies it.
+    pub fn answer(&self, query: &Query) -> Option<View<'_>> {
+        match (&self.content, query) {
+            (Content::Object(object), Query::Object(_)) => Some(View::Object(object.as_ref())),
+            (Content::Count(count), Query::Count(_)) => Some(View::Count(*count)),
+            (Content::Head(head), _) => head.answer(query),
+            (Content::Page { assocs, more }, _) if *query == self.query => {
+                Some(View::Page { assocs: Assocs::Fetched(assocs.iter()), more: *more })
+            }
+            (Content::Page { assocs, .. }, Query::Assocs { list, id2s, span }) => {
+                let unbounded = Query::any_time(*list, id2s);
+                (self.query == unbounded)
+                    .then(|| View::picked(assocs.iter().map(Assoc::borrowed).collect(), *span))
+            }
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,32 @@
+//! The cache that leaders and followers share. It understands the graph and does no I/O.
+//!
+//! **The invariant:** every entry of a shard is exactly right at that shard's position, and the
+//! position moves only by applying the shard's log in order ([`Cache::apply`]). Entries therefore
+//! store no version, and eviction cannot turn time back.
+//!
+//! A miss takes a [`Lease`], which collects the item's changes while the answer is fetched, so that
+//! [`Cache::fill`] can bring the answer up to the shard's position before it is stored.
+//!
+//! Shards are dealt out to stripes. Each stripe has a lock, a slice of the memory and an arena for
+//! every type, so a hit takes one of many locks and no global one.
+//!
+//! Internal: the API may change in any release.
+
+mod arena;
+mod cache;
+mod expiry;
+mod fetched;
+mod lease;
+mod list;
+mod share;
+mod stripe;
+mod table;
+#[cfg(test)]
+mod tests;
+mod view;
+
+pub use cache::{ArenaStats, Cache, Lookup, Visit};
+pub use expiry::Now;
+pub use fetched::Fetched;
+pub use lease::Lease;
+pub use view::{Assocs, View};

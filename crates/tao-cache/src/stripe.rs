@@ -1,0 +1,176 @@
+//! What one lock guards: some shards' positions, their leases and their slice of every arena.
+
+use std::iter;
+
+use tao_model::{Assoc, Change, Gap, Id, Item, ObjectState, Position, Query, Schema, TimeSpan};
+
+use crate::arena::{AssocArena, Counters, Found, ObjectArena, Room};
+use crate::fetched::{Content, Fetched};
+use crate::lease::Leases;
+use crate::share::{self, Claim};
+use crate::{Now, View, Visit};
+
+#[derive(Clone, Default)]
+pub struct ShardState {
+    pub position: Position,
+    /// Nothing is served until the position reaches this.
+    pub floor: Position,
+    pub gaps: Vec<Gap>,
+    /// False while the shard has no entries, so that dropping it need not search for them.
+    pub was_filled: bool,
+}
+
+pub struct Stripe {
+    pub shards: Vec<ShardState>,
+    pub leases: Leases,
+    pub objects: ObjectArena,
+    /// By type number.
+    pub assocs: Vec<AssocArena>,
+    budget_bytes: usize,
+    seed: u64,
+}
+
+impl Stripe {
+    pub fn new(shards: usize, budget_bytes: usize, seed: u64) -> Self {
+        Self {
+            shards: vec![ShardState::default(); shards],
+            leases: Leases::default(),
+            objects: ObjectArena::new(budget_bytes, seed),
+            assocs: Vec::new(),
+            budget_bytes,
+            seed,
+        }
+    }
+
+    pub fn configure(&mut self, schema: &Schema) {
+        self.objects.policy = schema.object_arena();
+        self.assocs.resize_with(schema.assoc_types().len(), || AssocArena::new(self.seed));
+        for (arena, atype) in self.assocs.iter_mut().zip(schema.assoc_types()) {
+            arena.policy = atype.arena;
+        }
+    }
+
+    #[inline]
+    pub fn read<R>(
+        &mut self,
+        query: &Query,
+        now: Now,
+        visit: Visit,
+        show: impl FnOnce(View<'_>) -> R,
+    ) -> Found<R> {
+        match query.item() {
+            Item::Object(id) => self.objects.read(id, now, visit, show),
+            Item::List(list) => match self.assocs.get_mut(usize::from(list.atype.0)) {
+                Some(arena) => arena.read(list, query, now, visit, show),
+                None => Found::Miss { fetch: query.clone() },
+            },
+        }
+    }
+
+    #[inline]
+    pub fn counters(&mut self, item: Item) -> Option<&mut Counters> {
+        match item {
+            Item::Object(_) => Some(&mut self.objects.counters),
+            Item::List(list) => Some(&mut self.assocs.get_mut(usize::from(list.atype.0))?.counters),
+        }
+    }
+
+    /// Stores an answer, after replaying the changes to its item that it does not reflect.
+    pub fn fill(&mut self, fetched: &Fetched, missed: &[(Position, Change)], now: Now) {
+        let item = fetched.query.item();
+        let Some(room) = self.room(item, now) else { return };
+        let mut assoc_changes = missed.iter().filter_map(|(_, change)| match change {
+            Change::Assoc(change) => Some(change),
+            Change::Object { .. } => None,
+        });
+        match (item, &fetched.content) {
+            (Item::Object(id), Content::Object(object)) => match missed.last() {
+                None => self.objects.fill(id, object.as_ref(), room),
+                Some((_, Change::Object { state: ObjectState::Written(object), .. })) => {
+                    self.objects.fill(id, Some(object), room);
+                }
+                Some(_) => {}
+            },
+            (Item::Object(_), _) | (_, Content::Object(_)) => {}
+            (Item::List(list), Content::Count(count)) => {
+                let count = assoc_changes.next_back().map_or(*count, |change| change.count);
+                self.assocs[usize::from(list.atype.0)].fill_count(list.id1, count, room);
+            }
+            (Item::List(list), Content::Head(head)) => {
+                let mut head = head.clone();
+                assoc_changes.for_each(|change| head.apply(change));
+                self.assocs[usize::from(list.atype.0)].fill_head(list.id1, head, room);
+            }
+            (Item::List(list), Content::Page { assocs, .. }) => {
+                let Query::Assocs { id2s, span: TimeSpan::ALL, .. } = &fetched.query else {
+                    return;
+                };
+                let mut known: hashbrown::HashMap<Id, Option<&Assoc>> =
+                    assocs.iter().map(|assoc| (assoc.id2, Some(assoc))).collect();
+                known.extend(assoc_changes.map(|change| (change.key.id2, change.new.as_ref())));
+                let arena = &mut self.assocs[usize::from(list.atype.0)];
+                for id2 in id2s {
+                    arena.fill_probe(list.id1, *id2, known.get(id2).copied().flatten(), room);
+                }
+            }
+        }
+        self.make_room();
+    }
+
+    pub fn apply(&mut self, position: Position, change: &Change, now: Now) {
+        self.leases.note(position, change);
+        match change {
+            Change::Object { id, state, .. } => {
+                if self.objects.holds(*id)
+                    && let Some(room) = self.room(change.item(), now)
+                {
+                    self.objects.apply(*id, state, room);
+                }
+            }
+            Change::Assoc(change) => {
+                let item_bytes = self.item_bytes();
+                if let Some(arena) = self.assocs.get_mut(usize::from(change.key.list.atype.0)) {
+                    arena.apply(change, item_bytes);
+                }
+            }
+        }
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
+        self.objects.retain(&keep);
+        self.assocs.iter_mut().for_each(|arena| arena.retain(&keep));
+    }
+
+    /// Evicts until the stripe is within its budget, always from the arena most over its share.
+    pub fn make_room(&mut self) {
+        while self.claims().map(|claim| claim.used_bytes).sum::<usize>() > self.budget_bytes {
+            match share::greediest(self.claims()).and_then(|index| index.checked_sub(1)) {
+                Some(atype) => self.assocs[atype].shrink(),
+                None => self.objects.shrink(),
+            }
+        }
+    }
+
+    /// The object arena's claim, then those of the association types.
+    fn claims(&self) -> impl Iterator<Item = Claim> {
+        iter::once(self.objects.claim()).chain(self.assocs.iter().map(AssocArena::claim))
+    }
+
+    /// `None` if the item's type has no arena yet.
+    fn room(&self, item: Item, now: Now) -> Option<Room> {
+        let claims: Vec<_> = self.claims().collect();
+        let asker = match item {
+            Item::Object(_) => 0,
+            Item::List(list) => usize::from(list.atype.0) + 1,
+        };
+        (asker < claims.len()).then(|| Room {
+            now,
+            arena_bytes: share::allowance(self.budget_bytes, &claims, asker),
+            item_bytes: self.item_bytes(),
+        })
+    }
+
+    fn item_bytes(&self) -> usize {
+        self.budget_bytes / 4
+    }
+}

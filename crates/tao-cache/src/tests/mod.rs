@@ -1,0 +1,6 @@
+//! Drives a cache by hand beside a plain model of the database.
+
+mod answers;
+mod eviction;
+mod races;
+mod world;

@@ -1,0 +1,66 @@
+//! An answer that borrows from the cache, so that a hit is copied once: into its reply.
+
+use std::cmp::Reverse;
+use std::{slice, vec};
+
+use tao_model::{Answer, Assoc, AssocRef, Object, Query, TimeSpan};
+
+use crate::list::Entries;
+
+/// The borrowed form of [`Answer`].
+pub enum View<'a> {
+    Object(Option<&'a Object>),
+    Count(u64),
+    Head { assocs: Assocs<'a>, count: u64 },
+    Page { assocs: Assocs<'a>, more: bool },
+}
+
+/// Entries in list order.
+pub enum Assocs<'a> {
+    Packed(Entries<'a>),
+    Picked(vec::IntoIter<AssocRef<'a>>),
+    Fetched(slice::Iter<'a, Assoc>),
+}
+
+impl<'a> Iterator for Assocs<'a> {
+    type Item = AssocRef<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<AssocRef<'a>> {
+        match self {
+            Self::Packed(entries) => entries.next(),
+            Self::Picked(entries) => entries.next(),
+            Self::Fetched(entries) => entries.next().map(Assoc::borrowed),
+        }
+    }
+}
+
+impl<'a> View<'a> {
+    /// The answer to any query on an empty list, or on an absent object.
+    #[inline]
+    pub(crate) fn nothing(query: &Query) -> Self {
+        let assocs = Assocs::Fetched([].iter());
+        match query {
+            Query::Object(_) => Self::Object(None),
+            Query::Count(_) => Self::Count(0),
+            Query::Head { .. } => Self::Head { assocs, count: 0 },
+            Query::Range { .. } | Query::Assocs { .. } => Self::Page { assocs, more: false },
+        }
+    }
+
+    pub(crate) fn picked(mut found: Vec<AssocRef<'a>>, span: TimeSpan) -> Self {
+        found.retain(|entry| span.contains(entry.time));
+        found.sort_unstable_by_key(|entry| Reverse(entry.cursor()));
+        Self::Page { assocs: Assocs::Picked(found.into_iter()), more: false }
+    }
+
+    pub fn into_answer(self) -> Answer {
+        let owned = |assocs: Assocs<'_>| assocs.map(|entry| entry.owned()).collect();
+        match self {
+            Self::Object(object) => Answer::Object(object.cloned()),
+            Self::Count(count) => Answer::Count(count),
+            Self::Head { assocs, count } => Answer::Head { assocs: owned(assocs), count },
+            Self::Page { assocs, more } => Answer::Page { assocs: owned(assocs), more },
+        }
+    }
+}
