@@ -1,0 +1,15 @@
+//! Durable storage: one trait, and its back ends on MySQL, MariaDB and SQLite.
+//!
+//! A store only locks, reads and applies. What a write means is decided by the leader's planner.
+//!
+//! Internal: the API may change in any release.
+
+mod error;
+mod sql;
+mod store;
+mod url;
+
+pub use error::{Result, StoreError};
+pub use sql::SqlStore;
+pub use store::{Effects, Needs, Receipt, ReceiptKey, Rows, Store, Transaction};
+pub use url::DatabaseUrl;

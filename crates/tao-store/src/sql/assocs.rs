@@ -1,0 +1,203 @@
+//! Associations and their counts.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use tao_model::{
+    Assoc, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, TimeSpan, Window,
+    within_bytes,
+};
+
+use super::connection::{Connection, Dialect, Param, Row};
+use super::table::{Suffix, Table, Tuple};
+use crate::{Effects, Result};
+
+const ASSOCS: Table = Table {
+    name: "tao_assocs",
+    key: &["shard", "id1", "atype", "id2"],
+    values: &["time", "fields"],
+};
+const LISTS: Table =
+    Table { key: &["shard", "id1", "atype"], values: &["id2", "time", "fields"], ..ASSOCS };
+const COUNTS: Table = Table { name: "tao_counts", key: LISTS.key, values: &["count"] };
+
+/// Rows in one statement of a range.
+const STEP_ROWS: usize = 4096;
+
+fn list_tuple(catalog: &Catalog, list: ListKey) -> Tuple<'static> {
+    vec![catalog.shard(list.id1).into(), list.id1.into(), list.atype.into()]
+}
+
+fn assoc_tuple(catalog: &Catalog, key: AssocKey) -> Tuple<'static> {
+    let mut tuple = list_tuple(catalog, key.list);
+    tuple.push(Param::Ranked(key.id2));
+    tuple
+}
+
+fn list_key(row: &Row) -> Result<ListKey> {
+    Ok(ListKey { id1: Id(row.unsigned(1)?), atype: Atype(row.small(2)?) })
+}
+
+fn keyed_assoc(row: &Row) -> Result<(AssocKey, Assoc)> {
+    let fields = row.fields(5)?.ok_or_else(|| Corrupt("an association has no fields".into()))?;
+    let assoc = Assoc { id2: row.ranked(3)?, time: row.int(4)?, fields };
+    Ok((AssocKey { list: list_key(row)?, id2: assoc.id2 }, assoc))
+}
+
+/// Those of the associations that exist and lie in `span`.
+pub async fn load(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    keys: &BTreeSet<AssocKey>,
+    span: TimeSpan,
+) -> Result<BTreeMap<AssocKey, Assoc>> {
+    let keys = keys.iter().map(|key| assoc_tuple(catalog, *key)).collect();
+    let suffix =
+        Suffix { sql: "AND time BETWEEN ? AND ?", params: &[span.low, span.high].map(Param::Int) };
+    Ok(ASSOCS.select(connection, keys, suffix, keyed_assoc).await?.into_iter().collect())
+}
+
+/// The counts that are not zero.
+pub async fn counts(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    lists: &BTreeSet<ListKey>,
+) -> Result<BTreeMap<ListKey, u64>> {
+    let keys = lists.iter().map(|list| list_tuple(catalog, *list)).collect();
+    let rows = COUNTS
+        .select(connection, keys, Suffix::default(), |row| Ok((list_key(row)?, row.unsigned(3)?)));
+    Ok(rows.await?.into_iter().collect())
+}
+
+/// Reads many lists that are known to be short in one statement, and puts each in order.
+pub async fn short_lists(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    lists: &BTreeSet<ListKey>,
+) -> Result<BTreeMap<ListKey, Vec<Assoc>>> {
+    let keys = lists.iter().map(|list| list_tuple(catalog, *list)).collect();
+    let mut found: BTreeMap<_, _> = lists.iter().map(|list| (*list, Vec::new())).collect();
+    for (key, assoc) in LISTS.select(connection, keys, Suffix::default(), keyed_assoc).await? {
+        found.entry(key.list).or_default().push(assoc);
+    }
+    found.values_mut().for_each(|list| list.sort_unstable_by_key(|assoc| Reverse(assoc.cursor())));
+    Ok(found)
+}
+
+/// Walks the time index. Returns the entries, which stop once their fields reach `max_bytes`, and
+/// whether more follow.
+pub async fn range(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    list: ListKey,
+    window: Window,
+    max_bytes: usize,
+) -> Result<(Vec<Assoc>, bool)> {
+    let mut scan = Scan { list: list_tuple(catalog, list), span: window.span, after: window.after };
+    if let Some(offset) = window.skip.checked_sub(1) {
+        // Skipping reads the index alone.
+        let last_skipped = scan.rows(connection, "", 1, offset, |_| Ok(())).await?.pop();
+        let Some((cursor, ())) = last_skipped else { return Ok((Vec::new(), false)) };
+        scan.after = Some(cursor);
+    }
+    let (mut assocs, mut bytes) = (Vec::<Assoc>::new(), 0);
+    loop {
+        // A server sends every row that was asked for, so large fields are left out until their
+        // sizes have shown how many rows fit.
+        let wanted = window.limit as usize - assocs.len();
+        let asked = (wanted + 1).min(STEP_ROWS);
+        let columns = ", LENGTH(fields) - 1, CASE WHEN LENGTH(fields) <= 512 THEN fields END";
+        let sized = scan
+            .rows(connection, columns, asked, 0, |row| Ok((row.int(2)?, row.fields(3)?)))
+            .await?;
+        let sizes =
+            sized.iter().take(wanted).map(|(_, (size, _))| usize::try_from(*size).unwrap_or(0));
+        let fitting = within_bytes(sizes, max_bytes.saturating_sub(bytes), |size| *size)
+            .inspect(|size| bytes += size);
+        let (fitting, found) = (fitting.count(), sized.len());
+
+        let mut rows: Vec<_> =
+            sized.into_iter().take(fitting).map(|(at, (_, fields))| (at, fields)).collect();
+        if rows.iter().any(|(_, fields)| fields.is_none()) {
+            rows = scan.rows(connection, ", fields", fitting, 0, |row| row.fields(2)).await?;
+        }
+        let assoc = |(at, fields): (Cursor, Option<_>)| Assoc {
+            id2: at.id2,
+            time: at.time,
+            fields: fields.unwrap_or_default(),
+        };
+        assocs.extend(rows.into_iter().map(assoc));
+        if fitting < asked {
+            return Ok((assocs, fitting < found));
+        }
+        scan.after = assocs.last().map(Assoc::cursor);
+    }
+}
+
+struct Scan {
+    list: Tuple<'static>,
+    span: TimeSpan,
+    after: Option<Cursor>,
+}
+
+impl Scan {
+    /// Selects time, id2 and `columns`, newest first.
+    async fn rows<T>(
+        &self,
+        connection: &mut Connection,
+        columns: &str,
+        limit: usize,
+        offset: u64,
+        convert: impl Fn(&Row) -> Result<T>,
+    ) -> Result<Vec<(Cursor, T)>> {
+        let mut params = self.list.clone();
+        params.push(Param::Int(self.span.low));
+        // Each server seeks straight to a cursor only when it is spelled its own way.
+        let (index, after_cursor) = match connection.dialect() {
+            Dialect::MySql => {
+                ("FORCE INDEX (tao_assocs_by_time)", "(time < ? OR (time = ? AND id2 < ?))")
+            }
+            Dialect::Sqlite => ("INDEXED BY tao_assocs_by_time", "(time, id2) < (min(?, ?), ?)"),
+        };
+        let upper_bound = match self.after {
+            Some(Cursor { time, id2 }) if time <= self.span.high => {
+                params.extend([Param::Int(time), Param::Int(time), Param::Ranked(id2)]);
+                after_cursor
+            }
+            _ => {
+                params.push(Param::Int(self.span.high));
+                "time <= ?"
+            }
+        };
+        params.extend([Param::Int(limit as i64), Param::Int(offset.min(1 << 62).cast_signed())]);
+        let sql = format!(
+            "SELECT time, id2{columns} FROM tao_assocs {index} \
+             WHERE shard = ? AND id1 = ? AND atype = ? AND time >= ? AND {upper_bound} \
+             ORDER BY time DESC, id2 DESC LIMIT ? OFFSET ?"
+        );
+        let entry =
+            |row: &Row| Ok((Cursor { time: row.int(0)?, id2: row.ranked(1)? }, convert(row)?));
+        connection.select(&sql, &params, entry).await
+    }
+}
+
+pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {
+    let (mut assocs, mut counts) = (BTreeMap::new(), BTreeMap::new());
+    for (_, change) in &effects.log {
+        if let Change::Assoc(change) = change {
+            let values = change
+                .new
+                .as_ref()
+                .map(|new| vec![Param::Int(new.time), Param::sealed(new.fields.as_bytes())]);
+            assocs.insert(change.key, values);
+            counts.insert(
+                change.key.list,
+                (change.count > 0).then(|| vec![Param::Unsigned(change.count)]),
+            );
+        }
+    }
+    let assocs = assocs.into_iter().map(|(key, values)| (assoc_tuple(catalog, key), values));
+    ASSOCS.set(connection, assocs.collect()).await?;
+    let counts = counts.into_iter().map(|(list, values)| (list_tuple(catalog, list), values));
+    COUNTS.set(connection, counts.collect()).await
+}

@@ -1,0 +1,98 @@
+//! Checks, by the servers' own counters, that statements seek and never scan or sort a long list.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tao_model::*;
+
+use super::connection::{Connection, Link};
+use super::pool::Pools;
+use super::{SqlStore, assocs, read};
+use crate::{Effects, Store};
+
+const LIST: ListKey = ListKey { id1: Id(1), atype: Atype(0) };
+const LEN: u64 = 20_000;
+
+/// Long runs of equal times, in which only id2 can tell where a cursor lies.
+fn entry(number: u64) -> Assoc {
+    Assoc { id2: Id(number), time: number as i64 / 10_000, fields: Fields::default() }
+}
+
+fn effects(numbers: std::ops::Range<u64>, is_added: bool) -> Effects {
+    let change = |number| {
+        let (key, new) =
+            (AssocKey { list: LIST, id2: Id(number) }, is_added.then(|| entry(number)));
+        let mark = Mark { shard: Shard(1), position: Position(number) };
+        (mark, Change::Assoc(AssocChange { key, old_time: None, new, count: LEN }))
+    };
+    Effects { log: numbers.map(change).collect(), ..Effects::default() }
+}
+
+/// Rows read and sorted on MySQL; tens of instructions on SQLite.
+async fn work_so_far(connection: &mut Connection, sqlite_steps: &AtomicU64) -> u64 {
+    if connection.dialect() == super::connection::Dialect::Sqlite {
+        return sqlite_steps.load(Ordering::Relaxed);
+    }
+    let sql = "SHOW SESSION STATUS WHERE Variable_name IN ('Handler_read_key', 'Handler_read_next', \
+               'Handler_read_prev', 'Handler_read_rnd_next', 'Handler_icp_attempts', 'Sort_rows')";
+    let counter = |row: &super::connection::Row| Ok(row.text(1)?.unwrap().parse::<u64>().unwrap());
+    connection.select(sql, &[], counter).await.unwrap().into_iter().sum()
+}
+
+async fn check(url: &str) {
+    let store = SqlStore::open(&url.parse().unwrap(), Some("[assocs.a]")).await.unwrap();
+    let catalog = store.catalog(None).await.unwrap().unwrap();
+    let steps = Arc::new(AtomicU64::new(0));
+    let link = match &store.pools {
+        Pools::MySql { writers, .. } => Link::MySql(writers.acquire().await.unwrap()),
+        Pools::Sqlite { writer, .. } => {
+            let (mut link, steps) = (writer.acquire().await.unwrap(), Arc::clone(&steps));
+            let count = move || steps.fetch_add(1, Ordering::Relaxed) < u64::MAX;
+            link.lock_handle().await.unwrap().set_progress_handler(10, count);
+            Link::Sqlite(link)
+        }
+    };
+    let connection = &mut Connection::begin(link, "BEGIN").await.unwrap();
+    assocs::save(connection, &catalog, &effects(0..LEN, true)).await.unwrap();
+
+    let range = |window| Query::Range { list: LIST, window };
+    let ten = Window::first(10);
+    let cases = [
+        (Query::Head { list: LIST, len: 10 }, 19_999),
+        (range(Window { after: Some(entry(12_000).cursor()), ..ten }), 11_999),
+        (range(Window { after: Some(entry(500).cursor()), skip: 5, ..ten }), 494),
+        (range(Window { span: TimeSpan { low: 0, high: 0 }, ..ten }), 9999),
+        (Query::assocs(LIST, (7000..7010).collect(), TimeSpan::ALL), 7009),
+    ];
+    for (query, newest) in cases {
+        let before = work_so_far(connection, &steps).await;
+        let answer = read::answer(connection, &catalog, std::slice::from_ref(&query))
+            .await
+            .unwrap()
+            .remove(0)
+            .answer;
+        let work = work_so_far(connection, &steps).await - before;
+        let (Answer::Head { assocs, .. } | Answer::Page { assocs, .. }) = answer else {
+            panic!("{answer:?}")
+        };
+        assert!(assocs.into_iter().eq((newest - 9..=newest).rev().map(entry)));
+        assert!((10..1000).contains(&work), "{work} for {query:?}");
+    }
+    for numbers in [5..6, 10..15] {
+        let before = work_so_far(connection, &steps).await;
+        assocs::save(connection, &catalog, &effects(numbers, false)).await.unwrap();
+        assert!((1..1000).contains(&(work_so_far(connection, &steps).await - before)));
+    }
+}
+
+#[tokio::test]
+async fn sqlite_seeks_and_never_sorts() {
+    let dir = tempfile::tempdir().unwrap();
+    check(&format!("sqlite://{}/tao.db", dir.path().display())).await;
+}
+
+#[tokio::test]
+async fn mysql_seeks_and_never_sorts() {
+    let server = std::env::var("TAO_TEST_MYSQL_URL").expect("a SQL server: run `cargo xtask test`");
+    check(&format!("{server}/test_{}", uuid::Uuid::new_v4().simple())).await;
+}

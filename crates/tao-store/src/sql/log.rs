@@ -1,0 +1,177 @@
+//! Shard positions, the change log and the gaps between epochs.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tao_model::{Change, Gap, Mark, Position, Shard, Update, UpdateBody};
+
+use super::connection::{Connection, Dialect, Param, Row};
+use super::table::{Suffix, Table};
+use crate::{Effects, Result, StoreError};
+
+const SHARDS: Table = Table { name: "tao_shards", key: &["shard"], values: &["position"] };
+const GAPS: Table =
+    Table { name: "tao_gaps", key: &["shard", "after_position"], values: &["until_position"] };
+const LOG: Table = Table {
+    name: "tao_log",
+    key: &["shard", "position"],
+    values: &["commit_id", "logged_ms", "record"],
+};
+
+/// Further behind than this, it is cheaper for a cache to forget a shard than to replay it.
+const MAX_REPLAY: u64 = 100_000;
+/// No further shard's changes are read once one call has this much.
+const TAIL_BYTES: usize = 4 << 20;
+const TRIM_ROWS: usize = 1000;
+
+pub type Positions = BTreeMap<Shard, Position>;
+
+fn position(row: &Row) -> Result<(Shard, Position)> {
+    Ok((Shard(row.small(0)?), Position(row.unsigned(1)?)))
+}
+
+/// Has an entry for every one of the shards.
+pub async fn positions(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Result<Positions> {
+    select_positions(connection, shards, "").await
+}
+
+/// Locks in ascending order, so that two writers cannot deadlock here.
+pub async fn lock(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Result<Positions> {
+    // SQLite's writer already holds the whole database.
+    let suffix = if connection.dialect() == Dialect::MySql { "FOR UPDATE" } else { "" };
+    select_positions(connection, shards, suffix).await
+}
+
+async fn select_positions(
+    connection: &mut Connection,
+    shards: &BTreeSet<Shard>,
+    sql: &str,
+) -> Result<Positions> {
+    let keys = shards.iter().map(|shard| vec![(*shard).into()]).collect();
+    let found = SHARDS.select(connection, keys, Suffix { sql, params: &[] }, position).await?;
+    let found: Positions = found.into_iter().collect();
+    match shards.iter().find(|shard| !found.contains_key(shard)) {
+        Some(shard) => Err(StoreError::Fault(format!("it does not hold shard {}", shard.0))),
+        None => Ok(found),
+    }
+}
+
+async fn all_positions(connection: &mut Connection) -> Result<Vec<(Shard, Position)>> {
+    connection.select("SELECT shard, position FROM tao_shards ORDER BY shard", &[], position).await
+}
+
+pub async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
+    let rows = positions.into_iter().map(|(shard, position)| vec![shard.into(), position.into()]);
+    SHARDS.upsert(connection, rows.collect()).await
+}
+
+pub async fn append(connection: &mut Connection, effects: &Effects) -> Result<()> {
+    let rows = effects.log.iter().map(|(mark, change)| {
+        let (commit_id, record) =
+            (Param::Unsigned(effects.commit_id), Param::Blob(change.encode().into()));
+        vec![mark.shard.into(), mark.position.into(), commit_id, Param::Int(effects.now_ms), record]
+    });
+    LOG.insert(connection, rows.collect()).await?;
+    set_positions(
+        connection,
+        effects.log.iter().map(|(mark, _)| (mark.shard, mark.position)).collect(),
+    )
+    .await
+}
+
+pub async fn commit_id_at(connection: &mut Connection, mark: Mark) -> Result<Option<u64>> {
+    let sql = "SELECT commit_id FROM tao_log WHERE shard = ? AND position = ?";
+    Ok(connection
+        .select(sql, &[mark.shard.into(), mark.position.into()], |row| row.unsigned(0))
+        .await?
+        .pop())
+}
+
+pub async fn heads(connection: &mut Connection) -> Result<Vec<Update>> {
+    let positions = all_positions(connection).await?;
+    let gaps = gaps(connection).await?;
+    Ok(positions.into_iter().map(|(shard, head)| reset(shard, head, &gaps)).collect())
+}
+
+async fn gaps(connection: &mut Connection) -> Result<BTreeMap<Shard, Vec<Gap>>> {
+    let sql = "SELECT shard, after_position, until_position FROM tao_gaps";
+    let rows =
+        connection.select(sql, &[], |row| Ok((position(row)?, Position(row.unsigned(2)?)))).await?;
+    let mut gaps = BTreeMap::<_, Vec<_>>::new();
+    for ((shard, after), until) in rows {
+        gaps.entry(shard).or_default().push(Gap { after, until });
+    }
+    Ok(gaps)
+}
+
+fn reset(shard: Shard, head: Position, gaps: &BTreeMap<Shard, Vec<Gap>>) -> Update {
+    Update {
+        shard,
+        head,
+        body: UpdateBody::Reset { gaps: gaps.get(&shard).cloned().unwrap_or_default() },
+    }
+}
+
+pub async fn tail(connection: &mut Connection, marks: &[Mark]) -> Result<Vec<Update>> {
+    let heads = positions(connection, &marks.iter().map(|mark| mark.shard).collect()).await?;
+    let (mut updates, mut bytes, mut known_gaps) = (Vec::new(), 0, None);
+    for &Mark { shard, position: after } in marks {
+        let head = heads[&shard];
+        let mut changes = Vec::new();
+        if after < head && bytes < TAIL_BYTES {
+            if head.0 - after.0 <= MAX_REPLAY {
+                changes = next_changes(connection, shard, after).await?;
+            }
+            if changes.is_empty() {
+                if known_gaps.is_none() {
+                    known_gaps = Some(gaps(connection).await?);
+                }
+                updates.extend(known_gaps.as_ref().map(|gaps| reset(shard, head, gaps)));
+                continue;
+            }
+            bytes += changes.iter().map(Change::weight_bytes).sum::<usize>();
+        }
+        updates.push(Update { shard, head, body: UpdateBody::Changes { after, changes } });
+    }
+    Ok(updates)
+}
+
+/// Stops at a hole or at a record that cannot be read: past either, only a reset is safe.
+async fn next_changes(
+    connection: &mut Connection,
+    shard: Shard,
+    after: Position,
+) -> Result<Vec<Change>> {
+    let sql = "SELECT position, record FROM tao_log WHERE shard = ? AND position > ? ORDER BY position LIMIT 100";
+    let decode = |row: &Row| {
+        Ok((row.unsigned(0)?, row.blob(1)?.and_then(|record| Change::decode(record).ok())))
+    };
+    let rows = connection.select(sql, &[shard.into(), after.into()], decode).await?;
+    Ok((after.0 + 1..)
+        .zip(rows)
+        .map_while(|(next, (at, change))| change.filter(|_| at == next))
+        .collect())
+}
+
+pub async fn start_epoch(connection: &mut Connection, now_us: u64) -> Result<()> {
+    let shards = all_positions(connection).await?.into_iter().map(|(shard, _)| shard).collect();
+    let old = lock(connection, &shards).await?;
+    // No shard changes a million times a second, so none can have overtaken the clock.
+    let until = old.values().map(|position| position.plus(1)).fold(Position(now_us), Position::max);
+    let gaps = old.iter().map(|(&shard, &after)| vec![shard.into(), after.into(), until.into()]);
+    GAPS.insert(connection, gaps.collect()).await?;
+    set_positions(connection, old.into_keys().map(|shard| (shard, until)).collect()).await
+}
+
+/// Removes only a prefix, so the log stays gap-free even if leaders' clocks disagree.
+pub async fn trim(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
+    let sql = "SELECT position, logged_ms FROM tao_log WHERE shard = ? ORDER BY position LIMIT ?";
+    let params = [shard.into(), Param::Int(TRIM_ROWS as i64)];
+    let oldest = connection
+        .select(sql, &params, |row| Ok((Position(row.unsigned(0)?), row.int(1)?)))
+        .await?;
+    let expired = oldest.iter().take_while(|(_, logged_ms)| *logged_ms < before_ms);
+    let keys: Vec<_> =
+        expired.map(|(position, _)| vec![shard.into(), (*position).into()]).collect();
+    let is_full = keys.len() == TRIM_ROWS;
+    LOG.delete(connection, keys).await.map(|()| is_full)
+}

@@ -1,0 +1,44 @@
+//! Brings a database up to this release's format, from the files in `migrations/`.
+//!
+//! MySQL cannot roll DDL back, so every migration is written to be run again after a crash.
+
+use super::connection::{Connection, Dialect, Param};
+use crate::{Result, StoreError};
+
+const MYSQL: &[&str] = &[include_str!("../../../../migrations/mysql/0001_graph.sql")];
+const SQLITE: &[&str] = &[include_str!("../../../../migrations/sqlite/0001_graph.sql")];
+
+pub async fn run(connection: &mut Connection) -> Result<()> {
+    let migrations = if connection.dialect() == Dialect::MySql { MYSQL } else { SQLITE };
+    if columns_of(connection, "tao_migrations").await?.is_empty() {
+        connection
+            .script("CREATE TABLE tao_migrations (version BIGINT NOT NULL PRIMARY KEY)")
+            .await?;
+    }
+    let applied =
+        connection.select("SELECT version FROM tao_migrations", &[], |row| row.int(0)).await?;
+    let (found, known) = (applied.into_iter().max().unwrap_or(0), migrations.len() as i64);
+    if found > known {
+        return Err(StoreError::Refused(format!(
+            "it has format {found}, but this release knows formats up to {known}; use a newer tao"
+        )));
+    }
+    for (version, sql) in (1..).zip(migrations).filter(|(version, _)| *version > found) {
+        connection.script(sql).await?;
+        connection.execute("INSERT INTO tao_migrations VALUES (?)", &[Param::Int(version)]).await?;
+    }
+    Ok(())
+}
+
+/// A table's column names in lower case. Empty if there is no such table.
+pub async fn columns_of(connection: &mut Connection, table: &str) -> Result<Vec<String>> {
+    let sql = match connection.dialect() {
+        Dialect::MySql => {
+            "SELECT column_name FROM information_schema.columns \
+             WHERE table_schema = DATABASE() AND table_name = ?"
+        }
+        Dialect::Sqlite => "SELECT name FROM pragma_table_info(?)",
+    };
+    let name = |row: &super::connection::Row| Ok(row.text(0)?.unwrap_or_default().to_lowercase());
+    connection.select(sql, &[Param::Text(table.into())], name).await
+}

@@ -1,0 +1,154 @@
+//! Connection pools: one for snapshots and one for writes, so that neither can starve the other.
+
+use std::time::Duration;
+
+use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
+use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, MySqlPool, SqlitePool};
+
+use super::connection::{Connection, Link};
+use crate::url::Location;
+use crate::{DatabaseUrl, Result, StoreError};
+
+const READERS: u32 = 8;
+const MYSQL_WRITERS: u32 = 4;
+/// For tailing and trimming, beside the readers and writers that serve calls.
+const SPARE: u32 = 2;
+const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+/// Room for every batch size of every statement, far below the server's limit in total.
+const CACHED_STATEMENTS: usize = 200;
+
+const READER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+/// READ COMMITTED takes no gap locks; the shard rows do all the ordering. The time-outs free a
+/// shard whose writer has hung.
+const WRITER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
+    SET SESSION innodb_lock_wait_timeout = 2, wait_timeout = 30, sql_mode = 'STRICT_ALL_TABLES'";
+
+pub enum Pools {
+    MySql { readers: MySqlPool, writers: MySqlPool },
+    Sqlite { readers: SqlitePool, writer: SqlitePool },
+}
+
+impl Pools {
+    pub async fn open(url: &DatabaseUrl) -> Result<Self> {
+        match &url.0 {
+            Location::MySql(options) => {
+                let options = options.clone().statement_cache_capacity(CACHED_STATEMENTS);
+                let options = options.disable_statement_logging();
+                reach_or_create(&options).await?;
+                Ok(Self::MySql {
+                    readers: mysql_pool(READERS + SPARE, READER_SESSION)
+                        .connect_lazy_with(options.clone()),
+                    writers: mysql_pool(MYSQL_WRITERS + SPARE, WRITER_SESSION)
+                        .connect_lazy_with(options),
+                })
+            }
+            Location::Sqlite(path) => {
+                let options = SqliteConnectOptions::new()
+                    .filename(path)
+                    .create_if_missing(true)
+                    .journal_mode(SqliteJournalMode::Wal)
+                    .synchronous(SqliteSynchronous::Full)
+                    .statement_cache_capacity(CACHED_STATEMENTS)
+                    .disable_statement_logging();
+                let pool = |size| {
+                    SqlitePoolOptions::new().max_connections(size).test_before_acquire(false)
+                };
+                let writer = pool(1).connect_with(options.clone()).await?;
+                Ok(Self::Sqlite { readers: pool(READERS).connect_lazy_with(options), writer })
+            }
+        }
+    }
+
+    pub fn max_readers(&self) -> usize {
+        match self {
+            Self::MySql { .. } => READERS as usize,
+            Self::Sqlite { .. } => (READERS - SPARE) as usize,
+        }
+    }
+
+    pub fn max_writers(&self) -> usize {
+        match self {
+            Self::MySql { .. } => MYSQL_WRITERS as usize,
+            Self::Sqlite { .. } => 1,
+        }
+    }
+
+    /// A read-only transaction, whose snapshot its first statement takes.
+    pub async fn snapshot(&self) -> Result<Connection> {
+        match self {
+            Self::MySql { readers, .. } => {
+                Connection::begin(
+                    Link::MySql(readers.acquire().await?),
+                    "START TRANSACTION READ ONLY",
+                )
+                .await
+            }
+            Self::Sqlite { readers, .. } => {
+                Connection::begin(Link::Sqlite(readers.acquire().await?), "BEGIN").await
+            }
+        }
+    }
+
+    pub async fn transaction(&self) -> Result<Connection> {
+        match self {
+            Self::MySql { writers, .. } => {
+                Connection::begin(Link::MySql(writers.acquire().await?), "BEGIN").await
+            }
+            Self::Sqlite { writer, .. } => {
+                Connection::begin(Link::Sqlite(writer.acquire().await?), "BEGIN IMMEDIATE").await
+            }
+        }
+    }
+
+    /// A connection that excludes every other server's set-up until [`Connection::finish_setup`].
+    pub async fn setup(&self) -> Result<Connection> {
+        let mut connection = self.transaction().await?;
+        if let Self::MySql { .. } = self {
+            // DDL commits as it goes, so a transaction excludes nobody. Without autocommit, the
+            // rows written between two DDL statements still commit together.
+            connection.script("SET autocommit = 0").await?;
+            let lock = "SELECT GET_LOCK(CONCAT('tao ', LEFT(DATABASE(), 60)), 25)";
+            if connection.select(lock, &[], |row| row.int(0)).await? != [1] {
+                return Err(StoreError::Conflict("another server is still setting it up".into()));
+            }
+        }
+        Ok(connection)
+    }
+}
+
+fn mysql_pool(size: u32, session: &'static str) -> MySqlPoolOptions {
+    MySqlPoolOptions::new()
+        .max_connections(size)
+        .acquire_timeout(ACQUIRE_TIMEOUT)
+        .after_connect(move |connection, _| {
+            Box::pin(async move { connection.execute(session).await.map(drop) })
+        })
+        // A ping costs a round trip, so spare it for connections that have had time to die.
+        .test_before_acquire(false)
+        .before_acquire(|connection, meta| {
+            Box::pin(async move {
+                Ok(meta.idle_for < Duration::from_millis(500) || connection.ping().await.is_ok())
+            })
+        })
+}
+
+/// Connects once by hand, because a pool would hide the cause of a failure behind a time-out.
+async fn reach_or_create(options: &MySqlConnectOptions) -> Result<()> {
+    const UNKNOWN_DATABASE: u16 = 1049;
+    let number = |error: &sqlx::Error| {
+        Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
+    };
+    match options.connect().await {
+        Ok(connection) => Ok(connection.close().await?),
+        Err(error) if number(&error) == Some(UNKNOWN_DATABASE) => {
+            let name = options.get_database().unwrap_or_default().replace('`', "``");
+            let mut connection = options.clone().database("information_schema").connect().await?;
+            connection
+                .execute(AssertSqlSafe(format!("CREATE DATABASE IF NOT EXISTS `{name}`")))
+                .await?;
+            Ok(connection.close().await?)
+        }
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,112 @@
+//! Answers a batch of queries with as few statements as it can.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
+use tao_model::{
+    Answer, Assoc, AssocKey, Catalog, Id, ListKey, Query, Reading, TimeSpan, Window, limits,
+    within_bytes,
+};
+
+use super::connection::Connection;
+use super::{assocs, log, objects};
+use crate::{Result, StoreError};
+
+/// Whole lists up to this long are read together.
+const SHORT_LIST: u64 = 128;
+/// A batch that brings more than this is given up, to be tried again in parts.
+pub const BATCH_BYTES: usize = 8 << 20;
+
+pub async fn answer(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    queries: &[Query],
+) -> Result<Vec<Reading>> {
+    if queries.len() > 1 {
+        connection.limit_reads(BATCH_BYTES);
+    }
+    let shard_of = |query: &Query| catalog.shard(query.item().id());
+    let positions = log::positions(connection, &queries.iter().map(shard_of).collect()).await?;
+
+    let (mut ids, mut counted) = (BTreeSet::new(), BTreeSet::new());
+    for query in queries {
+        match query {
+            Query::Object(id) => _ = ids.insert(*id),
+            Query::Count(list) | Query::Head { list, .. } => _ = counted.insert(*list),
+            Query::Range { .. } | Query::Assocs { .. } => {}
+        }
+    }
+    let objects = objects::load(connection, catalog, &ids).await?;
+    let counts = assocs::counts(connection, catalog, &counted).await?;
+    let count_of = |list: &ListKey| counts.get(list).copied().unwrap_or(0);
+    let short = queries.iter().filter_map(|query| match query {
+        Query::Head { list, .. } if (1..=SHORT_LIST).contains(&count_of(list)) => Some(*list),
+        _ => None,
+    });
+    let short = assocs::short_lists(connection, catalog, &short.collect()).await?;
+
+    let mut readings = Vec::with_capacity(queries.len());
+    for query in queries {
+        let answer = match query {
+            Query::Object(id) => Answer::Object(objects.get(id).cloned()),
+            Query::Count(list) => Answer::Count(count_of(list)),
+            Query::Head { list, len } => {
+                let assocs = match short.get(list) {
+                    Some(whole) => head_of(whole, *len),
+                    None if count_of(list) == 0 => Vec::new(),
+                    None => {
+                        assocs::range(
+                            connection,
+                            catalog,
+                            *list,
+                            Window::first(*len),
+                            Query::HEAD_BYTES,
+                        )
+                        .await?
+                        .0
+                    }
+                };
+                Answer::Head { assocs, count: count_of(list) }
+            }
+            Query::Range { list, window } => {
+                let (assocs, more) =
+                    assocs::range(connection, catalog, *list, *window, limits::REPLY_BYTES).await?;
+                Answer::Page { assocs, more }
+            }
+            Query::Assocs { list, id2s, span } => Answer::Page {
+                assocs: pick(connection, catalog, *list, id2s, *span).await?,
+                more: false,
+            },
+        };
+        readings.push(Reading { answer, position: positions[&shard_of(query)] });
+    }
+    Ok(readings)
+}
+
+fn head_of(whole: &[Assoc], len: u32) -> Vec<Assoc> {
+    let entries = whole.iter().take(len as usize);
+    within_bytes(entries, Query::HEAD_BYTES, |assoc| assoc.fields.len()).cloned().collect()
+}
+
+async fn pick(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    list: ListKey,
+    id2s: &[Id],
+    span: TimeSpan,
+) -> Result<Vec<Assoc>> {
+    let (mut found, mut bytes) = (Vec::new(), 0);
+    // In steps that cannot bring more than a reply, so that too large an answer is noticed early.
+    for id2s in id2s.chunks(limits::REPLY_BYTES / limits::ASSOC_BYTES) {
+        let keys = id2s.iter().map(|id2| AssocKey { list, id2: *id2 }).collect();
+        for assoc in assocs::load(connection, catalog, &keys, span).await?.into_values() {
+            bytes += assoc.fields.len();
+            found.push(assoc);
+        }
+        if bytes > limits::REPLY_BYTES {
+            return Err(StoreError::TooLarge);
+        }
+    }
+    found.sort_unstable_by_key(|assoc| Reverse(assoc.cursor()));
+    Ok(found)
+}

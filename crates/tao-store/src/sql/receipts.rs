@@ -1,0 +1,65 @@
+//! Receipts: the responses to recent writes, by request id.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tao_model::{Catalog, Corrupt, Id, Shard, unseal};
+use uuid::Uuid;
+
+use super::connection::{Connection, Param, Row};
+use super::table::{Suffix, Table, Tuple};
+use crate::{Effects, Receipt, ReceiptKey, Result};
+
+const RECEIPTS: Table = Table {
+    name: "tao_receipts",
+    key: &["shard", "anchor", "request_id"],
+    values: &["fingerprint", "response", "saved_ms"],
+};
+const TRIM_ROWS: usize = 1000;
+
+fn tuple(shard: Shard, key: &ReceiptKey) -> Tuple<'_> {
+    vec![shard.into(), key.anchor.into(), Param::Blob(key.request_id.as_bytes().into())]
+}
+
+fn sixteen_bytes(row: &Row, column: usize) -> Result<[u8; 16]> {
+    let bytes = row.blob(column)?.and_then(|bytes| bytes.try_into().ok());
+    Ok(bytes.ok_or_else(|| Corrupt("a receipt".into()))?)
+}
+
+fn key(row: &Row) -> Result<ReceiptKey> {
+    Ok(ReceiptKey {
+        anchor: Id(row.unsigned(1)?),
+        request_id: Uuid::from_bytes(sixteen_bytes(row, 2)?),
+    })
+}
+
+pub async fn load(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    keys: &BTreeSet<ReceiptKey>,
+) -> Result<BTreeMap<ReceiptKey, Receipt>> {
+    let keys = keys.iter().map(|key| tuple(catalog.shard(key.anchor), key)).collect();
+    let rows = RECEIPTS.select(connection, keys, Suffix::default(), |row| {
+        let response = unseal(row.blob(4)?.unwrap_or_default())?.to_vec();
+        Ok((key(row)?, Receipt { fingerprint: sixteen_bytes(row, 3)?, response }))
+    });
+    Ok(rows.await?.into_iter().collect())
+}
+
+pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {
+    let rows = effects.receipts.iter().map(|(key, receipt)| {
+        let fingerprint = Param::Blob(receipt.fingerprint.as_slice().into());
+        let values =
+            vec![fingerprint, Param::sealed(&receipt.response), Param::Int(effects.now_ms)];
+        [tuple(catalog.shard(key.anchor), key), values].concat()
+    });
+    RECEIPTS.insert(connection, rows.collect()).await
+}
+
+/// Reads the shard's receipts to find old ones: an index on the time would cost every write more.
+pub async fn trim(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
+    let sql = "SELECT shard, anchor, request_id FROM tao_receipts WHERE shard = ? AND saved_ms < ? LIMIT ?";
+    let params = [shard.into(), Param::Int(before_ms), Param::Int(TRIM_ROWS as i64)];
+    let expired = connection.select(sql, &params, key).await?;
+    RECEIPTS.delete(connection, expired.iter().map(|key| tuple(shard, key)).collect()).await?;
+    Ok(expired.len() == TRIM_ROWS)
+}

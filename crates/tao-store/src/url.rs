@@ -1,0 +1,72 @@
+//! Database URLs. Neither one nor an error about one ever shows a password.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use sqlx::mysql::MySqlConnectOptions;
+
+#[derive(Clone)]
+pub struct DatabaseUrl(pub(crate) Location);
+
+#[derive(Clone)]
+pub(crate) enum Location {
+    MySql(Box<MySqlConnectOptions>),
+    Sqlite(PathBuf),
+}
+
+impl DatabaseUrl {
+    pub fn sqlite(path: PathBuf) -> Self {
+        Self(Location::Sqlite(path))
+    }
+}
+
+impl FromStr for DatabaseUrl {
+    type Err = &'static str;
+
+    fn from_str(url: &str) -> Result<Self, Self::Err> {
+        const MYSQL: &str = "write a MySQL URL as mysql://USER:PASSWORD@HOST:PORT/DATABASE, \
+                             with any @ / ? # in the password percent-encoded";
+        match url.trim().split_once("://") {
+            Some(("sqlite", "" | ":memory:")) => Err("name a file, as in sqlite://tao.db"),
+            Some(("sqlite", path)) => Ok(Self::sqlite(path.into())),
+            Some(("mysql" | "mariadb", rest)) => {
+                // With a bare / ? or # in it, a password would be taken for a host, and shown.
+                let is_cut =
+                    rest.split_once(['/', '?', '#']).is_some_and(|(_, tail)| tail.contains('@'));
+                let options = MySqlConnectOptions::from_str(url.trim()).ok();
+                let options = options.filter(|options| !is_cut && options.get_database().is_some());
+                Ok(Self(Location::MySql(options.ok_or(MYSQL)?.into())))
+            }
+            _ => Err("a database URL starts with mysql:// or sqlite://"),
+        }
+    }
+}
+
+impl fmt::Display for DatabaseUrl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.0 {
+            Location::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
+            Location::MySql(options) => {
+                let (host, port) = (options.get_host(), options.get_port());
+                write!(f, "mysql://{host}:{port}/{}", options.get_database().unwrap_or_default())
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_password_is_never_shown() {
+        let url: DatabaseUrl = "mysql://me:s%40cret@db:3307/graph".parse().unwrap();
+        assert_eq!(url.to_string(), "mysql://db:3307/graph");
+        for url in
+            ["mysql://me:12/cret@db/graph", "mysql://me:12#cret@db/graph", "mysql://me:cret@db"]
+        {
+            assert!(url.parse::<DatabaseUrl>().is_err(), "{url}");
+        }
+    }
+}
