@@ -1,0 +1,103 @@
+//! `tao dev`: a whole cluster in one process. Its two servers still speak gRPC to each other.
+
+mod sample;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context;
+use tao_follower::Follower;
+use tao_leader::{Leader, LeaderSettings};
+use tao_model::Position;
+use tao_node::settings::NodeSettings;
+use tao_node::{Listeners, channel_to};
+use tao_store::{DatabaseUrl, Store};
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
+const DEFAULT_ADMIN: &str = "127.0.0.1:7080";
+
+#[derive(clap::Args)]
+pub struct DevSettings {
+    /// Address on which to serve applications
+    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+    listen: String,
+
+    /// Folder for the SQLite database
+    #[arg(long, env = "TAO_DATA_DIR", value_name = "DIR", default_value = "tao-data")]
+    data_dir: PathBuf,
+
+    /// Another database: mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite://PATH
+    #[arg(long, env = "TAO_DB", value_name = "URL", hide_env_values = true)]
+    db: Option<String>,
+
+    #[command(flatten)]
+    leader: LeaderSettings,
+
+    #[command(flatten)]
+    node: NodeSettings,
+}
+
+pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
+    settings.leader.read_schema()?;
+    let mut front = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
+    let back = Listeners::bind("127.0.0.1:0", None).await?;
+    let url = database_url(&settings)?;
+    let (store, is_sample) = open(&settings.leader, &url).await?;
+    let is_unwritten = store.heads().await?.iter().all(|update| update.head == Position(0));
+    if settings.node.admin.is_none()
+        && let Err(error) = front.bind_admin(DEFAULT_ADMIN).await
+    {
+        tracing::warn!("running without an admin port: {error}");
+    }
+
+    // Nearly every read ends at the follower, so it gets most of the memory.
+    let leader_bytes = settings.node.memory / 4;
+    let leader = Leader::start(store, settings.leader.options(leader_bytes)).await?;
+    let endpoint = channel_to("leader", &back.address().to_string())?;
+    let follower = Follower::start(endpoint, settings.node.memory - leader_bytes).await;
+    let serve_applications = async {
+        follower.ready().await;
+        // Before the port is served, so that nobody sees half of the sample.
+        if is_sample && is_unwritten {
+            sample::load(&follower).await.context("cannot load the sample graph")?;
+        }
+        let examples = sample::examples(front.address(), is_sample);
+        _ = writeln!(
+            std::io::stdout(),
+            "tao is serving {url}; {}\n\n{examples}",
+            front.announcement()
+        );
+        Arc::clone(&follower).serve(front).await
+    };
+    tokio::try_join!(leader.serve(back), serve_applications).map(drop)
+}
+
+/// The sample has a file of its own, so that it is never in the way of a user's first schema.
+fn database_url(settings: &DevSettings) -> anyhow::Result<DatabaseUrl> {
+    if let Some(url) = &settings.db {
+        return tao_leader::parse_url(url);
+    }
+    let dir = &settings.data_dir;
+    std::fs::create_dir_all(dir)
+        .with_context(|| format!("cannot create --data-dir {}", dir.display()))?;
+    let own = dir.join("tao.db");
+    let is_own = settings.leader.schema.is_some() || own.exists();
+    Ok(DatabaseUrl::sqlite(if is_own { own } else { dir.join("sample.db") }))
+}
+
+/// Gives the sample's schema to a database that has none. Also tells whether it has that schema.
+async fn open(
+    settings: &LeaderSettings,
+    url: &DatabaseUrl,
+) -> anyhow::Result<(Arc<dyn Store>, bool)> {
+    let store = settings.open_store(url, None).await?;
+    let catalog = store.catalog(None).await?.context("the database has no catalog")?;
+    let source = catalog.schema.source();
+
+    let is_sample = source.is_empty() || source == sample::SCHEMA;
+    if settings.schema.is_none() && is_sample {
+        return Ok((settings.open_store(url, Some(sample::SCHEMA)).await?, true));
+    }
+    Ok((store, false))
+}

@@ -1,0 +1,76 @@
+//! A small social graph of river animals, and grpcurl lines that explore it.
+
+use std::net::SocketAddr;
+
+use futures_util::future::join_all;
+use tao_follower::Follower;
+use tao_model::{Error, Value};
+use tao_proto::v1;
+use tao_proto::v1::obj_add_request::Placement;
+use tao_proto::v1::operation::Call;
+use tao_proto::v1::outcome::Reply;
+
+pub const SCHEMA: &str = include_str!("sample.toml");
+
+const USERS: [(u64, &str); 6] =
+    [(1, "otter"), (2, "heron"), (3, "beaver"), (4, "kingfisher"), (5, "newt"), (6, "pike")];
+/// Id, author and text.
+const POSTS: [(u64, u64, &str); 4] = [
+    (101, 1, "Found the perfect mud slide."),
+    (102, 3, "The dam is finished. Again."),
+    (103, 2, "Stood still for four hours. Worth it."),
+    (104, 1, "Has anyone seen my favourite stone?"),
+];
+const FRIENDS: [(u64, u64); 7] = [(1, 2), (1, 3), (1, 4), (2, 4), (3, 5), (4, 5), (2, 6)];
+const LIKES: [(u64, u64); 7] =
+    [(2, 101), (3, 101), (4, 101), (1, 102), (5, 102), (4, 103), (3, 104)];
+
+pub async fn load(follower: &Follower) -> Result<(), Error> {
+    let users = USERS.map(|(id, name)| object(id, "user", "name", name));
+    let posts = POSTS.map(|(id, _, text)| object(id, "post", "text", text));
+    let authored = POSTS.map(|(post, author, _)| assoc(author, "authored", post));
+    let friends = FRIENDS.map(|(a, b)| assoc(a, "friend", b));
+    let likes = LIKES.map(|(user, post)| assoc(user, "likes", post));
+    let writes = users.into_iter().chain(posts).chain(authored).chain(friends).chain(likes);
+    for reply in join_all(writes.map(|call| follower.write(call))).await {
+        if let Reply::Error(error) = reply {
+            return Err(error.into());
+        }
+    }
+    Ok(())
+}
+
+fn object(id: u64, otype: &str, field: &str, text: &str) -> Call {
+    Call::ObjAdd(v1::ObjAddRequest {
+        otype: otype.into(),
+        fields: [(field.into(), Value::String(text.into()).into())].into(),
+        placement: Some(Placement::Id(id)),
+        ..Default::default()
+    })
+}
+
+fn assoc(id1: u64, atype: &str, id2: u64) -> Call {
+    Call::AssocAdd(v1::AssocAddRequest {
+        id1: Some(id1),
+        atype: atype.into(),
+        id2: Some(id2),
+        ..Default::default()
+    })
+}
+
+pub fn examples(address: SocketAddr, is_sample: bool) -> String {
+    let describe =
+        format!("Every call:\n  grpcurl -plaintext '{address}' describe tao.v1.TaoService\n");
+    let calls = [
+        ("A user", "ObjGet", r#"{"id": 1}"#),
+        ("Their friends", "AssocRange", r#"{"id1": 1, "atype": "friend"}"#),
+        ("Like a post", "AssocAdd", r#"{"id1": 5, "atype": "likes", "id2": 101}"#),
+        ("Its likes, from the other side", "AssocCount", r#"{"id1": 101, "atype": "liked_by"}"#),
+    ];
+    let lines = calls.iter().filter(|_| is_sample).map(|(title, method, json)| {
+        format!(
+            "{title}:\n  grpcurl -plaintext -d '{json}' '{address}' tao.v1.TaoService/{method}\n"
+        )
+    });
+    lines.chain([describe]).collect()
+}

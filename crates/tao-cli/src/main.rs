@@ -1,0 +1,34 @@
+//! The `tao` binary.
+
+mod dev;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A graph cache over MySQL that understands objects and associations
+#[derive(Parser)]
+#[command(name = "tao", version)]
+struct Settings {
+    /// Address of the follower that commands talk to
+    #[arg(long, global = true, env = "TAO_ADDR", value_name = "ADDR", default_value = dev::DEFAULT_LISTEN)]
+    addr: String,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run a leader and a follower in one process, on SQLite unless told otherwise
+    Dev(dev::DevSettings),
+}
+
+fn main() -> ExitCode {
+    tao_node::process::run(async |settings: Settings| match settings.command {
+        Command::Dev(dev) => dev::run(dev).await,
+    })
+}

@@ -1,0 +1,148 @@
+//! The public gRPC service.
+
+use std::sync::Arc;
+
+use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
+use tao_cache::View;
+use tao_model::{Reason, Result, Schema, limits};
+use tao_node::Multiplexer;
+use tao_proto::v1::operation::Call;
+use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::tao_service_server::TaoService;
+use tao_proto::{Encoded, Frames, to_status, v1};
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::read::ReadRequest;
+use crate::{Follower, batch, render};
+
+const MAX_PIPELINES: usize = 4096;
+
+type Unary = Result<Response<Encoded>, Status>;
+
+pub struct Service {
+    follower: Arc<Follower>,
+    pipelines: Arc<Semaphore>,
+}
+
+impl Service {
+    pub fn new(follower: Arc<Follower>) -> Self {
+        Self { follower, pipelines: Arc::new(Semaphore::new(MAX_PIPELINES)) }
+    }
+
+    async fn read(&self, request: impl ReadRequest) -> Result<Encoded> {
+        let graph = self.follower.graph()?;
+        let read = request.parse(&graph.mirror.catalog())?;
+        let show = |schema: &Schema, view: View<'_>| {
+            let mut out = Vec::with_capacity(256);
+            render::response(&mut out, schema, &read, view, limits::REPLY_BYTES)
+                .map(|()| Encoded(out))
+        };
+        let hit = {
+            let catalog = graph.mirror.catalog();
+            graph.try_read(&catalog, &read, graph.mirror.now(), |view| show(&catalog.schema, view))
+        };
+        match hit {
+            Some(response) => response,
+            // Boxed, so that a hit does not pay for the size of this future.
+            None => Box::pin(graph.read(&read, show)).await?,
+        }
+    }
+
+    async fn write(&self, call: Call) -> Result<Encoded> {
+        match self.follower.write(call).await {
+            Reply::ObjAdd(response) => Ok(Encoded::of(&response)),
+            Reply::ObjUpdate(response) => Ok(Encoded::of(&response)),
+            Reply::ObjDelete(response) => Ok(Encoded::of(&response)),
+            Reply::AssocAdd(response) => Ok(Encoded::of(&response)),
+            Reply::AssocDelete(response) => Ok(Encoded::of(&response)),
+            Reply::AssocChangeType(response) => Ok(Encoded::of(&response)),
+            Reply::Error(error) => Err(error.into()),
+            _ => {
+                Err(Reason::Unreachable.because("the leader answered a write as if it were a read"))
+            }
+        }
+    }
+}
+
+fn respond(result: Result<Encoded>) -> Unary {
+    result.map(Response::new).map_err(to_status)
+}
+
+#[tonic::async_trait]
+impl TaoService for Service {
+    type PipelineStream = BoxStream<'static, Result<Encoded, Status>>;
+
+    async fn obj_add(&self, request: Request<v1::ObjAddRequest>) -> Unary {
+        respond(self.write(Call::ObjAdd(request.into_inner())).await)
+    }
+
+    async fn obj_get(&self, request: Request<v1::ObjGetRequest>) -> Unary {
+        respond(self.read(request.into_inner()).await)
+    }
+
+    async fn obj_update(&self, request: Request<v1::ObjUpdateRequest>) -> Unary {
+        respond(self.write(Call::ObjUpdate(request.into_inner())).await)
+    }
+
+    async fn obj_delete(&self, request: Request<v1::ObjDeleteRequest>) -> Unary {
+        respond(self.write(Call::ObjDelete(request.into_inner())).await)
+    }
+
+    async fn assoc_add(&self, request: Request<v1::AssocAddRequest>) -> Unary {
+        respond(self.write(Call::AssocAdd(request.into_inner())).await)
+    }
+
+    async fn assoc_delete(&self, request: Request<v1::AssocDeleteRequest>) -> Unary {
+        respond(self.write(Call::AssocDelete(request.into_inner())).await)
+    }
+
+    async fn assoc_change_type(&self, request: Request<v1::AssocChangeTypeRequest>) -> Unary {
+        respond(self.write(Call::AssocChangeType(request.into_inner())).await)
+    }
+
+    async fn assoc_get(&self, request: Request<v1::AssocGetRequest>) -> Unary {
+        respond(self.read(request.into_inner()).await)
+    }
+
+    async fn assoc_count(&self, request: Request<v1::AssocCountRequest>) -> Unary {
+        respond(self.read(request.into_inner()).await)
+    }
+
+    async fn assoc_range(&self, request: Request<v1::AssocRangeRequest>) -> Unary {
+        respond(self.read(request.into_inner()).await)
+    }
+
+    async fn assoc_time_range(&self, request: Request<v1::AssocTimeRangeRequest>) -> Unary {
+        respond(self.read(request.into_inner()).await)
+    }
+
+    async fn batch(&self, request: Request<Frames>) -> Unary {
+        let graph = self.follower.graph().map_err(to_status)?;
+        Ok(Response::new(batch::run(graph, request.into_inner()).await))
+    }
+
+    async fn pipeline(
+        &self,
+        request: Request<Streaming<Frames>>,
+    ) -> Result<Response<Self::PipelineStream>, Status> {
+        let graph = self.follower.graph().map_err(to_status)?;
+        let full = |_| {
+            to_status(
+                Reason::Overloaded
+                    .because("this follower has too many open pipelines; retry later"),
+            )
+        };
+        let place = Arc::clone(&self.pipelines).try_acquire_owned().map_err(full)?;
+        let outcomes = Multiplexer::new(Arc::clone(graph), request.into_inner());
+        // The closure keeps the place until the stream is dropped.
+        Ok(Response::new(
+            outcomes
+                .inspect(move |_| {
+                    let _held = &place;
+                })
+                .boxed(),
+        ))
+    }
+}

@@ -1,0 +1,22 @@
+//! The leader: orders writes into the database, caches reads, and streams changes to followers.
+//!
+//! It keeps no state of its own that matters. Writes are ordered by the shard rows in the database,
+//! and it follows the log there, so it stays right if it is restarted or if another leader writes.
+//!
+//! Internal: the API may change in any release.
+
+mod batcher;
+mod clock;
+mod database;
+mod exchange;
+mod feed;
+mod leader;
+mod service;
+mod settings;
+mod subscription;
+mod tailer;
+mod trimmer;
+mod write;
+
+pub use leader::{Leader, LeaderOptions};
+pub use settings::{LeaderSettings, parse_url};

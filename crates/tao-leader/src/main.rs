@@ -1,0 +1,41 @@
+//! The `tao-leader` binary.
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use tao_leader::{Leader, LeaderSettings};
+use tao_node::Listeners;
+use tao_node::settings::NodeSettings;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Writes the graph to its database, caches reads, and streams changes to followers
+#[derive(Parser)]
+#[command(version)]
+struct Settings {
+    /// Address on which to serve followers
+    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR")]
+    listen: String,
+
+    /// mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite://PATH
+    #[arg(long, env = "TAO_DB", value_name = "URL", hide_env_values = true)]
+    db: String,
+
+    #[command(flatten)]
+    leader: LeaderSettings,
+
+    #[command(flatten)]
+    node: NodeSettings,
+}
+
+fn main() -> ExitCode {
+    tao_node::process::run(async |settings: Settings| {
+        let url = tao_leader::parse_url(&settings.db)?;
+        let listeners = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
+        let store = settings.leader.open_store(&url, None).await?;
+        let leader = Leader::start(store, settings.leader.options(settings.node.memory)).await?;
+        tracing::info!("leading {url}; {}", listeners.announcement());
+        leader.serve(listeners).await
+    })
+}

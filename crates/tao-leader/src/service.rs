@@ -1,0 +1,70 @@
+//! The gRPC service that followers call.
+
+use std::sync::Arc;
+
+use tao_model::Reason;
+use tao_node::Multiplexer;
+use tao_proto::peer::leader_service_server::LeaderService;
+use tao_proto::{CLUSTER_HEADER, Encoded, Frames, peer, to_status};
+use tokio::sync::mpsc;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::{Request, Response, Status, Streaming};
+
+use crate::Leader;
+use crate::subscription::Subscription;
+
+pub struct Service(pub Arc<Leader>);
+
+impl Service {
+    /// Another cluster's leader may have taken over this address since the follower last looked.
+    fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
+        let cluster = self.0.mirror.catalog().cluster.to_string();
+        if request.metadata().get(CLUSTER_HEADER).is_none_or(|named| *named != cluster) {
+            return Err(to_status(
+                Reason::Unreachable.because("this leader belongs to another cluster"),
+            ));
+        }
+        Ok(request.into_inner())
+    }
+}
+
+#[tonic::async_trait]
+impl LeaderService for Service {
+    type SubscribeStream = ReceiverStream<Result<Encoded, Status>>;
+    type ExchangeStream = Multiplexer<Leader, Streaming<Frames>>;
+
+    async fn describe(
+        &self,
+        _: Request<peer::DescribeRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        let mirror = &self.0.mirror;
+        let starts = mirror.source().feed.starts().iter().map(Into::into).collect();
+        let catalog = Some((&**mirror.catalog()).into());
+        Ok(Response::new(Encoded::of(&peer::DescribeResponse { catalog, starts })))
+    }
+
+    async fn subscribe(
+        &self,
+        request: Request<Streaming<peer::SubscribeRequest>>,
+    ) -> Result<Response<Self::SubscribeStream>, Status> {
+        let (messages, stream) = mpsc::channel(1);
+        let mut subscription = Subscription {
+            mirror: Arc::clone(&self.0.mirror),
+            probes: self.admit(request)?,
+            messages,
+        };
+        tokio::spawn(async move {
+            if let Err(error) = subscription.run().await {
+                _ = subscription.messages.send(Err(to_status(error))).await;
+            }
+        });
+        Ok(Response::new(stream.into()))
+    }
+
+    async fn exchange(
+        &self,
+        request: Request<Streaming<Frames>>,
+    ) -> Result<Response<Self::ExchangeStream>, Status> {
+        Ok(Response::new(Multiplexer::new(Arc::clone(&self.0), self.admit(request)?)))
+    }
+}

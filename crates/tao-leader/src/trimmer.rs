@@ -1,0 +1,36 @@
+//! Deletes old log records and receipts, in small transactions, one shard at a time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tao_model::Sharding;
+use tao_store::{Store, StoreError};
+
+use crate::database::in_time;
+use crate::{LeaderOptions, clock};
+
+/// The API promises ten minutes. The rest allows for clocks that differ between leaders.
+const RECEIPT_RETENTION: Duration = Duration::from_mins(15);
+
+pub async fn run(store: Arc<dyn Store>, sharding: Sharding, options: LeaderOptions) {
+    loop {
+        tokio::time::sleep(options.trim_interval).await;
+        if let Err(error) = pass(&*store, sharding, options.log_retention).await {
+            tracing::warn!("cannot trim the log: {error}");
+        }
+    }
+}
+
+async fn pass(
+    store: &dyn Store,
+    sharding: Sharding,
+    log_retention: Duration,
+) -> Result<(), StoreError> {
+    let ago = |time: Duration| {
+        clock::unix_ms().saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX))
+    };
+    for shard in sharding.shards() {
+        while in_time(store.trim(shard, ago(log_retention), ago(RECEIPT_RETENTION))).await? {}
+    }
+    Ok(())
+}

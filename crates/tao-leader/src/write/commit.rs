@@ -1,0 +1,74 @@
+//! Commits one group of writes, and finds out what happened when the database does not say.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use tao_model::{Catalog, Mark, Shard};
+use tao_store::{Effects, Store, StoreError, Transaction};
+
+use super::plan::{self, Plan, Planner};
+use super::request::Write;
+use crate::clock;
+use crate::database::in_time;
+
+const ATTEMPTS: u32 = 3;
+const BACKOFF: Duration = Duration::from_millis(20);
+
+/// Returns the plan that was committed. After [`StoreError::Unavailable`], it may have been too.
+pub async fn commit(
+    store: &dyn Store,
+    catalog: &Catalog,
+    known: &[Mark],
+    writes: &[&Write],
+) -> Result<Plan, StoreError> {
+    let mut attempt = 1;
+    loop {
+        let error = match in_time(prepare(store, catalog, known, writes)).await {
+            Ok((transaction, plan)) => match in_time(transaction.commit()).await {
+                Ok(()) => return Ok(plan),
+                Err(_) if was_committed(store, &plan.effects).await? => return Ok(plan),
+                Err(error) => error,
+            },
+            Err(error) => error,
+        };
+        if attempt == ATTEMPTS || error.is_about_content() {
+            return Err(error);
+        }
+        tokio::time::sleep(BACKOFF.mul_f32(attempt as f32 * rand::random::<f32>())).await;
+        attempt += 1;
+    }
+}
+
+/// `known` is where the leader's cache stood on the writes' shards, in order.
+async fn prepare(
+    store: &dyn Store,
+    catalog: &Catalog,
+    known: &[Mark],
+    writes: &[&Write],
+) -> Result<(Box<dyn Transaction>, Plan), StoreError> {
+    let shards: BTreeSet<Shard> = known.iter().map(|mark| mark.shard).collect();
+    let mut transaction = store.begin(&shards).await?;
+    // Writing now would reuse positions. The tailer will notice too, and start a new epoch.
+    if transaction.marks().iter().zip(known).any(|(found, known)| found.position < known.position) {
+        return Err(StoreError::Unavailable("it has gone back in time".into()));
+    }
+    let rows = transaction.load(catalog, &plan::needs(catalog, writes.iter().copied())).await?;
+    let planner =
+        Planner::new(catalog, transaction.marks(), rows, clock::unix_ms(), rand::random());
+    let plan = planner.plan(writes.iter().copied());
+    transaction.apply(catalog, &plan.effects).await?;
+    Ok((transaction, plan))
+}
+
+/// Taking a shard's lock waits until the doubtful transaction has ended one way or the other; the
+/// log then tells which. One that logged nothing is harmless to run again.
+async fn was_committed(store: &dyn Store, effects: &Effects) -> Result<bool, StoreError> {
+    let Some(&(mark, _)) = effects.log.first() else { return Ok(false) };
+    let look = async {
+        let mut transaction = store.begin(&[mark.shard].into()).await?;
+        Ok(transaction.commit_id_at(mark).await? == Some(effects.commit_id))
+    };
+    in_time(look).await.map_err(|error| {
+        StoreError::Unavailable(format!("a commit's outcome is unknown: {}", error.cause()))
+    })
+}

@@ -1,0 +1,268 @@
+//! The planner: turns a group of writes, and the rows that they depend on, into changes.
+//!
+//! It is pure. Writes take effect one after another, each seeing those before it, and each makes
+//! all its checks before its first change, so a refused write leaves no trace.
+
+use std::collections::BTreeMap;
+
+use prost::Message;
+use tao_model::{
+    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Error, FieldMap, Fields, Id, Mark,
+    Object, ObjectState, Position, Reason, Result, Shard, Token, Update, Version,
+};
+use tao_proto::v1;
+use tao_proto::v1::outcome::Reply;
+use tao_store::{Effects, Needs, Receipt, Rows};
+
+use super::request::{Action, Write, assoc_fields, object_fields};
+
+/// The end of a write that reached the database.
+pub struct Written {
+    pub reply: Reply,
+    /// For each of its shards: its changes, or else the position that it saw.
+    pub updates: Vec<Update>,
+}
+
+pub struct Plan {
+    pub effects: Effects,
+    /// One for each write. `None` if its allocated id turned out to be taken.
+    pub outcomes: Vec<Option<Written>>,
+}
+
+pub fn needs<'a>(catalog: &Catalog, writes: impl Iterator<Item = &'a Write>) -> Needs {
+    let mut needs = Needs::default();
+    for write in writes {
+        let assocs = write.action.assocs(&catalog.schema);
+        needs.objects.extend(write.action.object());
+        needs.counts.extend(assocs.iter().map(|key| key.list));
+        needs.assocs.extend(assocs);
+        needs.receipts.extend(write.identity.map(|identity| identity.key));
+    }
+    needs
+}
+
+pub struct Planner<'a> {
+    catalog: &'a Catalog,
+    /// As they stand after the writes planned so far.
+    rows: Rows,
+    positions: BTreeMap<Shard, Position>,
+    effects: Effects,
+}
+
+impl<'a> Planner<'a> {
+    /// `marks` must cover every shard of the writes to come, and `rows` their [`needs`].
+    pub fn new(
+        catalog: &'a Catalog,
+        marks: &[Mark],
+        rows: Rows,
+        now_ms: i64,
+        commit_id: u64,
+    ) -> Self {
+        let positions = marks.iter().map(|mark| (mark.shard, mark.position)).collect();
+        Self {
+            catalog,
+            rows,
+            positions,
+            effects: Effects { commit_id, now_ms, ..Effects::default() },
+        }
+    }
+
+    pub fn plan<'w>(mut self, writes: impl Iterator<Item = &'w Write>) -> Plan {
+        let outcomes = writes.map(|write| self.write(write)).collect();
+        Plan { effects: self.effects, outcomes }
+    }
+
+    fn write(&mut self, write: &Write) -> Option<Written> {
+        let (before, logged) = (self.marks(write), self.effects.log.len());
+        let reply = match (self.replay(write), &write.action) {
+            (Some(replayed), _) => replayed,
+            (None, Action::AddObject { id, is_allocated: true, .. })
+                if self.rows.objects.contains_key(id) =>
+            {
+                return None;
+            }
+            (None, _) => self.act(write).inspect(|reply| self.save_receipt(write, reply)),
+        };
+        let update = |after: Mark| {
+            let own =
+                self.effects.log[logged..].iter().filter(|(mark, _)| mark.shard == after.shard);
+            Update::complete(after, own.map(|(_, change)| change.clone()).collect())
+        };
+        let reply = reply.unwrap_or_else(|error| Reply::Error(error.into()));
+        Some(Written { reply, updates: before.into_iter().map(update).collect() })
+    }
+
+    fn replay(&self, write: &Write) -> Option<Result<Reply>> {
+        let identity = write.identity?;
+        let receipt = self.rows.receipts.get(&identity.key)?;
+        if receipt.fingerprint != identity.fingerprint {
+            let message = "request_id was already used for a different request; draw a new UUID for each write";
+            return Some(Err(Reason::RequestIdReused.because(message)));
+        }
+        let first =
+            v1::Outcome::decode(receipt.response.as_slice()).ok().and_then(|outcome| outcome.reply);
+        Some(first.ok_or_else(|| {
+            Reason::StoreFault.because("the first response to this request is unreadable")
+        }))
+    }
+
+    fn save_receipt(&mut self, write: &Write, reply: &Reply) {
+        let Some(identity) = write.identity else { return };
+        let response = v1::Outcome { tag: 0, reply: Some(reply.clone()) }.encode_to_vec();
+        let receipt = Receipt { fingerprint: identity.fingerprint, response };
+        self.rows.receipts.insert(identity.key, receipt.clone());
+        self.effects.receipts.insert(identity.key, receipt);
+    }
+
+    fn act(&mut self, write: &Write) -> Result<Reply> {
+        Ok(match &write.action {
+            &Action::AddObject { id, otype, ref fields, created_ms, .. } => {
+                if self.rows.objects.contains_key(&id) {
+                    return Err(Reason::IdTaken.because(format!(
+                        "id {id} is taken; update that object, or use another id"
+                    )));
+                }
+                let created_ms = created_ms.unwrap_or(self.effects.now_ms);
+                let version = self.put_object(Object {
+                    id,
+                    otype,
+                    version: Version(0),
+                    created_ms,
+                    fields: fields.clone(),
+                });
+                Reply::ObjAdd(v1::ObjAddResponse { id: id.0, version, token: self.token(write) })
+            }
+            Action::UpdateObject { id, set, remove, if_version } => {
+                let version = self.update_object(*id, set, remove, *if_version)?;
+                Reply::ObjUpdate(v1::ObjUpdateResponse { version, token: self.token(write) })
+            }
+            &Action::DeleteObject { id, if_version } => {
+                let deleted = self.delete_object(id, if_version)?;
+                Reply::ObjDelete(v1::ObjDeleteResponse { deleted, token: self.token(write) })
+            }
+            Action::AddAssoc { key, time, fields } => {
+                let old_time = self.rows.assocs.get(key).map(|old| old.time);
+                let time = time.or(old_time).unwrap_or(self.effects.now_ms);
+                self.put_pair(*key, Some((time, fields)));
+                Reply::AssocAdd(v1::AssocAddResponse {
+                    created: old_time.is_none(),
+                    time,
+                    token: self.token(write),
+                })
+            }
+            Action::DeleteAssoc { key } => {
+                let deleted = self.rows.assocs.contains_key(key);
+                self.put_pair(*key, None);
+                Reply::AssocDelete(v1::AssocDeleteResponse { deleted, token: self.token(write) })
+            }
+            &Action::ChangeAssocType { key, new_atype } => {
+                let changed = self.change_type(key, new_atype)?;
+                Reply::AssocChangeType(v1::AssocChangeTypeResponse {
+                    changed,
+                    token: self.token(write),
+                })
+            }
+        })
+    }
+
+    /// The object, if it exists and is at `if_version`.
+    fn expect_object(&self, id: Id, if_version: u64) -> Result<&Object> {
+        let object = self.rows.objects.get(&id).ok_or_else(|| Error::no_object(id))?;
+        if if_version != 0 && if_version != object.version.0 {
+            return Err(Reason::VersionMismatch.because(format!(
+                "if_version is {if_version}, but object {id} is at version {}; read it again and retry",
+                object.version.0
+            )));
+        }
+        Ok(object)
+    }
+
+    fn update_object(
+        &mut self,
+        id: Id,
+        set: &FieldMap,
+        remove: &[String],
+        if_version: u64,
+    ) -> Result<u64> {
+        let old = self.expect_object(id, if_version)?;
+        let otype = self.catalog.schema.object_type(old.otype)?;
+        let mut fields = old.fields.decode()?;
+        for name in remove {
+            otype.fields.rule(&otype.name, name)?;
+            fields.remove(name);
+        }
+        fields.extend(set.clone());
+        let new = Object { fields: object_fields(otype, fields)?, ..*old };
+        Ok(self.put_object(new))
+    }
+
+    fn delete_object(&mut self, id: Id, if_version: u64) -> Result<bool> {
+        if if_version != 0 {
+            self.expect_object(id, if_version)?;
+        }
+        let Some(Object { otype, .. }) = self.rows.objects.remove(&id) else { return Ok(false) };
+        self.effects.objects.insert(id, None);
+        self.log(Change::Object { id, otype, state: ObjectState::Deleted });
+        Ok(true)
+    }
+
+    /// Gives the object its new version, and returns that.
+    fn put_object(&mut self, mut object: Object) -> u64 {
+        let version = self.positions[&self.catalog.shard(object.id)].plus(1).0;
+        object.version = Version(version);
+        self.rows.objects.insert(object.id, object.clone());
+        self.effects.objects.insert(object.id, Some(object.clone()));
+        self.log(Change::written(object));
+        version
+    }
+
+    fn change_type(&mut self, key: AssocKey, new_atype: Atype) -> Result<bool> {
+        let Some(Assoc { time, fields, .. }) = self.rows.assocs.get(&key).cloned() else {
+            return Ok(false);
+        };
+        let (new_key, new_type) =
+            (key.with_type(new_atype), self.catalog.schema.assoc_type(new_atype)?);
+        if self.rows.assocs.contains_key(&new_key) {
+            return Err(Reason::AssocExists.because(format!(
+                "an association of new_atype {} from {} to {} exists already; delete it first",
+                new_type.name, key.list.id1, key.id2
+            )));
+        }
+        let fields = assoc_fields(new_type, fields.decode()?)?;
+        self.put_pair(key, None);
+        self.put_pair(new_key, Some((time, &fields)));
+        Ok(true)
+    }
+
+    /// Sets an association and its inverse to a time and fields, or deletes both.
+    fn put_pair(&mut self, key: AssocKey, state: Option<(i64, &Fields)>) {
+        for key in self.catalog.schema.sides(key) {
+            let new =
+                state.map(|(time, fields)| Assoc { id2: key.id2, time, fields: fields.clone() });
+            if self.rows.assocs.get(&key) == new.as_ref() {
+                continue;
+            }
+            let old = self.rows.assocs.remove(&key);
+            self.rows.assocs.extend(new.clone().map(|new| (key, new)));
+            let count = self.rows.counts.entry(key.list).or_default();
+            *count = (*count + u64::from(new.is_some())).saturating_sub(old.is_some().into());
+            let change = AssocChange { key, old_time: old.map(|old| old.time), new, count: *count };
+            self.log(Change::Assoc(change));
+        }
+    }
+
+    fn log(&mut self, change: Change) {
+        let shard = self.catalog.shard(change.item().id());
+        let position = self.positions.entry(shard).or_default();
+        *position = position.plus(1);
+        self.effects.log.push((Mark { shard, position: *position }, change));
+    }
+
+    fn marks(&self, write: &Write) -> Vec<Mark> {
+        write.shards.iter().map(|&shard| Mark { shard, position: self.positions[&shard] }).collect()
+    }
+
+    fn token(&self, write: &Write) -> String {
+        Token { cluster: self.catalog.cluster, marks: self.marks(write) }.encode()
+    }
+}

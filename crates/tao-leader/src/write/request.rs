@@ -1,0 +1,258 @@
+//! A write, checked as far as it can be without the database.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use sha2::{Digest, Sha256};
+use tao_model::schema::{AssocType, ObjectType};
+use tao_model::{
+    AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Otype, Reason, Result, Schema, Shard,
+    Value, limits, scramble,
+};
+use tao_proto::v1::operation::Call;
+use tao_proto::{request, v1};
+use tao_store::ReceiptKey;
+use uuid::Uuid;
+
+pub struct Write {
+    pub action: Action,
+    /// Every shard that it may change, in order.
+    pub shards: Vec<Shard>,
+    pub identity: Option<Identity>,
+    pub request_bytes: usize,
+}
+
+/// What makes a retry recognisable.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub key: ReceiptKey,
+    pub fingerprint: [u8; 16],
+}
+
+pub enum Action {
+    /// If `is_allocated`, any other id on the same shard would do as well.
+    AddObject {
+        id: Id,
+        is_allocated: bool,
+        otype: Otype,
+        fields: Fields,
+        created_ms: Option<i64>,
+    },
+    UpdateObject {
+        id: Id,
+        set: FieldMap,
+        remove: Vec<String>,
+        if_version: u64,
+    },
+    DeleteObject {
+        id: Id,
+        if_version: u64,
+    },
+    AddAssoc {
+        key: AssocKey,
+        time: Option<i64>,
+        fields: Fields,
+    },
+    DeleteAssoc {
+        key: AssocKey,
+    },
+    ChangeAssocType {
+        key: AssocKey,
+        new_atype: Atype,
+    },
+}
+
+impl Write {
+    /// `entropy` chooses the id of a new object.
+    pub fn parse(operation: v1::Operation, catalog: &Catalog, entropy: u64) -> Result<Self> {
+        let not_a_write = || Reason::Malformed.because("the operation is not a write");
+        let mut call = operation.call.ok_or_else(not_a_write)?;
+        let request_id =
+            parse_request_id(&std::mem::take(request_id_of(&mut call).ok_or_else(not_a_write)?))?;
+        let request_bytes = call.encoded_len();
+        let fingerprint = request_id.map(|_| fingerprint(&call));
+
+        let (action, anchor) = match call {
+            Call::ObjAdd(add) => add_object(add, catalog, request_id, entropy)?,
+            call => {
+                let action = other_action(call, &catalog.schema)?.ok_or_else(not_a_write)?;
+                let anchor = action.anchor(&catalog.schema);
+                (action, anchor)
+            }
+        };
+        let ids =
+            action.assocs(&catalog.schema).into_iter().map(|key| key.list.id1).chain([anchor]);
+        let shards: BTreeSet<_> = ids.map(|id| catalog.shard(id)).collect();
+        let identity = request_id.zip(fingerprint).map(|(request_id, fingerprint)| Identity {
+            key: ReceiptKey { anchor, request_id },
+            fingerprint,
+        });
+        Ok(Self { action, shards: shards.into_iter().collect(), identity, request_bytes })
+    }
+}
+
+impl Action {
+    pub fn object(&self) -> Option<Id> {
+        match self {
+            Self::AddObject { id, .. }
+            | Self::UpdateObject { id, .. }
+            | Self::DeleteObject { id, .. } => Some(*id),
+            _ => None,
+        }
+    }
+
+    /// Every association that it may change, inverses included.
+    pub fn assocs(&self, schema: &Schema) -> Vec<AssocKey> {
+        let named = match *self {
+            Self::AddAssoc { key, .. } | Self::DeleteAssoc { key } => vec![key],
+            Self::ChangeAssocType { key, new_atype } => vec![key, key.with_type(new_atype)],
+            _ => Vec::new(),
+        };
+        named.into_iter().flat_map(|key| schema.sides(key)).collect()
+    }
+
+    /// The id whose shard keeps the receipt: the object, or the smallest id1 among the associations,
+    /// which is the same from either side of a pair.
+    fn anchor(&self, schema: &Schema) -> Id {
+        let ids = self.assocs(schema).into_iter().map(|key| key.list.id1);
+        ids.chain(self.object()).min().unwrap_or(Id(0))
+    }
+}
+
+fn request_id_of(call: &mut Call) -> Option<&mut String> {
+    match call {
+        Call::ObjAdd(request) => Some(&mut request.request_id),
+        Call::ObjUpdate(request) => Some(&mut request.request_id),
+        Call::ObjDelete(request) => Some(&mut request.request_id),
+        Call::AssocAdd(request) => Some(&mut request.request_id),
+        Call::AssocDelete(request) => Some(&mut request.request_id),
+        Call::AssocChangeType(request) => Some(&mut request.request_id),
+        _ => None,
+    }
+}
+
+fn parse_request_id(text: &str) -> Result<Option<Uuid>> {
+    let parsed = (!text.is_empty()).then(|| Uuid::try_parse(text)).transpose();
+    parsed.map_err(|_| {
+        Reason::Malformed.because(format!(
+            "request_id {} is not a UUID; send one, or leave it empty",
+            Excerpt(text)
+        ))
+    })
+}
+
+/// Of the call as we encode it, so that the order in which a client sent its fields is immaterial.
+fn fingerprint(call: &Call) -> [u8; 16] {
+    let mut encoded = Vec::new();
+    call.encode(&mut encoded);
+    Sha256::digest(encoded).first_chunk().copied().unwrap_or_default()
+}
+
+fn add_object(
+    add: v1::ObjAddRequest,
+    catalog: &Catalog,
+    request_id: Option<Uuid>,
+    entropy: u64,
+) -> Result<(Action, Id)> {
+    use v1::obj_add_request::Placement;
+    let otype = catalog.schema.object_type_named(&add.otype)?;
+    let fields = object_fields(otype, request::fields(add.fields)?)?;
+    let anchor = match (add.placement, request_id) {
+        (Some(Placement::Id(id) | Placement::Near(id)), _) => Id(id),
+        // A retry must come to the shard that has the first attempt's receipt.
+        (None, Some(request_id)) => {
+            let (high, low) = request_id.as_u64_pair();
+            Id(scramble(high) ^ low)
+        }
+        (None, None) => Id(scramble(entropy)),
+    };
+    let is_allocated = !matches!(add.placement, Some(Placement::Id(_)));
+    let id = if is_allocated {
+        catalog.sharding.allocate(catalog.shard(anchor), entropy)
+    } else {
+        anchor
+    };
+    Ok((
+        Action::AddObject {
+            id,
+            is_allocated,
+            otype: otype.number,
+            fields,
+            created_ms: add.created,
+        },
+        anchor,
+    ))
+}
+
+fn other_action(call: Call, schema: &Schema) -> Result<Option<Action>> {
+    let key = |id1, atype: &str, id2| -> Result<_> {
+        Ok(AssocKey { list: request::list(schema, id1, atype)?, id2: request::id("id2", id2)? })
+    };
+    Ok(Some(match call {
+        Call::ObjUpdate(update) => {
+            let id = request::id("id", update.id)?;
+            check_disjoint(&update.fields, &update.remove)?;
+            let set = request::fields(update.fields)?;
+            within_limit(set.clone(), limits::OBJECT_BYTES, "an object")?;
+            Action::UpdateObject { id, set, remove: update.remove, if_version: update.if_version }
+        }
+        Call::ObjDelete(delete) => Action::DeleteObject {
+            id: request::id("id", delete.id)?,
+            if_version: delete.if_version,
+        },
+        Call::AssocAdd(add) => {
+            let key = key(add.id1, &add.atype, add.id2)?;
+            let fields =
+                assoc_fields(schema.assoc_type(key.list.atype)?, request::fields(add.fields)?)?;
+            Action::AddAssoc { key, time: add.time, fields }
+        }
+        Call::AssocDelete(delete) => {
+            Action::DeleteAssoc { key: key(delete.id1, &delete.atype, delete.id2)? }
+        }
+        Call::AssocChangeType(change) => Action::ChangeAssocType {
+            key: key(change.id1, &change.atype, change.id2)?,
+            new_atype: schema.assoc_type_named("new_atype", &change.new_atype)?.number,
+        },
+        _ => return Ok(None),
+    }))
+}
+
+fn check_disjoint(set: &BTreeMap<String, v1::Value>, remove: &[String]) -> Result<()> {
+    let Some(name) = remove.iter().find(|name| set.contains_key(*name)) else { return Ok(()) };
+    Err(Reason::Malformed
+        .because(format!("field {} is in both fields and remove; drop it from one", Excerpt(name))))
+}
+
+pub fn object_fields(otype: &ObjectType, mut fields: FieldMap) -> Result<Fields> {
+    otype.fields.check(&otype.name, &fields)?;
+    // A cache must hold exactly what the column will give back.
+    for (name, value) in fields.iter_mut().filter(|_| otype.table.is_some()) {
+        match value {
+            Value::Float(x) if !x.is_finite() => {
+                let message = format!(
+                    "field {name:?} is {x}, which its SQL column cannot hold; send a finite number"
+                );
+                return Err(Reason::Malformed.because(message));
+            }
+            Value::Float(x) if *x == 0.0 => *x = 0.0,
+            _ => {}
+        }
+    }
+    within_limit(fields, limits::OBJECT_BYTES, "an object")
+}
+
+pub fn assoc_fields(atype: &AssocType, fields: FieldMap) -> Result<Fields> {
+    atype.fields.check(&atype.name, &fields)?;
+    within_limit(fields, limits::ASSOC_BYTES, "an association")
+}
+
+fn within_limit(fields: FieldMap, max_bytes: usize, owner: &str) -> Result<Fields> {
+    let fields = Fields::encode(fields);
+    if fields.len() > max_bytes {
+        let message = format!(
+            "fields take {} bytes, but {owner} may have {max_bytes}; store less",
+            fields.len()
+        );
+        return Err(Reason::OverLimit.because(message));
+    }
+    Ok(fields)
+}

@@ -1,0 +1,16 @@
+//! What leaders and followers share: the read path, multiplexed streams, listeners and settings.
+//!
+//! Internal: the API may change in any release.
+
+mod admin;
+mod mirror;
+mod multiplex;
+pub mod process;
+mod server;
+pub mod settings;
+mod stats;
+
+pub use mirror::{Mirror, Source};
+pub use multiplex::{Deferred, Handler, Multiplexer};
+pub use server::{Listeners, Readiness, channel_to};
+pub use stats::stats_service;

@@ -1,0 +1,51 @@
+//! What every `main` does: read the settings, log, run, and stop on a signal or with one line.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::settings;
+
+/// Stopping at once is safe: a write is acknowledged only after it has been committed.
+pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> ExitCode {
+    let settings = match settings::parse() {
+        Ok(settings) => settings,
+        Err(error) => return fail(&error, 2),
+    };
+    let filter = EnvFilter::try_from_env("TAO_LOG").unwrap_or_else(|_| "warn,tao=info".into());
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
+    logs.with_ansi(std::io::stderr().is_terminal()).init();
+
+    let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(async {
+            let mut terminate = signal(SignalKind::terminate())?;
+            let mut interrupt = signal(SignalKind::interrupt())?;
+            tokio::select! {
+                result = main(settings) => result,
+                _ = terminate.recv() => Ok(()),
+                _ = interrupt.recv() => Ok(()),
+            }
+        });
+        runtime.shutdown_background();
+        result
+    });
+    result.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
+}
+
+fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
+    eprintln!("error: {}", one_line_without_passwords(&format!("{error:#}")));
+    code.into()
+}
+
+/// A URL can reach a message from anywhere, for instance when it is given to the wrong flag.
+fn one_line_without_passwords(message: &str) -> String {
+    let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
+    match (line.find("://"), line.rfind('@')) {
+        (Some(scheme), Some(at)) if scheme < at && !line.contains("USER:PASSWORD@") => {
+            format!("{}***{}", &line[..scheme + 3], &line[at..])
+        }
+        _ => line,
+    }
+}

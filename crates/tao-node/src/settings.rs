@@ -1,0 +1,93 @@
+//! Settings come from flags, then `TAO_*` variables, then `--config FILE`, then defaults.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow, bail};
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Command};
+
+/// The settings that every server has.
+#[derive(clap::Args)]
+pub struct NodeSettings {
+    /// Memory for cached data, such as 512MiB or 8GiB
+    #[arg(long, env = "TAO_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = memory)]
+    pub memory: usize,
+
+    /// Address of the admin HTTP port, which serves /livez and /readyz
+    #[arg(long, env = "TAO_ADMIN", value_name = "ADDR")]
+    pub admin: Option<String>,
+
+    /// TOML file with settings, named as the flags are
+    #[arg(long, env = "TAO_CONFIG", value_name = "FILE")]
+    pub config: Option<PathBuf>,
+}
+
+fn memory(text: &str) -> Result<usize, &'static str> {
+    let bytes =
+        text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
+    let is_bare_number = text.trim().parse::<u64>().is_ok_and(|number| number < 1 << 16);
+    bytes
+        .filter(|bytes| (1 << 10..1 << 44).contains(bytes) && !is_bare_number)
+        .ok_or("write a size from 1KiB up, with its unit, such as 256MiB")
+}
+
+/// Reads a text file that a flag names.
+pub fn read_file(flag: &str, path: &Path) -> anyhow::Result<String> {
+    std::fs::read_to_string(path).with_context(|| format!("cannot read {flag} {}", path.display()))
+}
+
+pub(crate) fn parse<T: clap::Parser>() -> anyhow::Result<T> {
+    let mut command = T::command();
+    // The file supplies defaults, so it must be found before the real parse.
+    if let Ok(matches) = command.clone().ignore_errors(true).try_get_matches() {
+        command = with_config(command, &matches)?;
+    }
+    let parsed = command.try_get_matches().and_then(|matches| T::from_arg_matches(&matches));
+    parsed.map_err(|error| {
+        if !error.use_stderr()
+            || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
+        {
+            error.exit();
+        }
+        let text = error.to_string();
+        let parts = text.trim_start_matches("error: ").split("\n\n").map(str::trim);
+        let parts =
+            parts.take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+        anyhow!("{}; see --help", parts.collect::<Vec<_>>().join("; "))
+    })
+}
+
+fn with_config(command: Command, matches: &ArgMatches) -> anyhow::Result<Command> {
+    if let Some((name, matches)) = matches.subcommand() {
+        let Some(subcommand) = command.find_subcommand(name).cloned() else { return Ok(command) };
+        let subcommand = with_config(subcommand, matches)?;
+        return Ok(command.mut_subcommand(name, |_| subcommand));
+    }
+    let Ok(Some(path)) = matches.try_get_one::<PathBuf>("config") else { return Ok(command) };
+    let text = read_file("--config", path)?;
+    with_defaults(command, &text).with_context(|| path.display().to_string())
+}
+
+fn with_defaults(mut command: Command, text: &str) -> anyhow::Result<Command> {
+    let table: BTreeMap<String, toml::Value> =
+        tao_model::parse_toml(text).map_err(|line| anyhow!(line))?;
+    for (key, value) in table {
+        let settings = command
+            .get_arguments()
+            .filter(|arg| arg.get_env().is_some() && arg.get_id() != "config");
+        let ids: Vec<_> = settings.map(|arg| arg.get_id().to_string()).collect();
+        let id = key.replace('-', "_");
+        if !ids.contains(&id) {
+            bail!("there is no setting {key:?}; use one of: {}", ids.join(", "));
+        }
+        let value = match value {
+            toml::Value::String(text) => text,
+            toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
+            _ => bail!("the setting {key} must be a string"),
+        };
+        command = command
+            .mut_arg(id, |arg| arg.required(false).default_value(value).hide_default_value(true));
+    }
+    Ok(command)
+}
