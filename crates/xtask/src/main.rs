@@ -1,0 +1,87 @@
+//! Developer commands: `cargo xtask --help`.
+
+mod provision;
+mod sql_server;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitCode};
+
+use anyhow::{Context, ensure};
+use clap::Parser;
+
+use crate::sql_server::{Flavour, SqlServer};
+
+/// Where tests and benchmarks find a server on which they may create databases.
+const URL_VARIABLE: &str = "TAO_TEST_MYSQL_URL";
+
+/// Developer commands. Each starts a private SQL server, and stops it afterwards
+#[derive(Parser)]
+#[command(name = "cargo xtask")]
+enum Task {
+    /// Run the tests
+    Test {
+        /// The SQL server to use. By default, whichever can be found or installed
+        #[arg(long)]
+        server: Option<Flavour>,
+        /// Arguments for `cargo test`
+        #[arg(last = true)]
+        args: Vec<String>,
+    },
+    /// Run a command with the server's URL in TAO_TEST_MYSQL_URL
+    WithSql {
+        #[arg(long)]
+        server: Option<Flavour>,
+        #[arg(last = true, required = true)]
+        command: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let Err(error) = perform(Task::parse()) else { return ExitCode::SUCCESS };
+    eprintln!("error: {error:#}");
+    ExitCode::FAILURE
+}
+
+fn perform(task: Task) -> anyhow::Result<()> {
+    match task {
+        Task::Test { server, args } => {
+            // Some tests run the binaries, which `cargo test` would not rebuild.
+            run(cargo().args(["build", "--workspace", "--all-targets"]))?;
+            let server = SqlServer::start(server)?;
+            run(cargo().args(["test", "--workspace"]).args(args).env(URL_VARIABLE, server.url()))
+        }
+        Task::WithSql { server, command } => {
+            let server = SqlServer::start(server)?;
+            run(Command::new(&command[0]).args(&command[1..]).env(URL_VARIABLE, server.url()))
+        }
+    }
+}
+
+fn root() -> &'static Path {
+    let manifest_dir = Path::new(env!("CARGO_MANIFEST_DIR"));
+    manifest_dir.ancestors().nth(2).unwrap_or(manifest_dir)
+}
+
+/// Where provisioned programs are kept.
+fn tools_dir() -> PathBuf {
+    root().join("target/tools")
+}
+
+fn cargo() -> Command {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.current_dir(root());
+    // `cargo run` describes this package in the environment, and some build scripts would rerun.
+    let is_ours =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_ours(&name.to_string_lossy())) {
+        cargo.env_remove(name);
+    }
+    cargo
+}
+
+fn run(command: &mut Command) -> anyhow::Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} failed: {status}");
+    Ok(())
+}

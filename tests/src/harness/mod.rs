@@ -1,0 +1,30 @@
+//! Clusters on loopback, with handles for the faults that tests inject.
+
+pub mod calls;
+mod client;
+mod cluster;
+mod database;
+mod hooks;
+mod process;
+mod proxy;
+
+use std::time::Duration;
+
+pub use client::Client;
+pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
+pub use database::{Backend, Database};
+pub use hooks::CommitFault;
+pub use process::{Process, failure_of};
+pub use proxy::Stream;
+
+/// Waits for something that must come true. The deadline only keeps a failure from hanging.
+pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {
+    let wait = async {
+        while !is_true().await {
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
+    };
+    tokio::time::timeout(Duration::from_mins(1), wait)
+        .await
+        .unwrap_or_else(|_| panic!("never came true: {what}"));
+}

@@ -1,0 +1,68 @@
+//! The real binaries.
+
+use std::net::SocketAddr;
+use std::process::Stdio;
+
+use tempfile::NamedTempFile;
+use tokio::process::{Child, Command};
+
+use super::eventually;
+
+pub struct Process {
+    child: Child,
+    output: NamedTempFile,
+    pub address: SocketAddr,
+}
+
+/// `args[0]` names the binary. Arguments of the form `TAO_NAME=value` become its environment.
+fn command(args: &[&str]) -> Command {
+    let test_binary = std::env::current_exe().unwrap();
+    let mut command = Command::new(test_binary.ancestors().nth(2).unwrap().join(args[0]));
+    command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
+    for arg in &args[1..] {
+        match arg.split_once('=').filter(|(name, _)| name.starts_with("TAO_")) {
+            Some((name, value)) => command.env(name, value),
+            None => command.arg(arg),
+        };
+    }
+    command
+}
+
+/// The one line with which a command fails.
+pub async fn failure_of(args: &[&str]) -> String {
+    let output = command(args).output().await.unwrap();
+    let line = String::from_utf8(output.stderr).unwrap();
+    assert!(
+        matches!(output.status.code(), Some(1 | 2)) && output.stdout.is_empty(),
+        "{args:?}: {line}"
+    );
+    assert_eq!(line.lines().count(), 1, "{args:?}: {line}");
+    line
+}
+
+impl Process {
+    /// Waits until the server says where it listens.
+    pub async fn start(args: &[&str]) -> Self {
+        let output = NamedTempFile::new().unwrap();
+        let file = || output.as_file().try_clone().unwrap();
+        let child = command(args).stdout(file()).stderr(file()).spawn().unwrap();
+        let mut process = Self { child, output, address: ([0; 4], 0).into() };
+        let says_where = async || {
+            let output = process.output();
+            assert!(process.child.try_wait().unwrap().is_none(), "{args:?} ended: {output}");
+            let line =
+                output.split_once("listening on ").and_then(|(_, rest)| rest.split_once('\n'));
+            line.map(|(address, _)| process.address = address.parse().unwrap()).is_some()
+        };
+        eventually("the server listens", says_where).await;
+        process
+    }
+
+    pub fn output(&self) -> String {
+        std::fs::read_to_string(self.output.path()).unwrap()
+    }
+
+    pub async fn kill_9(mut self) {
+        self.child.kill().await.unwrap();
+    }
+}

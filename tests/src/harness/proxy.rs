@@ -1,0 +1,101 @@
+//! The wire between one follower and its leader.
+
+use std::net::SocketAddr;
+
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
+
+/// A follower connects for its changes first and for its exchange second.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Changes = 1,
+    Exchange = 0,
+}
+
+#[derive(Clone, Copy)]
+struct State {
+    target: SocketAddr,
+    is_cut: bool,
+    connections: usize,
+    /// Connections up to this number have been cut.
+    severed: usize,
+    /// The connection whose bytes from the leader are held back.
+    held: Option<usize>,
+}
+
+pub struct Proxy {
+    pub address: SocketAddr,
+    state: watch::Sender<State>,
+}
+
+impl Proxy {
+    pub async fn start(target: SocketAddr) -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let state = watch::Sender::new(State {
+            target,
+            is_cut: false,
+            connections: 0,
+            severed: 0,
+            held: None,
+        });
+        let proxy = Self { address: listener.local_addr().unwrap(), state: state.clone() };
+        tokio::spawn(async move {
+            while let Ok((follower, _)) = listener.accept().await {
+                state.send_modify(|state| state.connections += 1);
+                let now = *state.borrow();
+                if !now.is_cut {
+                    tokio::spawn(relay(follower, now, state.subscribe()));
+                }
+            }
+        });
+        proxy
+    }
+
+    pub fn point_at(&self, target: SocketAddr) {
+        self.state.send_modify(|state| (state.target, state.severed) = (target, state.connections));
+    }
+
+    /// How many connections the follower has opened.
+    pub fn attempts(&self) -> usize {
+        self.state.borrow().connections
+    }
+
+    pub fn cut(&self) {
+        self.state.send_modify(|state| (state.is_cut, state.severed) = (true, state.connections));
+    }
+
+    pub fn hold(&self, stream: Stream) {
+        self.state.send_modify(|state| state.held = Some(state.connections - stream as usize));
+    }
+
+    pub fn heal(&self) {
+        self.state.send_modify(|state| (state.is_cut, state.held) = (false, None));
+    }
+}
+
+async fn relay(
+    mut follower: TcpStream,
+    at_start: State,
+    mut state: watch::Receiver<State>,
+) -> std::io::Result<()> {
+    let (number, mut holds) = (at_start.connections, state.clone());
+    let mut leader = TcpStream::connect(at_start.target).await?;
+    follower.set_nodelay(true).and(leader.set_nodelay(true))?;
+    let ((mut from_follower, mut to_follower), (mut from_leader, mut to_leader)) =
+        (follower.split(), leader.split());
+    let down = async {
+        let mut buffer = vec![0; 1 << 16];
+        while let len @ 1.. = from_leader.read(&mut buffer).await? {
+            _ = holds.wait_for(|state| state.held != Some(number)).await;
+            to_follower.write_all(&buffer[..len]).await?;
+        }
+        Ok(())
+    };
+    tokio::select! {
+        biased;
+        _ = state.wait_for(|state| state.severed >= number) => Ok(()),
+        ended = down => ended,
+        ended = tokio::io::copy(&mut from_follower, &mut to_leader) => ended.map(drop),
+    }
+}

@@ -1,0 +1,33 @@
+//! Tests of tao as a whole, on real databases and over real gRPC. Run them with `cargo xtask test`.
+
+#![cfg(test)]
+
+/// Makes each named `async fn(Backend)` a test on SQLite and a test on the SQL server.
+macro_rules! on_every_backend {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            use crate::harness::Backend;
+
+            #[tokio::test]
+            async fn sqlite() {
+                super::$test(Backend::Sqlite).await;
+            }
+
+            #[tokio::test]
+            async fn mysql() {
+                super::$test(Backend::MySql).await;
+            }
+        }
+    )*};
+}
+
+mod api;
+mod bad_input;
+mod faults;
+mod harness;
+mod lists;
+mod model;
+mod processes;
+mod races;
+mod store;
+mod streams;
