@@ -84,5 +84,6 @@ CREATE TABLE IF NOT EXISTS tao_receipts (
     saved_ms    BIGINT            NOT NULL,
     fingerprint BINARY(16)        NOT NULL,
     response    VARBINARY(1024)   NOT NULL,
-    PRIMARY KEY (shard, anchor, request_id)
+    PRIMARY KEY (shard, anchor, request_id),
+    KEY tao_receipts_by_age (shard, saved_ms)
 ) ENGINE = InnoDB;

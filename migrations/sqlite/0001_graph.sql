@@ -83,3 +83,5 @@ CREATE TABLE IF NOT EXISTS tao_receipts (
     response    BLOB    NOT NULL,
     PRIMARY KEY (shard, anchor, request_id)
 ) STRICT, WITHOUT ROWID;
+
+CREATE INDEX IF NOT EXISTS tao_receipts_by_age ON tao_receipts (shard, saved_ms);

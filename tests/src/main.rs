@@ -23,6 +23,7 @@ macro_rules! on_every_backend {
 
 mod api;
 mod bad_input;
+mod bench;
 mod faults;
 mod harness;
 mod lists;

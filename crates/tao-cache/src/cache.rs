@@ -7,10 +7,12 @@ use tao_model::{
 
 use crate::arena::Found;
 use crate::stripe::Stripe;
-use crate::{Fetched, Lease, Now, View};
+use crate::{Fetched, Lease, Now, View, prefetch};
 
 /// Small enough that rebuilding one table is a short pause, large enough for the largest head.
 const STRIPE_BYTES: usize = 8 << 20;
+/// Their stripes are locked together, for a few microseconds.
+const PREFETCH_ITEMS: usize = 32;
 
 pub struct Cache {
     sharding: Sharding,
@@ -109,6 +111,20 @@ impl Cache {
             }
         }
         lookup
+    }
+
+    /// Makes the reads of these items that follow faster. It changes nothing and never waits.
+    pub fn prefetch(&self, items: impl Iterator<Item = Item>) {
+        let stripe_of = |item: Item| self.locate(self.sharding.shard(item.id())).0;
+        let mut wanted: Vec<_> = items.map(|item| (stripe_of(item), item)).collect();
+        for some in wanted.chunks_mut(PREFETCH_ITEMS) {
+            some.sort_unstable_by_key(|(stripe, _)| *stripe);
+            let mut locked = Vec::with_capacity(some.len());
+            for items in some.chunk_by(|a, b| a.0 == b.0) {
+                locked.extend(self.stripes[items[0].0].try_lock().map(|stripe| (stripe, items)));
+            }
+            prefetch::touch(&locked);
+        }
     }
 
     /// Counts a read that had to ask upstream before it could look.

@@ -18,6 +18,7 @@ mod expiry;
 mod fetched;
 mod lease;
 mod list;
+mod prefetch;
 mod share;
 mod stripe;
 mod table;

@@ -59,7 +59,7 @@ impl Stripe {
         show: impl FnOnce(View<'_>) -> R,
     ) -> Found<R> {
         match query.item() {
-            Item::Object(id) => self.objects.read(id, now, visit, show),
+            Item::Object(id) => self.objects.read(id, now, show),
             Item::List(list) => match self.assocs.get_mut(usize::from(list.atype.0)) {
                 Some(arena) => arena.read(list, query, now, visit, show),
                 None => Found::Miss { fetch: query.clone() },

@@ -1,5 +1,6 @@
 //! The `tao` binary.
 
+mod bench;
 mod dev;
 
 use std::process::ExitCode;
@@ -25,10 +26,13 @@ struct Settings {
 enum Command {
     /// Run a leader and a follower in one process, on SQLite unless told otherwise
     Dev(dev::DevSettings),
+    /// Write a synthetic graph to a cluster, and measure a workload on it
+    Bench(bench::BenchSettings),
 }
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| match settings.command {
         Command::Dev(dev) => dev::run(dev).await,
+        Command::Bench(bench) => bench::run(&settings.addr, bench).await,
     })
 }

@@ -10,6 +10,7 @@ use tao_proto::{Encoded, Frames};
 
 use crate::graph::Graph;
 use crate::operation::{self, SMALL_OUTCOME_BYTES, Waiting};
+use crate::preview;
 
 /// Every operation is sure of room for a small outcome. Larger ones share the rest, first come
 /// first served.
@@ -30,6 +31,7 @@ impl Budget {
 }
 
 pub async fn run(graph: &Arc<Graph>, operations: Frames) -> Encoded {
+    preview::prefetch(graph, &operations.0);
     let budget = &Budget {
         spare_bytes: (limits::REPLY_BYTES - operations.0.len() * SMALL_OUTCOME_BYTES).into(),
     };

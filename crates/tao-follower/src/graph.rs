@@ -47,11 +47,13 @@ impl Graph {
         self.reach_tokens(read).await?;
         let mut is_caught_up = self.satisfy(read, read.max_staleness).await?;
         loop {
-            // An object's type, and so its bound, is known only once it has been found.
+            // An object's type, and so its bound, is known only once it has been found. The answer
+            // is no older than the shard is now, however far that has moved by then.
+            let staleness = self.mirror.source().freshness.staleness();
             let show = |view: View<'_>, _| {
                 let schema = &self.mirror.catalog().schema;
                 let bound = type_bound(schema, &view);
-                if is_caught_up || self.is_within(bound) {
+                if is_caught_up || bound.is_none_or(|bound| staleness < bound) {
                     Ok(show(schema, view))
                 } else {
                     Err(bound)

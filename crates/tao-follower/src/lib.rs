@@ -8,6 +8,7 @@ mod graph;
 mod link;
 mod operation;
 mod pipeline;
+mod preview;
 mod read;
 mod render;
 mod service;

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use prost::Message;
 use tao_cache::{Now, View};
 use tao_model::{Catalog, Error, Reason, Result, Schema};
-use tao_proto::request::malformed;
+use tao_proto::request::{check_size, malformed, tag_of};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::{v1, wire};
@@ -44,20 +44,20 @@ pub fn start(
     max_bytes: usize,
 ) -> Option<Waiting> {
     let catalog = graph.mirror.catalog();
-    let mut operation = v1::Operation::default();
-    let decoded = operation.merge(encoded).map_err(malformed);
-    let tag = operation.tag;
-    let read = match (decoded, operation.call) {
-        (Err(error), _) => Err(error),
-        (_, None) => {
+    let decoded =
+        check_size(encoded.len()).and_then(|()| v1::Operation::decode(encoded).map_err(malformed));
+    let tag = decoded.as_ref().map_or_else(|_| tag_of(encoded), |operation| operation.tag);
+    let read = match decoded.map(|operation| operation.call) {
+        Err(error) => Err(error),
+        Ok(None) => {
             Err(Reason::Malformed.because("the operation has no call; set one, such as obj_get"))
         }
-        (_, Some(Call::ObjGet(request))) => TaggedRead::parse(tag, request, &catalog),
-        (_, Some(Call::AssocGet(request))) => TaggedRead::parse(tag, request, &catalog),
-        (_, Some(Call::AssocCount(request))) => TaggedRead::parse(tag, request, &catalog),
-        (_, Some(Call::AssocRange(request))) => TaggedRead::parse(tag, request, &catalog),
-        (_, Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
-        (_, Some(write)) => {
+        Ok(Some(Call::ObjGet(request))) => TaggedRead::parse(tag, request, &catalog),
+        Ok(Some(Call::AssocGet(request))) => TaggedRead::parse(tag, request, &catalog),
+        Ok(Some(Call::AssocCount(request))) => TaggedRead::parse(tag, request, &catalog),
+        Ok(Some(Call::AssocRange(request))) => TaggedRead::parse(tag, request, &catalog),
+        Ok(Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
+        Ok(Some(write)) => {
             return Some(Waiting::Write(
                 graph.write(write).map(move |reply| outcome(tag, reply)).boxed(),
             ));

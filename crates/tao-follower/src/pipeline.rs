@@ -10,6 +10,7 @@ use tao_node::{Deferred, Handler};
 
 use crate::graph::Graph;
 use crate::operation::{self, Waiting};
+use crate::preview;
 
 impl Handler for Graph {
     /// A small part of what the link to the leader carries, so that one stream cannot fill it.
@@ -17,6 +18,10 @@ impl Handler for Graph {
 
     fn now(&self) -> Now {
         self.mirror.now()
+    }
+
+    fn preview(&self, operations: &[Bytes]) {
+        preview::prefetch(self, operations);
     }
 
     #[inline]

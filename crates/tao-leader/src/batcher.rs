@@ -10,7 +10,6 @@ use tao_model::{Reason, Result};
 use tao_store::StoreError;
 use tokio::sync::oneshot;
 
-const MAX_BATCH: usize = 128;
 const MAX_QUEUED: usize = 32_768;
 
 /// Answers every request of a batch, in order.
@@ -19,6 +18,7 @@ type Job<Q, A> = (Q, oneshot::Sender<Result<A>>);
 
 pub struct Batcher<Q, A> {
     state: Mutex<State<Q, A>>,
+    max_batch: usize,
     run: Box<Run<Q, A>>,
 }
 
@@ -28,9 +28,10 @@ struct State<Q, A> {
 }
 
 impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
-    pub fn new(workers: usize, run: Box<Run<Q, A>>) -> Arc<Self> {
+    pub fn new(workers: usize, max_batch: usize, run: Box<Run<Q, A>>) -> Arc<Self> {
         Arc::new(Self {
             state: Mutex::new(State { queue: VecDeque::new(), idle_workers: workers }),
+            max_batch,
             run,
         })
     }
@@ -45,7 +46,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
             }
             state.queue.push_back((request, sender));
             // One worker is called for each batch's worth, since a worker takes all that it finds.
-            if state.idle_workers > 0 && state.queue.len() % MAX_BATCH == 1 {
+            if state.idle_workers > 0 && (state.queue.len() - 1).is_multiple_of(self.max_batch) {
                 state.idle_workers -= 1;
                 tokio::spawn(Arc::clone(self).work());
             }
@@ -79,7 +80,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
         let mut state = self.state.lock();
         let waiting =
             std::iter::from_fn(|| state.queue.pop_front()).filter(|(_, to)| !to.is_closed());
-        let batch: Vec<_> = waiting.take(MAX_BATCH).collect();
+        let batch: Vec<_> = waiting.take(self.max_batch).collect();
         state.idle_workers += usize::from(batch.is_empty());
         (!batch.is_empty()).then_some(batch)
     }

@@ -16,6 +16,7 @@ const STORE_TIMEOUT: Duration = Duration::from_secs(5);
 /// Covers the wait in a queue too. Shorter than a follower's, so that it hears the real cause.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
 const PULL_WORKERS: usize = 2;
+const BATCH: usize = 128;
 
 pub struct Database {
     pub store: Arc<dyn Store>,
@@ -24,6 +25,8 @@ pub struct Database {
     /// The catalog that reads go by. Subscriptions watch it, to end when it changes.
     pub catalog: watch::Sender<Arc<Catalog>>,
     reads: Arc<Batcher<Query, Reading>>,
+    /// One at a time, so that they cannot make a batch of others miss its time-out.
+    costly_reads: Arc<Batcher<Query, Reading>>,
     pulls: Arc<Batcher<Mark, Update>>,
 }
 
@@ -41,10 +44,12 @@ impl Database {
         };
         Self {
             reads: Batcher::new(
-                store.max_readers().saturating_sub(PULL_WORKERS).max(1),
-                Box::new(read),
+                store.max_readers().saturating_sub(PULL_WORKERS + 1).max(1),
+                BATCH,
+                Box::new(read.clone()),
             ),
-            pulls: Batcher::new(PULL_WORKERS, Box::new(pull)),
+            costly_reads: Batcher::new(1, 1, Box::new(read)),
+            pulls: Batcher::new(PULL_WORKERS, BATCH, Box::new(pull)),
             store,
             feed,
             catalog,
@@ -62,7 +67,12 @@ impl Database {
 
 impl Source for Database {
     async fn fetch(&self, query: &Query, _: Position, _: bool) -> Result<Reading> {
-        self.reads.ask(query.clone()).await
+        let is_costly = match query {
+            Query::Range { window, .. } => window.skip > 10_000,
+            Query::Assocs { id2s, .. } => id2s.len() > 1000,
+            _ => false,
+        };
+        if is_costly { &self.costly_reads } else { &self.reads }.ask(query.clone()).await
     }
 
     async fn pull(&self, after: Mark, _: Option<Position>) -> Result<Update> {

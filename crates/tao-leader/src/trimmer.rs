@@ -29,8 +29,15 @@ async fn pass(
     let ago = |time: Duration| {
         clock::unix_ms().saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX))
     };
+    let (log_before, receipts_before) = (ago(log_retention), ago(RECEIPT_RETENTION));
+    let mut result = Ok(());
     for shard in sharding.shards() {
-        while in_time(store.trim(shard, ago(log_retention), ago(RECEIPT_RETENTION))).await? {}
+        let trim_all = async {
+            while in_time(store.trim(shard, log_before, receipts_before)).await? {}
+            Ok(())
+        };
+        // One shard's trouble must not let the others grow.
+        result = result.and(trim_all.await);
     }
-    Ok(())
+    result
 }

@@ -70,6 +70,7 @@ impl Query {
         let mut id2s: Vec<_> = id2s.into_iter().map(Id).collect();
         id2s.sort_unstable();
         id2s.dedup();
+        id2s.shrink_to_fit();
         Self::Assocs { list, id2s, span }
     }
 

@@ -20,7 +20,7 @@ use tokio::task::{JoinSet, coop};
 use tonic::Status;
 
 /// A message is sent once it holds this much, or when nothing more is ready.
-const FLUSH_BYTES: usize = 32 << 10;
+const FLUSH_BYTES: usize = 64 << 10;
 /// Finished replies that the peer has not taken. Beyond this, large ones are dropped and redone.
 const MAX_PARKED_BYTES: usize = 4 << 20;
 const SMALL_REPLY_BYTES: usize = 4 << 10;
@@ -32,6 +32,9 @@ pub trait Handler: Send + Sync + 'static {
     const MAX_WAITING: (usize, usize);
 
     fn now(&self) -> Now;
+
+    /// Sees the calls of a message before any of them is started.
+    fn preview(&self, _calls: &[Bytes]) {}
 
     /// Appends the call's reply to `out` as an entry of field 1, or returns the work that makes it.
     fn start(self: &Arc<Self>, call: &Bytes, now: Now, out: &mut Vec<u8>) -> Option<Deferred>;
@@ -45,9 +48,10 @@ pub struct Deferred {
 
 struct Finished {
     call: Bytes,
-    is_redo: bool,
-    /// `None` if there was no room to keep it.
-    reply: Option<Vec<u8>>,
+    /// The size of the reply that an earlier run dropped, or 0.
+    redo_bytes: usize,
+    /// The reply, or just its size if there was no room to keep it.
+    reply: Result<Vec<u8>, usize>,
 }
 
 pub struct Multiplexer<H, I> {
@@ -60,9 +64,11 @@ pub struct Multiplexer<H, I> {
     tasks: JoinSet<Finished>,
     waiting_bytes: usize,
     parked_bytes: Arc<AtomicUsize>,
-    /// Calls whose reply was dropped. They run again one at a time, at the peer's pace.
-    redo: VecDeque<Bytes>,
-    is_redoing: bool,
+    /// Calls whose reply was dropped, with its size. They run again at the peer's pace.
+    redo: VecDeque<(Bytes, usize)>,
+    redoing_bytes: usize,
+    /// The size of the last message, which is the best guess for the next.
+    last_bytes: usize,
     /// A reply that did not fit in the previous message.
     carried: Vec<u8>,
 }
@@ -78,7 +84,8 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
             waiting_bytes: 0,
             parked_bytes: Arc::default(),
             redo: VecDeque::new(),
-            is_redoing: false,
+            redoing_bytes: 0,
+            last_bytes: 0,
             carried: Vec::new(),
         }
     }
@@ -86,42 +93,45 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
     /// Appends the reply of a task that has finished. False if none has.
     fn collect(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
         let Poll::Ready(Some(joined)) = self.tasks.poll_join_next(cx) else { return false };
-        let Ok(Finished { call, is_redo, reply }) = joined else {
+        let Ok(Finished { call, redo_bytes, reply }) = joined else {
             (self.input, self.input_error) =
                 (None, Some(Status::unavailable("a call was abandoned")));
             return true;
         };
-        self.is_redoing &= !is_redo;
-        self.waiting_bytes -= call.len();
+        self.redoing_bytes -= redo_bytes;
         match reply {
-            Some(reply) => {
+            Ok(reply) => {
+                self.waiting_bytes -= call.len();
                 self.parked_bytes.fetch_sub(reply.len(), Ordering::Relaxed);
                 out.extend_from_slice(&reply);
             }
-            None => self.redo.push_back(call),
+            Err(bytes) => self.redo.push_back((call, bytes)),
         }
         true
     }
 
-    /// The next call to start, if there is one and room for it, and whether it is a redo.
-    fn next_call(&mut self, cx: &mut Context<'_>) -> Option<(Bytes, bool)> {
-        if !self.is_redoing
-            && let Some(call) = self.redo.pop_front()
+    /// The next call to start, if there is one and room for it, and the size of its dropped reply.
+    fn next_call(&mut self, cx: &mut Context<'_>) -> Option<(Bytes, usize)> {
+        if self.redoing_bytes < MAX_PARKED_BYTES
+            && let Some(redo) = self.redo.pop_front()
         {
-            return Some((call, true));
+            self.waiting_bytes -= redo.0.len();
+            return Some(redo);
         }
         let (max_calls, max_bytes) = H::MAX_WAITING;
-        if self.tasks.len() >= max_calls || self.waiting_bytes >= max_bytes || !self.redo.is_empty()
-        {
+        if self.tasks.len() + self.redo.len() >= max_calls || self.waiting_bytes >= max_bytes {
             return None;
         }
         loop {
             if let Some(call) = self.received.next() {
-                return Some((call, false));
+                return Some((call, 0));
             }
             match self.input.as_mut()?.poll_next_unpin(cx) {
                 Poll::Pending => return None,
-                Poll::Ready(Some(Ok(frames))) => self.received = frames.0.into_iter(),
+                Poll::Ready(Some(Ok(frames))) => {
+                    self.handler.preview(&frames.0);
+                    self.received = frames.0.into_iter();
+                }
                 Poll::Ready(end) => {
                     (self.input, self.input_error) = (None, end.and_then(Result::err))
                 }
@@ -129,20 +139,21 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         }
     }
 
-    fn defer(&mut self, call: &[u8], is_redo: bool, deferred: Deferred) {
+    fn defer(&mut self, call: &[u8], redo_bytes: usize, deferred: Deferred) {
         // A copy, since a slice would keep its whole message alive.
         let call = Bytes::copy_from_slice(call);
         self.waiting_bytes += call.len();
-        self.is_redoing |= is_redo;
+        self.redoing_bytes += redo_bytes;
         let parked_bytes = Arc::clone(&self.parked_bytes);
         self.tasks.spawn(async move {
             let reply = deferred.reply.await;
-            let may_drop = deferred.is_repeatable && !is_redo && reply.len() > SMALL_REPLY_BYTES;
+            let may_drop =
+                deferred.is_repeatable && redo_bytes == 0 && reply.len() > SMALL_REPLY_BYTES;
             if may_drop && parked_bytes.load(Ordering::Relaxed) >= MAX_PARKED_BYTES {
-                return Finished { call, is_redo, reply: None };
+                return Finished { call, redo_bytes, reply: Err(reply.len()) };
             }
             parked_bytes.fetch_add(reply.len(), Ordering::Relaxed);
-            Finished { call, is_redo, reply: Some(reply) }
+            Finished { call, redo_bytes, reply: Ok(reply) }
         });
     }
 
@@ -169,19 +180,19 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         let (now, mut has_deferred) = (self.handler.now(), false);
         while let Poll::Ready(turn) = coop::poll_proceed(cx) {
             for _ in 0..CALLS_PER_TURN {
-                let Some((call, is_redo)) =
+                let Some((call, redo_bytes)) =
                     self.has_room(out).then(|| self.next_call(cx)).flatten()
                 else {
                     return has_deferred;
                 };
                 turn.made_progress();
                 if out.capacity() == 0 {
-                    out.reserve(FLUSH_BYTES.min(256 * (self.received.len() + 1)));
+                    out.reserve(self.last_bytes.clamp(256, FLUSH_BYTES) * 3 / 2);
                 }
                 if let Some(deferred) =
                     self.fit(out, |this, out| this.handler.start(&call, now, out))
                 {
-                    self.defer(&call, is_redo, deferred);
+                    self.defer(&call, redo_bytes, deferred);
                     has_deferred = true;
                 }
             }
@@ -204,6 +215,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Mu
             }
         }
         if !out.is_empty() {
+            this.last_bytes = out.len();
             Poll::Ready(Some(Ok(Encoded(out))))
         } else if this.input.is_none()
             && this.received.len() == 0

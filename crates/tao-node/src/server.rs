@@ -139,6 +139,8 @@ pub fn channel_to(flag: &str, address: &str) -> anyhow::Result<Endpoint> {
         .connect_timeout(Duration::from_secs(2))
         .http2_keep_alive_interval(KEEP_ALIVE)
         .keep_alive_timeout(KEEP_ALIVE)
+        // Each frame costs its sender a system call.
+        .max_frame_size(STREAM_WINDOW_BYTES)
         .initial_stream_window_size(4 * STREAM_WINDOW_BYTES)
         .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
 }

@@ -13,7 +13,7 @@ use tao_model::{Reason, Result, limits};
 use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
-use crate::request::malformed;
+use crate::request::{check_size, malformed};
 use crate::to_status;
 
 /// A reply message in protobuf's wire form.
@@ -36,6 +36,7 @@ pub trait Incoming: Sized + Send + 'static {
 
 impl<M: Message + Default + 'static> Incoming for M {
     fn read(input: &mut impl Buf) -> Result<Self> {
+        check_size(input.remaining())?;
         M::decode(input).map_err(malformed)
     }
 }

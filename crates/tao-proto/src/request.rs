@@ -2,14 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use prost::DecodeError;
-use tao_model::{Error, Excerpt, FieldMap, Id, ListKey, Reason, Result, Schema, Value};
+use prost::{DecodeError, Message};
+use tao_model::{Error, Excerpt, FieldMap, Id, ListKey, Reason, Result, Schema, Value, limits};
 
 use crate::v1;
 use crate::v1::value::Kind;
 
 pub fn malformed(error: DecodeError) -> Error {
     Reason::Malformed.because(format!("the request is not valid protobuf: {error}"))
+}
+
+/// Refuses an operation before memory is spent on decoding it.
+#[inline]
+pub fn check_size(bytes: usize) -> Result<()> {
+    if bytes <= limits::OPERATION_BYTES {
+        return Ok(());
+    }
+    Err(Reason::OverLimit.because(
+        "the request takes over 2 MiB, but fields may take 1 MiB in an object and 64 KiB in an \
+         association; send less",
+    ))
+}
+
+/// The tag of an operation that was not decoded, or not to its end.
+pub fn tag_of(operation: &[u8]) -> u64 {
+    // To prost, a number is a message that holds it in field 1.
+    let mut tag = 0_u64;
+    _ = tag.merge(operation);
+    tag
 }
 
 pub fn id(field: &str, id: Option<u64>) -> Result<Id> {

@@ -8,10 +8,31 @@ use prost::encoding::{encode_varint, encoded_len_varint};
 /// A `uint64`, `int64` or `bool` field, left out if zero as proto3 does.
 #[inline]
 pub fn varint(out: &mut Vec<u8>, number: u8, value: u64) {
-    if value != 0 {
-        out.push(number << 3);
-        encode_varint(value, out);
+    match value {
+        0 => {}
+        1..0x80 => out.extend_from_slice(&[number << 3, value as u8]),
+        // Ids and times take six to eight bytes, which is too many to write one by one.
+        0x80..0x100_0000_0000_0000 => {
+            let len = encoded_len_varint(value);
+            let [a, b, c, d, e, f, g, h] = spread(value, len).to_le_bytes();
+            let end = out.len() + 1 + len;
+            out.extend_from_slice(&[number << 3, a, b, c, d, e, f, g, h]);
+            out.truncate(end);
+        }
+        _ => {
+            out.push(number << 3);
+            encode_varint(value, out);
+        }
     }
+}
+
+/// Seven bits to a byte, with the top bit set in all but the last of `len` bytes.
+#[inline]
+fn spread(mut value: u64, len: usize) -> u64 {
+    value = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
+    value = value & 0x0000_3fff_0000_3fff | (value & 0x0fff_c000_0fff_c000) << 2;
+    value = value & 0x007f_007f_007f_007f | (value & 0x3f80_3f80_3f80_3f80) << 1;
+    value | 0x0080_8080_8080_8080 >> (64 - 8 * len)
 }
 
 #[inline]
@@ -46,6 +67,17 @@ pub fn nested<R>(out: &mut Vec<u8>, number: u8, fill: impl FnOnce(&mut Vec<u8>) 
 mod tests {
     use super::*;
     use crate::v1;
+
+    #[test]
+    fn varints_equal_those_of_prost_at_every_width() {
+        for count in
+            (0..64).flat_map(|bit| [(1 << bit) - 1, 1 << bit, 0xdead_beef_f00d_cafe >> bit])
+        {
+            let mut out = Vec::new();
+            varint(&mut out, 1, count);
+            assert_eq!(out, v1::AssocCountResponse { count }.encode_to_vec(), "{count}");
+        }
+    }
 
     #[test]
     fn the_bytes_equal_those_of_prost_at_every_length_boundary() {

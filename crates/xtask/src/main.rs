@@ -27,6 +27,12 @@ enum Task {
         #[arg(last = true)]
         args: Vec<String>,
     },
+    /// Measure tao beside Valkey and MySQL, and redraw the README's chart
+    Bench {
+        /// Arguments for the benchmark; see `cargo xtask bench -- --help`
+        #[arg(last = true)]
+        args: Vec<String>,
+    },
     /// Run a command with the server's URL in TAO_TEST_MYSQL_URL
     WithSql {
         #[arg(long)]
@@ -50,6 +56,18 @@ fn perform(task: Task) -> anyhow::Result<()> {
             let server = SqlServer::start(server)?;
             run(cargo().args(["test", "--workspace"]).args(args).env(URL_VARIABLE, server.url()))
         }
+        Task::Bench { args } => {
+            run(cargo().args(["build", "--release", "--workspace"]))?;
+            let valkey = provision::on_path("valkey-server");
+            let valkey = valkey
+                .map_or_else(|| provision::from_conda("valkey-server", "valkey-server"), Ok)?;
+            let server = SqlServer::start(Some(Flavour::Mysql))?;
+            let mut compare = Command::new(target_dir().join("release/tao-compare"));
+            compare.current_dir(root()).args(args).env("TAO_TEST_VALKEY", valkey);
+            run(compare
+                .env(URL_VARIABLE, server.url())
+                .env("TAO_TEST_MYSQL_PID", server.pid().to_string()))
+        }
         Task::WithSql { server, command } => {
             let server = SqlServer::start(server)?;
             run(Command::new(&command[0]).args(&command[1..]).env(URL_VARIABLE, server.url()))
@@ -62,9 +80,13 @@ fn root() -> &'static Path {
     manifest_dir.ancestors().nth(2).unwrap_or(manifest_dir)
 }
 
+fn target_dir() -> PathBuf {
+    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
 /// Where provisioned programs are kept.
 fn tools_dir() -> PathBuf {
-    root().join("target/tools")
+    target_dir().join("tools")
 }
 
 fn cargo() -> Command {

@@ -82,6 +82,10 @@ impl SqlServer {
         Ok(server)
     }
 
+    pub fn pid(&self) -> u32 {
+        self.process.id()
+    }
+
     /// Names no database.
     pub fn url(&self) -> &str {
         &self.url

@@ -14,7 +14,7 @@ pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::CommitFault;
-pub use process::{Process, failure_of};
+pub use process::{Process, failure_of, output_of};
 pub use proxy::Stream;
 
 /// Waits for something that must come true. The deadline only keeps a failure from hanging.

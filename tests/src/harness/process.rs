@@ -28,6 +28,13 @@ fn command(args: &[&str]) -> Command {
     command
 }
 
+/// The standard output of a command that succeeds.
+pub async fn output_of(args: &[&str]) -> String {
+    let output = command(args).output().await.unwrap();
+    assert!(output.status.success(), "{args:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8(output.stdout).unwrap()
+}
+
 /// The one line with which a command fails.
 pub async fn failure_of(args: &[&str]) -> String {
     let output = command(args).output().await.unwrap();

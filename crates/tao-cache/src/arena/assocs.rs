@@ -30,6 +30,10 @@ impl Probe {
     fn new(assoc: Option<&Assoc>) -> Self {
         Self(assoc.map(|assoc| (assoc.time, assoc.fields.as_bytes().into())))
     }
+
+    fn entry(&self, id2: Id) -> Option<AssocRef<'_>> {
+        self.0.as_ref().map(|(time, fields)| AssocRef { id2, time: *time, fields })
+    }
 }
 
 impl Weighed for Probe {
@@ -87,6 +91,15 @@ impl AssocArena {
     ) -> Found<R> {
         let lifetime = self.lifetime();
         let is_due = |expiry| lifetime.is_due(expiry, now);
+        // Before the head, which would have to be searched from end to end.
+        if let Query::Assocs { id2s, span, .. } = query
+            && let &[id2] = id2s.as_slice()
+            && let Some((probe, expiry)) = self.probes.get((list.id1, id2), now, true)
+        {
+            let view = View::picked(probe.entry(id2).into_iter().collect(), *span);
+            let refresh = is_due(expiry).then(|| Query::any_time(list, id2s));
+            return Found::Hit { value: show(view), refresh };
+        }
         let head = self.heads.get(list.id1, now, visit == Visit::First);
         if let Some((head, expiry)) = head {
             if let Some(view) = head.answer(query) {
@@ -115,15 +128,23 @@ impl AssocArena {
                 beyond().map(|id2| Some(self.probes.get((list.id1, id2), now, true)?.1));
             if let Some(due) = expiries.try_fold(false, |due, expiry| Some(due || is_due(expiry?)))
             {
-                found.extend(beyond().filter_map(|id2| {
-                    let (time, fields) = self.probes.peek((list.id1, id2))?.0.as_ref()?;
-                    Some(AssocRef { id2, time: *time, fields })
-                }));
+                let probed = |id2| self.probes.peek((list.id1, id2))?.entry(id2);
+                found.extend(beyond().filter_map(probed));
                 let refresh = due.then(|| Query::any_time(list, id2s));
                 return Found::Hit { value: show(View::picked(found, *span)), refresh };
             }
         }
         Found::Miss { fetch: Head::plan(head, list, query) }
+    }
+
+    #[inline]
+    pub fn peek_head(&self, id1: Id) -> Option<&Head> {
+        self.heads.peek(id1)
+    }
+
+    #[inline]
+    pub fn touch_count(&self, id1: Id) -> u64 {
+        self.counts.touch(id1)
     }
 
     pub fn fill_head(&mut self, id1: Id, mut head: Head, room: Room) {

@@ -7,7 +7,7 @@ use super::{Counters, Found, Room};
 use crate::expiry::{Expiry, Lifetime};
 use crate::share::{self, Claim};
 use crate::table::{ObjectTable, SmallTable};
-use crate::{Now, View, Visit};
+use crate::{Now, View};
 
 const PRESENT: usize = 0;
 const ABSENT: usize = 1;
@@ -46,19 +46,10 @@ impl ObjectArena {
     }
 
     #[inline]
-    pub fn read<R>(
-        &mut self,
-        id: Id,
-        now: Now,
-        visit: Visit,
-        show: impl FnOnce(View<'_>) -> R,
-    ) -> Found<R> {
+    pub fn read<R>(&mut self, id: Id, now: Now, show: impl FnOnce(View<'_>) -> R) -> Found<R> {
         let lifetime = Lifetime::new(self.policy.lifetime);
         let refresh = |expiry| lifetime.is_due(expiry, now).then_some(Query::Object(id));
-        // moka counts misses towards admission, so one read must not miss there twice.
-        if (visit == Visit::First || self.present.contains(id))
-            && let Some(cached) = self.present.get(id, now)
-        {
+        if let Some(cached) = self.present.get(id, now) {
             let value = show(View::Object(Some(&cached.object)));
             return Found::Hit { value, refresh: refresh(cached.expiry) };
         }
@@ -70,12 +61,17 @@ impl ObjectArena {
         }
     }
 
+    #[inline]
+    pub fn peek(&self, id: Id) -> Option<&Object> {
+        self.present.peek(id)
+    }
+
     pub fn fill(&mut self, id: Id, object: Option<&Object>, room: Room) {
         self.store(id, object, Lifetime::new(self.policy.lifetime).expiry(id, room.now), room);
     }
 
     pub fn holds(&self, id: Id) -> bool {
-        self.present.contains(id) || self.absent.peek(id).is_some()
+        self.present.expiry(id).is_some() || self.absent.peek(id).is_some()
     }
 
     /// Follows a change to an id that the arena [holds](Self::holds).

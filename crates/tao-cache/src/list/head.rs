@@ -79,6 +79,11 @@ impl Head {
         }
     }
 
+    #[inline]
+    pub fn first_bytes(&self) -> &[u8] {
+        self.chunks().first().map_or(&[], Chunk::as_bytes)
+    }
+
     pub(super) fn last(&self) -> Option<Cursor> {
         self.chunks().last().map(last_cursor)
     }

@@ -1,5 +1,7 @@
-//! Objects, in moka. Three of its habits shape this file:
+//! Objects, in moka. Four of its habits shape this file:
 //!
+//! - A lookup follows several pointers and queues a message, so hits go through a plain index. moka
+//!   hears of one only if newcomers have pushed the object back since it last did.
 //! - Its eviction lags, so pending work is run after every write.
 //! - A long scan wears down its frequency counts, so a full table offers it only objects that have
 //!   been asked for twice.
@@ -8,28 +10,38 @@
 
 use std::cmp::Reverse;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 
-use hashbrown::DefaultHashBuilder;
+use hashbrown::{DefaultHashBuilder, HashMap};
+use moka::notification::RemovalCause;
 use moka::sync::Cache;
+use parking_lot::Mutex;
 use tao_model::{Fields, Id, Object, scramble};
 
 use super::ghosts::Ghosts;
 use crate::expiry::{Expiry, Now};
 use crate::share::allocated;
 
-/// What moka, [`CachedObject`] and the ghosts take for one entry, measured as resident memory.
-const OVERHEAD_BYTES: usize = 384;
+/// What moka, the index and the ghosts take for one entry. The benchmark's `memory` scenario
+/// compares the total with resident memory.
+const OVERHEAD_BYTES: usize = 448;
+
+type Moka = Cache<Id, Arc<Object>, DefaultHashBuilder>;
 
 pub struct CachedObject {
-    pub object: Object,
+    pub object: Arc<Object>,
     pub expiry: Expiry,
+    /// The table's count of arrivals when moka last put this object at the front of its order.
+    moved_at: u32,
     /// Decides who stays when the table shrinks, since moka does not reveal its own ranking.
-    hits: AtomicU32,
+    hits: u32,
 }
 
+/// Between calls, `index` has exactly the keys of `moka`.
 pub struct ObjectTable {
-    moka: Cache<Id, Arc<CachedObject>, DefaultHashBuilder>,
+    moka: Moka,
+    index: HashMap<Id, CachedObject>,
+    evicted: Arc<Mutex<Vec<Id>>>,
+    arrivals: u32,
     turned_away: Ghosts,
     capacity_bytes: usize,
     step_bytes: usize,
@@ -45,88 +57,117 @@ impl ObjectTable {
     }
 
     fn with_capacity(capacity_bytes: usize, step_bytes: usize) -> Self {
+        let evicted = Arc::<Mutex<Vec<Id>>>::default();
+        let listener = Arc::clone(&evicted);
         let moka = Cache::builder()
             .max_capacity(capacity_bytes as u64)
-            .weigher(|_, cached: &Arc<CachedObject>| weight_bytes(&cached.object) as u32)
+            .weigher(|_, object: &Arc<Object>| weight_bytes(object) as u32)
+            .eviction_listener(move |id, _, cause| {
+                if cause == RemovalCause::Size {
+                    listener.lock().push(*id);
+                }
+            })
             .build_with_hasher(DefaultHashBuilder::default());
-        Self { moka, turned_away: Ghosts::default(), capacity_bytes, step_bytes }
+        let (index, turned_away) = Default::default();
+        Self { moka, index, evicted, arrivals: 0, turned_away, capacity_bytes, step_bytes }
     }
 
     pub fn len(&self) -> usize {
-        self.moka.entry_count() as usize
+        self.index.len()
     }
 
     pub fn bytes(&self) -> usize {
         self.moka.weighted_size() as usize
     }
 
-    /// Looks an id up, and counts that as a use even if it is not there.
+    /// Looks an id up, and counts that as a use.
     #[inline]
-    pub fn get(&self, id: Id, now: Now) -> Option<Arc<CachedObject>> {
-        let cached = self.moka.get(&id).filter(|cached| !cached.expiry.has_passed(now))?;
-        // The stripe's lock is held, so no other thread is counting.
-        cached.hits.store(cached.hits.load(Ordering::Relaxed).saturating_add(1), Ordering::Relaxed);
+    pub fn get(&mut self, id: Id, now: Now) -> Option<&CachedObject> {
+        let drift = self.index.len() / 16;
+        let cached = self.index.get_mut(&id).filter(|cached| !cached.expiry.has_passed(now))?;
+        cached.hits = cached.hits.saturating_add(1);
+        if self.arrivals.wrapping_sub(cached.moved_at) as usize > drift {
+            self.moka.get(&id);
+            cached.moved_at = self.arrivals;
+        }
         Some(cached)
     }
 
-    pub fn contains(&self, id: Id) -> bool {
-        self.moka.contains_key(&id)
+    #[inline]
+    pub fn peek(&self, id: Id) -> Option<&Object> {
+        self.index.get(&id).map(|cached| &*cached.object)
     }
 
     pub fn expiry(&self, id: Id) -> Option<Expiry> {
-        self.contains(id).then(|| self.moka.get(&id)).flatten().map(|cached| cached.expiry)
+        self.index.get(&id).map(|cached| cached.expiry)
     }
 
     /// Offers an object. If the table is full, it first grows if it can within `max_bytes`.
     pub fn insert(&mut self, object: &Object, expiry: Expiry, max_bytes: usize) {
-        let needed_bytes = self.bytes() + weight_bytes(object);
+        let (id, needed_bytes) = (object.id, self.bytes() + weight_bytes(object));
         // More than a step, or the table would take back at once what it had just given up.
         if needed_bytes > self.capacity_bytes
             && max_bytes >= self.capacity_bytes + self.step_bytes * 3 / 2
         {
             self.resize(max_bytes);
         }
-        let hash = scramble(object.id.0);
-        let is_full = needed_bytes > self.capacity_bytes.min(max_bytes);
-        if is_full && !self.turned_away.contains(hash) && !self.contains(object.id) {
-            return self.turned_away.remember(hash, self.len());
+        let hits = self.index.get(&id).map(|cached| cached.hits);
+        if hits.is_none() && needed_bytes > self.capacity_bytes.min(max_bytes) {
+            if !self.turned_away.contains(scramble(id.0)) {
+                return self.turned_away.remember(scramble(id.0), self.len());
+            }
+            // moka admits by how often a key was looked for, and this is the second time.
+            _ = [self.moka.get(&id), self.moka.get(&id)];
         }
         // The fields may be a slice of a large network buffer, which must not be kept alive.
         let fields = Fields::from_encoded(object.fields.as_bytes().to_vec());
-        let cached = CachedObject { object: Object { fields, ..*object }, expiry, hits: 0.into() };
-        self.moka.insert(object.id, Arc::new(cached));
-        self.moka.run_pending_tasks();
+        let object = Arc::new(Object { fields, ..*object });
+        self.put(CachedObject { object, expiry, moved_at: 0, hits: hits.unwrap_or(0) });
+        self.settle();
     }
 
     pub fn remove(&mut self, id: Id) {
-        self.moka.invalidate(&id);
-        self.moka.run_pending_tasks();
+        if self.index.remove(&id).is_some() {
+            self.moka.invalidate(&id);
+            self.settle();
+        }
     }
 
     pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
-        let dropped = self.moka.iter().filter(|(id, _)| !keep(**id));
-        dropped.for_each(|(id, _)| self.moka.invalidate(&*id));
-        self.moka.run_pending_tasks();
+        self.index.extract_if(|id, _| !keep(*id)).for_each(|(id, _)| self.moka.invalidate(&id));
+        self.settle();
     }
 
     pub fn shrink(&mut self) {
         self.resize(self.bytes().saturating_sub(self.step_bytes));
     }
 
+    fn put(&mut self, cached: CachedObject) {
+        // The order matters only once the table is about to evict.
+        let is_tight = self.bytes() >= self.capacity_bytes / 4 * 3;
+        self.arrivals = self.arrivals.wrapping_add(is_tight.into());
+        self.moka.insert(cached.object.id, Arc::clone(&cached.object));
+        self.index.insert(cached.object.id, CachedObject { moved_at: self.arrivals, ..cached });
+    }
+
+    fn settle(&mut self) {
+        self.moka.run_pending_tasks();
+        self.evicted.lock().drain(..).for_each(|id| _ = self.index.remove(&id));
+    }
+
     fn resize(&mut self, capacity_bytes: usize) {
-        let mut kept: Vec<_> = self.moka.iter().map(|(_, cached)| cached).collect();
-        kept.sort_by_cached_key(|cached| Reverse(cached.hits.load(Ordering::Relaxed)));
+        let old = std::mem::replace(self, Self::with_capacity(capacity_bytes, self.step_bytes));
+        let mut kept: Vec<_> = old.index.into_values().collect();
+        kept.sort_unstable_by_key(|cached| Reverse(cached.hits));
         let mut bytes = 0;
         kept.retain(|cached| {
             bytes += weight_bytes(&cached.object);
             bytes <= capacity_bytes
         });
-        *self = Self::with_capacity(capacity_bytes, self.step_bytes);
         // Coldest first, so that they are also the first to go from the new instance.
         for cached in kept.into_iter().rev() {
-            cached.hits.store(cached.hits.load(Ordering::Relaxed).div_ceil(2), Ordering::Relaxed);
-            self.moka.insert(cached.object.id, cached);
+            self.put(CachedObject { hits: cached.hits.div_ceil(2), ..cached });
         }
-        self.moka.run_pending_tasks();
+        self.settle();
     }
 }

@@ -59,6 +59,7 @@ impl<K: Copy + Eq + Hash, V: Weighed> QueuedTable<K, V> {
         Some((&entry.value, entry.expiry))
     }
 
+    #[inline]
     pub fn peek(&self, key: K) -> Option<&V> {
         self.entries.get(&key).map(|entry| &entry.value)
     }

@@ -113,6 +113,13 @@ impl SmallTable {
         Some((slot.count, expiry))
     }
 
+    /// Loads the buckets where an id may be, with no branch on what they hold.
+    #[inline]
+    pub fn touch(&self, id: Id) -> u64 {
+        let buckets = self.buckets_of(id.0).into_iter().filter_map(|index| self.buckets.get(index));
+        buckets.fold(0, |sum, bucket| sum ^ bucket.ids[0] ^ u64::from(bucket.stamps[WAYS - 1]))
+    }
+
     /// Changes the count of an id that is present.
     pub fn update(&mut self, id: Id, count: u16) {
         if let Some((index, way)) = self.find(id.0) {

@@ -4,7 +4,7 @@ mod calls;
 mod freshness;
 mod session;
 
-use tao_model::{Mark, Position, Query, Reading, Reason, Result, Sharding, Update, limits};
+use tao_model::{Mark, Position, Query, Reading, Reason, Result, Sharding, Update};
 use tao_node::Source;
 use tao_proto::peer::{call, reply};
 use tao_proto::{peer, v1};
@@ -12,9 +12,6 @@ use tao_proto::{peer, v1};
 use self::calls::Calls;
 use self::freshness::Freshness;
 pub use self::session::follow;
-
-/// Far above any valid write, so that only a hopeless one is refused without the leader's say.
-const MAX_WRITE_BYTES: usize = 2 * limits::OBJECT_BYTES;
 
 pub struct Link {
     pub freshness: Freshness,
@@ -37,12 +34,7 @@ impl Link {
         &self,
         call: v1::operation::Call,
     ) -> impl Future<Output = Result<(v1::outcome::Reply, Vec<Update>)>> + use<> {
-        let sent = match call.encoded_len() {
-            ..=MAX_WRITE_BYTES => self.calls.send(call::Kind::Write(v1::Operation { tag: 0, call: Some(call) })),
-            bytes => Err(Reason::OverLimit.because(format!(
-                "the request takes {bytes} bytes, but fields may take 1 MiB in an object and 64 KiB in an association; store less"
-            ))),
-        };
+        let sent = self.calls.send(call::Kind::Write(v1::Operation { tag: 0, call: Some(call) }));
         let sharding = self.sharding;
         async move {
             let reply::Kind::Written(written) = sent?.reply().await? else { return unexpected() };

@@ -3,7 +3,7 @@
 //! It is pure. Writes take effect one after another, each seeing those before it, and each makes
 //! all its checks before its first change, so a refused write leaves no trace.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use tao_model::{
@@ -181,7 +181,7 @@ impl<'a> Planner<'a> {
         &mut self,
         id: Id,
         set: &FieldMap,
-        remove: &[String],
+        remove: &BTreeSet<String>,
         if_version: u64,
     ) -> Result<u64> {
         let old = self.expect_object(id, if_version)?;

@@ -40,7 +40,7 @@ pub enum Action {
     UpdateObject {
         id: Id,
         set: FieldMap,
-        remove: Vec<String>,
+        remove: BTreeSet<String>,
         if_version: u64,
     },
     DeleteObject {
@@ -193,7 +193,8 @@ fn other_action(call: Call, schema: &Schema) -> Result<Option<Action>> {
             check_disjoint(&update.fields, &update.remove)?;
             let set = request::fields(update.fields)?;
             within_limit(set.clone(), limits::OBJECT_BYTES, "an object")?;
-            Action::UpdateObject { id, set, remove: update.remove, if_version: update.if_version }
+            let remove = update.remove.into_iter().collect();
+            Action::UpdateObject { id, set, remove, if_version: update.if_version }
         }
         Call::ObjDelete(delete) => Action::DeleteObject {
             id: request::id("id", delete.id)?,

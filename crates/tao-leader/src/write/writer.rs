@@ -1,7 +1,11 @@
-//! Group commit. A write starts at once if a lane is free; those that must wait share a transaction.
+//! Group commit. A write starts at once if none is under way; those that must wait share a
+//! transaction. Large groups are what makes it fast, so a further lane opens only when a group's
+//! worth is waiting, or when a lane is slow.
 
 use std::collections::BTreeSet;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tao_model::{Reason, Result, Shard};
@@ -14,8 +18,9 @@ use super::queue::{Queue, Queued};
 use super::request::{Action, Write};
 use crate::database::{Database, answer_in_time};
 
-/// Another lane opens for each this many waiting writes, since one would take them all together.
-const WRITES_PER_LANE: usize = 512;
+const WRITES_PER_LANE: usize = 256;
+/// A transaction that takes this long may be waiting for a lock, and must not hold up the others.
+const SLOW: Duration = Duration::from_millis(50);
 
 pub struct Writer {
     mirror: Arc<Mirror<Database>>,
@@ -24,7 +29,7 @@ pub struct Writer {
 
 struct State {
     queue: Queue<Job>,
-    idle_lanes: usize,
+    lanes: usize,
     /// Lanes that were called but have not yet looked at the queue.
     starting_lanes: usize,
 }
@@ -46,10 +51,9 @@ impl Queued for Job {
 
 impl Writer {
     pub fn new(mirror: Arc<Mirror<Database>>) -> Arc<Self> {
-        let idle_lanes = mirror.source().store.max_writers();
         Arc::new(Self {
             mirror,
-            state: Mutex::new(State { queue: Queue::new(), idle_lanes, starting_lanes: 0 }),
+            state: Mutex::new(State { queue: Queue::new(), lanes: 0, starting_lanes: 0 }),
         })
     }
 
@@ -64,12 +68,18 @@ impl Writer {
             return Err(Reason::Overloaded
                 .because("too many writes are waiting for the database; retry later"));
         }
-        if state.idle_lanes > 0 && state.queue.len() > state.starting_lanes * WRITES_PER_LANE {
-            state.idle_lanes -= 1;
+        if state.lanes == 0 || state.queue.len() > (state.starting_lanes + 1) * WRITES_PER_LANE {
+            self.open_lane(&mut state);
+        }
+        Ok(answer_in_time(receiver))
+    }
+
+    fn open_lane(self: &Arc<Self>, state: &mut State) {
+        if state.lanes < self.mirror.source().store.max_writers() && state.queue.len() > 0 {
+            state.lanes += 1;
             state.starting_lanes += 1;
             tokio::spawn(Arc::clone(self).run_lane());
         }
-        Ok(answer_in_time(receiver))
     }
 
     async fn run_lane(self: Arc<Self>) {
@@ -81,12 +91,17 @@ impl Writer {
                     Some(shards) => state.queue.finish(shards),
                     None => state.starting_lanes -= 1,
                 }
-                let group = state.queue.next_group();
-                state.idle_lanes += usize::from(group.is_none());
+                let is_needed =
+                    finished.is_none() || state.lanes == 1 || state.queue.len() > WRITES_PER_LANE;
+                let group = is_needed.then(|| state.queue.next_group()).flatten();
+                state.lanes -= usize::from(group.is_none());
                 group
             };
             let Some(group) = group else { return };
-            self.commit_group(group.writes).await;
+            let mut committed = pin!(self.commit_group(group.writes));
+            while tokio::time::timeout(SLOW, &mut committed).await.is_err() {
+                self.open_lane(&mut self.state.lock());
+            }
             finished = Some(group.shards);
         }
     }

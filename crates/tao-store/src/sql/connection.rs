@@ -17,6 +17,8 @@ use tao_model::{Atype, Fields, Id, Position, Shard, seal, unseal};
 use crate::{Result, StoreError};
 
 const SIGN_BIT: u64 = 1 << 63;
+/// What a row takes in memory, beyond its text and blobs.
+pub const ROW_BYTES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -63,7 +65,7 @@ pub enum Link {
 pub struct Connection {
     link: Link,
     is_clean: bool,
-    /// How many more bytes of text and blobs may be read.
+    /// How many more bytes of rows may be read.
     budget_bytes: usize,
 }
 
@@ -130,7 +132,7 @@ impl Connection {
         };
         let mut converted = Vec::new();
         while let Some(cells) = rows.try_next().await? {
-            let row = Row { cells, bytes_read: Cell::new(0) };
+            let row = Row { cells, bytes_read: Cell::new(ROW_BYTES) };
             converted.push(convert(&row)?);
             self.budget_bytes =
                 self.budget_bytes.checked_sub(row.bytes_read.get()).ok_or(StoreError::TooLarge)?;

@@ -8,7 +8,7 @@ use tao_model::{
     within_bytes,
 };
 
-use super::connection::Connection;
+use super::connection::{Connection, ROW_BYTES};
 use super::{assocs, log, objects};
 use crate::{Result, StoreError};
 
@@ -33,12 +33,20 @@ pub async fn answer(
         match query {
             Query::Object(id) => _ = ids.insert(*id),
             Query::Count(list) | Query::Head { list, .. } => _ = counted.insert(*list),
+            Query::Range { list, window } if window.skip > 0 => _ = counted.insert(*list),
             Query::Range { .. } | Query::Assocs { .. } => {}
         }
     }
     let objects = objects::load(connection, catalog, &ids).await?;
     let counts = assocs::counts(connection, catalog, &counted).await?;
     let count_of = |list: &ListKey| counts.get(list).copied().unwrap_or(0);
+    let head_rows = queries.iter().map(|query| match query {
+        Query::Head { list, len } => count_of(list).min((*len).into()) as usize,
+        _ => 0,
+    });
+    if queries.len() > 1 && head_rows.sum::<usize>() * ROW_BYTES > BATCH_BYTES / 2 {
+        return Err(StoreError::TooLarge);
+    }
     let short = queries.iter().filter_map(|query| match query {
         Query::Head { list, .. } if (1..=SHORT_LIST).contains(&count_of(list)) => Some(*list),
         _ => None,
@@ -67,6 +75,9 @@ pub async fn answer(
                     }
                 };
                 Answer::Head { assocs, count: count_of(list) }
+            }
+            Query::Range { list, window } if window.skip > 0 && window.skip >= count_of(list) => {
+                Answer::Page { assocs: Vec::new(), more: false }
             }
             Query::Range { list, window } => {
                 let (assocs, more) =

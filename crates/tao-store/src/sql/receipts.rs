@@ -55,9 +55,8 @@ pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effe
     RECEIPTS.insert(connection, rows.collect()).await
 }
 
-/// Reads the shard's receipts to find old ones: an index on the time would cost every write more.
 pub async fn trim(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
-    let sql = "SELECT shard, anchor, request_id FROM tao_receipts WHERE shard = ? AND saved_ms < ? LIMIT ?";
+    let sql = "SELECT shard, anchor, request_id FROM tao_receipts WHERE shard = ? AND saved_ms < ? ORDER BY saved_ms LIMIT ?";
     let params = [shard.into(), Param::Int(before_ms), Param::Int(TRIM_ROWS as i64)];
     let expired = connection.select(sql, &params, key).await?;
     RECEIPTS.delete(connection, expired.iter().map(|key| tuple(shard, key)).collect()).await?;

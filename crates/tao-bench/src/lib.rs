@@ -1,0 +1,15 @@
+//! Synthetic graphs, the workloads that run on them, and a load generator for any kind of server.
+//!
+//! Internal: the API may change in any release.
+
+mod dataset;
+mod driver;
+mod op;
+mod tao;
+mod workload;
+
+pub use dataset::{Dataset, Shape};
+pub use driver::{Connection, Done, Pace, Run, drive};
+pub use op::{Digest, Edge, Op, payload};
+pub use tao::{Tao, TaoPipeline, Types, digest_of};
+pub use workload::{Mix, Workload};

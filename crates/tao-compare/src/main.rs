@@ -1,0 +1,77 @@
+//! Measures tao beside Valkey and plain MySQL, on the same data in one run: `cargo xtask bench`.
+//!
+//! Every server runs on core 0 and this program, which makes the load, on core 1.
+
+mod chart;
+mod lab;
+mod mysql;
+mod process;
+mod report;
+mod scenario;
+mod unary;
+mod valkey;
+
+use std::path::PathBuf;
+
+use clap::{Parser, ValueEnum};
+
+use crate::lab::Lab;
+use crate::report::Report;
+use crate::scenario::Scenario;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+#[derive(Parser)]
+#[command(name = "cargo xtask bench --")]
+struct Settings {
+    /// Run only these
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Scenario>,
+
+    /// Divide the sizes and times by this, to try the benchmark out. Its figures then mean little
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
+    shrink: u32,
+
+    /// Where a full run draws its chart
+    #[arg(long, default_value = "docs/performance.svg")]
+    chart: PathBuf,
+
+    #[arg(long, env = "TAO_TEST_VALKEY", hide = true)]
+    valkey: PathBuf,
+
+    #[arg(long, env = "TAO_TEST_MYSQL_URL", hide = true)]
+    mysql_url: String,
+
+    #[arg(long, env = "TAO_TEST_MYSQL_PID", hide = true)]
+    mysql_pid: u32,
+
+    /// Be the empty tonic server instead
+    #[arg(long, hide = true)]
+    listen: Option<std::net::SocketAddr>,
+}
+
+fn main() -> anyhow::Result<()> {
+    let settings = Settings::parse();
+    if let Some(address) = settings.listen {
+        return tokio::runtime::Runtime::new()?.block_on(unary::serve_empty(address));
+    }
+    process::pin(std::process::id(), process::LOAD_CORE)?;
+    process::pin(settings.mysql_pid, process::SERVER_CORE)?;
+    let is_full = settings.only.is_empty() && settings.shrink == 1;
+    let scenarios =
+        if settings.only.is_empty() { Scenario::value_variants() } else { &settings.only };
+
+    let lab = Lab::new(settings.valkey, settings.mysql_url, settings.mysql_pid, settings.shrink)?;
+    let mut report = Report::default();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    for scenario in scenarios {
+        eprintln!("{scenario:?}...");
+        runtime.block_on(scenario.run(&lab, &mut report))?;
+    }
+    println!("{}", report.table());
+    if is_full {
+        std::fs::write(settings.chart, chart::draw(&report.panels))?;
+    }
+    Ok(())
+}
