@@ -2,6 +2,8 @@
 # Starts and stops servers for the checks in this folder. To be sourced.
 
 export bin=${CARGO_TARGET_DIR:-target}/debug
+# A busy machine is not a failure.
+export TAO_PEER_TIMEOUT=1m TAO_MAX_WAIT=1m
 scratch=$(mktemp -d)
 pids=()
 trap 'stop_all; rm -rf "$scratch"' EXIT

@@ -7,7 +7,8 @@ use prost::Message;
 use prost_build::{Service, ServiceGenerator};
 
 const ROOT: &str = "../../proto";
-const FILES: [&str; 3] = ["tao/v1/tao.proto", "tao/v1/stats.proto", "tao/peer/v1/peer.proto"];
+const FILES: [&str; 4] =
+    ["tao/v1/tao.proto", "tao/v1/routing.proto", "tao/v1/stats.proto", "tao/peer/v1/peer.proto"];
 
 /// Requests that are lists of independent calls, which servers decode one by one.
 const FRAMED: [&str; 3] = ["BatchRequest", "PipelineRequest", "ExchangeRequest"];

@@ -123,7 +123,7 @@ async fn p6_a_crash_during_a_type_change_leaves_both_sides_and_all_counts_in_ste
 async fn change_behind_a_cut(cluster: &mut Cluster) -> Client {
     let (cut_off, other) = (cluster.client(), cluster.add_follower().await);
     cut_off.ok(obj_add(1, "note", named("old"))).await;
-    cut_off.ok(add(3, "likes", 4, 0)).await;
+    cut_off.load(2, [add(3, "likes", 4, 0), add(5, "rated", 4, 0)]).await;
     assert!(!has_converged(&cut_off).await);
     cluster.link().cut();
     other.ok(obj_update(1, named("new"))).await;

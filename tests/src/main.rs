@@ -24,6 +24,7 @@ macro_rules! on_every_backend {
 mod api;
 mod bad_input;
 mod bench;
+mod client;
 mod faults;
 mod harness;
 mod lists;
@@ -32,3 +33,4 @@ mod processes;
 mod races;
 mod store;
 mod streams;
+mod tiers;

@@ -18,12 +18,6 @@ on_every_backend!(
 
 const ANY_PORT: &str = "--listen=127.0.0.1:0";
 
-fn write_file(database: &Database, name: &str, text: &str) -> String {
-    let path = database.dir.path().join(name);
-    std::fs::write(&path, text).unwrap();
-    path.display().to_string()
-}
-
 async fn is_serving(client: &Client) -> bool {
     let response =
         HealthClient::new(client.channel.clone()).check(HealthCheckRequest::default()).await;
@@ -32,7 +26,7 @@ async fn is_serving(client: &Client) -> bool {
 
 async fn p1_kill_9_loses_no_acknowledged_write(backend: Backend) {
     let database = Database::new(backend);
-    let schema = write_file(&database, "schema.toml", SCHEMA);
+    let schema = database.write_file("schema.toml", SCHEMA);
     let acknowledged = Mutex::new(BTreeSet::new());
     for round in 0..4 {
         let leader =
@@ -71,7 +65,7 @@ async fn a_database_of_a_newer_format_is_refused_untouched(backend: Backend) {
     let database = Database::new(backend);
     database.open(None).await.unwrap();
     database.sql("INSERT INTO tao_migrations VALUES (99)").await;
-    let schema = write_file(&database, "schema.toml", SCHEMA);
+    let schema = database.write_file("schema.toml", SCHEMA);
     let line =
         failure_of(&["tao-leader", ANY_PORT, "--db", &database.url, "--schema", &schema]).await;
     assert!(line.contains("it has format 99") && !line.contains("hunter2"), "{line}");
@@ -92,7 +86,7 @@ async fn dev_loads_the_sample_once_and_keeps_data_across_a_restart() {
     client.ok(delete(1, "friend", 2)).await;
     dev.kill_9().await;
 
-    let schema = write_file(&scratch, "schema.toml", SCHEMA);
+    let schema = scratch.write_file("schema.toml", SCHEMA);
     let dev = Process::start(&args).await;
     assert_eq!(Client::new(dev.address).count(1, "friend").await, 2);
     let own = Process::start(&[&args[..], &["--schema", &schema]].concat()).await;
@@ -105,14 +99,13 @@ async fn a_bad_start_ends_with_one_clear_line_and_no_password() {
     database.open(Some(SCHEMA)).await.unwrap();
     let taken = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let taken = taken.local_addr().unwrap().to_string();
-    let bad_schema = write_file(&database, "bad.toml", "[objects.user.fields]\nage = \"number\"");
-    let unsafe_schema =
-        write_file(&database, "unsafe.toml", &SCHEMA.replace("\"bool\"", "\"int\""));
-    let bad_config = write_file(&database, "config.toml", "db = mysql://me:s3cret@db/x");
-    let odd_config = write_file(&database, "odd.toml", "memroy = \"1GiB\"");
+    let bad_schema = database.write_file("bad.toml", "[objects.user.fields]\nage = \"number\"");
+    let unsafe_schema = database.write_file("unsafe.toml", &SCHEMA.replace("\"bool\"", "\"int\""));
+    let bad_config = database.write_file("config.toml", "db = mysql://me:s3cret@db/x");
+    let odd_config = database.write_file("odd.toml", "memroy = \"1GiB\"");
     let server = mysql.url.split_once('@').unwrap().1;
     let no_access = format!("mysql://me:s3cret@{server}%20");
-    let not_a_database = format!("sqlite://{}", write_file(&database, "text.db", SCHEMA));
+    let not_a_database = format!("sqlite://{}", database.write_file("text.db", SCHEMA));
     let db = format!("--db={}", database.url);
 
     let cases: [(&[&str], &str); 16] = [
@@ -150,7 +143,10 @@ async fn a_bad_start_ends_with_one_clear_line_and_no_password() {
             &["tao-follower", ANY_PORT, "--config", &odd_config],
             "no setting \"memroy\"; use one of: listen, leader, memory",
         ),
-        (&["tao-follower", ANY_PORT, "--leader=7071"], "--leader \"7071\" is not an address"),
+        (
+            &["tao-follower", ANY_PORT, "--leader=7071"],
+            "'--leader <ADDR>': \"7071\" is not an address",
+        ),
         (&["tao", "dev", &db, "--listen", &taken], "give --listen a free HOST:PORT"),
         (&["tao", "dev", "--lisen=x"], "a similar argument exists: '--listen'"),
     ];
@@ -170,7 +166,7 @@ async fn flags_beat_variables_which_beat_the_config_file() {
         "\u{feff}listen = '127.0.0.1:0'\r\ndb = '{}'\r\nmemory = '1MiB'\r\nlog-retention = '5m'",
         database.url
     );
-    let config = format!("TAO_CONFIG={}", write_file(&database, "config.toml", &text));
+    let config = format!("TAO_CONFIG={}", database.write_file("config.toml", &text));
     let cases: [(&[&str], u64); 3] =
         [(&[], 1), (&["TAO_MEMORY=2MiB"], 2), (&["TAO_MEMORY=2MiB", "--memory=3MiB"], 3)];
     for (extra, mebibytes) in cases {

@@ -1,6 +1,5 @@
 //! The conformance suite of the storage trait. Every back end must pass all of it.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use tao_model::*;
@@ -17,11 +16,15 @@ on_every_backend!(
     a_reading_matches_its_position_while_writes_go_on,
     the_log_is_tailed_in_order_until_it_is_trimmed,
     an_epoch_jumps_ahead_and_records_the_gap,
+    intents_come_back_in_order_until_they_are_deleted,
+    a_database_of_format_1_opens_whole,
     an_object_moves_between_tables_with_its_type,
     unreadable_rows_are_faults_and_never_absences,
 );
 
 const LIST: ListKey = ListKey { id1: Id(u64::MAX), atype: Atype(1) };
+const ROUTE: Route = Route { from: Shard(889), to: Shard(0) };
+const ROUTE_STATE: RouteState = RouteState { sent: Sequence(7), received: Sequence(1 << 60) };
 
 struct Fixture {
     store: SqlStore,
@@ -130,17 +133,19 @@ async fn a_transaction_stores_all_or_nothing(backend: Backend) {
         assocs: keys.clone().collect(),
         counts: [LIST].into(),
         receipts: [receipt().0].into(),
-        objects: BTreeSet::new(),
+        routes: [ROUTE].into(),
+        ..Needs::default()
     };
     let written = Rows {
         assocs: keys.map(|key| (key, entry(key.id2.0))).collect(),
         counts: [(LIST, 700)].into(),
         receipts: [receipt()].into(),
+        routes: [(ROUTE, ROUTE_STATE)].into(),
         ..Rows::default()
     };
     for (commits, rows, position) in [(false, Rows::default(), 0), (true, written, 700)] {
-        let effects =
-            Effects { commit_id: u64::MAX, receipts: [receipt()].into(), ..Effects::default() };
+        let (receipts, routes) = ([receipt()].into(), [(ROUTE, ROUTE_STATE)].into());
+        let effects = Effects { commit_id: u64::MAX, receipts, routes, ..Effects::default() };
         let staged = fixture.stage((0..700).map(addition).collect(), effects).await;
         if commits {
             staged.commit().await.unwrap();
@@ -199,10 +204,12 @@ async fn the_log_is_tailed_in_order_until_it_is_trimmed(backend: Backend) {
     // A leader whose clock is behind must not cause a hole.
     let effects = Effects { now_ms: 10, receipts: [receipt()].into(), ..Effects::default() };
     fixture.stage(vec![addition(1101)], effects).await.commit().await.unwrap();
-    let mut changes = Vec::new();
+    // A cache that has seen nothing is spared a long replay.
+    assert_eq!(fixture.tail(0).await.body, UpdateBody::Reset { gaps: vec![] });
+    let mut changes = vec![addition(0)];
     while changes.len() < 1102 {
         let update = fixture.tail(changes.len() as u64).await;
-        assert!(update.head == Position(1102) && update.end().0 > changes.len() as u64);
+        assert!(update.head == Position(1102) && !update.changes().is_empty());
         changes.extend_from_slice(update.changes_since(Position(changes.len() as u64)));
     }
     assert!(changes.into_iter().eq((0..1102).map(addition)));
@@ -229,6 +236,41 @@ async fn an_epoch_jumps_ahead_and_records_the_gap(backend: Backend) {
     assert_eq!(fixture.tail(1).await.end(), Position(2));
     assert_eq!([fixture.tail(2).await, fixture.tail(7).await], [reset.clone(), reset.clone()]);
     assert_eq!(fixture.store.heads().await.unwrap()[fixture.shard.index()], reset);
+}
+
+async fn intents_come_back_in_order_until_they_are_deleted(backend: Backend) {
+    let fixture = Fixture::new(backend).await;
+    let steps = vec![Step { key: AssocKey { list: LIST, id2: Id(1) }, state: None }];
+    let intent = |number| Intent { sequence: Sequence(number), steps: steps.clone() };
+    let intents = (1..=40).rev().map(|number| (ROUTE, intent(number))).collect();
+    let effects = Effects { now_ms: 5, intents, ..Effects::default() };
+    fixture.stage(vec![addition(0)], effects).await.commit().await.unwrap();
+
+    let store = &fixture.store;
+    let page: Vec<_> = (4..).take(INTENT_PAGE).map(intent).collect();
+    assert_eq!(store.intents(ROUTE, Sequence(3)).await.unwrap(), page);
+    assert_eq!(store.intents(ROUTE.reversed(), Sequence(0)).await.unwrap(), []);
+    assert_eq!(store.stalled_routes(5).await.unwrap(), []);
+    assert_eq!(store.stalled_routes(6).await.unwrap(), [ROUTE]);
+    let delivered: Vec<_> = (1..40).map(|number| (ROUTE, Sequence(number))).collect();
+    store.delete_intents(&delivered).await.unwrap();
+    assert_eq!(store.intents(ROUTE, Sequence(0)).await.unwrap(), [intent(40)]);
+}
+
+async fn a_database_of_format_1_opens_whole(backend: Backend) {
+    let mut fixture = Fixture::new(backend).await;
+    fixture.append(0..3, 0).await;
+    for table in ["layouts", "membership", "routes", "intents"] {
+        fixture.database.sql(&format!("DROP TABLE tao_{table}")).await;
+    }
+    fixture.database.sql("DELETE FROM tao_migrations WHERE version > 1").await;
+    let seen = SqlStore::peek(&fixture.database.url.parse().unwrap()).await.unwrap();
+    assert_eq!(seen.unwrap().cluster, fixture.catalog.cluster);
+
+    fixture.store = fixture.database.open(None).await.unwrap();
+    assert!(fixture.store.catalog(Some(fixture.catalog.version)).await.unwrap().is_none());
+    assert_eq!(fixture.read(Query::Count(LIST)).await.unwrap(), Answer::Count(3));
+    assert_eq!(fixture.store.stalled_routes(i64::MAX).await.unwrap(), []);
 }
 
 async fn an_object_moves_between_tables_with_its_type(backend: Backend) {

@@ -137,7 +137,7 @@ async fn an_operation_that_is_not_protobuf_fails_alone() {
         operations: Vec<Vec<u8>>,
     }
     let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
-    let good = Operation { tag: 3, call: counts(1..2).next() }.encode_to_vec();
+    let good = Operation { tag: 3, call: counts(1..2).next(), timeout_ms: 0 }.encode_to_vec();
     let (bad_utf8, no_call) = (b"\x08\x01\x22\x03\x12\x01\xff".to_vec(), b"\x08\x02".to_vec());
     let request = tonic::Request::new(RawBatch { operations: vec![bad_utf8, no_call, good] });
 

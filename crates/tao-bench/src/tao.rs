@@ -235,9 +235,11 @@ pub struct TaoPipeline {
 
 impl Connection for TaoPipeline {
     fn send(&mut self, first_tag: u64, ops: &[Op]) -> anyhow::Result<()> {
-        let operations = (first_tag..)
-            .zip(ops)
-            .map(|(tag, op)| v1::Operation { tag, call: Some(self.tao.call(*op)) });
+        let operations = (first_tag..).zip(ops).map(|(tag, op)| v1::Operation {
+            tag,
+            call: Some(self.tao.call(*op)),
+            timeout_ms: 0,
+        });
         self.requests
             .send(v1::PipelineRequest { operations: operations.collect() })
             .ok()

@@ -62,6 +62,23 @@ impl Cache {
         self.stripes.iter().for_each(|stripe| stripe.lock().configure(schema));
     }
 
+    /// Divides the memory evenly among these shards, since a server caches only some of them.
+    pub fn apportion(&self, shards: &[Shard]) {
+        let mut counts = vec![0; self.stripes.len()];
+        shards.iter().for_each(|shard| counts[self.locate(*shard).0] += 1);
+        for (stripe, count) in self.stripes.iter().zip(counts) {
+            stripe.lock().set_budget(self.memory_bytes * count / shards.len().max(1));
+        }
+    }
+
+    /// By shard, the reads since this was last called.
+    pub fn take_reads(&self) -> Vec<u32> {
+        let take = |(mut stripe, place): (MutexGuard<'_, Stripe>, usize)| {
+            std::mem::take(&mut stripe.shards[place].reads)
+        };
+        self.sharding.shards().map(|shard| take(self.lock(shard))).collect()
+    }
+
     pub fn memory_bytes(&self) -> usize {
         self.memory_bytes
     }
@@ -102,13 +119,8 @@ impl Cache {
                 Found::Miss { fetch } => Lookup::Miss { fetch, position },
             }
         };
-        if visit == Visit::First
-            && let Some(counters) = stripe.counters(query.item())
-        {
-            match lookup {
-                Lookup::Hit { .. } => counters.hits += 1,
-                _ => counters.misses += 1,
-            }
+        if visit == Visit::First {
+            stripe.count_read(place, query.item(), matches!(lookup, Lookup::Hit { .. }));
         }
         lookup
     }
@@ -129,9 +141,8 @@ impl Cache {
 
     /// Counts a read that had to ask upstream before it could look.
     pub fn count_miss(&self, item: Item) {
-        if let Some(counters) = self.lock_item(item).0.counters(item) {
-            counters.misses += 1;
-        }
+        let (mut stripe, place) = self.lock_item(item);
+        stripe.count_read(place, item, false);
     }
 
     pub fn lease(&self, item: Item) -> Lease {

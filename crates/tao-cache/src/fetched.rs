@@ -42,7 +42,7 @@ impl Fetched {
     /// The answer to a query on the same item, if this implies it.
     pub fn answer(&self, query: &Query) -> Option<View<'_>> {
         match (&self.content, query) {
-            (Content::Object(object), Query::Object(_)) => Some(View::Object(object.as_ref())),
+            (Content::Object(object), Query::Object(_)) => Some(View::object(object.as_ref())),
             (Content::Count(count), Query::Count(_)) => Some(View::Count(*count)),
             (Content::Head(head), _) => head.answer(query),
             (Content::Page { assocs, more }, _) if *query == self.query => {

@@ -18,6 +18,8 @@ pub struct ShardState {
     pub gaps: Vec<Gap>,
     /// False while the shard has no entries, so that dropping it need not search for them.
     pub was_filled: bool,
+    /// Since they were last taken.
+    pub reads: u32,
 }
 
 pub struct Stripe {
@@ -40,6 +42,12 @@ impl Stripe {
             budget_bytes,
             seed,
         }
+    }
+
+    pub fn set_budget(&mut self, budget_bytes: usize) {
+        self.budget_bytes = budget_bytes;
+        self.objects.set_budget(budget_bytes);
+        self.make_room();
     }
 
     pub fn configure(&mut self, schema: &Schema) {
@@ -68,7 +76,15 @@ impl Stripe {
     }
 
     #[inline]
-    pub fn counters(&mut self, item: Item) -> Option<&mut Counters> {
+    pub fn count_read(&mut self, place: usize, item: Item, is_hit: bool) {
+        self.shards[place].reads = self.shards[place].reads.saturating_add(1);
+        if let Some(counters) = self.counters(item) {
+            *if is_hit { &mut counters.hits } else { &mut counters.misses } += 1;
+        }
+    }
+
+    #[inline]
+    fn counters(&mut self, item: Item) -> Option<&mut Counters> {
         match item {
             Item::Object(_) => Some(&mut self.objects.counters),
             Item::List(list) => Some(&mut self.assocs.get_mut(usize::from(list.atype.0))?.counters),

@@ -9,7 +9,7 @@ use crate::list::Entries;
 
 /// The borrowed form of [`Answer`].
 pub enum View<'a> {
-    Object(Option<&'a Object>),
+    Object { object: Option<&'a Object>, is_hot: bool },
     Count(u64),
     Head { assocs: Assocs<'a>, count: u64 },
     Page { assocs: Assocs<'a>, more: bool },
@@ -36,12 +36,28 @@ impl<'a> Iterator for Assocs<'a> {
 }
 
 impl<'a> View<'a> {
+    /// An answer that came from elsewhere.
+    pub fn of(answer: &'a Answer, is_hot: bool) -> Self {
+        let fetched = |assocs: &'a [Assoc]| Assocs::Fetched(assocs.iter());
+        match answer {
+            Answer::Object(object) => Self::Object { object: object.as_ref(), is_hot },
+            Answer::Count(count) => Self::Count(*count),
+            Answer::Head { assocs, count } => Self::Head { assocs: fetched(assocs), count: *count },
+            Answer::Page { assocs, more } => Self::Page { assocs: fetched(assocs), more: *more },
+        }
+    }
+
+    #[inline]
+    pub(crate) fn object(object: Option<&'a Object>) -> Self {
+        Self::Object { object, is_hot: false }
+    }
+
     /// The answer to any query on an empty list, or on an absent object.
     #[inline]
     pub(crate) fn nothing(query: &Query) -> Self {
         let assocs = Assocs::Fetched([].iter());
         match query {
-            Query::Object(_) => Self::Object(None),
+            Query::Object(_) => Self::object(None),
             Query::Count(_) => Self::Count(0),
             Query::Head { .. } => Self::Head { assocs, count: 0 },
             Query::Range { .. } | Query::Assocs { .. } => Self::Page { assocs, more: false },
@@ -57,7 +73,7 @@ impl<'a> View<'a> {
     pub fn into_answer(self) -> Answer {
         let owned = |assocs: Assocs<'_>| assocs.map(|entry| entry.owned()).collect();
         match self {
-            Self::Object(object) => Answer::Object(object.cloned()),
+            Self::Object { object, .. } => Answer::Object(object.cloned()),
             Self::Count(count) => Answer::Count(count),
             Self::Head { assocs, count } => Answer::Head { assocs: owned(assocs), count },
             Self::Page { assocs, more } => Answer::Page { assocs: owned(assocs), more },

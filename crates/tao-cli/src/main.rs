@@ -1,6 +1,7 @@
 //! The `tao` binary.
 
 mod bench;
+mod cluster;
 mod dev;
 
 use std::process::ExitCode;
@@ -26,6 +27,9 @@ struct Settings {
 enum Command {
     /// Run a leader and a follower in one process, on SQLite unless told otherwise
     Dev(dev::DevSettings),
+    /// Set or show where the databases, leaders and followers of a cluster are
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Write a synthetic graph to a cluster, and measure a workload on it
     Bench(bench::BenchSettings),
 }
@@ -33,6 +37,7 @@ enum Command {
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| match settings.command {
         Command::Dev(dev) => dev::run(dev).await,
+        Command::Cluster(command) => cluster::run(command).await,
         Command::Bench(bench) => bench::run(&settings.addr, bench).await,
     })
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use tao_link::Deadline;
 use tao_model::limits;
 use tao_proto::{Encoded, Frames};
 
@@ -30,7 +31,7 @@ impl Budget {
     }
 }
 
-pub async fn run(graph: &Arc<Graph>, operations: Frames) -> Encoded {
+pub async fn run(graph: &Arc<Graph>, operations: Frames, deadline: Deadline) -> Encoded {
     preview::prefetch(graph, &operations.0);
     let budget = &Budget {
         spare_bytes: (limits::REPLY_BYTES - operations.0.len() * SMALL_OUTCOME_BYTES).into(),
@@ -39,15 +40,22 @@ pub async fn run(graph: &Arc<Graph>, operations: Frames) -> Encoded {
     let waiting = FuturesUnordered::new();
     for (index, encoded) in operations.0.into_iter().enumerate() {
         let offset = ready.len();
-        let Some(rest) =
-            operation::start(graph, &encoded, now, &mut ready, budget.max_outcome_bytes())
-        else {
+        let Some(rest) = operation::start(
+            graph,
+            &encoded,
+            now,
+            &mut ready,
+            budget.max_outcome_bytes(),
+            deadline,
+        ) else {
             budget.spend(ready.len() - offset);
             continue;
         };
         waiting.push(async move {
             let outcome = match rest {
-                Waiting::Read(read) => read.finish(graph, || budget.max_outcome_bytes()).await,
+                Waiting::Read(read, deadline) => {
+                    read.finish(graph, deadline, || budget.max_outcome_bytes()).await
+                }
                 Waiting::Write(write) => write.await,
             };
             budget.spend(outcome.len());

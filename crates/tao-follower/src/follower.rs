@@ -1,45 +1,65 @@
 //! Wires a follower's parts together.
 
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
-use tao_model::{Reason, Result, limits};
-use tao_node::{Listeners, Readiness, stats_service};
+use tao_link::Deadline;
+use tao_model::{Address, Reason, Result, limits};
+use tao_node::{Listeners, Membership, Readiness, stats_service};
+use tao_proto::PEER_MESSAGE_BYTES;
+use tao_proto::peer::follower_service_server::FollowerServiceServer;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::routing_service_server::{self, RoutingServiceServer};
 use tao_proto::v1::tao_service_server::{self, TaoServiceServer};
 use tonic::service::Routes;
-use tonic::transport::Endpoint;
 
 use crate::graph::Graph;
-use crate::link;
+use crate::join::first_contact;
+use crate::report::Routing;
 use crate::service::Service;
+use crate::tier::{Neighbours, Steward};
+
+pub struct FollowerOptions {
+    /// Any of them will do to learn of the cluster. If that has a file, its leaders take over.
+    pub leaders: Vec<Address>,
+    pub memory_bytes: usize,
+    pub membership: Membership,
+}
 
 pub struct Follower {
-    pub(crate) leader: Endpoint,
-    pub(crate) memory_bytes: usize,
-    /// Set once the leader has told us what the cluster looks like.
-    pub(crate) graph: OnceLock<Arc<Graph>>,
-    pub(crate) readiness: Readiness,
+    /// Set once the follower is ready.
+    graph: OnceLock<Arc<Graph>>,
+    readiness: Readiness,
 }
 
 impl Follower {
-    /// Starts following a leader, which need not be up yet, until the runtime ends.
-    pub async fn start(leader: Endpoint, memory_bytes: usize) -> Arc<Self> {
+    /// It refuses calls until it has joined.
+    pub async fn new() -> Arc<Self> {
         let readiness = Readiness::new(tao_service_server::SERVICE_NAME).await;
-        let follower = Arc::new(Self { leader, memory_bytes, graph: OnceLock::new(), readiness });
-        tokio::spawn(link::follow(Arc::clone(&follower)));
-        follower
+        Arc::new(Self { graph: OnceLock::new(), readiness })
     }
 
-    /// Waits until the follower has joined its leader for the first time.
-    pub async fn ready(&self) {
-        self.readiness.wait().await;
+    /// Waits for a leader, which need not be up yet, and then follows until the runtime ends.
+    pub async fn join(&self, options: FollowerOptions) -> anyhow::Result<()> {
+        let FollowerOptions { leaders, memory_bytes, membership } = options;
+        anyhow::ensure!(!leaders.is_empty(), "--leader is empty; give it at least one HOST:PORT");
+        let (catalog, starts) = first_contact(&leaders, &membership).await?;
+        let graph = Arc::new(Graph::new(catalog, &starts, memory_bytes, membership));
+        let steward = Steward::new(&graph, leaders);
+        tokio::spawn(steward.run());
+        while !graph.maps().current.is_ready() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        self.graph.get_or_init(|| graph);
+        self.readiness.set(true).await;
+        Ok(())
     }
 
     /// Makes a write as if an application had called.
-    pub async fn write(&self, call: Call) -> Reply {
+    pub async fn write(&self, call: Call, deadline: Deadline) -> Reply {
         match self.graph() {
-            Ok(graph) => graph.write(call).await,
+            Ok(graph) => graph.write(call, deadline).await,
             Err(error) => Reply::Error(error.into()),
         }
     }
@@ -48,8 +68,14 @@ impl Follower {
         let readiness = self.readiness.clone();
         let service = TaoServiceServer::new(Service::new(Arc::clone(&self)))
             .max_decoding_message_size(limits::REQUEST_BYTES);
-        let stats = stats_service(move || Ok(Arc::clone(&self.graph()?.mirror)));
-        listeners.serve(Routes::new(service).add_service(stats), readiness).await
+        let neighbours = FollowerServiceServer::new(Neighbours(Arc::clone(&self)))
+            .max_decoding_message_size(PEER_MESSAGE_BYTES);
+        let routes = Routes::new(service)
+            .add_service(neighbours)
+            .add_service(RoutingServiceServer::new(Routing(Arc::clone(&self))))
+            .add_service(stats_service(move || Ok(self.graph()?.stats())));
+        let public = [tao_service_server::SERVICE_NAME, routing_service_server::SERVICE_NAME];
+        listeners.serve(routes, &public, readiness).await
     }
 
     pub(crate) fn graph(&self) -> Result<&Arc<Graph>> {

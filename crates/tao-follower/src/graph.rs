@@ -1,24 +1,73 @@
-//! The graph as this follower serves it: reads at the freshness that they ask for, and writes.
+//! The graph as this follower offers it to applications: any read and any write, wherever in the
+//! tier it belongs.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::sync::atomic::AtomicU64;
 
+use arc_swap::Guard;
+use parking_lot::Mutex;
 use tao_cache::{Now, View};
-use tao_model::{Catalog, Reason, Result, Schema};
-use tao_node::Mirror;
-use tao_proto::v1;
+use tao_link::Deadline;
+use tao_model::{Catalog, Id, Result, Schema, Shard, Update};
+use tao_node::{Fill, Membership, Mirror};
+use tao_proto::routing;
+use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 
-use crate::link::Link;
 use crate::read::Read;
+use crate::tier::{Hot, Maps, Place, Serving};
+use crate::upstream::Upstream;
 
 pub struct Graph {
-    pub mirror: Arc<Mirror<Link>>,
+    pub mirror: Arc<Mirror<Upstream>>,
+    pub membership: Membership,
+    pub serving: Serving,
+    pub hot: Mutex<Hot>,
+    pub streamed_changes: AtomicU64,
+    pub forwarded_reads: AtomicU64,
+    adopting_catalog: Mutex<()>,
 }
 
 impl Graph {
-    /// Answers at once if memory holds an answer that is fresh enough. Otherwise returns `None`
-    /// without having called `show`.
+    pub fn new(
+        catalog: Catalog,
+        starts: &[Update],
+        memory_bytes: usize,
+        membership: Membership,
+    ) -> Self {
+        let sharding = catalog.sharding;
+        Self {
+            mirror: Mirror::start(Upstream::new(sharding), catalog, starts, memory_bytes),
+            membership,
+            serving: Serving::new(sharding),
+            hot: Mutex::default(),
+            streamed_changes: AtomicU64::new(0),
+            forwarded_reads: AtomicU64::new(0),
+            adopting_catalog: Mutex::new(()),
+        }
+    }
+
+    pub fn maps(&self) -> Guard<Arc<Maps>> {
+        self.mirror.source().maps.load()
+    }
+
+    pub fn adopt_catalog(&self, catalog: Catalog, may_be_older: bool) {
+        let _turn = self.adopting_catalog.lock();
+        if may_be_older || catalog.version > self.mirror.catalog().version {
+            self.mirror.set_catalog(catalog);
+        }
+    }
+
+    #[inline]
+    fn place(&self, shard: Shard) -> Place {
+        if self.serving.state(shard).is_assigned() {
+            return Place::Here;
+        }
+        self.maps().current.place(shard)
+    }
+
+    /// Answers at once if this follower's memory can. Otherwise returns `None` without having
+    /// called `show`.
     #[inline]
     pub fn try_read<R>(
         &self,
@@ -27,102 +76,59 @@ impl Graph {
         now: Now,
         show: impl FnOnce(View<'_>) -> R,
     ) -> Option<R> {
-        let cache = self.mirror.cache();
-        let has_seen = |mark| self.mirror.has_reached(mark) && !cache.is_lost(mark);
-        if !self.is_within(read.max_staleness) || !read.token_marks().all(has_seen) {
-            cache.count_miss(read.query.item());
-            return None;
+        match self.place(read.shard) {
+            Place::Here | Place::PassThrough => self.try_read_here(catalog, read, now, show),
+            Place::Elsewhere(_) => None,
         }
-        let show = |view: View<'_>, _| {
-            self.is_within(type_bound(&catalog.schema, &view)).then(|| show(view))
-        };
-        self.mirror.try_read(&read.query, now, show)?
     }
 
     pub async fn read<R>(
         &self,
         read: &Read,
+        deadline: Deadline,
         mut show: impl FnMut(&Schema, View<'_>) -> R,
     ) -> Result<R> {
-        self.reach_tokens(read).await?;
-        let mut is_caught_up = self.satisfy(read, read.max_staleness).await?;
-        loop {
-            // An object's type, and so its bound, is known only once it has been found. The answer
-            // is no older than the shard is now, however far that has moved by then.
-            let staleness = self.mirror.source().freshness.staleness();
-            let show = |view: View<'_>, _| {
-                let schema = &self.mirror.catalog().schema;
-                let bound = type_bound(schema, &view);
-                if is_caught_up || bound.is_none_or(|bound| staleness < bound) {
-                    Ok(show(schema, view))
-                } else {
-                    Err(bound)
+        // An owner, its backup and a gutter may all be lost at once.
+        let mut retries = 3;
+        let fill = loop {
+            match self.place(read.shard) {
+                Place::Elsewhere(link) => match deadline
+                    .bound(self.forward(&link, read, deadline))
+                    .await
+                {
+                    reply if retries > 0 && link.was_lost(&reply) => retries -= 1,
+                    reply => {
+                        let (answer, is_hot) = reply?;
+                        return Ok(show(&self.mirror.catalog().schema, View::of(&answer, is_hot)));
+                    }
+                },
+                _ if read.no_fill => break Fill::Nowhere,
+                Place::PassThrough => break Fill::Upstream,
+                Place::Here => {
+                    self.serving.host(read.shard);
+                    break Fill::Everywhere;
                 }
-            };
-            match self.mirror.read(&read.query, read.no_fill, show).await? {
-                Ok(shown) => return Ok(shown),
-                Err(bound) => is_caught_up = self.satisfy(read, bound).await?,
             }
-        }
+        };
+        deadline.bound(self.read_here(read, fill, deadline, show)).await
     }
 
-    /// The reply to a write. By the time it returns, reads here show what the write did or saw.
+    /// Sends a write at once. By the time of its reply, reads through this tier show what it did or
+    /// saw.
     pub fn write(
         self: &Arc<Self>,
-        call: v1::operation::Call,
+        call: Call,
+        deadline: Deadline,
     ) -> impl Future<Output = Reply> + use<> {
-        let (graph, sent) = (Arc::clone(self), self.mirror.source().write(call));
-        async move {
-            match sent.await {
-                Ok((reply, updates)) => {
-                    graph.mirror.adopt(&updates).await;
-                    reply
-                }
-                Err(error) => Reply::Error(error.into()),
-            }
-        }
-    }
-
-    async fn reach_tokens(&self, read: &Read) -> Result<()> {
-        for mark in read.token_marks() {
-            if !self.mirror.reach(mark).await? || self.mirror.cache().is_lost(mark) {
-                let message =
-                    "at_least has a token of a write that the database does not have; drop it";
-                return Err(Reason::TokenLost.because(message));
-            }
-        }
-        Ok(())
-    }
-
-    /// Makes the shard no staler than `bound`. True if that took a look at the database.
-    async fn satisfy(&self, read: &Read, bound: Option<Duration>) -> Result<bool> {
-        if self.is_within(bound) {
-            return Ok(false);
-        }
-        self.mirror.catch_up(read.shard).await.map(|()| true).map_err(|error| match bound {
-            Some(bound) if !bound.is_zero() && error.reason == Reason::Unreachable => {
-                Reason::TooStale.because(format!(
-                    "this follower may be staler than max_staleness allows: {error}"
-                ))
-            }
-            _ => error,
-        })
-    }
-
-    #[inline]
-    fn is_within(&self, bound: Option<Duration>) -> bool {
-        bound.is_none_or(|bound| self.mirror.source().freshness.staleness() < bound)
-    }
-}
-
-/// The schema's bound for an object. An absent one might have been added as any type.
-#[inline]
-fn type_bound(schema: &Schema, view: &View<'_>) -> Option<Duration> {
-    match view {
-        View::Object(Some(object)) => schema.object_type(object.otype).ok()?.max_staleness,
-        View::Object(None) => {
-            schema.object_types().iter().filter_map(|otype| otype.max_staleness).min()
-        }
-        _ => None,
+        let catalog = self.mirror.catalog();
+        let anchor = routing::anchor(&call, |atype| catalog.schema.has_inverse(atype));
+        let shard = catalog.shard(anchor.unwrap_or_else(|| Id(rand::random())));
+        let (graph, sent) = (Arc::clone(self), self.mirror.source().write(shard, call, deadline));
+        let acknowledged = async move {
+            let (reply, updates) = sent.await?;
+            graph.mirror.adopt(&updates);
+            graph.spread(&updates).await.map(|()| reply)
+        };
+        async move { deadline.bound(acknowledged).await.unwrap_or_else(|e| Reply::Error(e.into())) }
     }
 }

@@ -1,16 +1,23 @@
-//! The follower: serves the public API from memory, and forwards misses and writes to a leader.
+//! The follower: serves the public API from memory, forwards misses and writes to a leader, and
+//! passes reads to the follower of its tier that owns them.
 //!
 //! Internal: the API may change in any release.
 
 mod batch;
 mod follower;
+mod freshness;
 mod graph;
+mod join;
 mod link;
+mod local;
 mod operation;
 mod pipeline;
 mod preview;
 mod read;
 mod render;
+mod report;
 mod service;
+mod tier;
+mod upstream;
 
-pub use follower::Follower;
+pub use follower::{Follower, FollowerOptions};

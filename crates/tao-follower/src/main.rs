@@ -1,11 +1,13 @@
 //! The `tao-follower` binary.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
-use tao_follower::Follower;
+use tao_follower::{Follower, FollowerOptions};
+use tao_model::Address;
 use tao_node::settings::NodeSettings;
-use tao_node::{Listeners, channel_to};
+use tao_node::{Listeners, MemberSettings};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -18,19 +20,27 @@ struct Settings {
     #[arg(long, env = "TAO_LISTEN", value_name = "ADDR")]
     listen: String,
 
-    /// Address of the leader
-    #[arg(long, env = "TAO_LEADER", value_name = "ADDR")]
-    leader: String,
+    /// Address of a leader, or of several with commas between them
+    #[arg(long, env = "TAO_LEADER", value_name = "ADDR", required = true, value_delimiter = ',')]
+    leader: Vec<Address>,
 
     #[command(flatten)]
     node: NodeSettings,
+
+    #[command(flatten)]
+    member: MemberSettings,
 }
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
-        let leader = channel_to("--leader", &settings.leader)?;
         let listeners = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
-        tracing::info!("following {}; {}", settings.leader, listeners.announcement());
-        Follower::start(leader, settings.node.memory).await.serve(listeners).await
+        let options = FollowerOptions {
+            leaders: settings.leader,
+            memory_bytes: settings.node.memory,
+            membership: settings.member.membership(&settings.listen),
+        };
+        tracing::info!("following; {}", listeners.announcement());
+        let follower = Follower::new().await;
+        tokio::try_join!(follower.join(options), Arc::clone(&follower).serve(listeners)).map(drop)
     })
 }

@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use prost::Message;
 use tao_cache::{Now, View};
+use tao_link::Deadline;
 use tao_model::{Catalog, Error, Reason, Result, Schema};
 use tao_proto::request::{check_size, malformed, tag_of};
 use tao_proto::v1::operation::Call;
@@ -23,7 +24,7 @@ const FRAMING_BYTES: usize = 24;
 
 /// An operation that could not be answered at once.
 pub enum Waiting {
-    Read(TaggedRead),
+    Read(TaggedRead, Deadline),
     /// Already on its way to the leader. Ends with the encoded outcome.
     Write(BoxFuture<'static, Vec<u8>>),
 }
@@ -35,6 +36,7 @@ pub struct TaggedRead {
 }
 
 /// Appends the operation's outcome to `out`, in at most `max_bytes`, unless it has to wait.
+/// `deadline` is that of the call which carries it.
 #[inline]
 pub fn start(
     graph: &Arc<Graph>,
@@ -42,11 +44,14 @@ pub fn start(
     now: Now,
     out: &mut Vec<u8>,
     max_bytes: usize,
+    deadline: Deadline,
 ) -> Option<Waiting> {
     let catalog = graph.mirror.catalog();
     let decoded =
         check_size(encoded.len()).and_then(|()| v1::Operation::decode(encoded).map_err(malformed));
     let tag = decoded.as_ref().map_or_else(|_| tag_of(encoded), |operation| operation.tag);
+    let timeout_ms = decoded.as_ref().map_or(0, |operation| operation.timeout_ms);
+    let deadline = || deadline.earlier(Deadline::after_ms(timeout_ms));
     let read = match decoded.map(|operation| operation.call) {
         Err(error) => Err(error),
         Ok(None) => {
@@ -59,7 +64,7 @@ pub fn start(
         Ok(Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
         Ok(Some(write)) => {
             return Some(Waiting::Write(
-                graph.write(write).map(move |reply| outcome(tag, reply)).boxed(),
+                graph.write(write, deadline()).map(move |reply| outcome(tag, reply)).boxed(),
             ));
         }
     };
@@ -68,7 +73,7 @@ pub fn start(
             let hit = graph.try_read(&catalog, &read.read, now, |view| {
                 read.append(out, &catalog.schema, view, max_bytes)
             });
-            hit.is_none().then_some(Waiting::Read(read))
+            hit.is_none().then(|| Waiting::Read(read, deadline()))
         }
         Err(error) => {
             append_error(out, tag, error);
@@ -84,11 +89,16 @@ impl TaggedRead {
     }
 
     /// The encoded outcome. `max_bytes` is asked at the moment when the answer has arrived.
-    pub async fn finish(self, graph: &Graph, max_bytes: impl Fn() -> usize) -> Vec<u8> {
+    pub async fn finish(
+        self,
+        graph: &Graph,
+        deadline: Deadline,
+        max_bytes: impl Fn() -> usize,
+    ) -> Vec<u8> {
         let mut out = Vec::new();
         let show =
             |schema: &Schema, view: View<'_>| self.append(&mut out, schema, view, max_bytes());
-        if let Err(error) = graph.read(&self.read, show).await {
+        if let Err(error) = graph.read(&self.read, deadline, show).await {
             append_error(&mut out, self.tag, error);
         }
         out

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tao_cache::Now;
+use tao_link::Deadline;
 use tao_model::limits;
 use tao_node::{Deferred, Handler};
 
@@ -26,13 +27,16 @@ impl Handler for Graph {
 
     #[inline]
     fn start(self: &Arc<Self>, encoded: &Bytes, now: Now, out: &mut Vec<u8>) -> Option<Deferred> {
-        Some(match operation::start(self, encoded, now, out, limits::REPLY_BYTES)? {
-            Waiting::Write(reply) => Deferred { reply, is_repeatable: false },
-            Waiting::Read(read) => {
-                let graph = Arc::clone(self);
-                let reply = async move { read.finish(&graph, || limits::REPLY_BYTES).await };
-                Deferred { reply: reply.boxed(), is_repeatable: true }
-            }
-        })
+        Some(
+            match operation::start(self, encoded, now, out, limits::REPLY_BYTES, Deadline::NONE)? {
+                Waiting::Write(reply) => Deferred { reply, is_repeatable: false },
+                Waiting::Read(read, deadline) => {
+                    let graph = Arc::clone(self);
+                    let reply =
+                        async move { read.finish(&graph, deadline, || limits::REPLY_BYTES).await };
+                    Deferred { reply: reply.boxed(), is_repeatable: true }
+                }
+            },
+        )
     }
 }

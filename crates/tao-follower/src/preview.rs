@@ -57,7 +57,7 @@ mod tests {
         for (tag, call, expected) in
             [(0, Call::ObjGet(object), Item::Object(Id(300))), (999, Call::AssocCount(count), list)]
         {
-            let encoded = Operation { tag, call: Some(call) }.encode_to_vec();
+            let encoded = Operation { tag, call: Some(call), timeout_ms: 0 }.encode_to_vec();
             assert_eq!(item(&encoded, &schema), Some(expected));
             assert!((0..encoded.len()).all(|len| item(&encoded[..len], &schema).is_none()));
         }

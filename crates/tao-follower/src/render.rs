@@ -20,10 +20,14 @@ pub fn response(
     let end = out.len() + max_bytes;
     match (view, read.query.item()) {
         (View::Count(count), _) => wire::varint(out, 1, count),
-        (View::Object(Some(object)), _) if object.version.0 == read.known_version => {
-            wire::varint(out, 2, 1)
+        (View::Object { object: Some(object), is_hot }, _) => {
+            if object.version.0 == read.known_version {
+                wire::varint(out, 2, 1);
+            } else {
+                self::object(out, schema, object)?;
+            }
+            wire::varint(out, 3, is_hot.into());
         }
-        (View::Object(Some(object)), _) => self::object(out, schema, object)?,
         (View::Page { assocs, more }, Item::List(list)) => {
             let start = out.len();
             // Leaves room for `has_more`.

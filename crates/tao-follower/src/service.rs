@@ -1,17 +1,20 @@
 //! The public gRPC service.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tao_cache::View;
-use tao_model::{Reason, Result, Schema, limits};
+use tao_link::Deadline;
+use tao_model::{Error, Reason, Result, Schema, limits};
 use tao_node::Multiplexer;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::tao_service_server::TaoService;
 use tao_proto::{Encoded, Frames, to_status, v1};
 use tokio::sync::Semaphore;
+use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
 use crate::read::ReadRequest;
@@ -31,7 +34,8 @@ impl Service {
         Self { follower, pipelines: Arc::new(Semaphore::new(MAX_PIPELINES)) }
     }
 
-    async fn read(&self, request: impl ReadRequest) -> Result<Encoded> {
+    async fn read(&self, request: Request<impl ReadRequest>) -> Result<Encoded> {
+        let (headers, _, request) = request.into_parts();
         let graph = self.follower.graph()?;
         let read = request.parse(&graph.mirror.catalog())?;
         let show = |schema: &Schema, view: View<'_>| {
@@ -46,12 +50,13 @@ impl Service {
         match hit {
             Some(response) => response,
             // Boxed, so that a hit does not pay for the size of this future.
-            None => Box::pin(graph.read(&read, show)).await?,
+            None => Box::pin(graph.read(&read, deadline(&headers), show)).await?,
         }
     }
 
-    async fn write(&self, call: Call) -> Result<Encoded> {
-        match self.follower.write(call).await {
+    async fn write(&self, request: Request<Call>) -> Result<Encoded> {
+        let deadline = deadline(request.metadata());
+        match self.follower.write(request.into_inner(), deadline).await {
             Reply::ObjAdd(response) => Ok(Encoded::of(&response)),
             Reply::ObjUpdate(response) => Ok(Encoded::of(&response)),
             Reply::ObjDelete(response) => Ok(Encoded::of(&response)),
@@ -66,6 +71,25 @@ impl Service {
     }
 }
 
+/// tonic enforces a call's deadline, but does not tell it to the handler.
+fn deadline(headers: &MetadataMap) -> Deadline {
+    let timeout = || {
+        let text = headers.get("grpc-timeout")?.to_str().ok()?;
+        let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+        let unit = match unit {
+            "H" => Duration::from_hours(1),
+            "M" => Duration::from_mins(1),
+            "S" => Duration::from_secs(1),
+            "m" => Duration::from_millis(1),
+            "u" => Duration::from_micros(1),
+            "n" => Duration::from_nanos(1),
+            _ => return None,
+        };
+        unit.checked_mul(count.parse().ok()?)
+    };
+    timeout().map_or(Deadline::NONE, Deadline::after)
+}
+
 fn respond(result: Result<Encoded>) -> Unary {
     result.map(Response::new).map_err(to_status)
 }
@@ -75,52 +99,53 @@ impl TaoService for Service {
     type PipelineStream = BoxStream<'static, Result<Encoded, Status>>;
 
     async fn obj_add(&self, request: Request<v1::ObjAddRequest>) -> Unary {
-        respond(self.write(Call::ObjAdd(request.into_inner())).await)
+        respond(self.write(request.map(Call::ObjAdd)).await)
     }
 
     async fn obj_get(&self, request: Request<v1::ObjGetRequest>) -> Unary {
-        respond(self.read(request.into_inner()).await)
+        respond(self.read(request).await)
     }
 
     async fn obj_update(&self, request: Request<v1::ObjUpdateRequest>) -> Unary {
-        respond(self.write(Call::ObjUpdate(request.into_inner())).await)
+        respond(self.write(request.map(Call::ObjUpdate)).await)
     }
 
     async fn obj_delete(&self, request: Request<v1::ObjDeleteRequest>) -> Unary {
-        respond(self.write(Call::ObjDelete(request.into_inner())).await)
+        respond(self.write(request.map(Call::ObjDelete)).await)
     }
 
     async fn assoc_add(&self, request: Request<v1::AssocAddRequest>) -> Unary {
-        respond(self.write(Call::AssocAdd(request.into_inner())).await)
+        respond(self.write(request.map(Call::AssocAdd)).await)
     }
 
     async fn assoc_delete(&self, request: Request<v1::AssocDeleteRequest>) -> Unary {
-        respond(self.write(Call::AssocDelete(request.into_inner())).await)
+        respond(self.write(request.map(Call::AssocDelete)).await)
     }
 
     async fn assoc_change_type(&self, request: Request<v1::AssocChangeTypeRequest>) -> Unary {
-        respond(self.write(Call::AssocChangeType(request.into_inner())).await)
+        respond(self.write(request.map(Call::AssocChangeType)).await)
     }
 
     async fn assoc_get(&self, request: Request<v1::AssocGetRequest>) -> Unary {
-        respond(self.read(request.into_inner()).await)
+        respond(self.read(request).await)
     }
 
     async fn assoc_count(&self, request: Request<v1::AssocCountRequest>) -> Unary {
-        respond(self.read(request.into_inner()).await)
+        respond(self.read(request).await)
     }
 
     async fn assoc_range(&self, request: Request<v1::AssocRangeRequest>) -> Unary {
-        respond(self.read(request.into_inner()).await)
+        respond(self.read(request).await)
     }
 
     async fn assoc_time_range(&self, request: Request<v1::AssocTimeRangeRequest>) -> Unary {
-        respond(self.read(request.into_inner()).await)
+        respond(self.read(request).await)
     }
 
     async fn batch(&self, request: Request<Frames>) -> Unary {
         let graph = self.follower.graph().map_err(to_status)?;
-        Ok(Response::new(batch::run(graph, request.into_inner()).await))
+        let deadline = deadline(request.metadata());
+        Ok(Response::new(batch::run(graph, request.into_inner(), deadline).await))
     }
 
     async fn pipeline(
@@ -128,12 +153,7 @@ impl TaoService for Service {
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::PipelineStream>, Status> {
         let graph = self.follower.graph().map_err(to_status)?;
-        let full = |_| {
-            to_status(
-                Reason::Overloaded
-                    .because("this follower has too many open pipelines; retry later"),
-            )
-        };
+        let full = |_| to_status(Error::overloaded("this follower has too many open pipelines"));
         let place = Arc::clone(&self.pipelines).try_acquire_owned().map_err(full)?;
         let outcomes = Multiplexer::new(Arc::clone(graph), request.into_inner());
         // The closure keeps the place until the stream is dropped.

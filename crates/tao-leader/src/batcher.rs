@@ -1,24 +1,41 @@
 //! Gathers concurrent requests into batches for a few workers. An idle worker starts at once, so
 //! batches form only from what had to wait anyway.
+//!
+//! Overload shows as waiting. Once the oldest request has waited half of the limit, new ones are
+//! refused at once; one that reaches the limit is refused too, so the database's time always goes
+//! to callers who are still there.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
-use tao_model::{Reason, Result};
+use tao_link::Deadline;
+use tao_model::{Error, Result};
 use tao_store::StoreError;
 use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use crate::database::answer_in_time;
+use crate::gate::{Gate, Turn};
 
 const MAX_QUEUED: usize = 32_768;
 
 /// Answers every request of a batch, in order.
 type Run<Q, A> = dyn Fn(Vec<Q>) -> BoxFuture<'static, Result<Vec<A>, StoreError>> + Send + Sync;
-type Job<Q, A> = (Q, oneshot::Sender<Result<A>>);
+
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub workers: usize,
+    pub batch: usize,
+    pub wait: Duration,
+}
 
 pub struct Batcher<Q, A> {
     state: Mutex<State<Q, A>>,
-    max_batch: usize,
+    limits: Limits,
+    gate: Arc<Gate>,
     run: Box<Run<Q, A>>,
 }
 
@@ -27,60 +44,92 @@ struct State<Q, A> {
     idle_workers: usize,
 }
 
+struct Job<Q, A> {
+    request: Q,
+    queued_at: Instant,
+    deadline: Deadline,
+    reply_to: oneshot::Sender<Result<A>>,
+}
+
 impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
-    pub fn new(workers: usize, max_batch: usize, run: Box<Run<Q, A>>) -> Arc<Self> {
-        Arc::new(Self {
-            state: Mutex::new(State { queue: VecDeque::new(), idle_workers: workers }),
-            max_batch,
-            run,
-        })
+    pub fn new(limits: Limits, gate: &Arc<Gate>, run: Box<Run<Q, A>>) -> Arc<Self> {
+        let state = Mutex::new(State { queue: VecDeque::new(), idle_workers: limits.workers });
+        Arc::new(Self { state, limits, gate: Arc::clone(gate), run })
     }
 
-    pub async fn ask(self: &Arc<Self>, request: Q) -> Result<A> {
-        let (sender, receiver) = oneshot::channel();
+    pub async fn ask(self: &Arc<Self>, request: Q, deadline: Deadline) -> Result<A> {
+        self.gate.check().map_err(|error| Error::from(&error))?;
+        let ((reply_to, receiver), queued_at) = (oneshot::channel(), Instant::now());
         {
             let mut state = self.state.lock();
-            if state.queue.len() >= MAX_QUEUED {
-                return Err(Reason::Overloaded
-                    .because("too many reads are waiting for the database; retry later"));
+            self.refuse_overdue(&mut state, queued_at);
+            let waited = state.queue.front().map(|job| queued_at - job.queued_at);
+            if state.queue.len() >= MAX_QUEUED || waited > Some(self.limits.wait / 2) {
+                return Err(self.overloaded());
             }
-            state.queue.push_back((request, sender));
+            state.queue.push_back(Job { request, queued_at, deadline, reply_to });
             // One worker is called for each batch's worth, since a worker takes all that it finds.
-            if state.idle_workers > 0 && (state.queue.len() - 1).is_multiple_of(self.max_batch) {
+            if state.idle_workers > 0 && (state.queue.len() - 1).is_multiple_of(self.limits.batch) {
                 state.idle_workers -= 1;
                 tokio::spawn(Arc::clone(self).work());
             }
         }
-        crate::database::answer_in_time(receiver).await
+        answer_in_time(receiver).await
+    }
+
+    fn overloaded(&self) -> Error {
+        let error = Error::overloaded("too many reads are waiting for the database");
+        Error { retry_after: Some(self.limits.wait / 2), ..error }
+    }
+
+    fn refuse_overdue(&self, state: &mut State<Q, A>, now: Instant) {
+        while let Some(job) = state.queue.pop_front_if(|job| now - job.queued_at > self.limits.wait)
+        {
+            _ = job.reply_to.send(Err(self.overloaded()));
+        }
     }
 
     async fn work(self: Arc<Self>) {
-        while let Some(batch) = self.next_batch() {
-            // Halving finds the request at fault, and the size that fits in memory.
-            let mut parts = vec![batch];
-            while let Some(mut jobs) = parts.pop() {
-                let requests = jobs.iter().map(|(request, _)| request.clone()).collect();
-                match (self.run)(requests).await {
-                    Ok(answers) => jobs
-                        .into_iter()
-                        .zip(answers)
-                        .for_each(|((_, to), answer)| _ = to.send(Ok(answer))),
-                    Err(error) if error.is_about_content() && jobs.len() > 1 => {
-                        parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
-                    }
-                    Err(error) => {
-                        jobs.into_iter().for_each(|(_, to)| _ = to.send(Err((&error).into())))
-                    }
+        loop {
+            // The turn comes first, so that the batch has all that arrived while waiting for it.
+            let turn = self.gate.turn().await;
+            let Some(batch) = self.next_batch() else { return };
+            self.answer(&turn, batch).await;
+        }
+    }
+
+    /// Halving finds the request at fault, and the size that fits in memory.
+    async fn answer(&self, turn: &Turn<'_>, batch: Vec<Job<Q, A>>) {
+        let mut parts = vec![batch];
+        while let Some(mut jobs) = parts.pop() {
+            let requests = jobs.iter().map(|job| job.request.clone()).collect();
+            match turn.run((self.run)(requests)).await {
+                Ok(answers) => jobs
+                    .into_iter()
+                    .zip(answers)
+                    .for_each(|(job, answer)| _ = job.reply_to.send(Ok(answer))),
+                Err(error) if error.is_about_content() && jobs.len() > 1 => {
+                    parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
+                }
+                Err(error) => {
+                    jobs.into_iter().for_each(|job| _ = job.reply_to.send(Err((&error).into())))
                 }
             }
         }
     }
 
     fn next_batch(&self) -> Option<Vec<Job<Q, A>>> {
-        let mut state = self.state.lock();
-        let waiting =
-            std::iter::from_fn(|| state.queue.pop_front()).filter(|(_, to)| !to.is_closed());
-        let batch: Vec<_> = waiting.take(self.max_batch).collect();
+        let (mut state, mut batch) = (self.state.lock(), Vec::new());
+        self.refuse_overdue(&mut state, Instant::now());
+        while batch.len() < self.limits.batch
+            && let Some(job) = state.queue.pop_front()
+        {
+            if job.deadline.has_passed() {
+                _ = job.reply_to.send(Err(Error::expired()));
+            } else if !job.reply_to.is_closed() {
+                batch.push(job);
+            }
+        }
         state.idle_workers += usize::from(batch.is_empty());
         (!batch.is_empty()).then_some(batch)
     }

@@ -4,6 +4,7 @@
 //! served from the log in the database.
 
 use std::collections::VecDeque;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tao_model::{Change, Gap, Mark, Position, Shard, Sharding, Update, UpdateBody, within_bytes};
@@ -16,9 +17,7 @@ pub const UPDATE_BYTES: usize = 1 << 20;
 
 pub struct Feed {
     recent: Mutex<Recent>,
-    /// The feed has every change that was committed before this moment. Receivers are also woken
-    /// whenever a change arrives.
-    complete_until: watch::Sender<Instant>,
+    moved: watch::Sender<()>,
 }
 
 struct Recent {
@@ -34,15 +33,17 @@ struct ShardFeed {
     /// Those that end at the head.
     changes: VecDeque<Change>,
     gaps: Vec<Gap>,
+    witnessed: Position,
+    complete_until: Option<Instant>,
+    /// When a subscriber last asked after it.
+    wanted_at: Option<Instant>,
 }
 
 impl Feed {
-    pub fn new(sharding: Sharding, heads: &[Update]) -> Self {
+    pub fn new(sharding: Sharding) -> Self {
         let shards = vec![ShardFeed::default(); sharding.count()];
         let recent = Mutex::new(Recent { shards, arrivals: VecDeque::new(), bytes: 0 });
-        let feed = Self { recent, complete_until: watch::Sender::new(Instant::now()) };
-        feed.record(heads);
-        feed
+        Self { recent, moved: watch::Sender::new(()) }
     }
 
     pub fn record(&self, updates: &[Update]) {
@@ -52,16 +53,67 @@ impl Feed {
         recent.trim();
         drop(recent);
         if has_moved {
-            self.complete_until.send_modify(|_| {});
+            self.moved.send_replace(());
         }
     }
 
-    pub fn confirm_complete(&self, until: Instant) {
-        self.complete_until.send_replace(until);
+    /// Records this leader's own commits, and returns what its cache may take of them: where the
+    /// feed lacks another leader's changes in between, just the position. That closes this race:
+    ///
+    /// 1. Feed and cache stand at 9. Our change 11 does not join up, and the feed leaves it out.
+    /// 2. A pull brings change 10 to both.
+    /// 3. The cache takes 11. No pull starts from 10 again, so followers would never get it.
+    pub fn record_own(&self, mut updates: Vec<Update>) -> Vec<Update> {
+        self.record(&updates);
+        let recent = self.recent.lock();
+        for update in updates.iter_mut().filter(|u| recent.shards[u.shard.index()].head < u.head) {
+            *update = Update::complete(update.head_mark(), Vec::new());
+        }
+        updates
     }
 
-    pub fn watch(&self) -> watch::Receiver<Instant> {
-        self.complete_until.subscribe()
+    /// The feed has every change to these shards that was committed before `until`.
+    pub fn confirm(&self, heads: &[Update], until: Instant) {
+        let mut recent = self.recent.lock();
+        heads
+            .iter()
+            .for_each(|head| recent.shards[head.shard.index()].complete_until = Some(until));
+    }
+
+    /// How long ago each of a subscriber's shards was last confirmed.
+    pub fn ages(&self, marks: &[Mark]) -> Vec<Option<Duration>> {
+        let (mut recent, now) = (self.recent.lock(), Instant::now());
+        let age = |mark: &Mark| {
+            let feed = &mut recent.shards[mark.shard.index()];
+            feed.wanted_at = Some(now);
+            feed.complete_until.map(|until| now - until)
+        };
+        marks.iter().map(age).collect()
+    }
+
+    pub fn was_wanted_within(&self, shard: Shard, time: Duration) -> bool {
+        self.recent.lock().shards[shard.index()].wanted_at.is_some_and(|at| at.elapsed() < time)
+    }
+
+    /// Notes positions that a follower has seen.
+    pub fn witness(&self, marks: &[Mark]) {
+        let mut recent = self.recent.lock();
+        for mark in marks {
+            let feed = &mut recent.shards[mark.shard.index()];
+            feed.witnessed = feed.witnessed.max(mark.position);
+        }
+    }
+
+    /// The highest position of each shard that anyone is known to have seen. A database that is
+    /// found behind one of them afterwards has lost changes.
+    pub fn witnessed(&self, shards: impl IntoIterator<Item = Shard>) -> Vec<Mark> {
+        let recent = self.recent.lock();
+        let mark = |shard: Shard| Mark { shard, position: recent.shards[shard.index()].witnessed };
+        shards.into_iter().map(mark).collect()
+    }
+
+    pub fn watch(&self) -> watch::Receiver<()> {
+        self.moved.subscribe()
     }
 
     /// By shard.
@@ -69,14 +121,10 @@ impl Feed {
         self.recent.lock().shards.iter().map(|shard| shard.head).collect()
     }
 
-    /// The resets that take an empty cache to the heads.
-    pub fn starts(&self) -> Vec<Update> {
-        let start = |(shard, feed): (u16, &ShardFeed)| Update {
-            shard: Shard(shard),
-            head: feed.head,
-            body: UpdateBody::Reset { gaps: feed.gaps.clone() },
-        };
-        (0..).zip(&self.recent.lock().shards).map(start).collect()
+    /// The reset that takes a cache to the shard's head.
+    pub fn start(&self, shard: Shard) -> Update {
+        let ShardFeed { head, gaps, .. } = &self.recent.lock().shards[shard.index()];
+        Update { shard, head: *head, body: UpdateBody::Reset { gaps: gaps.clone() } }
     }
 
     /// The changes after a mark. `None` if some of them are no longer here.
@@ -100,11 +148,12 @@ impl Recent {
     fn record(&mut self, update: &Update) -> bool {
         let feed = &mut self.shards[update.shard.index()];
         let before = feed.head;
+        feed.witnessed = feed.witnessed.max(update.head);
         if let UpdateBody::Reset { gaps } = &update.body
             && update.head > before
         {
             self.bytes -= feed.changes.iter().map(Change::weight_bytes).sum::<usize>();
-            *feed = ShardFeed { head: update.head, changes: VecDeque::new(), gaps: gaps.clone() };
+            (feed.head, feed.changes, feed.gaps) = (update.head, VecDeque::new(), gaps.clone());
         }
         for change in update.changes_since(feed.head) {
             feed.head = feed.head.plus(1);
@@ -128,5 +177,21 @@ impl Recent {
                 feed.changes.shrink_to_fit();
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tao_model::{Id, ObjectState, Otype};
+
+    use super::*;
+
+    #[test]
+    fn p5_the_cache_is_given_no_change_that_the_feed_has_left_out() {
+        let change = Change::Object { id: Id(0), otype: Otype(0), state: ObjectState::Deleted };
+        let at = |position| Mark { shard: Shard(0), position: Position(position) };
+        let after = |position| Update::complete(at(position), vec![change.clone()]);
+        let given = Feed::new(Sharding::default()).record_own(vec![after(0), after(2)]);
+        assert_eq!(given, [after(0), Update::complete(at(3), Vec::new())]);
     }
 }

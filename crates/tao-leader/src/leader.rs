@@ -3,22 +3,22 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
-use tao_node::{Listeners, Mirror, Readiness, stats_service};
-use tao_proto::PEER_MESSAGE_BYTES;
-use tao_proto::peer::leader_service_server::{self, LeaderServiceServer};
+use tao_node::{Listeners, Membership, Readiness, stats_service};
+use tao_proto::peer::leader_service_server::{LeaderServiceServer, SERVICE_NAME};
+use tao_proto::{PEER_MESSAGE_BYTES, v1};
 use tao_store::Store;
 use tonic::service::Routes;
 
-use crate::database::Database;
-use crate::feed::Feed;
+use crate::databases::LeaderMirror;
+use crate::keeper::Keeper;
 use crate::service::Service;
-use crate::write::Writer;
-use crate::{tailer, trimmer};
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub struct LeaderOptions {
     pub memory_bytes: usize,
+    pub membership: Membership,
+    /// The longest that a miss waits for its turn at a database.
+    pub max_wait: Duration,
     pub log_retention: Duration,
     /// The pause between two passes that trim the log and the receipts.
     pub trim_interval: Duration,
@@ -31,6 +31,8 @@ impl LeaderOptions {
     pub fn new(memory_bytes: usize) -> Self {
         Self {
             memory_bytes,
+            membership: Membership::default(),
+            max_wait: Duration::from_secs(1),
             log_retention: Duration::from_hours(1),
             trim_interval: Duration::from_mins(1),
         }
@@ -38,31 +40,26 @@ impl LeaderOptions {
 }
 
 pub struct Leader {
-    pub(crate) mirror: Arc<Mirror<Database>>,
-    pub(crate) writer: Arc<Writer>,
+    pub(crate) mirror: LeaderMirror,
 }
 
 impl Leader {
-    /// Starts the leader's background work, which runs until the runtime ends.
+    /// Starts the leader's background work, which runs until the runtime ends. `store` is the
+    /// database that holds the catalog.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Arc<Self>> {
-        let catalog = store.catalog(None).await?.context("the database has no catalog")?;
-        let heads = store.heads().await?;
-        let feed = Feed::new(catalog.sharding, &heads);
-        let database = Database::new(Arc::clone(&store), feed, catalog.clone());
-        tokio::spawn(trimmer::run(store, catalog.sharding, options));
-        let mirror = Mirror::start(database, catalog, &heads, options.memory_bytes);
-        tokio::spawn(tailer::run(Arc::clone(&mirror)));
-        Ok(Arc::new(Self { writer: Writer::new(Arc::clone(&mirror)), mirror }))
+        Ok(Arc::new(Self { mirror: Keeper::start(store, options).await? }))
     }
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
-        let readiness = Readiness::new(leader_service_server::SERVICE_NAME).await;
+        let readiness = Readiness::new(SERVICE_NAME).await;
         readiness.set(true).await;
         let mirror = Arc::clone(&self.mirror);
+        let stats = stats_service(move || {
+            let databases = mirror.source().placement().stats();
+            Ok(v1::GetStatsResponse { databases, ..mirror.stats() })
+        });
         let service =
             LeaderServiceServer::new(Service(self)).max_decoding_message_size(PEER_MESSAGE_BYTES);
-        let routes =
-            Routes::new(service).add_service(stats_service(move || Ok(Arc::clone(&mirror))));
-        listeners.serve(routes, readiness).await
+        listeners.serve(Routes::new(service).add_service(stats), &[SERVICE_NAME], readiness).await
     }
 }

@@ -8,9 +8,13 @@
 mod batcher;
 mod clock;
 mod database;
+mod databases;
 mod exchange;
 mod feed;
+mod gate;
+mod keeper;
 mod leader;
+mod pending;
 mod service;
 mod settings;
 mod subscription;
@@ -19,4 +23,4 @@ mod trimmer;
 mod write;
 
 pub use leader::{Leader, LeaderOptions};
-pub use settings::{LeaderSettings, parse_url};
+pub use settings::{LeaderSettings, check_cluster, parse_url};

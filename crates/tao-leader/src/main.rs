@@ -4,8 +4,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 use tao_leader::{Leader, LeaderSettings};
-use tao_node::Listeners;
 use tao_node::settings::NodeSettings;
+use tao_node::{Listeners, MemberSettings};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -18,7 +18,7 @@ struct Settings {
     #[arg(long, env = "TAO_LISTEN", value_name = "ADDR")]
     listen: String,
 
-    /// mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite://PATH
+    /// The catalog's database: mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite://PATH
     #[arg(long, env = "TAO_DB", value_name = "URL", hide_env_values = true)]
     db: String,
 
@@ -27,14 +27,21 @@ struct Settings {
 
     #[command(flatten)]
     node: NodeSettings,
+
+    #[command(flatten)]
+    member: MemberSettings,
 }
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
         let url = tao_leader::parse_url(&settings.db)?;
         let listeners = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
+        let membership = settings.member.membership(&settings.listen);
+        settings.leader.read_schema()?;
+        tao_leader::check_cluster(&url, &membership).await?;
         let store = settings.leader.open_store(&url, None).await?;
-        let leader = Leader::start(store, settings.leader.options(settings.node.memory)).await?;
+        let options = settings.leader.options(settings.node.memory, membership);
+        let leader = Leader::start(store, options).await?;
         tracing::info!("leading {url}; {}", listeners.announcement());
         leader.serve(listeners).await
     })

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use tao_model::Reason;
 use tao_node::Multiplexer;
+use tao_node::exchange::check_cluster;
 use tao_proto::peer::leader_service_server::LeaderService;
-use tao_proto::{CLUSTER_HEADER, Encoded, Frames, peer, to_status};
+use tao_proto::{Encoded, Frames, peer, to_status};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Request, Response, Status, Streaming};
@@ -16,15 +16,8 @@ use crate::subscription::Subscription;
 pub struct Service(pub Arc<Leader>);
 
 impl Service {
-    /// Another cluster's leader may have taken over this address since the follower last looked.
     fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let cluster = self.0.mirror.catalog().cluster.to_string();
-        if request.metadata().get(CLUSTER_HEADER).is_none_or(|named| *named != cluster) {
-            return Err(to_status(
-                Reason::Unreachable.because("this leader belongs to another cluster"),
-            ));
-        }
-        Ok(request.into_inner())
+        check_cluster(&request, self.0.mirror.catalog().cluster).map(|()| request.into_inner())
     }
 }
 
@@ -37,9 +30,9 @@ impl LeaderService for Service {
         &self,
         _: Request<peer::DescribeRequest>,
     ) -> Result<Response<Encoded>, Status> {
-        let mirror = &self.0.mirror;
-        let starts = mirror.source().feed.starts().iter().map(Into::into).collect();
-        let catalog = Some((&**mirror.catalog()).into());
+        let (catalog, feed) = (self.0.mirror.catalog(), &self.0.mirror.source().feed);
+        let starts = catalog.sharding.shards().map(|shard| (&feed.start(shard)).into()).collect();
+        let catalog = Some((&**catalog).into());
         Ok(Response::new(Encoded::of(&peer::DescribeResponse { catalog, starts })))
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use tao_model::Schema;
-use tao_node::settings::read_file;
+use tao_node::Membership;
+use tao_node::settings::{read_file, short_time};
 use tao_store::{DatabaseUrl, SqlStore, Store, StoreError};
 
 use crate::{LeaderOptions, clock};
@@ -23,7 +24,11 @@ pub struct LeaderSettings {
     #[arg(long, env = "TAO_LOG_RETENTION", value_name = "TIME", default_value = "1h", value_parser = retention)]
     pub log_retention: Duration,
 
-    /// Say that the database was restored from a backup, so that every cache starts afresh
+    /// The longest that a miss waits for its turn at a database, before it is refused
+    #[arg(long, env = "TAO_MAX_WAIT", value_name = "TIME", default_value = "1s", value_parser = short_time)]
+    pub max_wait: Duration,
+
+    /// Say that a database was restored from a backup, so that every cache starts afresh
     #[arg(long, env = "TAO_RESTORED")]
     pub restored: bool,
 }
@@ -39,9 +44,35 @@ pub fn parse_url(text: &str) -> anyhow::Result<DatabaseUrl> {
     text.parse().map_err(|problem| anyhow!("--db: {problem}"))
 }
 
+/// Before anything is written to the database, so that another cluster's is left as it was.
+pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow::Result<()> {
+    let found = tokio::time::timeout(CONNECT_TIMEOUT, SqlStore::peek(url)).await;
+    let found = found.map_err(|_| anyhow!("cannot use {url}: it does not answer"))?;
+    let found = found.map_err(|error| anyhow!("cannot use {url}: {}", error.cause()))?;
+    let Some(catalog) = found else {
+        return membership.check_cluster(None).with_context(|| format!("cannot use {url}"));
+    };
+    membership.check_cluster(Some(catalog.cluster)).with_context(|| format!("cannot use {url}"))?;
+    membership.check_named("leader", &catalog, |layout, me| layout.region_of(me).is_some())
+}
+
+/// In every database, since it is not known which of them was restored.
+async fn start_epochs(store: &SqlStore) -> Result<(), StoreError> {
+    store.start_epoch(clock::unix_us()).await?;
+    let Some(catalog) = store.catalog(None).await? else { return Ok(()) };
+    let layout = &catalog.layout;
+    for plan in layout.databases.iter().filter(|plan| plan.name != layout.catalog_database) {
+        let sibling = store.sibling(&plan.url)?;
+        sibling.join(&catalog).await?;
+        sibling.start_epoch(clock::unix_us()).await?;
+    }
+    Ok(())
+}
+
 impl LeaderSettings {
-    pub fn options(&self, memory_bytes: usize) -> LeaderOptions {
-        LeaderOptions { log_retention: self.log_retention, ..LeaderOptions::new(memory_bytes) }
+    pub fn options(&self, memory_bytes: usize, membership: Membership) -> LeaderOptions {
+        let Self { log_retention, max_wait, .. } = *self;
+        LeaderOptions { log_retention, max_wait, membership, ..LeaderOptions::new(memory_bytes) }
     }
 
     /// The text of `--schema`, checked by itself so that a bad file never touches the database.
@@ -62,7 +93,7 @@ impl LeaderSettings {
         let open = async {
             let store = SqlStore::open(url, schema.as_deref().or(fallback_schema)).await?;
             if self.restored {
-                store.start_epoch(clock::unix_us()).await?;
+                start_epochs(&store).await?;
             }
             Ok(store)
         };

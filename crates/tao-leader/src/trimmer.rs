@@ -3,27 +3,27 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_model::Sharding;
-use tao_store::{Store, StoreError};
+use tao_store::StoreError;
 
-use crate::database::in_time;
+use crate::database::Database;
+use crate::databases::LeaderMirror;
 use crate::{LeaderOptions, clock};
 
 /// The API promises ten minutes. The rest allows for clocks that differ between leaders.
 const RECEIPT_RETENTION: Duration = Duration::from_mins(15);
 
-pub async fn run(store: Arc<dyn Store>, sharding: Sharding, options: LeaderOptions) {
+pub async fn run(mirror: LeaderMirror, database: Arc<Database>, options: LeaderOptions) {
     loop {
         tokio::time::sleep(options.trim_interval).await;
-        if let Err(error) = pass(&*store, sharding, options.log_retention).await {
+        if let Err(error) = pass(&mirror, &database, options.log_retention).await {
             tracing::warn!("cannot trim the log: {error}");
         }
     }
 }
 
 async fn pass(
-    store: &dyn Store,
-    sharding: Sharding,
+    mirror: &LeaderMirror,
+    database: &Arc<Database>,
     log_retention: Duration,
 ) -> Result<(), StoreError> {
     let ago = |time: Duration| {
@@ -31,9 +31,12 @@ async fn pass(
     };
     let (log_before, receipts_before) = (ago(log_retention), ago(RECEIPT_RETENTION));
     let mut result = Ok(());
-    for shard in sharding.shards() {
+    let placement = Arc::clone(&mirror.source().placement());
+    for shard in placement.catalog.sharding.shards().filter(|s| placement.holds(database, *s)) {
         let trim_all = async {
-            while in_time(store.trim(shard, log_before, receipts_before)).await? {}
+            while database.gate.run(database.store.trim(shard, log_before, receipts_before)).await?
+            {
+            }
             Ok(())
         };
         // One shard's trouble must not let the others grow.

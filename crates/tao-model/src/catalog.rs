@@ -1,10 +1,11 @@
 //! What every server of a cluster must agree on.
 
 use std::fmt;
+use std::str::FromStr;
 
 use uuid::Uuid;
 
-use crate::{Id, Schema, Shard, Sharding};
+use crate::{Id, Layout, Schema, Shard, Sharding};
 
 /// Drawn at random when a cluster's database is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,14 +15,24 @@ pub struct ClusterId(pub Uuid);
 pub struct Catalog {
     pub cluster: ClusterId,
     pub sharding: Sharding,
-    /// Grows with each schema that the cluster adopts.
+    /// Grows with each schema and each layout that the cluster adopts.
     pub version: u64,
     pub schema: Schema,
+    pub layout: Layout,
 }
 
 impl Catalog {
     pub fn shard(&self, id: Id) -> Shard {
         self.sharding.shard(id)
+    }
+}
+
+impl FromStr for ClusterId {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let parsed = Uuid::try_parse(text.trim());
+        parsed.map(Self).map_err(|_| "write the UUID that `tao cluster show` prints")
     }
 }
 

@@ -137,6 +137,14 @@ impl Update {
         }
     }
 
+    /// Empty for a reset.
+    pub fn changes(&self) -> &[Change] {
+        match &self.body {
+            UpdateBody::Changes { changes, .. } => changes,
+            UpdateBody::Reset { .. } => &[],
+        }
+    }
+
     /// The changes that a copy at `position` lacks. Empty if they do not join up with it.
     pub fn changes_since(&self, position: Position) -> &[Change] {
         let UpdateBody::Changes { after, changes } = &self.body else { return &[] };

@@ -1,6 +1,7 @@
 //! The errors that callers see: a stable reason, and a message for people.
 
 use std::fmt;
+use std::time::Duration;
 
 use crate::{Corrupt, Id};
 
@@ -27,6 +28,7 @@ pub enum Reason {
     Overloaded,
     Unreachable,
     TooStale,
+    Expired,
     StoreFault,
 }
 
@@ -35,11 +37,23 @@ pub enum Reason {
 pub struct Error {
     pub reason: Reason,
     pub message: String,
+    /// How long the caller should wait before trying again.
+    pub retry_after: Option<Duration>,
 }
 
 impl Error {
     /// Messages travel in HTTP/2 headers, and a thousand of them must fit in one batch reply.
     pub const MAX_MESSAGE_BYTES: usize = 800;
+
+    /// A refusal by something that is `full`, and should have room again soon.
+    pub fn overloaded(full: &str) -> Self {
+        let retry_after = Some(Duration::from_millis(100));
+        Self { retry_after, ..Reason::Overloaded.because(format!("{full}; retry later")) }
+    }
+
+    pub fn expired() -> Self {
+        Reason::Expired.because("the call's deadline passed; allow more time")
+    }
 
     pub fn no_object(id: Id) -> Self {
         Reason::NoObject.because(format!("there is no object with id {id}"))
@@ -60,7 +74,7 @@ impl Reason {
             message.truncate(message.floor_char_boundary(Error::MAX_MESSAGE_BYTES - 3));
             message.push_str("...");
         }
-        Error { reason: self, message }
+        Error { reason: self, message, retry_after: None }
     }
 }
 

@@ -1,7 +1,8 @@
-//! The vocabulary of tao: ids, shards, schema, queries, changes, tokens and errors.
+//! The vocabulary of tao: ids, shards, schema, layout, queries, changes, tokens and errors.
 //!
 //! Nothing here does I/O or is async. Internal: the API may change in any release.
 
+mod address;
 mod budget;
 mod catalog;
 mod change;
@@ -9,12 +10,15 @@ mod error;
 mod fields;
 mod graph;
 mod id;
+mod intent;
+pub mod layout;
 mod query;
 mod record;
 pub mod schema;
 mod token;
 mod toml_file;
 
+pub use address::{Address, owner, ranking};
 pub use budget::within_bytes;
 pub use catalog::{Catalog, ClusterId};
 pub use change::{AssocChange, Change, Gap, Item, Mark, ObjectState, Update, UpdateBody};
@@ -22,6 +26,8 @@ pub use error::{Error, Excerpt, Reason, Result};
 pub use fields::{FieldMap, Fields, Kind, Value};
 pub use graph::{Assoc, AssocKey, AssocRef, Cursor, ListKey, Object};
 pub use id::{Atype, Id, Otype, Position, Shard, Sharding, Version, scramble};
+pub use intent::{Intent, Route, Sequence, Step};
+pub use layout::Layout;
 pub use query::{Answer, Query, Reading, TimeSpan, Window};
 pub use record::{Corrupt, seal, unseal};
 pub use schema::Schema;

@@ -3,6 +3,8 @@
 //! Internal: the API may change in any release.
 
 mod admin;
+pub mod exchange;
+mod membership;
 mod mirror;
 mod multiplex;
 pub mod process;
@@ -10,7 +12,8 @@ mod server;
 pub mod settings;
 mod stats;
 
-pub use mirror::{Mirror, Source};
+pub use membership::{MemberSettings, Membership};
+pub use mirror::{Fill, Mirror, Source};
 pub use multiplex::{Deferred, Handler, Multiplexer};
 pub use server::{Listeners, Readiness, channel_to};
 pub use stats::stats_service;

@@ -13,7 +13,7 @@ use tonic_health::server::{HealthReporter, HealthService};
 
 use crate::admin;
 
-const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// Well above a stream's window, so that a few stalled streams leave room for the others.
@@ -55,10 +55,6 @@ impl Readiness {
     pub fn is_ready(&self) -> bool {
         *self.is_ready.borrow()
     }
-
-    pub async fn wait(&self) {
-        _ = self.is_ready.subscribe().wait_for(|is_ready| *is_ready).await;
-    }
 }
 
 impl Listeners {
@@ -87,13 +83,21 @@ impl Listeners {
         self.address
     }
 
-    /// Serves `routes` with health and reflection, until the future is dropped.
-    pub async fn serve(self, routes: Routes, readiness: Readiness) -> anyhow::Result<()> {
+    /// Serves `routes` with health and reflection, until the future is dropped. Reflection lists
+    /// `services` beside those that every server has.
+    pub async fn serve(
+        self,
+        routes: Routes,
+        services: &[&str],
+        readiness: Readiness,
+    ) -> anyhow::Result<()> {
         let reflection = || {
-            tonic_reflection::server::Builder::configure()
+            let builder = tonic_reflection::server::Builder::configure();
+            services
+                .iter()
+                .fold(builder, |builder, name| builder.with_service_name(*name))
                 .register_encoded_file_descriptor_set(tao_proto::DESCRIPTORS)
                 .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-                .with_service_name(readiness.service)
                 .with_service_name(tao_proto::v1::stats_service_server::SERVICE_NAME)
                 .with_service_name(tonic_health::pb::health_server::SERVICE_NAME)
         };
@@ -106,7 +110,7 @@ impl Listeners {
             .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
             .initial_stream_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .http2_keepalive_interval(Some(KEEP_ALIVE * 6))
+            .http2_keepalive_interval(Some(KEEP_ALIVE))
             .add_routes(routes)
             .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
         let admin = async {
@@ -129,18 +133,8 @@ async fn bind(flag: &str, address: &str) -> anyhow::Result<TcpListener> {
     })
 }
 
-/// How to reach the server at `HOST:PORT`, with the time-outs that tonic leaves off.
+/// How to reach the server that a flag names.
 pub fn channel_to(flag: &str, address: &str) -> anyhow::Result<Endpoint> {
-    let url = format!("http://{}", address.strip_prefix("http://").unwrap_or(address));
-    let endpoint =
-        Endpoint::from_shared(url).ok().filter(|endpoint| endpoint.uri().port().is_some());
-    Ok(endpoint
-        .with_context(|| format!("{flag} {address:?} is not an address; write it as HOST:PORT"))?
-        .connect_timeout(Duration::from_secs(2))
-        .http2_keep_alive_interval(KEEP_ALIVE)
-        .keep_alive_timeout(KEEP_ALIVE)
-        // Each frame costs its sender a system call.
-        .max_frame_size(STREAM_WINDOW_BYTES)
-        .initial_stream_window_size(4 * STREAM_WINDOW_BYTES)
-        .initial_connection_window_size(CONNECTION_WINDOW_BYTES))
+    let address = address.parse().map_err(|problem| anyhow!("{flag} {problem}"))?;
+    Ok(tao_link::endpoint(&address)?)
 }

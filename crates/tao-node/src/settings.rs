@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use clap::error::ErrorKind;
@@ -30,6 +31,12 @@ fn memory(text: &str) -> Result<usize, &'static str> {
     bytes
         .filter(|bytes| (1 << 10..1 << 44).contains(bytes) && !is_bare_number)
         .ok_or("write a size from 1KiB up, with its unit, such as 256MiB")
+}
+
+pub fn short_time(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(10)..=Duration::from_mins(1);
+    let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
+    time.ok_or("write a time from 10ms to 1m, with its unit")
 }
 
 /// Reads a text file that a flag names.
@@ -84,6 +91,9 @@ fn with_defaults(mut command: Command, text: &str) -> anyhow::Result<Command> {
         let value = match value {
             toml::Value::String(text) => text,
             toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
+            toml::Value::Array(items) if items.iter().all(toml::Value::is_str) => {
+                items.iter().filter_map(toml::Value::as_str).collect::<Vec<_>>().join(",")
+            }
             _ => bail!("the setting {key} must be a string"),
         };
         command = command

@@ -1,7 +1,6 @@
 //! The `StatsService` of both servers.
 
 use std::iter;
-use std::sync::Arc;
 
 use tao_model::Result;
 use tao_proto::v1::stats_service_server::{StatsService, StatsServiceServer};
@@ -12,25 +11,30 @@ use crate::{Mirror, Source};
 
 struct Stats<F>(F);
 
-/// `mirror` fails while the server has none yet.
-pub fn stats_service<S: Source>(
-    mirror: impl Fn() -> Result<Arc<Mirror<S>>> + Send + Sync + 'static,
+pub fn stats_service(
+    report: impl Fn() -> Result<v1::GetStatsResponse> + Send + Sync + 'static,
 ) -> StatsServiceServer<impl StatsService> {
-    StatsServiceServer::new(Stats(move || mirror().map(|mirror| report(&mirror))))
+    StatsServiceServer::new(Stats(report))
 }
 
-fn report<S: Source>(mirror: &Mirror<S>) -> v1::GetStatsResponse {
-    let names = iter::once(String::new()).chain(mirror.catalog().schema.numbering().assocs);
-    let arenas = names.zip(mirror.cache().stats()).map(|(atype, stats)| v1::ArenaStats {
-        atype,
-        hits: stats.hits,
-        misses: stats.misses,
-        items: stats.items,
-        bytes: stats.bytes,
-    });
-    v1::GetStatsResponse {
-        arenas: arenas.collect(),
-        memory_bytes: mirror.cache().memory_bytes() as u64,
+impl<S: Source> Mirror<S> {
+    /// The part of the report that is the same for both servers.
+    pub fn stats(&self) -> v1::GetStatsResponse {
+        let catalog = self.catalog();
+        let names = iter::once(String::new()).chain(catalog.schema.numbering().assocs);
+        let arenas = names.zip(self.cache().stats()).map(|(atype, stats)| v1::ArenaStats {
+            atype,
+            hits: stats.hits,
+            misses: stats.misses,
+            items: stats.items,
+            bytes: stats.bytes,
+        });
+        v1::GetStatsResponse {
+            arenas: arenas.collect(),
+            memory_bytes: self.cache().memory_bytes() as u64,
+            layout_version: catalog.layout.version,
+            ..Default::default()
+        }
     }
 }
 

@@ -2,9 +2,9 @@
 
 use tao_model::schema::Numbering;
 use tao_model::{
-    Answer, Assoc, Atype, Catalog, Change, ClusterId, Cursor, Error, Fields, Gap, Id, Item,
-    ListKey, Mark, Object, Otype, Position, Query, Reading, Reason, Result, Schema, Shard,
-    Sharding, TimeSpan, Update, UpdateBody, Version, Window,
+    Answer, Assoc, Atype, Catalog, Change, Cursor, Error, Fields, Gap, Id, Item, Layout, ListKey,
+    Mark, Object, Otype, Position, Query, Reading, Reason, Result, Schema, Shard, Sharding,
+    TimeSpan, Update, UpdateBody, Version, Window,
 };
 
 use crate::{peer, v1};
@@ -33,6 +33,8 @@ impl From<&Catalog> for peer::Catalog {
             schema: catalog.schema.source().to_owned(),
             otypes,
             atypes,
+            layout: catalog.layout.source().to_owned(),
+            layout_version: catalog.layout.version,
         }
     }
 }
@@ -42,9 +44,16 @@ impl TryFrom<peer::Catalog> for Catalog {
 
     fn try_from(catalog: peer::Catalog) -> Result<Self> {
         let numbering = Numbering { objects: catalog.otypes, assocs: catalog.atypes };
+        let sharding = Sharding::new(catalog.shard_count).ok_or_else(|| bad("its shard count"))?;
+        let mut layout = match catalog.layout_version {
+            0 => Layout::default(),
+            _ => Layout::parse(&catalog.layout, sharding).map_err(bad)?,
+        };
+        layout.version = catalog.layout_version;
         Ok(Self {
-            cluster: ClusterId(uuid::Uuid::try_parse(&catalog.cluster_id).map_err(bad)?),
-            sharding: Sharding::new(catalog.shard_count).ok_or_else(|| bad("its shard count"))?,
+            cluster: catalog.cluster_id.parse().map_err(bad)?,
+            sharding,
+            layout,
             version: catalog.version,
             schema: Schema::parse(&catalog.schema, &numbering).map_err(bad)?,
         })
@@ -63,7 +72,7 @@ impl peer::Mark {
     }
 }
 
-fn shard_within(shard: u32, sharding: Sharding) -> Result<Shard> {
+pub fn shard_within(shard: u32, sharding: Sharding) -> Result<Shard> {
     let shard = Shard(small(shard)?);
     if sharding.contains(shard) { Ok(shard) } else { Err(bad("a shard that does not exist")) }
 }
@@ -101,6 +110,10 @@ impl peer::Update {
         };
         Ok(Update { shard: shard_within(self.shard, sharding)?, head: Position(self.head), body })
     }
+}
+
+pub fn updates_within(updates: Vec<peer::Update>, sharding: Sharding) -> Result<Vec<Update>> {
+    updates.into_iter().map(|update| update.within(sharding)).collect()
 }
 
 impl peer::Fetch {
@@ -183,7 +196,7 @@ impl From<Reading> for peer::Reading {
             }
             Answer::Page { assocs, more } => Wire::Page(peer::Page { assocs: wire(assocs), more }),
         };
-        Self { position: reading.position.0, answer: Some(answer) }
+        Self { position: reading.position.0, answer: Some(answer), hot: false }
     }
 }
 

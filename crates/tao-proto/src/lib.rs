@@ -5,10 +5,12 @@
 mod codec;
 mod convert;
 pub mod request;
+pub mod routing;
 mod status;
 pub mod wire;
 
 pub use codec::{Encoded, Frames};
+pub use convert::{shard_within, updates_within};
 pub use generated::tao::peer::v1 as peer;
 pub use generated::tao::v1;
 pub use status::{from_status, to_status};
@@ -18,6 +20,9 @@ pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descrip
 
 /// The header in which a follower names its cluster.
 pub const CLUSTER_HEADER: &str = "tao-cluster";
+
+/// The header in which a follower names the follower that it means to call.
+pub const PEER_HEADER: &str = "tao-peer";
 
 /// The largest message between servers: a full page or write, with room to spare.
 pub const PEER_MESSAGE_BYTES: usize = 16 << 20;

@@ -25,6 +25,7 @@ fn code(reason: Reason) -> Code {
         Reason::TokenLost => Code::FailedPrecondition,
         Reason::ReplyTooLarge => Code::OutOfRange,
         Reason::Overloaded => Code::ResourceExhausted,
+        Reason::Expired => Code::DeadlineExceeded,
         Reason::StoreFault => Code::Internal,
         _ => Code::Unavailable,
     }
@@ -32,25 +33,36 @@ fn code(reason: Reason) -> Code {
 
 pub fn to_status(error: Error) -> Status {
     let reason: &str = error.reason.into();
-    let details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+    let mut details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+    if error.retry_after.is_some() {
+        details.set_retry_info(error.retry_after);
+    }
     Status::with_error_details(code(error.reason), error.message, details)
 }
 
 /// A status without a known reason came from the transport, so the outcome is unknown.
 pub fn from_status(status: &Status) -> Error {
     let reason = status.get_details_error_info().and_then(|info| info.reason.parse().ok());
-    reason.unwrap_or(Reason::Unreachable).because(status.message())
+    let retry_after = status.get_details_retry_info().and_then(|info| info.retry_delay);
+    Error { retry_after, ..reason.unwrap_or(Reason::Unreachable).because(status.message()) }
 }
 
 impl From<Error> for v1::Error {
     fn from(error: Error) -> Self {
         let reason: &str = error.reason.into();
-        Self { code: code(error.reason).into(), reason: reason.into(), message: error.message }
+        Self {
+            code: code(error.reason).into(),
+            reason: reason.into(),
+            message: error.message,
+            retry_after: error.retry_after.and_then(|wait| wait.try_into().ok()),
+        }
     }
 }
 
 impl From<v1::Error> for Error {
     fn from(error: v1::Error) -> Self {
-        error.reason.parse().unwrap_or(Reason::Unreachable).because(error.message)
+        let retry_after = error.retry_after.and_then(|wait| wait.try_into().ok());
+        let reason = error.reason.parse().unwrap_or(Reason::Unreachable);
+        Self { retry_after, ..reason.because(error.message) }
     }
 }

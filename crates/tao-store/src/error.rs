@@ -1,6 +1,7 @@
 //! Storage errors, sorted by what the caller should do about them.
 
 use sqlx::mysql::MySqlDatabaseError;
+use tao_model::layout::LayoutError;
 use tao_model::schema::SchemaError;
 use tao_model::{Corrupt, Error, Reason};
 
@@ -22,6 +23,8 @@ pub enum StoreError {
     TooLarge,
     #[error(transparent)]
     Schema(#[from] SchemaError),
+    #[error(transparent)]
+    Layout(#[from] LayoutError),
     /// The database is not one that this release may use.
     #[error("{0}")]
     Refused(String),
@@ -57,9 +60,12 @@ impl From<sqlx::Error> for StoreError {
             return match mysql.number() {
                 // Record changed (MariaDB), lock wait, deadlock.
                 1020 | 1205 | 1213 => Self::Conflict(message),
-                // Too many connections, shutting down, interrupted, killed, idle too long; and
-                // three ways to say read-only, as during a fail-over.
-                1040 | 1053 | 1317 | 1927 | 4031 | 1290 | 1792 | 1836 => Self::Unavailable(message),
+                // Too many connections, shutting down, interrupted, killed, idle too long.
+                1040 | 1053 | 1317 | 1927 | 4031 => Self::Unavailable(message),
+                // Ran too long, in MariaDB and in MySQL.
+                1969 | 3024 => Self::Unavailable(message),
+                // Three ways to say read-only, as during a fail-over.
+                1290 | 1792 | 1836 => Self::Unavailable(message),
                 _ => Self::Fault(message),
             };
         }

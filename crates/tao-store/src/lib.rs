@@ -11,5 +11,7 @@ mod url;
 
 pub use error::{Result, StoreError};
 pub use sql::SqlStore;
-pub use store::{Effects, Needs, Receipt, ReceiptKey, Rows, Store, Transaction};
+pub use store::{
+    Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Store, Transaction,
+};
 pub use url::DatabaseUrl;

@@ -1,14 +1,19 @@
 //! The storage trait. Every method's future may be dropped at any point without harm.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use tao_model::{
-    Assoc, AssocKey, Catalog, Change, Id, ListKey, Mark, Object, Query, Reading, Shard, Update,
+    Assoc, AssocKey, Catalog, Change, Id, Intent, ListKey, Mark, Object, Query, Reading, Route,
+    Sequence, Shard, Update,
 };
 use uuid::Uuid;
 
 use crate::Result;
+
+/// The most intents that [`Store::intents`] returns.
+pub const INTENT_PAGE: usize = 32;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {
@@ -20,6 +25,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// The catalog, unless it is still at `known_version`.
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>>;
+
+    /// Another database of the cluster, reached with this one's user. It connects when first used.
+    fn sibling(&self, url: &str) -> Result<Arc<dyn Store>>;
+
+    /// Checks that a sibling belongs to the cluster, and gives it the tables that the schema needs.
+    async fn join(&self, catalog: &Catalog) -> Result<()>;
 
     /// Answers the queries in order, from one snapshot.
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
@@ -40,6 +51,14 @@ pub trait Store: Send + Sync + 'static {
     /// be more.
     async fn trim(&self, shard: Shard, log_before_ms: i64, receipts_before_ms: i64)
     -> Result<bool>;
+
+    /// The next intents of a route, in order.
+    async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>>;
+
+    /// The routes that have an intent from before the given time.
+    async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>>;
+
+    async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()>;
 }
 
 /// Dropping a transaction rolls it back.
@@ -66,6 +85,8 @@ pub struct Needs {
     pub assocs: BTreeSet<AssocKey>,
     pub counts: BTreeSet<ListKey>,
     pub receipts: BTreeSet<ReceiptKey>,
+    /// Each starts at a locked shard.
+    pub routes: BTreeSet<Route>,
 }
 
 /// Those of the needed rows that exist.
@@ -75,6 +96,7 @@ pub struct Rows {
     pub assocs: BTreeMap<AssocKey, Assoc>,
     pub counts: BTreeMap<ListKey, u64>,
     pub receipts: BTreeMap<ReceiptKey, Receipt>,
+    pub routes: BTreeMap<Route, RouteState>,
 }
 
 /// What a transaction stores. Associations, counts and positions all follow from the log.
@@ -88,6 +110,17 @@ pub struct Effects {
     /// The final state of each object changed, since the log leaves large ones out.
     pub objects: BTreeMap<Id, Option<Object>>,
     pub receipts: BTreeMap<ReceiptKey, Receipt>,
+    pub routes: BTreeMap<Route, RouteState>,
+    pub intents: Vec<(Route, Intent)>,
+}
+
+/// What the shard at the start of a route knows of its dealings with the one at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RouteState {
+    /// The last intent that it made for this route.
+    pub sent: Sequence,
+    /// The last intent that it applied from the reverse route.
+    pub received: Sequence,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use sqlx::mysql::MySqlConnectOptions;
+use tao_model::Layout;
+use tao_model::layout::LayoutError;
 
 #[derive(Clone)]
 pub struct DatabaseUrl(pub(crate) Location);
@@ -18,6 +20,27 @@ pub(crate) enum Location {
 impl DatabaseUrl {
     pub fn sqlite(path: PathBuf) -> Self {
         Self(Location::Sqlite(path))
+    }
+
+    pub fn check_siblings(&self, layout: &Layout) -> Result<(), LayoutError> {
+        layout.databases.iter().try_for_each(|plan| {
+            self.sibling(&plan.url).map(drop).map_err(|problem| LayoutError::at(plan.line, problem))
+        })
+    }
+
+    /// Reads a URL that has no user or password, and gives it this one's.
+    pub fn sibling(&self, url: &str) -> Result<Self, &'static str> {
+        let theirs =
+            url.parse::<Self>().map_err(|_| "write the url as mysql://HOST:PORT/DATABASE")?;
+        match (&self.0, theirs.0) {
+            (Location::MySql(ours), Location::MySql(theirs)) => {
+                let options = ours.clone().host(theirs.get_host()).port(theirs.get_port());
+                let options = options.database(theirs.get_database().unwrap_or_default());
+                Ok(Self(Location::MySql(options.into())))
+            }
+            (Location::Sqlite(_), theirs @ Location::Sqlite(_)) => Ok(Self(theirs)),
+            _ => Err("the databases of a cluster are all MySQL or all SQLite"),
+        }
     }
 }
 

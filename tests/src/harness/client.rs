@@ -71,7 +71,10 @@ fn error_of(status: &Status) -> Error {
 }
 
 fn tagged(calls: impl IntoIterator<Item = Call>, first_tag: u64) -> Vec<Operation> {
-    (first_tag..).zip(calls).map(|(tag, call)| Operation { tag, call: Some(call) }).collect()
+    (first_tag..)
+        .zip(calls)
+        .map(|(tag, call)| Operation { tag, call: Some(call), timeout_ms: 0 })
+        .collect()
 }
 
 impl Client {
@@ -147,18 +150,25 @@ impl Client {
         Pipeline { requests, responses, sent: 0 }
     }
 
+    pub async fn report(&self) -> GetStatsResponse {
+        let mut stub = StatsServiceClient::new(self.channel.clone());
+        stub.get_stats(GetStatsRequest {}).await.unwrap().into_inner()
+    }
+
+    pub async fn follower_stats(&self) -> FollowerStats {
+        self.report().await.follower.unwrap()
+    }
+
     /// Summed over the arenas.
     pub async fn stats(&self) -> ArenaStats {
-        let stats = StatsServiceClient::new(self.channel.clone())
-            .get_stats(GetStatsRequest {})
-            .await
-            .unwrap();
-        stats.into_inner().arenas.into_iter().fold(ArenaStats::default(), |sum, arena| ArenaStats {
-            hits: sum.hits + arena.hits,
-            misses: sum.misses + arena.misses,
-            items: sum.items + arena.items,
-            bytes: sum.bytes + arena.bytes,
-            ..sum
+        self.report().await.arenas.into_iter().fold(ArenaStats::default(), |sum, arena| {
+            ArenaStats {
+                hits: sum.hits + arena.hits,
+                misses: sum.misses + arena.misses,
+                items: sum.items + arena.items,
+                bytes: sum.bytes + arena.bytes,
+                ..sum
+            }
         })
     }
 }

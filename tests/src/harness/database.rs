@@ -31,6 +31,17 @@ impl Database {
         Self { backend, url, dir }
     }
 
+    /// As a cluster file has it.
+    pub fn url_without_user(&self) -> String {
+        self.url.split_once('@').map_or(self.url.clone(), |(_, rest)| format!("mysql://{rest}"))
+    }
+
+    pub fn write_file(&self, name: &str, text: &str) -> String {
+        let path = self.dir.path().join(name);
+        std::fs::write(&path, text).unwrap();
+        path.display().to_string()
+    }
+
     pub async fn open(&self, schema: Option<&str>) -> tao_store::Result<SqlStore> {
         SqlStore::open(&self.url.parse().unwrap(), schema).await
     }

@@ -1,13 +1,13 @@
 //! A real store, wrapped so that a test can count, pause and break its calls.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tao_model::{Catalog, Mark, Query, Reading, Shard, Update};
-use tao_store::{Effects, Needs, Result, Rows, SqlStore, Store, StoreError, Transaction};
+use tao_model::{Catalog, Intent, Mark, Query, Reading, Route, Sequence, Shard, Update};
+use tao_store::{Effects, Needs, Result, Rows, Store, StoreError, Transaction};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy)]
@@ -27,6 +27,35 @@ pub struct Hooks {
     pub queries: AtomicUsize,
     pub fail_reads: AtomicBool,
     pub next_commit: Mutex<Option<CommitFault>>,
+    pub is_down: AtomicBool,
+    /// Keeps running leaders at the catalog that they have.
+    pub hide_catalog: AtomicBool,
+    /// The most calls and transactions that were ever under way at once.
+    pub peak_calls: AtomicUsize,
+    calls: AtomicUsize,
+    siblings: Mutex<BTreeMap<String, Arc<Self>>>,
+}
+
+/// Counts as a call under way until it is dropped.
+struct Running(Arc<Hooks>);
+
+impl Hooks {
+    /// Those of another database, by its URL in the cluster file.
+    pub fn sibling(&self, url: &str) -> Arc<Self> {
+        Arc::clone(self.siblings.lock().entry(url.into()).or_default())
+    }
+
+    fn enter(self: &Arc<Self>) -> Result<Running> {
+        self.peak_calls.fetch_max(self.calls.fetch_add(1, SeqCst) + 1, SeqCst);
+        let running = Running(Arc::clone(self));
+        if self.is_down.load(SeqCst) { Err(injected()) } else { Ok(running) }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.0.calls.fetch_sub(1, SeqCst);
+    }
 }
 
 #[derive(Default)]
@@ -60,9 +89,25 @@ impl Gate {
     }
 }
 
-pub struct Hooked<T> {
-    pub inner: T,
-    pub hooks: Arc<Hooks>,
+pub struct Hooked {
+    inner: Arc<dyn Store>,
+    hooks: Arc<Hooks>,
+}
+
+struct HookedTransaction {
+    inner: Box<dyn Transaction>,
+    running: Running,
+}
+
+impl Hooked {
+    pub fn store(inner: Arc<dyn Store>, hooks: Arc<Hooks>) -> Arc<dyn Store> {
+        Arc::new(Self { inner, hooks })
+    }
+
+    async fn run<T>(&self, call: impl Future<Output = Result<T>>) -> Result<T> {
+        let _running = self.hooks.enter()?;
+        call.await
+    }
 }
 
 fn injected() -> StoreError {
@@ -70,7 +115,7 @@ fn injected() -> StoreError {
 }
 
 #[async_trait]
-impl Store for Hooked<SqlStore> {
+impl Store for Hooked {
     fn max_readers(&self) -> usize {
         self.inner.max_readers()
     }
@@ -80,10 +125,20 @@ impl Store for Hooked<SqlStore> {
     }
 
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>> {
-        self.inner.catalog(known_version).await
+        let catalog = self.run(self.inner.catalog(known_version)).await?;
+        Ok(catalog.filter(|_| known_version.is_none() || !self.hooks.hide_catalog.load(SeqCst)))
+    }
+
+    fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
+        Ok(Self::store(self.inner.sibling(url)?, self.hooks.sibling(url)))
+    }
+
+    async fn join(&self, catalog: &Catalog) -> Result<()> {
+        self.run(self.inner.join(catalog)).await
     }
 
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
+        let _running = self.hooks.enter()?;
         self.hooks.queries.fetch_add(queries.len(), SeqCst);
         let readings = self.inner.read(catalog, queries).await;
         self.hooks.reads.pass().await;
@@ -91,22 +146,20 @@ impl Store for Hooked<SqlStore> {
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
-        self.inner.heads().await
+        self.run(self.inner.heads()).await
     }
 
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
-        self.inner.tail(marks).await
+        self.run(self.inner.tail(marks)).await
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
-        Ok(Box::new(Hooked {
-            inner: self.inner.begin(shards).await?,
-            hooks: Arc::clone(&self.hooks),
-        }))
+        let running = self.hooks.enter()?;
+        Ok(Box::new(HookedTransaction { inner: self.inner.begin(shards).await?, running }))
     }
 
     async fn start_epoch(&self, now_us: u64) -> Result<()> {
-        self.inner.start_epoch(now_us).await
+        self.run(self.inner.start_epoch(now_us)).await
     }
 
     async fn trim(
@@ -115,12 +168,24 @@ impl Store for Hooked<SqlStore> {
         log_before_ms: i64,
         receipts_before_ms: i64,
     ) -> Result<bool> {
-        self.inner.trim(shard, log_before_ms, receipts_before_ms).await
+        self.run(self.inner.trim(shard, log_before_ms, receipts_before_ms)).await
+    }
+
+    async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {
+        self.run(self.inner.intents(route, after)).await
+    }
+
+    async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>> {
+        self.run(self.inner.stalled_routes(before_ms)).await
+    }
+
+    async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
+        self.run(self.inner.delete_intents(keys)).await
     }
 }
 
 #[async_trait]
-impl Transaction for Hooked<Box<dyn Transaction>> {
+impl Transaction for HookedTransaction {
     fn marks(&self) -> &[Mark] {
         self.inner.marks()
     }
@@ -138,8 +203,9 @@ impl Transaction for Hooked<Box<dyn Transaction>> {
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {
-        self.hooks.commits.pass().await;
-        let fault = self.hooks.next_commit.lock().take();
+        let hooks = &self.running.0;
+        hooks.commits.pass().await;
+        let fault = hooks.next_commit.lock().take();
         match fault {
             None => self.inner.commit().await,
             Some(CommitFault::LoseReply) => self.inner.commit().await.and(Err(injected())),

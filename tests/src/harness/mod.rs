@@ -5,8 +5,10 @@ mod client;
 mod cluster;
 mod database;
 mod hooks;
+mod node;
 mod process;
 mod proxy;
+mod tiers;
 
 use std::time::Duration;
 
@@ -14,8 +16,10 @@ pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::CommitFault;
+pub use node::PATIENT;
 pub use process::{Process, failure_of, output_of};
 pub use proxy::Stream;
+pub use tiers::{Role, Shape, Tiers};
 
 /// Waits for something that must come true. The deadline only keeps a failure from hanging.
 pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {

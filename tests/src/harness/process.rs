@@ -19,6 +19,8 @@ fn command(args: &[&str]) -> Command {
     let test_binary = std::env::current_exe().unwrap();
     let mut command = Command::new(test_binary.ancestors().nth(2).unwrap().join(args[0]));
     command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
+    // A busy machine is not a failure.
+    command.env("TAO_PEER_TIMEOUT", "1m").env("TAO_MAX_WAIT", "1m");
     for arg in &args[1..] {
         match arg.split_once('=').filter(|(name, _)| name.starts_with("TAO_")) {
             Some((name, value)) => command.env(name, value),

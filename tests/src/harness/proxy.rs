@@ -1,7 +1,8 @@
-//! The wire between one follower and its leader.
+//! A wire to one server, which can be cut, held or led elsewhere.
 
 use std::net::SocketAddr;
 
+use tao_model::Address;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::watch;
@@ -17,6 +18,7 @@ pub enum Stream {
 struct State {
     target: SocketAddr,
     is_cut: bool,
+    is_frozen: bool,
     connections: usize,
     /// Connections up to this number have been cut.
     severed: usize,
@@ -35,6 +37,7 @@ impl Proxy {
         let state = watch::Sender::new(State {
             target,
             is_cut: false,
+            is_frozen: false,
             connections: 0,
             severed: 0,
             held: None,
@@ -52,6 +55,10 @@ impl Proxy {
         proxy
     }
 
+    pub fn name(&self) -> Address {
+        self.address.to_string().parse().unwrap()
+    }
+
     pub fn point_at(&self, target: SocketAddr) {
         self.state.send_modify(|state| (state.target, state.severed) = (target, state.connections));
     }
@@ -59,6 +66,11 @@ impl Proxy {
     /// How many connections the follower has opened.
     pub fn attempts(&self) -> usize {
         self.state.borrow().connections
+    }
+
+    pub fn is_open(&self) -> bool {
+        let state = self.state.borrow();
+        !state.is_cut && !state.is_frozen
     }
 
     pub fn cut(&self) {
@@ -69,8 +81,15 @@ impl Proxy {
         self.state.send_modify(|state| state.held = Some(state.connections - stream as usize));
     }
 
+    /// The server seems to hang: connections stay open, but nothing comes from it.
+    pub fn freeze(&self) {
+        self.state.send_modify(|state| state.is_frozen = true);
+    }
+
     pub fn heal(&self) {
-        self.state.send_modify(|state| (state.is_cut, state.held) = (false, None));
+        self.state.send_modify(|state| {
+            (state.is_cut, state.is_frozen, state.held) = (false, false, None)
+        });
     }
 }
 
@@ -87,7 +106,7 @@ async fn relay(
     let down = async {
         let mut buffer = vec![0; 1 << 16];
         while let len @ 1.. = from_leader.read(&mut buffer).await? {
-            _ = holds.wait_for(|state| state.held != Some(number)).await;
+            _ = holds.wait_for(|state| !state.is_frozen && state.held != Some(number)).await;
             to_follower.write_all(&buffer[..len]).await?;
         }
         Ok(())

@@ -10,38 +10,51 @@ use rand::{RngExt, SeedableRng};
 use self::generate::{ATYPES, IDS, LONG_LIST};
 pub use self::reference::{Model, normalise};
 use crate::harness::calls::*;
-use crate::harness::{Backend, Client, Cluster, ROOMY, eventually};
+use crate::harness::{Backend, Client, Cluster, ROOMY, Role, Shape, Tiers, eventually};
 
 on_every_backend!(
     answers_equal_the_model_while_the_cache_evicts_constantly,
     answers_equal_the_model_while_everything_is_cached,
+    answers_equal_the_model_across_tiers_leaders_and_databases,
     p5_p6_caches_equal_the_database_after_racing_writes_through_two_leaders,
+    p5_p6_tiers_equal_their_databases_after_racing_writes,
 );
 
 async fn answers_equal_the_model_while_the_cache_evicts_constantly(backend: Backend) {
-    let stats = compare(backend, 6000, 1).await;
+    let stats = compare_alone(backend, 6000, 1).await;
     assert!(stats.hits > 50 && stats.misses > 200 && stats.bytes <= 6000, "{stats:?}");
 }
 
 async fn answers_equal_the_model_while_everything_is_cached(backend: Backend) {
-    let stats = compare(backend, ROOMY, 2).await;
+    let stats = compare_alone(backend, ROOMY, 2).await;
     assert!(stats.hits > 3 * stats.misses, "{stats:?}");
 }
 
-/// Writes go to the first follower. Reads on the second carry the recent tokens, or are critical.
-async fn compare(backend: Backend, memory_bytes: usize, seed: u64) -> ArenaStats {
+async fn answers_equal_the_model_across_tiers_leaders_and_databases(backend: Backend) {
+    let tiers = Tiers::start(backend, Shape { has_backup: true, ..Shape::default() }).await;
+    compare(&[0, 1, 2].map(|index| tiers.follower(index)), &tiers.client(Role::Backup), 3).await;
+    assert!(tiers.databases[0].rows_in("tao_routes").await > 10, "pairs spanned the databases");
+}
+
+async fn compare_alone(backend: Backend, memory_bytes: usize, seed: u64) -> ArenaStats {
     let mut cluster = Cluster::start(backend, memory_bytes).await;
-    let (near, far) = (cluster.client(), cluster.add_follower().await);
+    compare(&[cluster.client()], &cluster.add_follower().await, seed).await;
+    cluster.client().stats().await
+}
+
+/// Writes go to any follower of `tier`. Reads on `far` carry the recent tokens, or are critical.
+async fn compare(tier: &[Client], far: &Client, seed: u64) {
+    let clients: Vec<_> = tier.iter().chain([far]).collect();
     let (mut rng, mut model, mut tokens) =
         (StdRng::seed_from_u64(seed), Model::default(), Vec::new());
     let long_list = (0..LONG_LIST).map(|id2| add(1, "likes", id2, id2 as i64 % 5));
     long_list.clone().for_each(|request| _ = model.apply(Call::AssocAdd(request)));
-    near.load(1000, long_list).await;
-    let mut pipelines = [near.pipeline().await, far.pipeline().await];
+    tier[0].load(1000, long_list).await;
+    let mut pipelines = join_all(clients.iter().map(|client| client.pipeline())).await;
 
     for step in 0..2000 {
         if step % 100 == 0 {
-            // Makes the second follower catch up on every shard, so that older tokens can go.
+            // Makes the far follower catch up on every shard, so that older tokens can go.
             let reads =
                 IDS.map(|id| Call::ObjGet(ObjGetRequest { options: critical(), ..obj_get(id) }));
             far.batch(reads).await.unwrap();
@@ -51,13 +64,14 @@ async fn compare(backend: Backend, memory_bytes: usize, seed: u64) -> ArenaStats
         let options = |critical, at_least| {
             Some(ReadOptions { critical, at_least, no_fill, max_staleness: None })
         };
+        let (near, far) = (step / 3 % tier.len(), tier.len());
         let (follower, call) = match rng.random_range(0..10) {
-            0..3 => (0, generate::write(&mut rng)),
-            3..7 => (0, generate::read(&mut rng, options(false, vec![]))),
-            7 => (1, generate::read(&mut rng, options(true, vec![]))),
-            _ => (1, generate::read(&mut rng, options(false, tokens.clone()))),
+            0..3 => (near, generate::write(&mut rng)),
+            3..7 => (near, generate::read(&mut rng, options(false, vec![]))),
+            7 => (far, generate::read(&mut rng, options(true, vec![]))),
+            _ => (far, generate::read(&mut rng, options(false, tokens.clone()))),
         };
-        let client = [&near, &far][follower];
+        let client = clients[follower];
         let mut reply = match step % 3 {
             0 => client.unary(call.clone()).await,
             1 => client.batch([call.clone()]).await.unwrap().remove(0),
@@ -69,7 +83,6 @@ async fn compare(backend: Backend, memory_bytes: usize, seed: u64) -> ArenaStats
         tokens.extend(normalise(&mut reply));
         assert_eq!(reply, model.apply(call.clone()), "seed {seed}, step {step}: {call:?}");
     }
-    near.stats().await
 }
 
 /// Every object, list and count among the common ids.
@@ -89,6 +102,24 @@ async fn p5_p6_caches_equal_the_database_after_racing_writes_through_two_leaders
         cluster.add_follower().await,
         cluster.add_follower_of(second_leader.address).await,
     ];
+    race(&clients).await;
+    let cold_leader = cluster.another_leader().await;
+    converge(&clients, &cluster.add_follower_of(cold_leader.address).await).await;
+}
+
+async fn p5_p6_tiers_equal_their_databases_after_racing_writes(backend: Backend) {
+    let mut tiers = Tiers::start(backend, Shape { has_backup: true, ..Shape::default() }).await;
+    let clients = [tiers.follower(0), tiers.follower(1), tiers.client(Role::Backup)];
+    race(&clients).await;
+    for role in [Role::Leader(0), Role::Leader(1), Role::Backup] {
+        tiers.crash(role);
+        tiers.launch(role).await;
+    }
+    tiers.settle().await;
+    converge(&clients[..2], &tiers.client(Role::Backup)).await;
+}
+
+async fn race(clients: &[Client; 3]) {
     let race = async |seed: u64| {
         let mut rng = StdRng::seed_from_u64(seed);
         for _ in 0..25 {
@@ -102,11 +133,12 @@ async fn p5_p6_caches_equal_the_database_after_racing_writes_through_two_leaders
         }
     };
     join_all((0..6).map(race)).await;
+}
 
-    let cold_leader = cluster.another_leader().await;
-    let cold = cluster.add_follower_of(cold_leader.address).await;
-    let truth = everything(&cold).await;
-    for client in &clients {
+/// `cold` and its leaders have cached nothing yet.
+async fn converge(clients: &[Client], cold: &Client) {
+    let truth = everything(cold).await;
+    for client in clients {
         eventually("the cache equals the database", async || everything(client).await == truth)
             .await;
     }

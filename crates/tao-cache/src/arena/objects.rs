@@ -30,6 +30,10 @@ impl ObjectArena {
         }
     }
 
+    pub fn set_budget(&mut self, budget_bytes: usize) {
+        self.present.set_budget(budget_bytes);
+    }
+
     pub fn len(&self) -> usize {
         self.present.len() + self.absent.len()
     }
@@ -50,12 +54,13 @@ impl ObjectArena {
         let lifetime = Lifetime::new(self.policy.lifetime);
         let refresh = |expiry| lifetime.is_due(expiry, now).then_some(Query::Object(id));
         if let Some(cached) = self.present.get(id, now) {
-            let value = show(View::Object(Some(&cached.object)));
+            let value =
+                show(View::Object { object: Some(&cached.object), is_hot: cached.heat.is_hot() });
             return Found::Hit { value, refresh: refresh(cached.expiry) };
         }
         match self.absent.get(id, now) {
             Some((_, expiry)) => {
-                Found::Hit { value: show(View::Object(None)), refresh: refresh(expiry) }
+                Found::Hit { value: show(View::object(None)), refresh: refresh(expiry) }
             }
             None => Found::Miss { fetch: Query::Object(id) },
         }

@@ -19,6 +19,7 @@ use tao_model::{Fields, Id, Object, scramble};
 
 use super::ghosts::Ghosts;
 use crate::expiry::{Expiry, Now};
+use crate::heat::Heat;
 use crate::share::allocated;
 
 /// What moka, the index and the ghosts take for one entry. The benchmark's `memory` scenario
@@ -30,6 +31,7 @@ type Moka = Cache<Id, Arc<Object>, DefaultHashBuilder>;
 pub struct CachedObject {
     pub object: Arc<Object>,
     pub expiry: Expiry,
+    pub heat: Heat,
     /// The table's count of arrivals when moka last put this object at the front of its order.
     moved_at: u32,
     /// Decides who stays when the table shrinks, since moka does not reveal its own ranking.
@@ -51,9 +53,17 @@ fn weight_bytes(object: &Object) -> usize {
     OVERHEAD_BYTES + allocated(object.fields.len())
 }
 
+fn step_bytes(budget_bytes: usize) -> usize {
+    budget_bytes / 16 + 1
+}
+
 impl ObjectTable {
     pub fn new(budget_bytes: usize) -> Self {
-        Self::with_capacity(budget_bytes, budget_bytes / 16 + 1)
+        Self::with_capacity(budget_bytes, step_bytes(budget_bytes))
+    }
+
+    pub fn set_budget(&mut self, budget_bytes: usize) {
+        self.step_bytes = step_bytes(budget_bytes);
     }
 
     fn with_capacity(capacity_bytes: usize, step_bytes: usize) -> Self {
@@ -86,6 +96,7 @@ impl ObjectTable {
         let drift = self.index.len() / 16;
         let cached = self.index.get_mut(&id).filter(|cached| !cached.expiry.has_passed(now))?;
         cached.hits = cached.hits.saturating_add(1);
+        cached.heat.count_read(now);
         if self.arrivals.wrapping_sub(cached.moved_at) as usize > drift {
             self.moka.get(&id);
             cached.moved_at = self.arrivals;
@@ -111,8 +122,8 @@ impl ObjectTable {
         {
             self.resize(max_bytes);
         }
-        let hits = self.index.get(&id).map(|cached| cached.hits);
-        if hits.is_none() && needed_bytes > self.capacity_bytes.min(max_bytes) {
+        let uses = self.index.get(&id).map(|cached| (cached.hits, cached.heat));
+        if uses.is_none() && needed_bytes > self.capacity_bytes.min(max_bytes) {
             if !self.turned_away.contains(scramble(id.0)) {
                 return self.turned_away.remember(scramble(id.0), self.len());
             }
@@ -122,7 +133,8 @@ impl ObjectTable {
         // The fields may be a slice of a large network buffer, which must not be kept alive.
         let fields = Fields::from_encoded(object.fields.as_bytes().to_vec());
         let object = Arc::new(Object { fields, ..*object });
-        self.put(CachedObject { object, expiry, moved_at: 0, hits: hits.unwrap_or(0) });
+        let (hits, heat) = uses.unwrap_or_default();
+        self.put(CachedObject { object, expiry, heat, moved_at: 0, hits });
         self.settle();
     }
 
@@ -139,7 +151,7 @@ impl ObjectTable {
     }
 
     pub fn shrink(&mut self) {
-        self.resize(self.bytes().saturating_sub(self.step_bytes));
+        self.resize(self.bytes().saturating_sub(self.step_bytes.max(self.bytes() / 16)));
     }
 
     fn put(&mut self, cached: CachedObject) {

@@ -7,11 +7,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context;
-use tao_follower::Follower;
+use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Leader, LeaderSettings};
 use tao_model::Position;
 use tao_node::settings::NodeSettings;
-use tao_node::{Listeners, channel_to};
+use tao_node::{Listeners, Membership};
 use tao_store::{DatabaseUrl, Store};
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
@@ -43,6 +43,8 @@ pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
     let mut front = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
     let back = Listeners::bind("127.0.0.1:0", None).await?;
     let url = database_url(&settings)?;
+    let membership = Membership::default();
+    tao_leader::check_cluster(&url, &membership).await?;
     let (store, is_sample) = open(&settings.leader, &url).await?;
     let is_unwritten = store.heads().await?.iter().all(|update| update.head == Position(0));
     if settings.node.admin.is_none()
@@ -53,11 +55,12 @@ pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
 
     // Nearly every read ends at the follower, so it gets most of the memory.
     let leader_bytes = settings.node.memory / 4;
-    let leader = Leader::start(store, settings.leader.options(leader_bytes)).await?;
-    let endpoint = channel_to("leader", &back.address().to_string())?;
-    let follower = Follower::start(endpoint, settings.node.memory - leader_bytes).await;
+    let leader =
+        Leader::start(store, settings.leader.options(leader_bytes, membership.clone())).await?;
+    let leaders = vec![back.address().to_string().parse().map_err(anyhow::Error::msg)?];
+    let (follower, memory_bytes) = (Follower::new().await, settings.node.memory - leader_bytes);
     let serve_applications = async {
-        follower.ready().await;
+        follower.join(FollowerOptions { leaders, memory_bytes, membership }).await?;
         // Before the port is served, so that nobody sees half of the sample.
         if is_sample && is_unwritten {
             sample::load(&follower).await.context("cannot load the sample graph")?;

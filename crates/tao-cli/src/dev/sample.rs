@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 
 use futures_util::future::join_all;
 use tao_follower::Follower;
+use tao_link::Deadline;
 use tao_model::{Error, Value};
 use tao_proto::v1;
 use tao_proto::v1::obj_add_request::Placement;
@@ -32,7 +33,7 @@ pub async fn load(follower: &Follower) -> Result<(), Error> {
     let friends = FRIENDS.map(|(a, b)| assoc(a, "friend", b));
     let likes = LIKES.map(|(user, post)| assoc(user, "likes", post));
     let writes = users.into_iter().chain(posts).chain(authored).chain(friends).chain(likes);
-    for reply in join_all(writes.map(|call| follower.write(call))).await {
+    for reply in join_all(writes.map(|call| follower.write(call, Deadline::NONE))).await {
         if let Reply::Error(error) = reply {
             return Err(error.into());
         }

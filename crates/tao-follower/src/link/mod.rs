@@ -1,71 +1,119 @@
-//! The follower's link to its leader: the source of its mirror, and the way out for writes.
+//! A follower's link to one other server: a [leader](leader) or a [neighbour](neighbour).
 
-mod calls;
-mod freshness;
-mod session;
+pub mod leader;
+pub mod neighbour;
 
-use tao_model::{Mark, Position, Query, Reading, Reason, Result, Sharding, Update};
-use tao_node::Source;
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
+use tao_link::{Calls, Deadline, lost, next_message};
+use tao_model::{Address, ClusterId, Error, Reason, Result, Shard};
 use tao_proto::peer::{call, reply};
-use tao_proto::{peer, v1};
+use tao_proto::{CLUSTER_HEADER, PEER_HEADER, peer};
+use tokio::time::{Instant, sleep};
+use tonic::{Request, Streaming};
 
-use self::calls::Calls;
-use self::freshness::Freshness;
-pub use self::session::follow;
+const PING_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Link {
-    pub freshness: Freshness,
-    calls: Calls,
-    sharding: Sharding,
+    pub address: Address,
+    pub calls: Calls<(call::Kind, Deadline), reply::Kind>,
+    /// The hot shards that a neighbour lets this follower clone, and until when.
+    pub leases: Mutex<BTreeMap<Shard, Instant>>,
+    /// Reads served from those clones, of which the neighbour has not heard yet.
+    pub unreported_reads: Mutex<BTreeMap<Shard, u32>>,
 }
 
-fn unexpected<T>() -> Result<T> {
-    Err(Reason::Unreachable.because("the leader sent a reply of the wrong kind"))
+pub fn unexpected<T>() -> Result<T> {
+    Err(Reason::Unreachable.because("a server sent a reply of the wrong kind"))
+}
+
+fn unless_error(reply: reply::Kind) -> Result<reply::Kind> {
+    match reply {
+        reply::Kind::Error(error) => Err(Error::from(error)),
+        reply => Ok(reply),
+    }
 }
 
 impl Link {
-    fn new(sharding: Sharding) -> Self {
-        Self { freshness: Freshness::new(), calls: Calls::default(), sharding }
+    pub fn new(role: &'static str, address: Address) -> Self {
+        let (leases, unreported_reads) = Default::default();
+        Self { address, calls: Calls::new(role), leases, unreported_reads }
     }
 
-    /// Sends a write at once, so that writes leave in the order in which they came. Returns the wait
-    /// for its reply and its updates.
-    pub fn write(
+    /// Sends at once, so that calls leave in the order in which they came.
+    pub fn call(
         &self,
-        call: v1::operation::Call,
-    ) -> impl Future<Output = Result<(v1::outcome::Reply, Vec<Update>)>> + use<> {
-        let sent = self.calls.send(call::Kind::Write(v1::Operation { tag: 0, call: Some(call) }));
-        let sharding = self.sharding;
-        async move {
-            let reply::Kind::Written(written) = sent?.reply().await? else { return unexpected() };
-            let Some(reply) = written.outcome.and_then(|outcome| outcome.reply) else {
-                return unexpected();
-            };
-            let updates = written.updates.into_iter().map(|update| update.within(sharding));
-            Ok((reply, updates.collect::<Result<_>>()?))
-        }
-    }
-}
-
-impl Source for Link {
-    async fn fetch(&self, query: &Query, at_least: Position, no_fill: bool) -> Result<Reading> {
-        match self
-            .calls
-            .send(call::Kind::Fetch(peer::Fetch::new(query, at_least, no_fill)))?
-            .reply()
-            .await?
-        {
-            reply::Kind::Reading(reading) => reading.try_into(),
-            _ => unexpected(),
-        }
+        call: call::Kind,
+        deadline: Deadline,
+    ) -> impl Future<Output = Result<reply::Kind>> + use<> {
+        let bytes = call.encoded_len();
+        let sent = self.calls.send((call, deadline), bytes);
+        async move { unless_error(sent?.reply().await?) }
     }
 
-    async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
-        let pull =
-            peer::Pull { after: Some(after.into()), until: until.map(|position| position.0) };
-        match self.calls.send(call::Kind::Pull(pull))?.reply().await? {
-            reply::Kind::Update(update) => update.within(self.sharding),
-            _ => unexpected(),
+    /// Whether a call failed because the server is gone, so that another may be asked instead.
+    pub fn was_lost<T>(&self, result: &Result<T>) -> bool {
+        let is_unreachable = |error: &Error| error.reason == Reason::Unreachable;
+        result.as_ref().is_err_and(is_unreachable) && !self.calls.is_up()
+    }
+
+    fn request<T>(&self, cluster: ClusterId, message: T) -> Result<Request<T>> {
+        let mut request = Request::new(message);
+        let headers = request.metadata_mut();
+        headers.insert(CLUSTER_HEADER, cluster.to_string().parse().map_err(lost)?);
+        headers.insert(PEER_HEADER, self.address.as_str().parse().map_err(lost)?);
+        Ok(request)
+    }
+
+    fn open_exchange(&self) -> impl Stream<Item = peer::ExchangeRequest> + use<> {
+        let call = |(tag, (kind, deadline)): (u64, (call::Kind, Deadline))| peer::Call {
+            tag,
+            kind: Some(kind),
+            timeout_ms: deadline.left_ms(),
+        };
+        self.calls.open().map(move |calls| peer::ExchangeRequest {
+            calls: calls.into_iter().map(call).collect(),
+        })
+    }
+
+    /// Hands out replies and pings the server, until it fails. It is up once it has answered.
+    async fn run_exchange(
+        &self,
+        mut replies: Streaming<peer::ExchangeResponse>,
+        patience: impl Fn() -> Duration,
+        mut on_answer: impl FnMut(peer::HotShards, Instant) -> Result<()>,
+    ) -> Result<Infallible> {
+        let deliver = async {
+            loop {
+                let replies = next_message(&mut replies).await?.replies;
+                self.calls.deliver(replies.into_iter().map(|reply| (reply.tag, reply.kind)));
+            }
+        };
+        let ping = async {
+            loop {
+                let (sent_at, ping) = (Instant::now(), call::Kind::Ping(self.next_ping()));
+                let answer = self.calls.send_ping((ping, Deadline::NONE))?.reply();
+                match unless_error(self.calls.unless_silent(patience(), answer).await?)? {
+                    reply::Kind::HotShards(hot) => on_answer(hot, sent_at)?,
+                    _ => return unexpected(),
+                }
+                self.calls.set_up();
+                sleep(PING_INTERVAL).await;
+            }
+        };
+        tokio::select! {
+            ended = deliver => ended,
+            ended = ping => ended,
         }
+    }
+
+    fn next_ping(&self) -> peer::Ping {
+        let reads = std::mem::take(&mut *self.unreported_reads.lock()).into_iter();
+        let reads = reads.map(|(shard, reads)| peer::ShardReads { shard: shard.0.into(), reads });
+        peer::Ping { reads: reads.collect() }
     }
 }

@@ -9,13 +9,14 @@ use tao_store::{Effects, Store, StoreError, Transaction};
 use super::plan::{self, Plan, Planner};
 use super::request::Write;
 use crate::clock;
-use crate::database::in_time;
+use crate::gate::Turn;
 
 const ATTEMPTS: u32 = 3;
 const BACKOFF: Duration = Duration::from_millis(20);
 
 /// Returns the plan that was committed. After [`StoreError::Unavailable`], it may have been too.
 pub async fn commit(
+    turn: &Turn<'_>,
     store: &dyn Store,
     catalog: &Catalog,
     known: &[Mark],
@@ -23,10 +24,10 @@ pub async fn commit(
 ) -> Result<Plan, StoreError> {
     let mut attempt = 1;
     loop {
-        let error = match in_time(prepare(store, catalog, known, writes)).await {
-            Ok((transaction, plan)) => match in_time(transaction.commit()).await {
+        let error = match turn.run(prepare(store, catalog, known, writes)).await {
+            Ok((transaction, plan)) => match turn.run(transaction.commit()).await {
                 Ok(()) => return Ok(plan),
-                Err(_) if was_committed(store, &plan.effects).await? => return Ok(plan),
+                Err(_) if was_committed(turn, store, &plan.effects).await? => return Ok(plan),
                 Err(error) => error,
             },
             Err(error) => error,
@@ -39,7 +40,7 @@ pub async fn commit(
     }
 }
 
-/// `known` is where the leader's cache stood on the writes' shards, in order.
+/// `known` has the highest position that was seen on each of the writes' shards, in order.
 async fn prepare(
     store: &dyn Store,
     catalog: &Catalog,
@@ -62,13 +63,17 @@ async fn prepare(
 
 /// Taking a shard's lock waits until the doubtful transaction has ended one way or the other; the
 /// log then tells which. One that logged nothing is harmless to run again.
-async fn was_committed(store: &dyn Store, effects: &Effects) -> Result<bool, StoreError> {
+async fn was_committed(
+    turn: &Turn<'_>,
+    store: &dyn Store,
+    effects: &Effects,
+) -> Result<bool, StoreError> {
     let Some(&(mark, _)) = effects.log.first() else { return Ok(false) };
     let look = async {
         let mut transaction = store.begin(&[mark.shard].into()).await?;
         Ok(transaction.commit_id_at(mark).await? == Some(effects.commit_id))
     };
-    in_time(look).await.map_err(|error| {
+    turn.run(look).await.map_err(|error| {
         StoreError::Unavailable(format!("a commit's outcome is unknown: {}", error.cause()))
     })
 }

@@ -7,20 +7,32 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use tao_model::{
-    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Error, FieldMap, Fields, Id, Mark,
-    Object, ObjectState, Position, Reason, Result, Shard, Token, Update, Version,
+    Catalog, Change, Error, FieldMap, Id, Mark, Object, ObjectState, Position, Reason, Result,
+    Route, Sequence, Shard, Step, Token, Update, Version,
 };
 use tao_proto::v1;
 use tao_proto::v1::outcome::Reply;
 use tao_store::{Effects, Needs, Receipt, Rows};
 
-use super::request::{Action, Write, assoc_fields, object_fields};
+use super::courier::Parcel;
+use super::request::{Action, Task, Write, object_fields};
 
-/// The end of a write that reached the database.
+/// What one transaction did for a write.
 pub struct Written {
-    pub reply: Reply,
+    pub outcome: Outcome,
+    /// What remains to be done in another database.
+    pub parcel: Option<Parcel>,
     /// For each of its shards: its changes, or else the position that it saw.
     pub updates: Vec<Update>,
+}
+
+pub enum Outcome {
+    Reply(Reply),
+    /// `received` is how far the parcel's route has come, and `applied` counts the intents taken.
+    Delivered {
+        received: Sequence,
+        applied: usize,
+    },
 }
 
 pub struct Plan {
@@ -32,8 +44,11 @@ pub struct Plan {
 pub fn needs<'a>(catalog: &Catalog, writes: impl Iterator<Item = &'a Write>) -> Needs {
     let mut needs = Needs::default();
     for write in writes {
-        let assocs = write.action.assocs(&catalog.schema);
-        needs.objects.extend(write.action.object());
+        let assocs = write.near_assocs(catalog);
+        if let Task::Act(action) = &write.task {
+            needs.objects.extend(action.object());
+        }
+        needs.routes.extend(write.route);
         needs.counts.extend(assocs.iter().map(|key| key.list));
         needs.assocs.extend(assocs);
         needs.receipts.extend(write.identity.map(|identity| identity.key));
@@ -42,11 +57,14 @@ pub fn needs<'a>(catalog: &Catalog, writes: impl Iterator<Item = &'a Write>) -> 
 }
 
 pub struct Planner<'a> {
-    catalog: &'a Catalog,
+    pub(super) catalog: &'a Catalog,
     /// As they stand after the writes planned so far.
-    rows: Rows,
-    positions: BTreeMap<Shard, Position>,
-    effects: Effects,
+    pub(super) rows: Rows,
+    pub(super) positions: BTreeMap<Shard, Position>,
+    pub(super) effects: Effects,
+    /// That of the write being planned, and what that write owes to the shard at its end.
+    pub(super) route: Option<Route>,
+    pub(super) far_steps: Vec<Step>,
 }
 
 impl<'a> Planner<'a> {
@@ -64,6 +82,8 @@ impl<'a> Planner<'a> {
             rows,
             positions,
             effects: Effects { commit_id, now_ms, ..Effects::default() },
+            route: None,
+            far_steps: Vec::new(),
         }
     }
 
@@ -74,22 +94,32 @@ impl<'a> Planner<'a> {
 
     fn write(&mut self, write: &Write) -> Option<Written> {
         let (before, logged) = (self.marks(write), self.effects.log.len());
-        let reply = match (self.replay(write), &write.action) {
-            (Some(replayed), _) => replayed,
-            (None, Action::AddObject { id, is_allocated: true, .. })
-                if self.rows.objects.contains_key(id) =>
-            {
-                return None;
+        self.route = write.route;
+        let outcome = match &write.task {
+            Task::Deliver(parcel) => self.deliver(parcel),
+            Task::Act(action) => {
+                let reply = match (self.replay(write), action) {
+                    (Some(replayed), _) => replayed,
+                    (None, Action::AddObject { id, is_allocated: true, .. })
+                        if self.rows.objects.contains_key(id) =>
+                    {
+                        return None;
+                    }
+                    (None, _) => {
+                        self.act(write, action).inspect(|reply| self.save_receipt(write, reply))
+                    }
+                };
+                Outcome::Reply(reply.unwrap_or_else(|error| Reply::Error(error.into())))
             }
-            (None, _) => self.act(write).inspect(|reply| self.save_receipt(write, reply)),
         };
+        let has_parcel = matches!(write.task, Task::Act(_)) || !self.far_steps.is_empty();
+        let parcel = write.route.filter(|_| has_parcel).map(|route| self.pack(route));
         let update = |after: Mark| {
             let own =
                 self.effects.log[logged..].iter().filter(|(mark, _)| mark.shard == after.shard);
             Update::complete(after, own.map(|(_, change)| change.clone()).collect())
         };
-        let reply = reply.unwrap_or_else(|error| Reply::Error(error.into()));
-        Some(Written { reply, updates: before.into_iter().map(update).collect() })
+        Some(Written { outcome, updates: before.into_iter().map(update).collect(), parcel })
     }
 
     fn replay(&self, write: &Write) -> Option<Result<Reply>> {
@@ -114,8 +144,8 @@ impl<'a> Planner<'a> {
         self.effects.receipts.insert(identity.key, receipt);
     }
 
-    fn act(&mut self, write: &Write) -> Result<Reply> {
-        Ok(match &write.action {
+    fn act(&mut self, write: &Write, action: &Action) -> Result<Reply> {
+        Ok(match action {
             &Action::AddObject { id, otype, ref fields, created_ms, .. } => {
                 if self.rows.objects.contains_key(&id) {
                     return Err(Reason::IdTaken.because(format!(
@@ -141,9 +171,9 @@ impl<'a> Planner<'a> {
                 Reply::ObjDelete(v1::ObjDeleteResponse { deleted, token: self.token(write) })
             }
             Action::AddAssoc { key, time, fields } => {
-                let old_time = self.rows.assocs.get(key).map(|old| old.time);
+                let old_time = self.assoc(*key).map(|old| old.time);
                 let time = time.or(old_time).unwrap_or(self.effects.now_ms);
-                self.put_pair(*key, Some((time, fields)));
+                self.put_pair(*key, Some((time, fields.clone())));
                 Reply::AssocAdd(v1::AssocAddResponse {
                     created: old_time.is_none(),
                     time,
@@ -151,7 +181,7 @@ impl<'a> Planner<'a> {
                 })
             }
             Action::DeleteAssoc { key } => {
-                let deleted = self.rows.assocs.contains_key(key);
+                let deleted = self.assoc(*key).is_some();
                 self.put_pair(*key, None);
                 Reply::AssocDelete(v1::AssocDeleteResponse { deleted, token: self.token(write) })
             }
@@ -216,42 +246,7 @@ impl<'a> Planner<'a> {
         version
     }
 
-    fn change_type(&mut self, key: AssocKey, new_atype: Atype) -> Result<bool> {
-        let Some(Assoc { time, fields, .. }) = self.rows.assocs.get(&key).cloned() else {
-            return Ok(false);
-        };
-        let (new_key, new_type) =
-            (key.with_type(new_atype), self.catalog.schema.assoc_type(new_atype)?);
-        if self.rows.assocs.contains_key(&new_key) {
-            return Err(Reason::AssocExists.because(format!(
-                "an association of new_atype {} from {} to {} exists already; delete it first",
-                new_type.name, key.list.id1, key.id2
-            )));
-        }
-        let fields = assoc_fields(new_type, fields.decode()?)?;
-        self.put_pair(key, None);
-        self.put_pair(new_key, Some((time, &fields)));
-        Ok(true)
-    }
-
-    /// Sets an association and its inverse to a time and fields, or deletes both.
-    fn put_pair(&mut self, key: AssocKey, state: Option<(i64, &Fields)>) {
-        for key in self.catalog.schema.sides(key) {
-            let new =
-                state.map(|(time, fields)| Assoc { id2: key.id2, time, fields: fields.clone() });
-            if self.rows.assocs.get(&key) == new.as_ref() {
-                continue;
-            }
-            let old = self.rows.assocs.remove(&key);
-            self.rows.assocs.extend(new.clone().map(|new| (key, new)));
-            let count = self.rows.counts.entry(key.list).or_default();
-            *count = (*count + u64::from(new.is_some())).saturating_sub(old.is_some().into());
-            let change = AssocChange { key, old_time: old.map(|old| old.time), new, count: *count };
-            self.log(Change::Assoc(change));
-        }
-    }
-
-    fn log(&mut self, change: Change) {
+    pub(super) fn log(&mut self, change: Change) {
         let shard = self.catalog.shard(change.item().id());
         let position = self.positions.entry(shard).or_default();
         *position = position.plus(1);

@@ -30,11 +30,13 @@ pub struct Group<T> {
     pub shards: BTreeSet<Shard>,
 }
 
-impl<T: Queued> Queue<T> {
-    pub fn new() -> Self {
+impl<T> Default for Queue<T> {
+    fn default() -> Self {
         Self { waiting: VecDeque::new(), waiting_bytes: 0, busy: BTreeSet::new() }
     }
+}
 
+impl<T: Queued> Queue<T> {
     pub fn len(&self) -> usize {
         self.waiting.len()
     }
@@ -103,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_write_waits_for_its_shards_and_is_not_overtaken_on_them() {
-        let mut queue = Queue::new();
+        let mut queue = Queue::default();
         assert!(queue.push(write(&[1])));
         let first = queue.next_group().unwrap();
         assert!([&[1, 2][..], &[2], &[3]].into_iter().all(|shards| queue.push(write(shards))));
@@ -116,7 +118,7 @@ mod tests {
 
     #[test]
     fn p8_a_full_queue_refuses() {
-        let mut queue = Queue::new();
+        let mut queue = Queue::default();
         assert_eq!((0..MAX_WAITING + 5).filter(|_| queue.push(write(&[1]))).count(), MAX_WAITING);
         assert_eq!(queue.next_group().unwrap().writes.len(), MAX_GROUP);
         assert!(queue.push(write(&[1])));

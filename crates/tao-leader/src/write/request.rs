@@ -1,24 +1,37 @@
 //! A write, checked as far as it can be without the database.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
 use tao_model::schema::{AssocType, ObjectType};
 use tao_model::{
-    AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Otype, Reason, Result, Schema, Shard,
-    Value, limits, scramble,
+    AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Intent, Otype, Reason, Result, Route,
+    Schema, Shard, Value, limits, scramble,
 };
 use tao_proto::v1::operation::Call;
-use tao_proto::{request, v1};
+use tao_proto::{request, routing, v1};
 use tao_store::ReceiptKey;
 use uuid::Uuid;
 
+use super::courier::Parcel;
+
 pub struct Write {
-    pub action: Action,
-    /// Every shard that it may change, in order.
+    pub task: Task,
+    /// Where it is ordered.
+    pub home: Shard,
+    /// Every shard that it may change in the home's database, in order.
     pub shards: Vec<Shard>,
+    /// From its home to a shard of another database that it concerns.
+    pub route: Option<Route>,
     pub identity: Option<Identity>,
     pub request_bytes: usize,
+}
+
+pub enum Task {
+    /// What a caller asked for.
+    Act(Action),
+    Deliver(Arc<Parcel>),
 }
 
 /// What makes a retry recognisable.
@@ -66,27 +79,57 @@ impl Write {
     pub fn parse(operation: v1::Operation, catalog: &Catalog, entropy: u64) -> Result<Self> {
         let not_a_write = || Reason::Malformed.because("the operation is not a write");
         let mut call = operation.call.ok_or_else(not_a_write)?;
-        let request_id =
-            parse_request_id(&std::mem::take(request_id_of(&mut call).ok_or_else(not_a_write)?))?;
-        let request_bytes = call.encoded_len();
-        let fingerprint = request_id.map(|_| fingerprint(&call));
-
-        let (action, anchor) = match call {
-            Call::ObjAdd(add) => add_object(add, catalog, request_id, entropy)?,
-            call => {
-                let action = other_action(call, &catalog.schema)?.ok_or_else(not_a_write)?;
-                let anchor = action.anchor(&catalog.schema);
-                (action, anchor)
-            }
-        };
-        let ids =
-            action.assocs(&catalog.schema).into_iter().map(|key| key.list.id1).chain([anchor]);
-        let shards: BTreeSet<_> = ids.map(|id| catalog.shard(id)).collect();
-        let identity = request_id.zip(fingerprint).map(|(request_id, fingerprint)| Identity {
+        let anchor = routing::anchor(&call, |atype| catalog.schema.has_inverse(atype));
+        let anchor = anchor.unwrap_or(Id(scramble(entropy)));
+        let request_id = routing::request_id_of(&mut call).ok_or_else(not_a_write)?;
+        let request_id = parse_request_id(&std::mem::take(request_id))?;
+        let identity = request_id.map(|request_id| Identity {
             key: ReceiptKey { anchor, request_id },
-            fingerprint,
+            fingerprint: fingerprint(&call),
         });
-        Ok(Self { action, shards: shards.into_iter().collect(), identity, request_bytes })
+        let request_bytes = call.encoded_len();
+        let action = match call {
+            Call::ObjAdd(add) => add_object(add, catalog, anchor, entropy)?,
+            call => other_action(call, &catalog.schema)?.ok_or_else(not_a_write)?,
+        };
+
+        // A write names two ids at most, so there is one other shard at most.
+        let from = catalog.shard(anchor);
+        let assocs = action.assocs(&catalog.schema);
+        let other = assocs.iter().map(|key| catalog.shard(key.list.id1)).find(|to| *to != from);
+        let is_far =
+            |to: &Shard| catalog.layout.database_of(*to) != catalog.layout.database_of(from);
+        let route = other.filter(is_far).map(|to| Route { from, to });
+        let mut shards: Vec<_> = other.filter(|to| !is_far(to)).into_iter().chain([from]).collect();
+        shards.sort_unstable();
+        Ok(Self { task: Task::Act(action), home: from, shards, route, identity, request_bytes })
+    }
+
+    pub fn delivery(parcel: Arc<Parcel>) -> Self {
+        let route = parcel.route.reversed();
+        Self {
+            home: route.from,
+            shards: vec![route.from],
+            route: Some(route),
+            identity: None,
+            request_bytes: parcel.intents.iter().map(Intent::weight_bytes).sum(),
+            task: Task::Deliver(parcel),
+        }
+    }
+
+    /// Every association that it may change in its own database.
+    pub fn near_assocs(&self, catalog: &Catalog) -> Vec<AssocKey> {
+        let mut keys = match &self.task {
+            Task::Act(action) => action.assocs(&catalog.schema),
+            Task::Deliver(parcel) => parcel
+                .intents
+                .iter()
+                .flat_map(|intent| &intent.steps)
+                .map(|step| step.key)
+                .collect(),
+        };
+        keys.retain(|key| self.shards.contains(&catalog.shard(key.list.id1)));
+        keys
     }
 }
 
@@ -101,32 +144,13 @@ impl Action {
     }
 
     /// Every association that it may change, inverses included.
-    pub fn assocs(&self, schema: &Schema) -> Vec<AssocKey> {
+    fn assocs(&self, schema: &Schema) -> Vec<AssocKey> {
         let named = match *self {
             Self::AddAssoc { key, .. } | Self::DeleteAssoc { key } => vec![key],
             Self::ChangeAssocType { key, new_atype } => vec![key, key.with_type(new_atype)],
             _ => Vec::new(),
         };
         named.into_iter().flat_map(|key| schema.sides(key)).collect()
-    }
-
-    /// The id whose shard keeps the receipt: the object, or the smallest id1 among the associations,
-    /// which is the same from either side of a pair.
-    fn anchor(&self, schema: &Schema) -> Id {
-        let ids = self.assocs(schema).into_iter().map(|key| key.list.id1);
-        ids.chain(self.object()).min().unwrap_or(Id(0))
-    }
-}
-
-fn request_id_of(call: &mut Call) -> Option<&mut String> {
-    match call {
-        Call::ObjAdd(request) => Some(&mut request.request_id),
-        Call::ObjUpdate(request) => Some(&mut request.request_id),
-        Call::ObjDelete(request) => Some(&mut request.request_id),
-        Call::AssocAdd(request) => Some(&mut request.request_id),
-        Call::AssocDelete(request) => Some(&mut request.request_id),
-        Call::AssocChangeType(request) => Some(&mut request.request_id),
-        _ => None,
     }
 }
 
@@ -150,37 +174,18 @@ fn fingerprint(call: &Call) -> [u8; 16] {
 fn add_object(
     add: v1::ObjAddRequest,
     catalog: &Catalog,
-    request_id: Option<Uuid>,
+    anchor: Id,
     entropy: u64,
-) -> Result<(Action, Id)> {
-    use v1::obj_add_request::Placement;
+) -> Result<Action> {
     let otype = catalog.schema.object_type_named(&add.otype)?;
     let fields = object_fields(otype, request::fields(add.fields)?)?;
-    let anchor = match (add.placement, request_id) {
-        (Some(Placement::Id(id) | Placement::Near(id)), _) => Id(id),
-        // A retry must come to the shard that has the first attempt's receipt.
-        (None, Some(request_id)) => {
-            let (high, low) = request_id.as_u64_pair();
-            Id(scramble(high) ^ low)
-        }
-        (None, None) => Id(scramble(entropy)),
-    };
-    let is_allocated = !matches!(add.placement, Some(Placement::Id(_)));
+    let is_allocated = !matches!(add.placement, Some(v1::obj_add_request::Placement::Id(_)));
     let id = if is_allocated {
         catalog.sharding.allocate(catalog.shard(anchor), entropy)
     } else {
         anchor
     };
-    Ok((
-        Action::AddObject {
-            id,
-            is_allocated,
-            otype: otype.number,
-            fields,
-            created_ms: add.created,
-        },
-        anchor,
-    ))
+    Ok(Action::AddObject { id, is_allocated, otype: otype.number, fields, created_ms: add.created })
 }
 
 fn other_action(call: Call, schema: &Schema) -> Result<Option<Action>> {

@@ -8,25 +8,37 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_model::{Reason, Result, Shard};
-use tao_node::Mirror;
+use tao_link::Deadline;
+use tao_model::{Error, Result, Shard, Update};
 use tokio::sync::oneshot;
 
 use super::commit::commit;
-use super::plan::{Plan, Written};
+use super::courier::{self, Dispatched};
+use super::plan::{Outcome, Plan, Written};
 use super::queue::{Queue, Queued};
-use super::request::{Action, Write};
-use crate::database::{Database, answer_in_time};
+use super::request::{Action, Task, Write};
+use crate::database::Database;
+use crate::databases::LeaderMirror;
+use crate::pending::Place;
 
 const WRITES_PER_LANE: usize = 256;
 /// A transaction that takes this long may be waiting for a lock, and must not hold up the others.
 const SLOW: Duration = Duration::from_millis(50);
 
-pub struct Writer {
-    mirror: Arc<Mirror<Database>>,
-    state: Mutex<State>,
+/// Dropping it before the write has begun withdraws the write.
+pub type Ticket = oneshot::Receiver<Result<Committed>>;
+
+pub struct Committed {
+    pub outcome: Outcome,
+    pub updates: Vec<Update>,
+    pub dispatched: Option<Dispatched>,
 }
 
+/// The writes that wait for one database.
+#[derive(Default)]
+pub struct Lanes(Mutex<State>);
+
+#[derive(Default)]
 struct State {
     queue: Queue<Job>,
     lanes: usize,
@@ -36,7 +48,9 @@ struct State {
 
 struct Job {
     write: Write,
-    reply_to: oneshot::Sender<Result<Written>>,
+    deadline: Deadline,
+    reply_to: oneshot::Sender<Result<Committed>>,
+    _place: Place,
 }
 
 impl Queued for Job {
@@ -49,44 +63,41 @@ impl Queued for Job {
     }
 }
 
-impl Writer {
-    pub fn new(mirror: Arc<Mirror<Database>>) -> Arc<Self> {
-        Arc::new(Self {
-            mirror,
-            state: Mutex::new(State { queue: Queue::new(), lanes: 0, starting_lanes: 0 }),
-        })
+pub fn submit(mirror: &LeaderMirror, write: Write, deadline: Deadline) -> Result<Ticket> {
+    let database = mirror.source().of(write.home);
+    database.gate.check().map_err(|error| Error::from(&error))?;
+    let _place = mirror.source().pending_writes.enter(write.home)?;
+    let (reply_to, ticket) = oneshot::channel();
+    let mut state = database.lanes.0.lock();
+    if !state.queue.push(Job { write, deadline, reply_to, _place }) {
+        return Err(Error::overloaded("too many writes are waiting for the database"));
     }
-
-    /// Queues a write, and returns the wait for its outcome.
-    pub fn submit(
-        self: &Arc<Self>,
-        write: Write,
-    ) -> Result<impl Future<Output = Result<Written>> + use<>> {
-        let (reply_to, receiver) = oneshot::channel();
-        let mut state = self.state.lock();
-        if !state.queue.push(Job { write, reply_to }) {
-            return Err(Reason::Overloaded
-                .because("too many writes are waiting for the database; retry later"));
-        }
-        if state.lanes == 0 || state.queue.len() > (state.starting_lanes + 1) * WRITES_PER_LANE {
-            self.open_lane(&mut state);
-        }
-        Ok(answer_in_time(receiver))
+    if state.lanes == 0 || state.queue.len() > (state.starting_lanes + 1) * WRITES_PER_LANE {
+        Lane { mirror: Arc::clone(mirror), database: Arc::clone(&database) }.open(&mut state);
     }
+    Ok(ticket)
+}
 
-    fn open_lane(self: &Arc<Self>, state: &mut State) {
-        if state.lanes < self.mirror.source().store.max_writers() && state.queue.len() > 0 {
+#[derive(Clone)]
+struct Lane {
+    mirror: LeaderMirror,
+    database: Arc<Database>,
+}
+
+impl Lane {
+    fn open(self, state: &mut State) {
+        if state.lanes < self.database.store.max_writers() && state.queue.len() > 0 {
             state.lanes += 1;
             state.starting_lanes += 1;
-            tokio::spawn(Arc::clone(self).run_lane());
+            tokio::spawn(self.run());
         }
     }
 
-    async fn run_lane(self: Arc<Self>) {
+    async fn run(self) {
         let mut finished: Option<BTreeSet<Shard>> = None;
         loop {
             let group = {
-                let mut state = self.state.lock();
+                let mut state = self.database.lanes.0.lock();
                 match &finished {
                     Some(shards) => state.queue.finish(shards),
                     None => state.starting_lanes -= 1,
@@ -100,7 +111,7 @@ impl Writer {
             let Some(group) = group else { return };
             let mut committed = pin!(self.commit_group(group.writes));
             while tokio::time::timeout(SLOW, &mut committed).await.is_err() {
-                self.open_lane(&mut self.state.lock());
+                self.clone().open(&mut self.database.lanes.0.lock());
             }
             finished = Some(group.shards);
         }
@@ -109,19 +120,24 @@ impl Writer {
     /// If the database objects to something in the group, its halves are tried in turn, so that
     /// only the write at fault fails.
     async fn commit_group(&self, group: Vec<Job>) {
-        let mut parts = vec![group];
+        let (turn, mut parts) = (self.database.gate.turn().await, vec![group]);
         while let Some(mut jobs) = parts.pop() {
             // Whoever has stopped waiting was told that the write may not have happened.
-            jobs.retain(|job| !job.reply_to.is_closed());
+            for late in
+                jobs.extract_if(.., |job| job.reply_to.is_closed() || job.deadline.has_passed())
+            {
+                _ = late.reply_to.send(Err(Error::expired()));
+            }
             if jobs.is_empty() {
                 continue;
             }
             let writes: Vec<_> = jobs.iter().map(|job| &job.write).collect();
-            let shards: BTreeSet<_> = writes.iter().flat_map(|write| &write.shards).collect();
-            let known: Vec<_> = shards.into_iter().map(|shard| self.mirror.mark(*shard)).collect();
-            let catalog = Arc::clone(&self.mirror.catalog());
-            match commit(&*self.mirror.source().store, &catalog, &known, &writes).await {
-                Ok(plan) => parts.push(self.acknowledge(jobs, plan).await),
+            let shards: BTreeSet<_> =
+                writes.iter().flat_map(|write| &write.shards).copied().collect();
+            let known = self.mirror.source().feed.witnessed(shards);
+            let catalog = Arc::clone(&self.mirror.source().placement().catalog);
+            match commit(&turn, &*self.database.store, &catalog, &known, &writes).await {
+                Ok(plan) => parts.push(self.acknowledge(jobs, plan)),
                 Err(error) if error.is_about_content() && jobs.len() > 1 => {
                     parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
                 }
@@ -133,22 +149,20 @@ impl Writer {
     }
 
     /// Publishes the changes and then replies. Returns the writes that must go again with a new id.
-    async fn acknowledge(&self, jobs: Vec<Job>, plan: Plan) -> Vec<Job> {
+    fn acknowledge(&self, jobs: Vec<Job>, plan: Plan) -> Vec<Job> {
         let updates: Vec<_> =
             plan.outcomes.iter().flatten().flat_map(|written| written.updates.clone()).collect();
-        self.mirror.source().feed.record(&updates);
-        self.mirror.adopt(&updates).await;
+        self.mirror.adopt(&self.mirror.source().feed.record_own(updates));
 
         let mut again = Vec::new();
-        for (mut job, outcome) in jobs.into_iter().zip(plan.outcomes) {
-            match (outcome, &mut job.write.action) {
-                (Some(written), _) => _ = job.reply_to.send(Ok(written)),
-                (None, Action::AddObject { id, .. }) => {
-                    let sharding = self.mirror.catalog().sharding;
-                    *id = sharding.allocate(sharding.shard(*id), rand::random());
-                    again.push(job);
-                }
-                (None, _) => {}
+        for (mut job, written) in jobs.into_iter().zip(plan.outcomes) {
+            if let Some(Written { outcome, updates, parcel }) = written {
+                // From here, so that the parcels of a route set off in order.
+                let dispatched = parcel.map(|parcel| courier::dispatch(&self.mirror, parcel));
+                _ = job.reply_to.send(Ok(Committed { outcome, updates, dispatched }));
+            } else if let Task::Act(Action::AddObject { id, .. }) = &mut job.write.task {
+                *id = self.mirror.catalog().sharding.allocate(job.write.home, rand::random());
+                again.push(job);
             }
         }
         again

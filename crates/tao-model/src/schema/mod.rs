@@ -114,6 +114,10 @@ impl Schema {
         found.ok_or_else(|| unknown_type(field, name, self.numbering().assocs))
     }
 
+    pub fn has_inverse(&self, atype: &str) -> bool {
+        self.assocs.iter().any(|t| t.name == atype && t.inverse.is_some())
+    }
+
     /// An association, then its inverse if it has one. A symmetric one to itself has one side.
     pub fn sides(&self, key: AssocKey) -> impl Iterator<Item = AssocKey> + use<> {
         let atype = self.assocs.get(usize::from(key.list.atype.0)).and_then(|t| t.inverse);

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::future::try_join_all;
 use tao_model::{Mark, Reason, Result, Shard, Update};
 
 use super::{Mirror, Source};
@@ -46,17 +45,11 @@ impl<S: Source> Mirror<S> {
             .ok_or_else(|| Reason::Unreachable.because("the database has gone back in time; retry"))
     }
 
-    /// Takes in what a write did or saw, so that no later read shows anything older.
-    ///
-    /// If someone else's changes come in between, they are pulled. If that fails too, the write
-    /// still stands, so the shard is closed to readers until it has caught up.
-    pub async fn adopt(&self, updates: &[Update]) {
+    /// Takes in what a write did or saw, so that no later read shows anything older. If someone
+    /// else's changes come in between, the shard's next reader waits for them.
+    pub fn adopt(&self, updates: &[Update]) {
         self.apply(updates);
-        let heads = updates.iter().map(Update::head_mark);
-        let behind: Vec<_> = heads.filter(|head| !self.has_reached(*head)).collect();
-        if try_join_all(behind.iter().map(|head| self.require(*head))).await.is_err() {
-            behind.into_iter().for_each(|head| self.cache.raise_floor(head));
-        }
+        updates.iter().for_each(|update| self.cache.raise_floor(update.head_mark()));
     }
 
     /// Brings in every change to the shard that was committed before this call.

@@ -1,18 +1,21 @@
 //! Shared fetches. Each runs in a task of its own, so it outlives any reader who gives up.
+//!
+//! A flight has the deadline of its first reader. If it expires, those with more time start another.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use tao_cache::Fetched;
+use tao_link::Deadline;
 use tao_model::{Mark, Position, Query, Reading, Reason, Result, Shard};
 use tokio::sync::SetOnce;
 
-use super::{Mirror, Source};
+use super::{Fill, Mirror, Source};
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FlightKey {
     pub query: Query,
-    pub no_fill: bool,
+    pub fill: Fill,
 }
 
 pub type Flight = Arc<SetOnce<Result<Fetched>>>;
@@ -24,21 +27,32 @@ impl<S: Source> Mirror<S> {
         flights: &mut HashMap<FlightKey, Flight>,
         shard: Shard,
         key: FlightKey,
+        deadline: Deadline,
     ) -> Flight {
         let flight = flights.entry(key).or_insert_with_key(|key| {
             let flight = Flight::default();
-            tokio::spawn(Arc::clone(self).fly(shard, key.clone(), Arc::clone(&flight)));
+            tokio::spawn(Arc::clone(self).fly(shard, key.clone(), deadline, Arc::clone(&flight)));
             flight
         });
         Arc::clone(flight)
     }
 
-    async fn fly(self: Arc<Self>, shard: Shard, key: FlightKey, flight: Flight) {
+    async fn fly(
+        self: Arc<Self>,
+        shard: Shard,
+        key: FlightKey,
+        deadline: Deadline,
+        flight: Flight,
+    ) {
         let lease = self.cache.lease(key.query.item());
-        let result = match self.fetch(shard, &key, lease.position()).await {
-            Ok(reading) => {
-                Ok(self.cache.fill(lease, key.query.clone(), reading, !key.no_fill, self.now()))
-            }
+        let result = match self.fetch(shard, &key, lease.position(), deadline).await {
+            Ok(reading) => Ok(self.cache.fill(
+                lease,
+                key.query.clone(),
+                reading,
+                key.fill == Fill::Everywhere,
+                self.now(),
+            )),
             Err(error) => {
                 self.cache.release(lease);
                 Err(error)
@@ -54,8 +68,15 @@ impl<S: Source> Mirror<S> {
         _ = flight.set(result);
     }
 
-    async fn fetch(&self, shard: Shard, key: &FlightKey, at_least: Position) -> Result<Reading> {
-        let reading = self.source.fetch(&key.query, at_least, key.no_fill).await?;
+    async fn fetch(
+        &self,
+        shard: Shard,
+        key: &FlightKey,
+        at_least: Position,
+        deadline: Deadline,
+    ) -> Result<Reading> {
+        let reading =
+            self.source.fetch(&key.query, at_least, key.fill == Fill::Nowhere, deadline).await?;
         if reading.position < at_least {
             return Err(Reason::Unreachable.because("the database has gone back in time; retry"));
         }

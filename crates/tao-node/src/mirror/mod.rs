@@ -15,6 +15,7 @@ use std::sync::Arc;
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
 use tao_cache::{Cache, Lookup, Now, View, Visit};
+use tao_link::Deadline;
 use tao_model::{Catalog, Mark, Position, Query, Reading, Reason, Result, Shard, Update};
 use tokio::time::Instant;
 
@@ -24,14 +25,31 @@ use self::refresh::RefreshQueue;
 /// After this many fetches that were chosen for the cache's sake, a read fetches just what it needs.
 const MAX_WIDE_FETCHES: usize = 2;
 
+/// Which caches may keep what a read had to fetch.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Fill {
+    Everywhere,
+    /// The source's, but not this mirror's.
+    Upstream,
+    Nowhere,
+}
+
+impl Fill {
+    pub fn unless(no_fill: bool) -> Self {
+        if no_fill { Self::Nowhere } else { Self::Everywhere }
+    }
+}
+
 /// Where a mirror gets what it lacks. Both calls must end by themselves within seconds.
 pub trait Source: Send + Sync + 'static {
-    /// Answers at `at_least` or at a later position.
+    /// Answers at `at_least` or at a later position. Work that has not begun by the deadline may
+    /// be refused.
     fn fetch(
         &self,
         query: &Query,
         at_least: Position,
         no_fill: bool,
+        deadline: Deadline,
     ) -> impl Future<Output = Result<Reading>> + Send;
 
     /// The next changes after a mark. The update's head is `until` or later if the database has got
@@ -127,12 +145,13 @@ impl<S: Source> Mirror<S> {
     pub async fn read<R>(
         self: &Arc<Self>,
         query: &Query,
-        no_fill: bool,
+        fill: Fill,
+        deadline: Deadline,
         mut show: impl FnMut(View<'_>, Position) -> R,
     ) -> Result<R> {
         let shard = self.catalog().shard(query.item().id());
         let mut oldest = None;
-        let mut wide_fetches = if no_fill { MAX_WIDE_FETCHES } else { 0 };
+        let mut wide_fetches = if fill == Fill::Everywhere { 0 } else { MAX_WIDE_FETCHES };
         loop {
             // A flight stores its answer before it leaves this map. So a reader who misses while
             // holding the map either finds the flight or is the first to need one.
@@ -146,7 +165,10 @@ impl<S: Source> Mirror<S> {
                         let query =
                             if wide_fetches < MAX_WIDE_FETCHES { fetch } else { query.clone() };
                         let is_exact = wide_fetches >= MAX_WIDE_FETCHES;
-                        Ok((self.join(&mut flights, shard, FlightKey { query, no_fill }), is_exact))
+                        Ok((
+                            self.join(&mut flights, shard, FlightKey { query, fill }, deadline),
+                            is_exact,
+                        ))
                     }
                 }
             };
@@ -172,6 +194,7 @@ impl<S: Source> Mirror<S> {
                 Err(error) if error.reason == Reason::ReplyTooLarge && !is_exact => {
                     wide_fetches = MAX_WIDE_FETCHES
                 }
+                Err(error) if error.reason == Reason::Expired && !deadline.has_passed() => {}
                 Err(error) => return Err(error.clone()),
             }
         }

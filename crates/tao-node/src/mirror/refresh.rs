@@ -5,11 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tao_link::Deadline;
 use tao_model::Query;
 use tokio::sync::Notify;
 
 use super::flight::FlightKey;
-use super::{Mirror, Source};
+use super::{Fill, Mirror, Source};
 
 /// With [`PAUSE`], this caps the load that refreshing adds, also while the source is down.
 const MAX_QUEUED: usize = 256;
@@ -41,8 +42,13 @@ impl<S: Source> Mirror<S> {
             let queries = self.refreshes.queries.lock().clone();
             let start = |query: &Query| {
                 let shard = self.catalog().shard(query.item().id());
-                let key = FlightKey { query: query.clone(), no_fill: false };
-                self.join(&mut self.shards[shard.index()].flights.lock(), shard, key)
+                let key = FlightKey { query: query.clone(), fill: Fill::Everywhere };
+                self.join(
+                    &mut self.shards[shard.index()].flights.lock(),
+                    shard,
+                    key,
+                    Deadline::NONE,
+                )
             };
             for flight in queries.iter().map(start).collect::<Vec<_>>() {
                 flight.wait().await;

@@ -1,12 +1,12 @@
-//! The catalog's tables: the cluster's identity, its schemas and the numbers of its types.
+//! The catalog's tables: the cluster's identity, its schemas and layouts, and its types' numbers.
 
 use tao_model::schema::Numbering;
-use tao_model::{Catalog, ClusterId, Position, Schema, Sharding};
+use tao_model::{Catalog, ClusterId, Layout, Schema, Sharding};
 use uuid::Uuid;
 
 use super::connection::{Connection, Param};
 use super::table::Table;
-use super::{log, objects};
+use super::{log, membership, migrate, objects};
 use crate::{Result, StoreError};
 
 const CLUSTER: Table = Table {
@@ -16,22 +16,38 @@ const CLUSTER: Table = Table {
 };
 const SCHEMAS: Table = Table { name: "tao_schemas", key: &["version"], values: &["source"] };
 const TYPES: Table = Table { name: "tao_types", key: &["kind", "number"], values: &["name"] };
+const LAYOUTS: Table =
+    Table { name: "tao_layouts", key: &["version"], values: &["source", "catalog_database"] };
 
 /// `None` if the catalog is at `known_version`, or if there is none yet.
 pub async fn load(
     connection: &mut Connection,
     known_version: Option<u64>,
 ) -> Result<Option<Catalog>> {
-    let newest =
-        "SELECT version, source FROM tao_schemas WHERE version > ? ORDER BY version DESC LIMIT 1";
-    let known = [Param::Unsigned(known_version.unwrap_or(0))];
-    let found =
-        connection.select(newest, &known, |row| Ok((row.unsigned(0)?, row.text(1)?))).await?;
-    let Some((version, Some(source))) = found.into_iter().next() else { return Ok(None) };
+    // Neither table's versions skip, so each new row adds one to their sum.
+    let count = "SELECT (SELECT COUNT(*) FROM tao_schemas) + (SELECT COUNT(*) FROM tao_layouts)";
+    let version = connection.select(count, &[], |row| row.int(0)).await?.pop();
+    let version = version.unwrap_or(0).cast_unsigned();
+    if version == 0 || Some(version) == known_version {
+        return Ok(None);
+    }
+    let Some(catalog) = load_without_layout(connection).await? else { return Ok(None) };
+    Ok(Some(Catalog {
+        version,
+        layout: load_layout(connection, catalog.sharding).await?,
+        ..catalog
+    }))
+}
+
+/// All that a database of format 1 has.
+pub async fn load_without_layout(connection: &mut Connection) -> Result<Option<Catalog>> {
+    let newest = "SELECT version, source FROM tao_schemas ORDER BY version DESC LIMIT 1";
+    let found = connection.select(newest, &[], |row| Ok((row.unsigned(0)?, row.text(1)?))).await?;
+    let Some((version, source)) = found.into_iter().next() else { return Ok(None) };
 
     let identity = "SELECT cluster_id, shard_count, hash_version FROM tao_cluster";
     let identity = connection.select(identity, &[], |row| {
-        let cluster = row.blob(0)?.and_then(|bytes| Uuid::from_slice(bytes).ok());
+        let cluster = row.uuid(0).ok();
         let is_known_hash = row.unsigned(2)? == Sharding::HASH_VERSION;
         Ok(cluster.zip(Sharding::new(row.unsigned(1)?).filter(|_| is_known_hash)))
     });
@@ -46,12 +62,46 @@ pub async fn load(
         let sql = "SELECT name FROM tao_types WHERE kind = ? ORDER BY number";
         *names = connection.select(sql, &[Param::Text(kind.into())], |row| row.get(0)).await?;
     }
-    let schema = Schema::parse(&source, &numbering).map_err(|error| {
-        StoreError::Refused(format!(
-            "this release cannot read its schema ({error}); use a newer tao"
-        ))
-    })?;
-    Ok(Some(Catalog { cluster: ClusterId(cluster), sharding, version, schema }))
+    let schema = Schema::parse(&source.unwrap_or_default(), &numbering)
+        .map_err(|error| too_new("schema", error))?;
+    let layout = Layout::default();
+    Ok(Some(Catalog { cluster: ClusterId(cluster), sharding, version, schema, layout }))
+}
+
+pub async fn require(connection: &mut Connection) -> Result<Catalog> {
+    let catalog = load(connection, None).await?;
+    catalog.ok_or_else(|| StoreError::Refused("it has no catalog".into()))
+}
+
+/// The cluster whose catalog the database holds, whatever its format.
+pub async fn cluster_of(connection: &mut Connection) -> Result<Option<ClusterId>> {
+    if migrate::columns_of(connection, CLUSTER.name).await?.is_empty() {
+        return Ok(None);
+    }
+    let ids = connection.select("SELECT cluster_id FROM tao_cluster", &[], |row| row.uuid(0));
+    Ok(ids.await?.pop().map(ClusterId))
+}
+
+fn too_new(what: &str, error: impl std::fmt::Display) -> StoreError {
+    StoreError::Refused(format!("this release cannot read its {what} ({error}); use a newer tao"))
+}
+
+async fn load_layout(connection: &mut Connection, sharding: Sharding) -> Result<Layout> {
+    let sql =
+        "SELECT version, source, catalog_database FROM tao_layouts ORDER BY version DESC LIMIT 1";
+    let newest = connection.select(sql, &[], |row| {
+        let mut layout = Layout::parse(&row.text(1)?.unwrap_or_default(), sharding)
+            .map_err(|error| too_new("cluster file", error))?;
+        layout.version = row.unsigned(0)?;
+        layout.catalog_database = row.text(2)?.unwrap_or_default();
+        Ok(layout)
+    });
+    Ok(newest.await?.pop().unwrap_or_default())
+}
+
+pub async fn save_layout(connection: &mut Connection, layout: &Layout) -> Result<()> {
+    let [source, name] = [layout.source(), &layout.catalog_database].map(|s| Param::Text(s.into()));
+    LAYOUTS.insert(connection, vec![vec![Param::Unsigned(layout.version), source, name]]).await
 }
 
 /// Creates the catalog if there is none, and makes `source` its schema if that is safe.
@@ -60,7 +110,13 @@ pub async fn adopt(connection: &mut Connection, source: Option<&str>) -> Result<
     if old.as_ref().is_some_and(|old| source.is_none_or(|source| source == old.schema.source())) {
         return Ok(());
     }
-    let (version, old_schema) = old.map(|old| (old.version, old.schema)).unwrap_or_default();
+    if old.is_none() && membership::load(connection).await?.is_some() {
+        return Err(StoreError::Refused(
+            "it holds shards of a cluster whose catalog is elsewhere; give --db the catalog's database".into(),
+        ));
+    }
+    let (version, old_schema) =
+        old.map(|old| (old.version - old.layout.version, old.schema)).unwrap_or_default();
     let schema = old_schema.evolve(source.unwrap_or_default())?;
 
     // DDL first: MySQL commits around it, and the rows below must commit together.
@@ -84,11 +140,10 @@ async fn create_cluster(connection: &mut Connection) -> Result<()> {
     let sharding = Sharding::default();
     let row = vec![
         Param::Unsigned(1),
-        Param::Blob(Uuid::new_v4().as_bytes().to_vec().into()),
+        Uuid::new_v4().into(),
         Param::Unsigned(sharding.count() as u64),
         Param::Unsigned(Sharding::HASH_VERSION),
     ];
     CLUSTER.insert(connection, vec![row]).await?;
-    log::set_positions(connection, sharding.shards().map(|shard| (shard, Position(0))).collect())
-        .await
+    log::add_shards(connection, sharding.shards().collect()).await
 }

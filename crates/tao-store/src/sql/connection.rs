@@ -12,7 +12,8 @@ use sqlx::pool::PoolConnection;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
 use sqlx::{AssertSqlSafe, Decode, Executor, MySql, Row as _, Sqlite};
-use tao_model::{Atype, Fields, Id, Position, Shard, seal, unseal};
+use tao_model::{Atype, Fields, Id, Position, Sequence, Shard, seal, unseal};
+use uuid::Uuid;
 
 use crate::{Result, StoreError};
 
@@ -44,6 +45,12 @@ impl Param<'_> {
     }
 }
 
+impl From<Uuid> for Param<'_> {
+    fn from(uuid: Uuid) -> Self {
+        Self::Blob(uuid.as_bytes().to_vec().into())
+    }
+}
+
 macro_rules! unsigned_params {
     ($($name:ty),*) => {$(
         impl From<$name> for Param<'_> {
@@ -53,7 +60,7 @@ macro_rules! unsigned_params {
         }
     )*};
 }
-unsigned_params!(Id, Shard, Atype, Position);
+unsigned_params!(Id, Shard, Atype, Position, Sequence);
 
 pub enum Link {
     MySql(PoolConnection<MySql>),
@@ -221,6 +228,11 @@ impl Row {
         let blob: Option<&[u8]> = self.get(column)?;
         self.bytes_read.update(|bytes| bytes + blob.map_or(0, <[u8]>::len));
         Ok(blob)
+    }
+
+    pub fn uuid(&self, column: usize) -> Result<Uuid> {
+        let uuid = self.blob(column)?.and_then(|bytes| Uuid::from_slice(bytes).ok());
+        uuid.ok_or_else(|| StoreError::Fault("a stored id is not 16 bytes long".into()))
     }
 
     pub fn text(&self, column: usize) -> Result<Option<String>> {

@@ -19,6 +19,11 @@ const LOG: Table = Table {
 
 /// Further behind than this, it is cheaper for a cache to forget a shard than to replay it.
 const MAX_REPLAY: u64 = 100_000;
+/// A cache at position 0 has next to nothing to lose, so it replays less.
+const MAX_FIRST_REPLAY: u64 = 100;
+/// Runs of changes up to this long are read together, for all shards of a call.
+const SHORT_RUN: u64 = 32;
+const MAX_SHORT_ROWS: usize = 256;
 /// No further shard's changes are read once one call has this much.
 const TAIL_BYTES: usize = 4 << 20;
 const TRIM_ROWS: usize = 1000;
@@ -41,6 +46,11 @@ pub async fn lock(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Resu
     select_positions(connection, shards, suffix).await
 }
 
+pub async fn lock_all(connection: &mut Connection) -> Result<Positions> {
+    let shards = all_positions(connection).await?.into_iter().map(|(shard, _)| shard).collect();
+    lock(connection, &shards).await
+}
+
 async fn select_positions(
     connection: &mut Connection,
     shards: &BTreeSet<Shard>,
@@ -50,18 +60,27 @@ async fn select_positions(
     let found = SHARDS.select(connection, keys, Suffix { sql, params: &[] }, position).await?;
     let found: Positions = found.into_iter().collect();
     match shards.iter().find(|shard| !found.contains_key(shard)) {
-        Some(shard) => Err(StoreError::Fault(format!("it does not hold shard {}", shard.0))),
+        Some(shard) => Err(StoreError::Unavailable(format!("it does not hold shard {}", shard.0))),
         None => Ok(found),
     }
 }
 
-async fn all_positions(connection: &mut Connection) -> Result<Vec<(Shard, Position)>> {
+pub async fn all_positions(connection: &mut Connection) -> Result<Vec<(Shard, Position)>> {
     connection.select("SELECT shard, position FROM tao_shards ORDER BY shard", &[], position).await
 }
 
-pub async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
+async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
     let rows = positions.into_iter().map(|(shard, position)| vec![shard.into(), position.into()]);
     SHARDS.upsert(connection, rows.collect()).await
+}
+
+pub async fn add_shards(connection: &mut Connection, shards: Vec<Shard>) -> Result<()> {
+    let rows = shards.into_iter().map(|shard| vec![shard.into(), Position(0).into()]);
+    SHARDS.insert(connection, rows.collect()).await
+}
+
+pub async fn delete_shards(connection: &mut Connection, shards: &[Shard]) -> Result<()> {
+    SHARDS.delete(connection, shards.iter().map(|shard| vec![(*shard).into()]).collect()).await
 }
 
 pub async fn append(connection: &mut Connection, effects: &Effects) -> Result<()> {
@@ -114,11 +133,19 @@ fn reset(shard: Shard, head: Position, gaps: &BTreeMap<Shard, Vec<Gap>>) -> Upda
 pub async fn tail(connection: &mut Connection, marks: &[Mark]) -> Result<Vec<Update>> {
     let heads = positions(connection, &marks.iter().map(|mark| mark.shard).collect()).await?;
     let (mut updates, mut bytes, mut known_gaps) = (Vec::new(), 0, None);
-    for &Mark { shard, position: after } in marks {
+    let mut short = ShortRuns::new();
+    for (index, &Mark { shard, position: after }) in marks.iter().enumerate() {
         let head = heads[&shard];
         let mut changes = Vec::new();
         if after < head && bytes < TAIL_BYTES {
-            if head.0 - after.0 <= MAX_REPLAY {
+            let (behind, next) = (head.0 - after.0, after.plus(1));
+            if behind <= SHORT_RUN {
+                if !short.contains_key(&(shard, next)) {
+                    short = short_runs(connection, &marks[index..], &heads).await?;
+                }
+                let run = (next.0..=head.0).map(|at| short.get(&(shard, Position(at))).cloned());
+                changes = run.map_while(Option::flatten).collect();
+            } else if behind <= if after.0 == 0 { MAX_FIRST_REPLAY } else { MAX_REPLAY } {
                 changes = next_changes(connection, shard, after).await?;
             }
             if changes.is_empty() {
@@ -133,6 +160,34 @@ pub async fn tail(connection: &mut Connection, marks: &[Mark]) -> Result<Vec<Upd
         updates.push(Update { shard, head, body: UpdateBody::Changes { after, changes } });
     }
     Ok(updates)
+}
+
+/// `None` for a record that is missing or cannot be read.
+type ShortRuns = BTreeMap<(Shard, Position), Option<Change>>;
+
+/// The short runs that follow the first marks, in one statement.
+async fn short_runs(
+    connection: &mut Connection,
+    marks: &[Mark],
+    heads: &Positions,
+) -> Result<ShortRuns> {
+    let mut runs = ShortRuns::new();
+    for &Mark { shard, position: after } in marks {
+        let behind = heads[&shard].0.saturating_sub(after.0);
+        if behind <= SHORT_RUN {
+            if runs.len() + behind as usize > MAX_SHORT_ROWS {
+                break;
+            }
+            runs.extend((1..=behind as usize).map(|n| ((shard, after.plus(n)), None)));
+        }
+    }
+    let keys = runs.keys().map(|&(shard, at)| vec![shard.into(), at.into()]).collect();
+    let records = Table { values: &["record"], ..LOG };
+    let found = records.select(connection, keys, Suffix::default(), |row| {
+        Ok((position(row)?, row.blob(2)?.and_then(|record| Change::decode(record).ok())))
+    });
+    runs.extend(found.await?);
+    Ok(runs)
 }
 
 /// Stops at a hole or at a record that cannot be read: past either, only a reset is safe.
@@ -153,8 +208,7 @@ async fn next_changes(
 }
 
 pub async fn start_epoch(connection: &mut Connection, now_us: u64) -> Result<()> {
-    let shards = all_positions(connection).await?.into_iter().map(|(shard, _)| shard).collect();
-    let old = lock(connection, &shards).await?;
+    let old = lock_all(connection).await?;
     // No shard changes a million times a second, so none can have overtaken the clock.
     let until = old.values().map(|position| position.plus(1)).fold(Position(now_us), Position::max);
     let gaps = old.iter().map(|(&shard, &after)| vec![shard.into(), after.into(), until.into()]);

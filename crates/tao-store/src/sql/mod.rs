@@ -1,11 +1,14 @@
 //! The SQL back ends. They share every statement; [`connection`] and [`table`] hold what differs.
 
+mod apply;
 mod assocs;
 mod catalog;
 mod connection;
 #[cfg(test)]
 mod cost_tests;
+mod intents;
 mod log;
+mod membership;
 mod migrate;
 mod objects;
 mod pool;
@@ -15,15 +18,17 @@ mod table;
 mod transaction;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use tao_model::{Catalog, Mark, Query, Reading, Shard, Update};
+use tao_model::{Catalog, Intent, Mark, Query, Reading, Route, Sequence, Shard, Update};
 
 use self::pool::Pools;
 use self::transaction::SqlTransaction;
-use crate::{DatabaseUrl, Result, Store, Transaction};
+use crate::{DatabaseUrl, Result, Store, StoreError, Transaction};
 
 pub struct SqlStore {
+    url: DatabaseUrl,
     pools: Pools,
 }
 
@@ -35,7 +40,23 @@ impl SqlStore {
         migrate::run(&mut connection).await?;
         catalog::adopt(&mut connection, schema).await?;
         connection.finish_setup().await?;
-        Ok(Self { pools })
+        Ok(Self { url: url.clone(), pools })
+    }
+
+    /// A database's catalog, if it has one. It changes nothing, and creates nothing.
+    pub async fn peek(url: &DatabaseUrl) -> Result<Option<Catalog>> {
+        let Some(pools) = Pools::open_existing(url).await? else { return Ok(None) };
+        let mut snapshot = pools.snapshot().await?;
+        let catalog = match migrate::format_of(&mut snapshot).await? {
+            0 => None,
+            1 => catalog::load_without_layout(&mut snapshot).await?,
+            _ => catalog::load(&mut snapshot, None).await?,
+        };
+        snapshot.commit().await.map(|()| catalog)
+    }
+
+    fn sibling_url(&self, url: &str) -> Result<DatabaseUrl> {
+        self.url.sibling(url).map_err(|problem| StoreError::Refused(problem.into()))
     }
 }
 
@@ -53,6 +74,17 @@ impl Store for SqlStore {
         let mut snapshot = self.pools.snapshot().await?;
         let catalog = catalog::load(&mut snapshot, known_version).await?;
         snapshot.commit().await.map(|()| catalog)
+    }
+
+    fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
+        let url = self.sibling_url(url)?;
+        Ok(Arc::new(Self { pools: Pools::lazy(&url), url }))
+    }
+
+    async fn join(&self, catalog: &Catalog) -> Result<()> {
+        let mut connection = self.pools.setup().await?;
+        membership::join(&mut connection, catalog).await?;
+        connection.finish_setup().await
     }
 
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
@@ -93,5 +125,23 @@ impl Store for SqlStore {
         let more_log = log::trim(&mut connection, shard, log_before_ms).await?;
         let more_receipts = receipts::trim(&mut connection, shard, receipts_before_ms).await?;
         connection.commit().await.map(|()| more_log || more_receipts)
+    }
+
+    async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let intents = intents::after(&mut snapshot, route, after).await?;
+        snapshot.commit().await.map(|()| intents)
+    }
+
+    async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let routes = intents::stalled_routes(&mut snapshot, before_ms).await?;
+        snapshot.commit().await.map(|()| routes)
+    }
+
+    async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        intents::delete(&mut connection, keys).await?;
+        connection.commit().await
     }
 }

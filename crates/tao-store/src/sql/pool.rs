@@ -1,5 +1,6 @@
 //! Connection pools: one for snapshots and one for writes, so that neither can starve the other.
 
+use std::path::Path;
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
@@ -18,11 +19,14 @@ const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Room for every batch size of every statement, far below the server's limit in total.
 const CACHED_STATEMENTS: usize = 200;
 
-const READER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ";
+/// A query that the leader has given up on must not keep running. MariaDB runs the first comment
+/// and MySQL the second.
+const READER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
+    SET SESSION /*M! max_statement_time = 4 */ /*!50708 max_execution_time = 4000 */";
 /// READ COMMITTED takes no gap locks; the shard rows do all the ordering. The time-outs free a
 /// shard whose writer has hung.
 const WRITER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-    SET SESSION innodb_lock_wait_timeout = 2, wait_timeout = 30, sql_mode = 'STRICT_ALL_TABLES'";
+    SET SESSION innodb_lock_wait_timeout = 2, wait_timeout = 10, sql_mode = 'STRICT_ALL_TABLES'";
 
 pub enum Pools {
     MySql { readers: MySqlPool, writers: MySqlPool },
@@ -30,32 +34,42 @@ pub enum Pools {
 }
 
 impl Pools {
+    /// Connects at once, and creates the database if it is missing.
     pub async fn open(url: &DatabaseUrl) -> Result<Self> {
+        match &url.0 {
+            Location::MySql(options) if mysql_exists(options).await? => {}
+            Location::MySql(options) => create_mysql(options).await?,
+            Location::Sqlite(path) => create_sqlite(path).await?,
+        }
+        Ok(Self::lazy(url))
+    }
+
+    pub async fn open_existing(url: &DatabaseUrl) -> Result<Option<Self>> {
+        let exists = match &url.0 {
+            Location::MySql(options) => mysql_exists(options).await?,
+            Location::Sqlite(path) => path.exists(),
+        };
+        Ok(exists.then(|| Self::lazy(url)))
+    }
+
+    pub fn lazy(url: &DatabaseUrl) -> Self {
         match &url.0 {
             Location::MySql(options) => {
                 let options = options.clone().statement_cache_capacity(CACHED_STATEMENTS);
                 let options = options.disable_statement_logging();
-                reach_or_create(&options).await?;
-                Ok(Self::MySql {
-                    readers: mysql_pool(READERS + SPARE, READER_SESSION)
-                        .connect_lazy_with(options.clone()),
-                    writers: mysql_pool(MYSQL_WRITERS + SPARE, WRITER_SESSION)
-                        .connect_lazy_with(options),
-                })
+                let pool =
+                    |size, session| mysql_pool(size, session).connect_lazy_with(options.clone());
+                Self::MySql {
+                    readers: pool(READERS + SPARE, READER_SESSION),
+                    writers: pool(MYSQL_WRITERS + SPARE, WRITER_SESSION),
+                }
             }
             Location::Sqlite(path) => {
-                let options = SqliteConnectOptions::new()
-                    .filename(path)
-                    .create_if_missing(true)
-                    .journal_mode(SqliteJournalMode::Wal)
-                    .synchronous(SqliteSynchronous::Full)
-                    .statement_cache_capacity(CACHED_STATEMENTS)
-                    .disable_statement_logging();
                 let pool = |size| {
-                    SqlitePoolOptions::new().max_connections(size).test_before_acquire(false)
+                    let pool = SqlitePoolOptions::new().max_connections(size);
+                    pool.test_before_acquire(false).connect_lazy_with(sqlite_options(path))
                 };
-                let writer = pool(1).connect_with(options.clone()).await?;
-                Ok(Self::Sqlite { readers: pool(READERS).connect_lazy_with(options), writer })
+                Self::Sqlite { readers: pool(READERS), writer: pool(1) }
             }
         }
     }
@@ -117,6 +131,28 @@ impl Pools {
     }
 }
 
+fn sqlite_options(path: &Path) -> SqliteConnectOptions {
+    SqliteConnectOptions::new()
+        .filename(path)
+        .journal_mode(SqliteJournalMode::Wal)
+        .synchronous(SqliteSynchronous::Full)
+        .statement_cache_capacity(CACHED_STATEMENTS)
+        .disable_statement_logging()
+}
+
+/// Of two servers that switch a new file to WAL together, SQLite fails one without waiting.
+async fn create_sqlite(path: &Path) -> Result<()> {
+    let started = tokio::time::Instant::now();
+    loop {
+        match sqlite_options(path).create_if_missing(true).connect().await.map_err(Into::into) {
+            Err(StoreError::Conflict(_)) if started.elapsed() < ACQUIRE_TIMEOUT => {
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            connection => return Ok(connection?.close().await?),
+        }
+    }
+}
+
 fn mysql_pool(size: u32, session: &'static str) -> MySqlPoolOptions {
     MySqlPoolOptions::new()
         .max_connections(size)
@@ -134,21 +170,21 @@ fn mysql_pool(size: u32, session: &'static str) -> MySqlPoolOptions {
 }
 
 /// Connects once by hand, because a pool would hide the cause of a failure behind a time-out.
-async fn reach_or_create(options: &MySqlConnectOptions) -> Result<()> {
+async fn mysql_exists(options: &MySqlConnectOptions) -> Result<bool> {
     const UNKNOWN_DATABASE: u16 = 1049;
     let number = |error: &sqlx::Error| {
         Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
     };
     match options.connect().await {
-        Ok(connection) => Ok(connection.close().await?),
-        Err(error) if number(&error) == Some(UNKNOWN_DATABASE) => {
-            let name = options.get_database().unwrap_or_default().replace('`', "``");
-            let mut connection = options.clone().database("information_schema").connect().await?;
-            connection
-                .execute(AssertSqlSafe(format!("CREATE DATABASE IF NOT EXISTS `{name}`")))
-                .await?;
-            Ok(connection.close().await?)
-        }
+        Ok(connection) => Ok(connection.close().await.map(|()| true)?),
+        Err(error) if number(&error) == Some(UNKNOWN_DATABASE) => Ok(false),
         Err(error) => Err(error.into()),
     }
+}
+
+async fn create_mysql(options: &MySqlConnectOptions) -> Result<()> {
+    let name = options.get_database().unwrap_or_default().replace('`', "``");
+    let mut connection = options.clone().database("information_schema").connect().await?;
+    connection.execute(AssertSqlSafe(format!("CREATE DATABASE IF NOT EXISTS `{name}`"))).await?;
+    Ok(connection.close().await?)
 }

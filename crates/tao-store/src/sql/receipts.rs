@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tao_model::{Catalog, Corrupt, Id, Shard, unseal};
-use uuid::Uuid;
+use tao_model::{Catalog, Id, Shard, unseal};
 
 use super::connection::{Connection, Param, Row};
 use super::table::{Suffix, Table, Tuple};
@@ -17,19 +16,11 @@ const RECEIPTS: Table = Table {
 const TRIM_ROWS: usize = 1000;
 
 fn tuple(shard: Shard, key: &ReceiptKey) -> Tuple<'_> {
-    vec![shard.into(), key.anchor.into(), Param::Blob(key.request_id.as_bytes().into())]
-}
-
-fn sixteen_bytes(row: &Row, column: usize) -> Result<[u8; 16]> {
-    let bytes = row.blob(column)?.and_then(|bytes| bytes.try_into().ok());
-    Ok(bytes.ok_or_else(|| Corrupt("a receipt".into()))?)
+    vec![shard.into(), key.anchor.into(), key.request_id.into()]
 }
 
 fn key(row: &Row) -> Result<ReceiptKey> {
-    Ok(ReceiptKey {
-        anchor: Id(row.unsigned(1)?),
-        request_id: Uuid::from_bytes(sixteen_bytes(row, 2)?),
-    })
+    Ok(ReceiptKey { anchor: Id(row.unsigned(1)?), request_id: row.uuid(2)? })
 }
 
 pub async fn load(
@@ -40,7 +31,7 @@ pub async fn load(
     let keys = keys.iter().map(|key| tuple(catalog.shard(key.anchor), key)).collect();
     let rows = RECEIPTS.select(connection, keys, Suffix::default(), |row| {
         let response = unseal(row.blob(4)?.unwrap_or_default())?.to_vec();
-        Ok((key(row)?, Receipt { fingerprint: sixteen_bytes(row, 3)?, response }))
+        Ok((key(row)?, Receipt { fingerprint: row.uuid(3)?.into_bytes(), response }))
     });
     Ok(rows.await?.into_iter().collect())
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tao_model::{Catalog, Mark, Shard, TimeSpan};
 
 use super::connection::Connection;
-use super::{assocs, log, objects, read, receipts};
+use super::{assocs, intents, log, objects, read, receipts};
 use crate::{Effects, Needs, Result, Rows, Transaction};
 
 pub struct SqlTransaction {
@@ -36,6 +36,7 @@ impl Transaction for SqlTransaction {
             assocs: assocs::load(connection, catalog, &needs.assocs, TimeSpan::ALL).await?,
             counts: assocs::counts(connection, catalog, &needs.counts).await?,
             receipts: receipts::load(connection, catalog, &needs.receipts).await?,
+            routes: intents::load_routes(connection, &needs.routes).await?,
         })
     }
 
@@ -47,6 +48,7 @@ impl Transaction for SqlTransaction {
         objects::save(&mut self.connection, catalog, effects).await?;
         assocs::save(&mut self.connection, catalog, effects).await?;
         receipts::save(&mut self.connection, catalog, effects).await?;
+        intents::save(&mut self.connection, effects).await?;
         log::append(&mut self.connection, effects).await
     }
 

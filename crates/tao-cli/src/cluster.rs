@@ -1,0 +1,86 @@
+//! `tao cluster`: stores and shows the cluster file.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use tao_model::{Catalog, Layout, Sharding};
+use tao_node::settings::read_file;
+use tao_store::{DatabaseUrl, SqlStore, StoreError};
+
+const TIMEOUT: Duration = Duration::from_mins(1);
+
+#[derive(clap::Subcommand)]
+pub enum ClusterCommand {
+    /// Check a cluster file, prepare its databases and store it. Running servers pick it up
+    Apply {
+        /// TOML file that names the regions, databases and tiers
+        file: PathBuf,
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
+    /// Print the cluster's id and its file
+    Show {
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct CatalogSettings {
+    /// The catalog's database, as the leaders have it: mysql://USER:PASSWORD@HOST:PORT/DATABASE
+    #[arg(long, env = "TAO_DB", value_name = "URL", hide_env_values = true)]
+    db: String,
+}
+
+pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
+    let (ClusterCommand::Apply { catalog, .. } | ClusterCommand::Show { catalog }) = &command;
+    let url = tao_leader::parse_url(&catalog.db)?;
+    let report = async {
+        match &command {
+            ClusterCommand::Apply { file, .. } => apply(file, &url).await,
+            ClusterCommand::Show { .. } => show(&url).await,
+        }
+    };
+    let report = tokio::time::timeout(TIMEOUT, report).await;
+    let report = report.map_err(|_| anyhow!("a database does not answer; run this again"))??;
+    _ = std::io::stdout().write_all(report.as_bytes());
+    Ok(())
+}
+
+fn cannot_use(url: &DatabaseUrl, error: &StoreError) -> anyhow::Error {
+    anyhow!("cannot use {url}: {}", error.cause())
+}
+
+async fn apply(file: &Path, url: &DatabaseUrl) -> anyhow::Result<String> {
+    let source = read_file("the cluster file", file)?;
+    let in_file = || file.display().to_string();
+    // By itself first, so that a bad file never touches a database.
+    let layout = Layout::parse(&source, Sharding::default()).with_context(in_file)?;
+    url.check_siblings(&layout).with_context(in_file)?;
+
+    let store = SqlStore::open(url, None).await.map_err(|error| cannot_use(url, &error))?;
+    let (Catalog { cluster, layout, .. }, is_new) = match store.apply_layout(&source).await {
+        Ok(applied) => applied,
+        Err(StoreError::Layout(error)) => return Err(error).with_context(in_file),
+        Err(error) => return Err(cannot_use(url, &error)),
+    };
+    let verb = if is_new { "now has" } else { "already has" };
+    Ok(format!("cluster {cluster} {verb} this file, as version {}\n", layout.version))
+}
+
+async fn show(url: &DatabaseUrl) -> anyhow::Result<String> {
+    let catalog = SqlStore::peek(url).await.map_err(|error| cannot_use(url, &error))?;
+    let Catalog { cluster, layout, .. } =
+        catalog.with_context(|| format!("{url} holds no cluster's catalog"))?;
+    Ok(match layout.version {
+        0 => {
+            format!("# Cluster {cluster} has no file: one database, and each follower by itself.\n")
+        }
+        version => {
+            let source = layout.source().trim_start_matches('\u{feff}');
+            format!("# Cluster {cluster}, version {version}\n{}\n", source.trim_end())
+        }
+    })
+}

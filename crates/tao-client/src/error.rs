@@ -1,0 +1,74 @@
+//! Why a call failed.
+
+use std::time::Duration;
+
+/// The result of a call.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A call that failed, after any retries.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+#[non_exhaustive]
+pub struct Error {
+    /// What programs should go by.
+    pub reason: Reason,
+    /// The cause and the remedy, for people.
+    pub message: String,
+    /// How long to wait before trying again, if the server could tell.
+    pub retry_after: Option<Duration>,
+}
+
+/// The API's error reasons. After [`Unreachable`](Self::Unreachable) or [`Expired`](Self::Expired)
+/// a write may have happened; after any other, it has not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
+#[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
+#[non_exhaustive]
+pub enum Reason {
+    /// The schema has no such type.
+    UnknownType,
+    /// The type has no such field.
+    UnknownField,
+    /// A value is not of its field's kind.
+    WrongKind,
+    /// An argument, address or token cannot be read.
+    #[strum(serialize = "MALFORMED", serialize = "MISSING_ID")]
+    Malformed,
+    /// The request is larger than a stated limit.
+    OverLimit,
+    /// The request id was used for a different write.
+    RequestIdReused,
+    /// There is no such object.
+    NoObject,
+    /// An object has that id already.
+    IdTaken,
+    /// An association of the new type exists already.
+    AssocExists,
+    /// The object is not at the version that the write demands.
+    VersionMismatch,
+    /// A write of the session went with a restored database, or belongs to another cluster.
+    TokenLost,
+    /// The reply would be larger than 4 MiB.
+    ReplyTooLarge,
+    /// A server or database has too much to do.
+    Overloaded,
+    /// A server or database that the call needs is down.
+    Unreachable,
+    /// The read cannot be made as fresh as it must be.
+    TooStale,
+    /// The call's time ran out.
+    Expired,
+    /// The database rejected a statement or holds unreadable data.
+    StoreFault,
+}
+
+impl Error {
+    pub(crate) fn new(error: tao_model::Error) -> Self {
+        let tao_model::Error { reason, message, retry_after } = error;
+        let reason = <&str>::from(reason).parse().unwrap_or(Reason::Unreachable);
+        Self { reason, message, retry_after }
+    }
+
+    pub(crate) fn wrong_reply() -> Self {
+        Self::new(tao_model::Reason::Unreachable.because("the reply is of the wrong kind"))
+    }
+}

@@ -1,0 +1,64 @@
+//! Chooses the follower for a call. A wrong choice costs a hop, never a wrong answer.
+
+use std::sync::Arc;
+
+use rand::seq::IteratorRandom;
+use tao_link::Health;
+use tao_model::{ClusterId, Id, Shard, Sharding};
+use tao_proto::v1::operation::Call;
+use tao_proto::{routing, v1};
+
+use crate::link::Link;
+
+type Pool = Vec<Arc<Link>>;
+
+pub struct Map {
+    /// Nil until a follower has answered.
+    pub cluster: ClusterId,
+    pub sharding: Sharding,
+    pub routes: v1::GetRoutesResponse,
+    /// Empty if the cluster has no file.
+    pub followers: Pool,
+    pub backup: Pool,
+    pub gutter: Pool,
+    /// Those that the application named. They may be reachable when the file's addresses are not.
+    pub seeds: Pool,
+}
+
+impl Map {
+    pub fn shard(&self, id: Id) -> Shard {
+        self.sharding.shard(id)
+    }
+
+    /// The shard at which a write is ordered.
+    pub fn home(&self, write: &Call) -> Shard {
+        let anchor = routing::anchor(write, |atype| self.routes.inverses.contains_key(atype));
+        self.shard(anchor.unwrap_or(Id(0)))
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        [&self.followers, &self.gutter, &self.seeds, &self.backup].into_iter().flatten()
+    }
+
+    /// The owner, else the server that its tier would pass the call to, else any that is up.
+    pub fn pick(&self, shard: Shard, is_read: bool) -> Option<&Arc<Link>> {
+        let is_up = |link: &&Arc<Link>| link.calls.is_up();
+        let first_choice = match owner(self.followers.iter(), shard) {
+            Some(owner) if owner.calls.health() == Health::Down => {
+                let backup = self::owner(self.backup.iter(), shard).filter(is_up);
+                backup.or_else(|| self::owner(self.gutter.iter().filter(is_up), shard))
+            }
+            Some(owner) if is_read && owner.has_cloned(shard) => {
+                self.followers.iter().filter(is_up).choose(&mut rand::rng())
+            }
+            owner => owner.filter(is_up),
+        };
+        first_choice
+            .or_else(|| owner(self.followers.iter().filter(is_up), shard))
+            .or_else(|| self.links().find(is_up))
+    }
+}
+
+fn owner<'a>(links: impl Iterator<Item = &'a Arc<Link>>, shard: Shard) -> Option<&'a Arc<Link>> {
+    links.max_by_key(|link| link.address.claim(shard))
+}

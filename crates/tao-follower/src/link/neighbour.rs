@@ -1,0 +1,44 @@
+//! Keeps a follower in touch with another: one of its tier, or one that stands in for those.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use tao_link::{endpoint, lost};
+use tao_model::Result;
+use tao_proto::peer::follower_service_client::FollowerServiceClient;
+use tao_proto::{PEER_MESSAGE_BYTES, peer, shard_within};
+use tokio::time::Instant;
+
+use super::Link;
+use crate::graph::Graph;
+use crate::tier::CLONE_LEASE;
+
+pub async fn visit(graph: Arc<Graph>, link: Arc<Link>) {
+    link.calls.keep_up(&link.address, || session(&graph, &link)).await;
+}
+
+async fn session(graph: &Graph, link: &Link) -> Result<Infallible> {
+    let patience = graph.membership.peer_timeout;
+    let join = async {
+        let channel = endpoint(&link.address)?.connect().await.map_err(lost)?;
+        let client = FollowerServiceClient::new(channel);
+        let request = link.request(graph.mirror.catalog().cluster, link.open_exchange())?;
+        client.max_decoding_message_size(PEER_MESSAGE_BYTES).exchange(request).await.map_err(lost)
+    };
+    let replies = link.calls.unless_silent(patience, join).await?.into_inner();
+    link.run_exchange(replies, || patience, |hot, asked_at| renew(graph, link, hot, asked_at)).await
+}
+
+/// A lease counts from when it was asked for, so it always ends here before it does at the owner.
+fn renew(graph: &Graph, link: &Link, hot: peer::HotShards, asked_at: Instant) -> Result<()> {
+    let mut leases = link.leases.lock();
+    for shard in hot.shards {
+        let shard = shard_within(shard, graph.mirror.catalog().sharding)?;
+        // While a lease had lapsed, writes may have passed the clone by.
+        if leases.insert(shard, asked_at + CLONE_LEASE).is_some_and(|until| until < Instant::now())
+        {
+            graph.serving.expel(shard);
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,122 @@
+//! Reads of the shards that are served here, at the freshness that they ask for.
+
+use std::time::Duration;
+
+use tao_cache::{Now, View};
+use tao_link::Deadline;
+use tao_model::{Catalog, Reason, Result, Schema, Shard};
+use tao_node::Fill;
+
+use crate::graph::Graph;
+use crate::read::Read;
+
+impl Graph {
+    /// Answers at once if memory holds an answer that is fresh enough. Otherwise returns `None`
+    /// without having called `show`.
+    #[inline]
+    pub fn try_read_here<R>(
+        &self,
+        catalog: &Catalog,
+        read: &Read,
+        now: Now,
+        show: impl FnOnce(View<'_>) -> R,
+    ) -> Option<R> {
+        let cache = self.mirror.cache();
+        let has_seen = |mark| self.mirror.has_reached(mark) && !cache.is_lost(mark);
+        if !self.serving.state(read.shard).is_admitted()
+            || !self.is_within(read.shard, read.max_staleness)
+            || !read.token_marks().all(has_seen)
+        {
+            cache.count_miss(read.query.item());
+            return None;
+        }
+        let show = |view: View<'_>, _| {
+            self.is_within(read.shard, type_bound(&catalog.schema, &view)).then(|| show(view))
+        };
+        self.mirror.try_read(&read.query, now, show)?
+    }
+
+    pub async fn read_here<R>(
+        &self,
+        read: &Read,
+        fill: Fill,
+        deadline: Deadline,
+        mut show: impl FnMut(&Schema, View<'_>) -> R,
+    ) -> Result<R> {
+        self.admit(read.shard).await?;
+        self.reach_tokens(read).await?;
+        let mut is_caught_up = self.satisfy(read, read.max_staleness).await?;
+        loop {
+            // An object's type, and so its bound, is known only once it has been found. The answer
+            // is no older than the shard is now, however far that has moved by then.
+            let staleness = self.mirror.source().freshness.staleness(read.shard);
+            let show = |view: View<'_>, _| {
+                let schema = &self.mirror.catalog().schema;
+                let bound = type_bound(schema, &view);
+                if is_caught_up || bound.is_none_or(|bound| staleness < bound) {
+                    Ok(show(schema, view))
+                } else {
+                    Err(bound)
+                }
+            };
+            match self.mirror.read(&read.query, fill, deadline, show).await? {
+                Ok(shown) => return Ok(shown),
+                Err(bound) => is_caught_up = self.satisfy(read, bound).await?,
+            }
+        }
+    }
+
+    async fn admit(&self, shard: Shard) -> Result<()> {
+        let restart = async || {
+            let update = self.mirror.source().restart(self.mirror.mark(shard)).await?;
+            self.mirror.adopt(&[update]);
+            Ok(())
+        };
+        self.serving.admit(shard, restart).await
+    }
+
+    async fn reach_tokens(&self, read: &Read) -> Result<()> {
+        for mark in read.token_marks() {
+            if !self.mirror.reach(mark).await? || self.mirror.cache().is_lost(mark) {
+                let message =
+                    "at_least has a token of a write that the database does not have; drop it";
+                return Err(Reason::TokenLost.because(message));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the shard no staler than `bound`. True if that took a look at the database.
+    async fn satisfy(&self, read: &Read, bound: Option<Duration>) -> Result<bool> {
+        if self.is_within(read.shard, bound) {
+            return Ok(false);
+        }
+        self.mirror.catch_up(read.shard).await.map(|()| true).map_err(|error| match bound {
+            Some(bound) if !bound.is_zero() && error.reason == Reason::Unreachable => {
+                Reason::TooStale.because(format!(
+                    "this follower may be staler than max_staleness allows: {error}"
+                ))
+            }
+            _ => error,
+        })
+    }
+
+    #[inline]
+    fn is_within(&self, shard: Shard, bound: Option<Duration>) -> bool {
+        bound.is_none_or(|bound| self.mirror.source().freshness.staleness(shard) < bound)
+    }
+}
+
+/// The schema's bound for an object. An absent one might have been added as any type.
+#[inline]
+fn type_bound(schema: &Schema, view: &View<'_>) -> Option<Duration> {
+    match view {
+        View::Object { object: Some(object), .. } => {
+            schema.object_type(object.otype).ok()?.max_staleness
+        }
+        View::Object { object: None, .. } => {
+            schema.object_types().iter().filter_map(|otype| otype.max_staleness).min()
+        }
+        _ => None,
+    }
+}

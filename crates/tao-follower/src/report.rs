@@ -1,0 +1,77 @@
+//! What a follower tells of itself: its routes, and its figures.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tao_model::Shard;
+use tao_proto::v1::routing_service_server::RoutingService;
+use tao_proto::{Encoded, to_status, v1};
+use tokio::time::Instant;
+use tonic::{Request, Response, Status};
+
+use crate::Follower;
+use crate::graph::Graph;
+use crate::link::Link;
+use crate::tier::Pool;
+
+pub struct Routing(pub Arc<Follower>);
+
+#[tonic::async_trait]
+impl RoutingService for Routing {
+    async fn get_routes(
+        &self,
+        _: Request<v1::GetRoutesRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        Ok(Response::new(Encoded::of(&self.0.graph().map_err(to_status)?.routes())))
+    }
+}
+
+impl Graph {
+    fn routes(&self) -> v1::GetRoutesResponse {
+        let (catalog, map) = (self.mirror.catalog(), &self.maps().current);
+        let addresses =
+            |pool: &Pool| pool.0.iter().map(|server| server.address.to_string()).collect();
+        let inverses = catalog.schema.assoc_types().iter().filter_map(|atype| {
+            Some((atype.name.clone(), catalog.schema.assoc_type(atype.inverse?).ok()?.name.clone()))
+        });
+        v1::GetRoutesResponse {
+            cluster_id: catalog.cluster.to_string(),
+            shard_count: catalog.sharding.count() as u64,
+            layout_version: map.layout_version,
+            tier: map.tier.clone(),
+            followers: addresses(&map.followers),
+            backup: addresses(&map.backup),
+            gutter: addresses(&map.gutter),
+            hot_shards: self
+                .hot
+                .lock()
+                .shards(Instant::now())
+                .map(|shard| shard.0.into())
+                .collect(),
+            inverses: inverses.collect(),
+        }
+    }
+
+    pub fn stats(&self) -> v1::GetStatsResponse {
+        let map = &self.maps().current;
+        let peer = |link: &Arc<Link>| v1::PeerStats {
+            address: link.address.to_string(),
+            up: link.calls.is_up(),
+        };
+        let shards = self.mirror.catalog().sharding.shards();
+        let served: Vec<_> =
+            shards.filter(|shard| self.serving.state(*shard).is_admitted()).collect();
+        let is_clone =
+            |shard: &&Shard| self.serving.state(**shard).is_assigned() && !map.owns(**shard);
+        let follower = v1::FollowerStats {
+            leaders: map.leaders.links().map(peer).collect(),
+            followers: map.neighbours().map(peer).collect(),
+            served_shards: served.len() as u32,
+            cloned_shards: served.iter().filter(is_clone).count() as u32,
+            streamed_changes: self.streamed_changes.load(Ordering::Relaxed),
+            forwarded_reads: self.forwarded_reads.load(Ordering::Relaxed),
+        };
+        let layout_version = map.layout_version;
+        v1::GetStatsResponse { follower: Some(follower), layout_version, ..self.mirror.stats() }
+    }
+}

@@ -1,0 +1,115 @@
+//! Who serves a shard, given a layout and who is up.
+
+use std::sync::Arc;
+
+use tao_link::Health;
+use tao_model::{Address, Shard};
+
+use crate::link::Link;
+
+/// While the layout changes, followers cannot all switch at one moment. So reads go by one map,
+/// and word of writes goes by both.
+#[derive(Default)]
+pub struct Maps {
+    pub current: Arc<Map>,
+    /// The next map before the switch, and the last one after it.
+    pub other: Option<Arc<Map>>,
+}
+
+/// Without a cluster file it has only leaders, and this follower serves every shard.
+#[derive(Default)]
+pub struct Map {
+    pub layout_version: u64,
+    pub tier: String,
+    pub leaders: Pool,
+    pub followers: Pool,
+    pub backup: Pool,
+    pub gutter: Pool,
+}
+
+#[derive(Default)]
+pub struct Pool(pub Vec<Server>);
+
+pub struct Server {
+    pub address: Address,
+    /// `None` for this follower itself.
+    pub link: Option<Arc<Link>>,
+}
+
+pub enum Place {
+    Here,
+    Elsewhere(Arc<Link>),
+    /// Nobody stands in for the owner. The leader's cache does, and this one is left as it is.
+    PassThrough,
+}
+
+impl Maps {
+    pub fn both(&self) -> impl Iterator<Item = &Arc<Map>> {
+        [&self.current].into_iter().chain(&self.other)
+    }
+}
+
+impl Map {
+    /// True once there is a leader, and it is known of every other server whether it is up.
+    pub fn is_ready(&self) -> bool {
+        let mut links = self.leaders.links().chain(self.neighbours());
+        self.leaders.links().any(|leader| leader.calls.is_up())
+            && links.all(|link| link.calls.health() != Health::Untried)
+    }
+
+    pub fn owns(&self, shard: Shard) -> bool {
+        self.followers.owner(shard).is_none_or(|owner| owner.link.is_none())
+    }
+
+    /// Never another member of the tier, whose own shards would then lose their memory.
+    pub fn place(&self, shard: Shard) -> Place {
+        let Some(owner) = self.followers.owner(shard) else { return Place::Here };
+        let mut owners = [owner].into_iter().chain(self.backup.owner(shard));
+        match owners.find(|server| server.is_up()).or_else(|| self.gutter.first_up(shard)) {
+            Some(server) => server.link.clone().map_or(Place::Here, Place::Elsewhere),
+            None => Place::PassThrough,
+        }
+    }
+
+    pub fn neighbours(&self) -> impl Iterator<Item = &Arc<Link>> {
+        [&self.followers, &self.backup, &self.gutter].into_iter().flat_map(Pool::links)
+    }
+}
+
+impl Server {
+    fn is_up(&self) -> bool {
+        self.link.as_ref().is_none_or(|link| link.calls.is_up())
+    }
+}
+
+impl Pool {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.0.iter().filter_map(|server| server.link.as_ref())
+    }
+
+    pub fn has_me(&self) -> bool {
+        self.0.iter().any(|server| server.link.is_none())
+    }
+
+    pub fn owner(&self, shard: Shard) -> Option<&Server> {
+        self.best(shard, |_| true)
+    }
+
+    pub fn first_up(&self, shard: Shard) -> Option<&Server> {
+        self.best(shard, Server::is_up)
+    }
+
+    /// Whether a server would be the first choice for a shard if it were up.
+    pub fn would_pick(&self, link: &Link, shard: Shard) -> bool {
+        let is_it = |server: &Server| server.address == link.address;
+        self.best(shard, |server| server.is_up() || is_it(server)).is_some_and(is_it)
+    }
+
+    fn best(&self, shard: Shard, is_eligible: impl Fn(&Server) -> bool) -> Option<&Server> {
+        self.0.iter().filter(|s| is_eligible(s)).max_by_key(|server| server.address.claim(shard))
+    }
+}

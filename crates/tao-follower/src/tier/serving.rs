@@ -1,0 +1,135 @@
+//! Which shards this follower serves.
+//!
+//! It hears of a shard's changes only while it serves the shard, so before the first read the shard
+//! is **admitted**: brought to where the database stands. Admission closes this race:
+//!
+//! 1. A shard stands in the cache at position 7, from an earlier spell as a clone.
+//! 2. A write commits at 8, and the tier tells only those who serve the shard.
+//! 3. The shard turns hot again. Served as it is, it would not show the acknowledged write.
+
+use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
+
+use tao_model::{Result, Shard, Sharding};
+
+const ADMITTED: u32 = 1;
+/// Owned or cloned here, so that the tier tells this follower of its writes.
+const ASSIGNED: u32 = 2;
+/// Served and cached in another follower's stead.
+const GUEST: u32 = 4;
+/// The other bits count expulsions, so that an admission which began before one does not count.
+const TERM: u32 = 8;
+
+pub struct Serving {
+    states: Box<[AtomicU32]>,
+    admitting: Box<[tokio::sync::Mutex<()>]>,
+}
+
+#[derive(Clone, Copy)]
+pub struct State(u32);
+
+impl State {
+    #[inline]
+    pub fn is_admitted(self) -> bool {
+        self.0 & ADMITTED != 0
+    }
+
+    #[inline]
+    pub fn is_assigned(self) -> bool {
+        self.0 & ASSIGNED != 0
+    }
+
+    /// Whether the shard has a share of the memory.
+    pub fn is_cached(self) -> bool {
+        self.0 & (ASSIGNED | GUEST) != 0
+    }
+}
+
+fn expelled(state: u32) -> u32 {
+    (state & !ADMITTED).wrapping_add(TERM)
+}
+
+impl Serving {
+    pub fn new(sharding: Sharding) -> Self {
+        Self {
+            states: sharding.shards().map(|_| AtomicU32::new(0)).collect(),
+            admitting: sharding.shards().map(|_| Default::default()).collect(),
+        }
+    }
+
+    #[inline]
+    pub fn state(&self, shard: Shard) -> State {
+        State(self.states[shard.index()].load(SeqCst))
+    }
+
+    /// For a follower that has just started, and so has promised nothing yet.
+    pub fn start_with(&self, shard: Shard) {
+        self.update(shard, |_| ASSIGNED | ADMITTED);
+    }
+
+    pub fn assign(&self, shard: Shard, is_assigned: bool) {
+        match (self.state(shard).is_assigned(), is_assigned) {
+            (false, true) => self.update(shard, |state| expelled(state) | ASSIGNED),
+            (true, false) => self.update(shard, |state| state & !ASSIGNED),
+            _ => {}
+        }
+    }
+
+    pub fn host(&self, shard: Shard) {
+        if !self.state(shard).is_cached() {
+            self.update(shard, |state| state | GUEST);
+        }
+    }
+
+    /// The shard must be admitted again before it is served.
+    pub fn expel(&self, shard: Shard) {
+        self.update(shard, expelled);
+    }
+
+    pub fn retire(&self, shard: Shard) {
+        self.update(shard, |state| expelled(state) & !GUEST);
+    }
+
+    /// Returns once the shard is admitted. Concurrent callers share one `catch_up`.
+    pub async fn admit<F>(&self, shard: Shard, catch_up: impl Fn() -> F) -> Result<()>
+    where
+        F: Future<Output = Result<()>>,
+    {
+        if self.state(shard).is_admitted() {
+            return Ok(());
+        }
+        let _turn = self.admitting[shard.index()].lock().await;
+        while let before @ State(bits) = self.state(shard)
+            && !before.is_admitted()
+        {
+            catch_up().await?;
+            self.update(shard, |now| if now / TERM == bits / TERM { now | ADMITTED } else { now });
+        }
+        Ok(())
+    }
+
+    fn update(&self, shard: Shard, change: impl Fn(u32) -> u32) {
+        _ = self.states[shard.index()].fetch_update(SeqCst, SeqCst, |state| Some(change(state)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn p2_an_admission_from_before_an_assignment_does_not_count() {
+        let (serving, shard, catch_ups) =
+            (Serving::new(Sharding::default()), Shard(3), Cell::new(0));
+        let catch_up = async || {
+            catch_ups.set(catch_ups.get() + 1);
+            serving.assign(shard, true);
+            Ok(())
+        };
+        serving.admit(shard, catch_up).await.unwrap();
+        assert_eq!((catch_ups.get(), serving.state(shard).is_admitted()), (2, true));
+        serving.admit(shard, catch_up).await.unwrap();
+        assert_eq!(catch_ups.get(), 2);
+    }
+}

@@ -1,0 +1,107 @@
+//! The leaders together, as the source of the follower's mirror and the way out for its writes.
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use tao_link::Deadline;
+use tao_model::{Mark, Position, Query, Reading, Reason, Result, Shard, Sharding, Update};
+use tao_node::Source;
+use tao_proto::peer::{call, reply};
+use tao_proto::{peer, updates_within, v1};
+
+use crate::freshness::Freshness;
+use crate::link::{Link, unexpected};
+use crate::tier::Maps;
+
+pub struct Upstream {
+    pub freshness: Freshness,
+    pub maps: ArcSwap<Maps>,
+    sharding: Sharding,
+}
+
+impl Upstream {
+    pub fn new(sharding: Sharding) -> Self {
+        Self { freshness: Freshness::new(sharding), maps: ArcSwap::default(), sharding }
+    }
+
+    fn leader(&self, shard: Shard) -> Result<Arc<Link>> {
+        let maps = self.maps.load();
+        let leader = maps.current.leaders.first_up(shard).and_then(|server| server.link.clone());
+        leader.ok_or_else(|| {
+            Reason::Unreachable
+                .because("no leader can be reached; retry, with the same request_id for a write")
+        })
+    }
+
+    /// If the leader is lost meanwhile, the one that stands in is asked, once.
+    async fn ask(
+        &self,
+        shard: Shard,
+        call: impl Fn() -> call::Kind,
+        deadline: Deadline,
+    ) -> Result<reply::Kind> {
+        let leader = self.leader(shard)?;
+        match leader.call(call(), deadline).await {
+            reply if leader.was_lost(&reply) => self.leader(shard)?.call(call(), deadline).await,
+            reply => reply,
+        }
+    }
+
+    /// Sends a write at once, and returns the wait for its reply and its updates. Only its caller
+    /// can know that it is safe to repeat, so it goes to one leader only.
+    pub fn write(
+        &self,
+        shard: Shard,
+        call: v1::operation::Call,
+        deadline: Deadline,
+    ) -> impl Future<Output = Result<(v1::outcome::Reply, Vec<Update>)>> + use<> {
+        let write = call::Kind::Write(v1::Operation { call: Some(call), ..Default::default() });
+        let sent = self.leader(shard).map(|leader| leader.call(write, deadline));
+        let sharding = self.sharding;
+        async move {
+            let reply::Kind::Written(written) = sent?.await? else { return unexpected() };
+            let Some(reply) = written.outcome.and_then(|outcome| outcome.reply) else {
+                return unexpected();
+            };
+            Ok((reply, updates_within(written.updates, sharding)?))
+        }
+    }
+
+    /// Takes a shard to where the database stands during the call, in one update.
+    pub async fn restart(&self, after: Mark) -> Result<Update> {
+        self.send_pull(after, None, true).await
+    }
+
+    async fn send_pull(
+        &self,
+        after: Mark,
+        until: Option<Position>,
+        may_reset: bool,
+    ) -> Result<Update> {
+        let pull = peer::Pull { after: Some(after.into()), until: until.map(|at| at.0), may_reset };
+        match self.ask(after.shard, || call::Kind::Pull(pull), Deadline::NONE).await? {
+            reply::Kind::Update(update) => update.within(self.sharding),
+            _ => unexpected(),
+        }
+    }
+}
+
+impl Source for Upstream {
+    async fn fetch(
+        &self,
+        query: &Query,
+        at_least: Position,
+        no_fill: bool,
+        deadline: Deadline,
+    ) -> Result<Reading> {
+        let fetch = || call::Kind::Fetch(peer::Fetch::new(query, at_least, no_fill));
+        match self.ask(self.sharding.shard(query.item().id()), fetch, deadline).await? {
+            reply::Kind::Reading(reading) => reading.try_into(),
+            _ => unexpected(),
+        }
+    }
+
+    async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
+        self.send_pull(after, until, false).await
+    }
+}

@@ -1,0 +1,102 @@
+//! Stands between a leader and one database: caps the work under way, gives each piece a time
+//! limit, and turns all of it away while the database is down.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tao_store::{Result, StoreError};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
+
+const STORE_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Gate {
+    /// The cap, and the permits for it. They are given in turn, so writes never starve.
+    permits: Mutex<(usize, Arc<Semaphore>)>,
+    probing: tokio::sync::Mutex<()>,
+    /// Why the database is down, if it is.
+    outage: watch::Sender<Option<String>>,
+}
+
+/// The right to have one query or transaction under way.
+pub struct Turn<'a> {
+    gate: &'a Gate,
+    _permit: Option<OwnedSemaphorePermit>,
+}
+
+impl Gate {
+    /// Closed until the database has answered once.
+    pub fn new(cap: usize) -> Self {
+        Self {
+            permits: Mutex::new(permits_for(cap)),
+            probing: Default::default(),
+            outage: watch::Sender::new(Some("it has not answered yet".into())),
+        }
+    }
+
+    pub fn cap(&self) -> usize {
+        self.permits.lock().0
+    }
+
+    /// Work that is under way or waiting still counts against the old cap.
+    pub fn set_cap(&self, cap: usize) {
+        let mut permits = self.permits.lock();
+        if permits.0 != cap {
+            *permits = permits_for(cap);
+        }
+    }
+
+    pub fn set_outage(&self, cause: Option<String>) {
+        self.outage.send_if_modified(|outage| std::mem::replace(outage, cause) != *outage);
+    }
+
+    pub fn check(&self) -> Result<()> {
+        self.outage.borrow().clone().map_or(Ok(()), |cause| Err(StoreError::Unavailable(cause)))
+    }
+
+    pub async fn turn(&self) -> Turn<'_> {
+        let permits = Arc::clone(&self.permits.lock().1);
+        Turn { gate: self, _permit: permits.acquire_owned().await.ok() }
+    }
+
+    pub async fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.check()?;
+        self.turn().await.run(work).await
+    }
+
+    /// Looks at the database even while it is down. One place under the cap is kept for this, so
+    /// that work which is stuck cannot delay the verdict.
+    pub async fn probe<T>(
+        &self,
+        patience: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let _turn = self.probing.lock().await;
+        within(patience, work).await
+    }
+}
+
+impl Turn<'_> {
+    /// Ends early if the database is marked down meanwhile.
+    pub async fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let mut outage = self.gate.outage.subscribe();
+        let goes_down = async {
+            let cause = outage.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
+            Err(StoreError::Unavailable(cause.unwrap_or_default()))
+        };
+        tokio::select! {
+            biased;
+            result = goes_down => result,
+            result = within(STORE_TIMEOUT, work) => result,
+        }
+    }
+}
+
+fn permits_for(cap: usize) -> (usize, Arc<Semaphore>) {
+    (cap, Arc::new(Semaphore::new(cap.saturating_sub(1).max(1))))
+}
+
+async fn within<T>(time: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let timed_out = |_| Err(StoreError::Unavailable("it did not answer in time".into()));
+    tokio::time::timeout(time, work).await.unwrap_or_else(timed_out)
+}

@@ -1,0 +1,184 @@
+//! Keeps a leader in step with the catalog: opens the databases that the layout names, runs the
+//! background work of each, and gives the cache's memory to the shards that this leader serves.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use futures_util::future::join_all;
+use tao_model::{Catalog, Shard, owner};
+use tao_node::Mirror;
+use tao_store::{Store, StoreError};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+
+use crate::database::Database;
+use crate::databases::{Databases, LeaderMirror, Placement};
+use crate::tailer::Tailer;
+use crate::{LeaderOptions, trimmer, write};
+
+const INTERVAL: Duration = Duration::from_millis(100);
+/// A leader that stood in for another keeps what it cached for this long afterwards.
+const STAND_IN_MEMORY: Duration = Duration::from_secs(10);
+
+pub struct Keeper {
+    mirror: LeaderMirror,
+    opener: Opener,
+    /// Each database of the layout, with its background work.
+    tended: Vec<(Arc<Database>, JoinSet<()>)>,
+    cached_shards: Vec<Shard>,
+}
+
+struct Opener {
+    options: LeaderOptions,
+    /// The catalog's database.
+    home: Arc<Database>,
+    /// The catalog that reads go by.
+    catalog: watch::Sender<Arc<Catalog>>,
+}
+
+impl Keeper {
+    /// Returns once every database has answered or failed. One that is down can join later, but one
+    /// that is not this cluster's is an error.
+    pub async fn start(
+        store: Arc<dyn Store>,
+        options: LeaderOptions,
+    ) -> anyhow::Result<LeaderMirror> {
+        let catalog = store.catalog(None).await?.context("the database has no catalog")?;
+        let current = watch::Sender::new(Arc::new(catalog.clone()));
+        let home = Arc::new(Database::new(None, store, current.subscribe(), options.max_wait));
+        let opener = Opener { options, home, catalog: current };
+        let databases = Databases::new(opener.place(catalog.clone(), &[])?);
+        let mirror = Mirror::start(databases, catalog, &[], opener.options.memory_bytes);
+
+        let placement = Arc::clone(&mirror.source().placement());
+        let cached_shards = placement.catalog.sharding.shards().collect();
+        let mut keeper = Self { mirror, opener, tended: Vec::new(), cached_shards };
+        let mut tailers: Vec<_> = placement.databases.iter().map(|db| keeper.tailer(db)).collect();
+        let polls = join_all(tailers.iter_mut().map(Tailer::poll)).await;
+        for ((database, tailer), poll) in placement.databases.iter().zip(tailers).zip(polls) {
+            if let Err(StoreError::Refused(cause)) = poll {
+                bail!("cannot use {}: {cause}", placement.title(database));
+            }
+            keeper.tend(database, tailer);
+        }
+        keeper.apportion();
+        let mirror = Arc::clone(&keeper.mirror);
+        tokio::spawn(keeper.run());
+        Ok(mirror)
+    }
+
+    fn tailer(&self, database: &Arc<Database>) -> Tailer {
+        Tailer::new(&self.mirror, database, &self.opener.options.membership)
+    }
+
+    fn tend(&mut self, database: &Arc<Database>, tailer: Tailer) {
+        let (mirror, mut tasks) = (&self.mirror, JoinSet::new());
+        tasks.spawn(tailer.run());
+        tasks.spawn(trimmer::run(
+            Arc::clone(mirror),
+            Arc::clone(database),
+            self.opener.options.clone(),
+        ));
+        tasks.spawn(write::repair(Arc::clone(mirror), Arc::clone(database)));
+        self.tended.push((Arc::clone(database), tasks));
+    }
+
+    async fn run(mut self) {
+        let mut last_cause = String::new();
+        loop {
+            tokio::time::sleep(INTERVAL).await;
+            match self.refresh().await {
+                // The tailer reports outages.
+                Ok(()) | Err(StoreError::Unavailable(_)) => {}
+                Err(error) if error.cause() == last_cause => {}
+                Err(error) => {
+                    last_cause = error.cause();
+                    tracing::warn!("cannot adopt the newest catalog: {last_cause}");
+                }
+            }
+            self.apportion();
+        }
+    }
+
+    async fn refresh(&mut self) -> Result<(), StoreError> {
+        let old = Arc::clone(&self.mirror.source().placement());
+        let Database { store, gate, .. } = &*self.opener.home;
+        let Some(catalog) = gate.run(store.catalog(Some(old.catalog.version))).await? else {
+            return Ok(());
+        };
+        if catalog.cluster != old.catalog.cluster {
+            return Err(StoreError::Refused("it is another cluster's".into()));
+        }
+        let placement = self.opener.place(catalog.clone(), &old.databases)?;
+        let databases = placement.databases.clone();
+        // The schema's tables must exist everywhere before a write can need them.
+        let siblings = databases.iter().filter(|db| db.url.is_some() && db.gate.check().is_ok());
+        join_all(siblings.map(async |database| {
+            if let Err(error) = database.gate.run(database.store.join(&catalog)).await {
+                database.gate.set_outage(Some(error.cause()));
+            }
+        }))
+        .await;
+
+        if catalog.layout.version != old.catalog.layout.version {
+            tracing::info!("adopted version {} of the cluster file", catalog.layout.version);
+        }
+        self.opener.catalog.send_replace(Arc::clone(&placement.catalog));
+        self.mirror.source().set_placement(placement);
+        self.mirror.set_catalog(catalog);
+        self.tended.retain(|(tended, _)| databases.iter().any(|db| Arc::ptr_eq(db, tended)));
+        for database in &databases {
+            if !old.databases.iter().any(|known| Arc::ptr_eq(known, database)) {
+                self.tend(database, self.tailer(database));
+            }
+        }
+        Ok(())
+    }
+
+    fn apportion(&mut self) {
+        let (catalog, feed) = (self.mirror.catalog(), &self.mirror.source().feed);
+        let me = self.opener.options.membership.address.as_ref();
+        let region = me.and_then(|me| catalog.layout.region_of(me));
+        let is_cached = |shard: &Shard| {
+            region.is_none_or(|region| owner(&region.leaders, *shard) == me)
+                || feed.was_wanted_within(*shard, STAND_IN_MEMORY)
+        };
+        let shards: Vec<_> = catalog.sharding.shards().filter(is_cached).collect();
+        if shards != self.cached_shards {
+            self.mirror.cache().apportion(&shards);
+            self.cached_shards = shards;
+        }
+    }
+}
+
+impl Opener {
+    /// The databases of a catalog: those of `known` where the URL is the same, and else new ones.
+    fn place(&self, catalog: Catalog, known: &[Arc<Database>]) -> Result<Placement, StoreError> {
+        let (layout, mut databases) = (&catalog.layout, Vec::new());
+        for plan in &layout.databases {
+            let database = match known.iter().find(|db| db.url.as_ref() == Some(&plan.url)) {
+                _ if plan.name == layout.catalog_database => Arc::clone(&self.home),
+                Some(database) => Arc::clone(database),
+                None => {
+                    let (url, store) =
+                        (Some(plan.url.clone()), self.home.store.sibling(&plan.url)?);
+                    Arc::new(Database::new(
+                        url,
+                        store,
+                        self.catalog.subscribe(),
+                        self.options.max_wait,
+                    ))
+                }
+            };
+            let share = plan.max_queries.map_or(usize::MAX, |max| max / layout.leaders().count());
+            database.gate.set_cap(share.min(database.natural_cap()));
+            databases.push(database);
+        }
+        if databases.is_empty() {
+            self.home.gate.set_cap(self.home.natural_cap());
+            databases.push(Arc::clone(&self.home));
+        }
+        Ok(Placement { catalog: Arc::new(catalog), databases })
+    }
+}

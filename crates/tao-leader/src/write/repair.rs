@@ -1,0 +1,78 @@
+//! Looks after one database's intents: deletes those that were delivered, and delivers those that
+//! a crash or an outage left behind. Every leader does this, since doing it twice is harmless.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tao_model::{Error, Result, Route, Sequence};
+
+use super::courier::{self, Parcel};
+use crate::clock;
+use crate::database::Database;
+use crate::databases::LeaderMirror;
+
+const INTERVAL: Duration = Duration::from_millis(500);
+/// A younger intent is most likely on its way.
+const STALLED_MS: i64 = 2000;
+const ROUTES_AT_ONCE: usize = 32;
+/// Beyond this, delivered intents are found again as stalled ones.
+const MAX_DISCARDED: usize = 1 << 17;
+const DELETE_ROWS: usize = 1024;
+
+#[derive(Default)]
+pub struct Outbox {
+    discarded: Mutex<Vec<(Route, Sequence)>>,
+    pub repaired: AtomicU64,
+}
+
+impl Outbox {
+    /// Its intents have been applied, and may go.
+    pub fn discard(&self, parcel: &Parcel) {
+        let mut discarded = self.discarded.lock();
+        if discarded.len() < MAX_DISCARDED {
+            discarded.extend(parcel.intents.iter().map(|intent| (parcel.route, intent.sequence)));
+        }
+    }
+}
+
+pub async fn repair(mirror: LeaderMirror, database: Arc<Database>) {
+    let mut last_cause = String::new();
+    loop {
+        tokio::time::sleep(INTERVAL).await;
+        if mirror.source().placement().databases.len() == 1 || database.gate.check().is_err() {
+            continue;
+        }
+        let cause = pass(&mirror, &database).await.err().map(|error| error.message);
+        if let Some(cause) = cause.as_ref().filter(|cause| **cause != last_cause) {
+            tracing::warn!("cannot finish some inverse associations yet: {cause}");
+        }
+        last_cause = cause.unwrap_or_default();
+    }
+}
+
+async fn pass(mirror: &LeaderMirror, database: &Database) -> Result<()> {
+    let Database { store, gate, outbox, .. } = database;
+    let mut discarded = std::mem::take(&mut *outbox.discarded.lock());
+    // In the table's order, so that two leaders cannot deadlock.
+    discarded.sort_unstable();
+    for keys in discarded.chunks(DELETE_ROWS) {
+        gate.run(store.delete_intents(keys)).await.map_err(|error| Error::from(&error))?;
+    }
+    let stalled = gate.run(store.stalled_routes(clock::unix_ms() - STALLED_MS)).await;
+    let stalled = stream::iter(stalled.map_err(|error| Error::from(&error))?);
+    let results =
+        stalled.map(|route| finish(mirror, outbox, route)).buffer_unordered(ROUTES_AT_ONCE);
+    // One route's trouble must not hold up the others.
+    results.fold(Ok(()), async |first, next| first.and(next)).await
+}
+
+async fn finish(mirror: &LeaderMirror, outbox: &Outbox, route: Route) -> Result<()> {
+    mirror.source().of(route.to).gate.check().map_err(|error| Error::from(&error))?;
+    let parcel = courier::pending(mirror, route, Sequence(0), Sequence(u64::MAX)).await?;
+    let delivered = courier::settle(mirror, courier::dispatch(mirror, parcel)).await?;
+    outbox.repaired.fetch_add(delivered.applied as u64, Ordering::Relaxed);
+    Ok(())
+}

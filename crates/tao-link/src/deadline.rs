@@ -1,0 +1,48 @@
+//! Deadlines. They travel as the time that is left, so clocks need not agree.
+
+use std::time::Duration;
+
+use tao_model::{Error, Result};
+use tokio::time::Instant;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Deadline(Option<Instant>);
+
+impl Deadline {
+    pub const NONE: Self = Self(None);
+
+    pub fn after(time: Duration) -> Self {
+        Self(Instant::now().checked_add(time))
+    }
+
+    /// Zero sets none.
+    pub fn after_ms(ms: u32) -> Self {
+        if ms == 0 { Self::NONE } else { Self::after(Duration::from_millis(ms.into())) }
+    }
+
+    /// Rounded up, so that the next server's deadline is never the earlier one.
+    pub fn left_ms(self) -> u32 {
+        let left = self.0.map(|at| at.saturating_duration_since(Instant::now()));
+        left.map_or(0, |left| (left.as_millis() + 1).try_into().unwrap_or(0))
+    }
+
+    pub fn has_passed(self) -> bool {
+        !self.allows(Duration::ZERO)
+    }
+
+    pub fn allows(self, wait: Duration) -> bool {
+        self.0.is_none_or(|at| at.saturating_duration_since(Instant::now()) > wait)
+    }
+
+    #[must_use]
+    pub fn earlier(self, other: Self) -> Self {
+        Self(self.0.into_iter().chain(other.0).min())
+    }
+
+    pub async fn bound<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        match self.0 {
+            Some(at) => tokio::time::timeout_at(at, work).await.map_err(|_| Error::expired())?,
+            None => work.await,
+        }
+    }
+}

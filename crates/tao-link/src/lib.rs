@@ -1,0 +1,15 @@
+//! One caller's link to one server: calls multiplexed onto a stream, and whether the server is up.
+//! Followers reach leaders and each other this way, and clients reach followers.
+//!
+//! Internal: the API may change in any release.
+
+mod backoff;
+mod calls;
+mod connect;
+mod deadline;
+mod upkeep;
+
+pub use backoff::Backoff;
+pub use calls::{Calls, Health, Sent};
+pub use connect::{endpoint, lost, next_message};
+pub use deadline::Deadline;

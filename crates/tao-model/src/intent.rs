@@ -1,0 +1,107 @@
+//! Intents: what one shard owes another, when the two sides of a pair live in different databases.
+
+use bytes::Bytes;
+use prost::Message;
+
+use crate::{AssocKey, Atype, Corrupt, Fields, Id, Shard, seal, unseal};
+
+/// Intents on one route take effect in order, each once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Route {
+    pub from: Shard,
+    pub to: Shard,
+}
+
+/// Orders a route's intents. It grows, also across an epoch, but may skip. Zero is before the first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Sequence(pub u64);
+
+/// The far sides of one write.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Intent {
+    pub sequence: Sequence,
+    pub steps: Vec<Step>,
+}
+
+/// Sets one side of a pair to a time and fields, or deletes it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    pub key: AssocKey,
+    pub state: Option<(i64, Fields)>,
+}
+
+#[derive(Message)]
+struct Record {
+    #[prost(message, repeated, tag = "1")]
+    steps: Vec<StepRecord>,
+}
+
+#[derive(Message)]
+struct StepRecord {
+    #[prost(uint64, tag = "1")]
+    id1: u64,
+    #[prost(uint32, tag = "2")]
+    atype: u32,
+    #[prost(uint64, tag = "3")]
+    id2: u64,
+    #[prost(sint64, optional, tag = "4")]
+    time: Option<i64>,
+    #[prost(bytes = "bytes", tag = "5")]
+    fields: Bytes,
+}
+
+impl Route {
+    #[must_use]
+    pub fn reversed(self) -> Self {
+        Self { from: self.to, to: self.from }
+    }
+}
+
+impl Intent {
+    /// The stored form of the steps.
+    pub fn encode(&self) -> Vec<u8> {
+        let record = |Step { key, state }: &Step| StepRecord {
+            id1: key.list.id1.0,
+            atype: key.list.atype.0.into(),
+            id2: key.id2.0,
+            time: state.as_ref().map(|(time, _)| *time),
+            fields: state.clone().map(|(_, fields)| fields.into_bytes()).unwrap_or_default(),
+        };
+        seal(&Record { steps: self.steps.iter().map(record).collect() }.encode_to_vec())
+    }
+
+    pub fn decode(sequence: Sequence, stored: &[u8]) -> Result<Self, Corrupt> {
+        let step = |record: StepRecord| {
+            let atype = record.atype.try_into().map_err(|_| Corrupt("a type number".into()))?;
+            Ok(Step {
+                key: AssocKey::new(Id(record.id1), Atype(atype), Id(record.id2)),
+                state: record.time.map(|time| (time, Fields::from_encoded(record.fields))),
+            })
+        };
+        let steps = Record::decode(unseal(stored)?)?.steps.into_iter().map(step);
+        Ok(Self { sequence, steps: steps.collect::<Result<_, Corrupt>>()? })
+    }
+
+    pub fn weight_bytes(&self) -> usize {
+        let fields = |step: &Step| step.state.as_ref().map_or(0, |(_, fields)| fields.len());
+        self.steps.iter().map(|step| size_of::<Step>() + fields(step)).sum()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Value;
+
+    #[test]
+    fn the_stored_form_of_an_intent_is_frozen() {
+        let key = AssocKey::new(Id(7), Atype(2), Id(9));
+        let state = Some((0, Fields::encode([("a".to_owned(), Value::Int(-1))].into())));
+        let steps = vec![Step { key, state: None }, Step { key, state }];
+        let intent = Intent { sequence: Sequence(3), steps };
+        let stored = b"\x01\x0a\x06\x08\x07\x10\x02\x18\x09\
+                       \x0a\x13\x08\x07\x10\x02\x18\x09\x20\x00\x2a\x09\x1a\x07\x0a\x01a\x12\x02\x10\x01";
+        assert_eq!(intent.encode(), stored);
+        assert_eq!(Intent::decode(Sequence(3), stored).unwrap(), intent);
+    }
+}

@@ -1,0 +1,51 @@
+//! The cluster file as it is written. Values keep their places, so that errors can name a line.
+
+use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
+
+use serde::Deserialize;
+use toml::Spanned;
+
+pub type Text = Spanned<String>;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct ClusterFile {
+    pub regions: BTreeMap<Text, RegionSection>,
+    pub databases: BTreeMap<Text, DatabaseSection>,
+    pub tiers: BTreeMap<Text, TierSection>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct RegionSection {
+    pub leaders: Spanned<Vec<Text>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DatabaseSection {
+    pub region: Text,
+    pub url: Text,
+    pub shards: Text,
+    pub max_queries: Option<Spanned<usize>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct TierSection {
+    pub region: Text,
+    pub followers: Spanned<Vec<Text>>,
+    pub backup: Option<Text>,
+    #[serde(default)]
+    pub gutter: Vec<Text>,
+}
+
+/// Reads a list such as `0-255, 300`. An empty one is a database without shards.
+pub fn shard_ranges(text: &str) -> Option<Vec<RangeInclusive<usize>>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|r| !r.is_empty())
+    };
+    text.split(',').filter(|part| !part.trim().is_empty()).map(range).collect()
+}

@@ -1,0 +1,101 @@
+//! Where a cluster's parts are: its regions and their leaders, its databases, and its tiers.
+//!
+//! A [`Layout`] is made from a cluster file, which holds no secrets and so can go to every server.
+
+mod check;
+mod file;
+#[cfg(test)]
+mod tests;
+
+use crate::{Address, Shard};
+
+/// The default is that of a cluster without a file: one database, and every follower by itself.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    /// Counts the files applied.
+    pub version: u64,
+    /// The name of the database that holds the catalog.
+    pub catalog_database: String,
+    pub regions: Vec<Region>,
+    pub databases: Vec<DatabasePlan>,
+    pub tiers: Vec<Tier>,
+    source: String,
+    /// By shard, an index into `databases`.
+    placement: Vec<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Region {
+    pub name: String,
+    pub leaders: Vec<Address>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DatabasePlan {
+    pub name: String,
+    pub region: String,
+    /// Has no user or password.
+    pub url: String,
+    /// The line of the URL, for errors that show only once it is used.
+    pub line: usize,
+    /// The most queries and transactions at once, from all leaders together.
+    pub max_queries: Option<usize>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tier {
+    pub name: String,
+    pub region: String,
+    pub followers: Vec<Address>,
+    /// The tier that serves a shard whose follower is down.
+    pub backup: Option<String>,
+    /// Followers that own nothing, and stand in where there is no backup or that is down too.
+    pub gutter: Vec<Address>,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct LayoutError(pub String);
+
+impl LayoutError {
+    pub fn at(line: usize, message: impl std::fmt::Display) -> Self {
+        Self(format!("line {line}: {message}"))
+    }
+}
+
+impl Layout {
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// False until a cluster file has been applied.
+    pub fn has_file(&self) -> bool {
+        !self.databases.is_empty()
+    }
+
+    /// The index of a shard's database.
+    pub fn database_of(&self, shard: Shard) -> usize {
+        self.placement.get(shard.index()).copied().unwrap_or(0)
+    }
+
+    /// In every region.
+    pub fn leaders(&self) -> impl Iterator<Item = &Address> {
+        self.regions.iter().flat_map(|region| &region.leaders)
+    }
+
+    pub fn region(&self, name: &str) -> Option<&Region> {
+        self.regions.iter().find(|region| region.name == name)
+    }
+
+    pub fn region_of(&self, leader: &Address) -> Option<&Region> {
+        self.regions.iter().find(|region| region.leaders.contains(leader))
+    }
+
+    pub fn tier(&self, name: &str) -> Option<&Tier> {
+        self.tiers.iter().find(|tier| tier.name == name)
+    }
+
+    pub fn tier_of(&self, follower: &Address) -> Option<&Tier> {
+        self.tiers.iter().find(|t| t.followers.contains(follower) || t.gutter.contains(follower))
+    }
+}

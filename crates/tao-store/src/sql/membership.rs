@@ -1,0 +1,64 @@
+//! The row by which a database knows whose it is.
+
+use tao_model::{Catalog, ClusterId};
+use uuid::Uuid;
+
+use super::connection::{Connection, Param};
+use super::table::Table;
+use super::{catalog, migrate, objects};
+use crate::{Result, StoreError};
+
+const MEMBERSHIP: Table =
+    Table { name: "tao_membership", key: &["singleton"], values: &["cluster_id", "database_id"] };
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Membership {
+    pub cluster: ClusterId,
+    pub database: Uuid,
+}
+
+pub async fn load(connection: &mut Connection) -> Result<Option<Membership>> {
+    if migrate::columns_of(connection, MEMBERSHIP.name).await?.is_empty() {
+        return Ok(None);
+    }
+    let sql = "SELECT cluster_id, database_id FROM tao_membership";
+    let rows = connection.select(sql, &[], |row| {
+        Ok(Membership { cluster: ClusterId(row.uuid(0)?), database: row.uuid(1)? })
+    });
+    Ok(rows.await?.pop())
+}
+
+fn foreign() -> StoreError {
+    StoreError::Refused("it belongs to another cluster".into())
+}
+
+/// Makes a database a member, unless it is another cluster's. Returns its id.
+pub async fn enrol(connection: &mut Connection, catalog: &Catalog) -> Result<Uuid> {
+    let found = load(connection).await?;
+    let owner = found.map(|found| found.cluster).or(catalog::cluster_of(connection).await?);
+    if owner.is_some_and(|owner| owner != catalog.cluster) {
+        return Err(foreign());
+    }
+    migrate::run(connection).await?;
+    // A new member has no table of ours yet, so one of the same name is someone else's.
+    let empty = Default::default();
+    let known = if owner.is_some() { &catalog.schema } else { &empty };
+    objects::create_tables(connection, known, &catalog.schema).await?;
+    if let Some(found) = found {
+        return Ok(found.database);
+    }
+    let database = Uuid::new_v4();
+    let row = vec![Param::Unsigned(1), catalog.cluster.0.into(), database.into()];
+    MEMBERSHIP.insert(connection, vec![row]).await.map(|()| database)
+}
+
+/// Brings a member's format and tables up to date. Any other database is left untouched.
+pub async fn join(connection: &mut Connection, catalog: &Catalog) -> Result<()> {
+    match load(connection).await? {
+        Some(_) => enrol(connection, catalog).await.map(drop),
+        None if catalog::cluster_of(connection).await?.is_some() => Err(foreign()),
+        None => Err(StoreError::Refused(
+            "it is not the database that the cluster file was applied to".into(),
+        )),
+    }
+}
