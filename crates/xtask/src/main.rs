@@ -33,6 +33,12 @@ enum Task {
         #[arg(last = true)]
         args: Vec<String>,
     },
+    /// Kill, stop and overload the servers of a cluster, and report what its callers saw
+    Drills {
+        /// Arguments for the drills; see `cargo xtask drills -- --help`
+        #[arg(last = true)]
+        args: Vec<String>,
+    },
     /// Run a command with the server's URL in TAO_TEST_MYSQL_URL
     WithSql {
         #[arg(long)]
@@ -67,6 +73,16 @@ fn perform(task: Task) -> anyhow::Result<()> {
             run(compare
                 .env(URL_VARIABLE, server.url())
                 .env("TAO_TEST_MYSQL_PID", server.pid().to_string()))
+        }
+        Task::Drills { args } => {
+            run(cargo().args(["build", "--release", "--workspace"]))?;
+            let start = || SqlServer::start(Some(Flavour::Mysql));
+            let (first, second) = (start()?, start()?);
+            run(Command::new(target_dir().join("release/tao-drills"))
+                .args(args)
+                .env(URL_VARIABLE, first.url())
+                .env("TAO_TEST_SECOND_MYSQL_URL", second.url())
+                .env("TAO_TEST_SECOND_MYSQL_PID", second.pid().to_string()))
         }
         Task::WithSql { server, command } => {
             let server = SqlServer::start(server)?;

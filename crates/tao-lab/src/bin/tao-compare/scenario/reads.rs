@@ -5,8 +5,8 @@ use tao_bench::{Dataset, Mix, Op, Pace, Workload};
 
 use super::ROOMY;
 use crate::chart::Panel;
+use crate::cores::start_server;
 use crate::lab::{Lab, PIPELINED, answers, client, cost_us, first_ten, medians, uniform};
-use crate::process::Process;
 use crate::report::Report;
 use crate::report::Target::{AtLeast, AtMost};
 use crate::unary::Unary;
@@ -108,7 +108,7 @@ pub async fn unary(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
     let follower = lab.follower(&leader, ROOMY).await?;
     follower.run((0..dataset.nodes).map(first_ten(dataset))).await?;
     let server =
-        Process::start(std::env::current_exe()?, |address| vec![format!("--listen={address}")])
+        start_server(std::env::current_exe()?, |address| vec![format!("--listen={address}")])
             .await?;
     let mut empty = Unary::new(client(&server)?, true);
     let mut tao = Unary::new(follower.tao.clone(), false);

@@ -3,9 +3,9 @@
 //! Every server runs on core 0 and this program, which makes the load, on core 1.
 
 mod chart;
+mod cores;
 mod lab;
 mod mysql;
-mod process;
 mod report;
 mod scenario;
 mod unary;
@@ -56,8 +56,8 @@ fn main() -> anyhow::Result<()> {
     if let Some(address) = settings.listen {
         return tokio::runtime::Runtime::new()?.block_on(unary::serve_empty(address));
     }
-    process::pin(std::process::id(), process::LOAD_CORE)?;
-    process::pin(settings.mysql_pid, process::SERVER_CORE)?;
+    cores::pin(std::process::id(), cores::LOAD_CORE)?;
+    cores::pin(settings.mysql_pid, cores::SERVER_CORE)?;
     let is_full = settings.only.is_empty() && settings.shrink == 1;
     let scenarios =
         if settings.only.is_empty() { Scenario::value_variants() } else { &settings.only };

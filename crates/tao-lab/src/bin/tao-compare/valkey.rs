@@ -10,10 +10,11 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use tao_bench::{Connection, Dataset, Digest, Done, Op, Pace, Shape, drive, payload};
+use tao_lab::Process;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use crate::process::Process;
+use crate::cores::start_server;
 
 pub struct Valkey {
     pub process: Process,
@@ -32,7 +33,7 @@ impl Valkey {
                 .map(String::from)
                 .into()
         };
-        let process = Process::start(program, args).await?;
+        let process = start_server(program, args).await?;
         let stream = TcpStream::connect(process.address).await?;
         stream.set_nodelay(true)?;
         let (outgoing, incoming, expected) = Default::default();

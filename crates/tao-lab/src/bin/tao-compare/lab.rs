@@ -5,14 +5,12 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use tao_bench::{Connection, Dataset, Digest, Done, Op, Pace, Shape, Tao, Types, drive};
+use tao_lab::{Process, cpu_time};
 use tao_model::scramble;
 use tempfile::NamedTempFile;
-use tonic_health::pb::HealthCheckRequest;
-use tonic_health::pb::health_check_response::ServingStatus;
-use tonic_health::pb::health_client::HealthClient;
 
+use crate::cores::start_server;
 use crate::mysql::PlainMySql;
-use crate::process::{Process, cpu_time};
 use crate::valkey::Valkey;
 
 /// Every server gets messages of 64 operations, four at a time.
@@ -113,22 +111,14 @@ pub fn client(server: &Process) -> anyhow::Result<Tao> {
 }
 
 async fn node(binary: &str, mut args: Vec<String>) -> anyhow::Result<Node> {
-    let program = std::env::current_exe()?.with_file_name(binary);
+    let program = tao_lab::tao_binary(binary)?;
     let with_address = |address| {
         args.push(format!("--listen={address}"));
         args
     };
-    let process = Process::start(program, with_address).await?;
-    let tao = client(&process)?;
-    for _ in 0..1000 {
-        let health =
-            HealthClient::new(tao.channel.clone()).check(HealthCheckRequest::default()).await;
-        if health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving) {
-            return Ok(Node { process, tao });
-        }
-        tokio::time::sleep(Duration::from_millis(20)).await;
-    }
-    anyhow::bail!("{binary} did not become ready")
+    let process = start_server(program, with_address).await?;
+    process.ready().await?;
+    Ok(Node { tao: client(&process)?, process })
 }
 
 impl Node {

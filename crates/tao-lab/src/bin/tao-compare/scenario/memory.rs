@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use tao_bench::{Dataset, Op, Shape};
+use tao_lab::Process;
 
 use crate::chart::Panel;
 use crate::lab::{Lab, Node};
-use crate::process::Process;
 use crate::report::Report;
 use crate::report::Target::AtMost;
 

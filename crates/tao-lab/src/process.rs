@@ -1,25 +1,31 @@
-//! Server processes on a core of their own, and what Linux has counted for them.
+//! Server processes, and what Linux has counted for them.
 
-use std::ffi::OsStr;
 use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
 
-pub const SERVER_CORE: &str = "0";
-pub const LOAD_CORE: &str = "1";
 /// The unit of `/proc/PID/stat`, the same on every architecture that matters.
 const TICK: Duration = Duration::from_millis(10);
 
-pub fn pin(pid: u32, core: &str) -> anyhow::Result<()> {
-    let mut taskset = Command::new("taskset");
-    taskset.args(["-a", "-p", "-c", core, &pid.to_string()]);
-    // It fails if one of the threads ends meanwhile.
-    ensure!(
-        (0..5).any(|_| taskset.output().is_ok_and(|output| output.status.success())),
-        "the benchmark needs Linux, taskset and two cores"
-    );
+pub fn free_address() -> anyhow::Result<SocketAddr> {
+    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}
+
+/// One of the binaries that were built with this one.
+pub fn tao_binary(name: &str) -> anyhow::Result<PathBuf> {
+    Ok(std::env::current_exe()?.with_file_name(name))
+}
+
+/// `name` is as `kill -s` takes it.
+pub fn signal(pid: u32, name: &str) -> anyhow::Result<()> {
+    let sent = Command::new("sh").args(["-c", &format!("kill -s {name} {pid}")]).status()?;
+    ensure!(sent.success(), "cannot signal process {pid}");
     Ok(())
 }
 
@@ -42,20 +48,29 @@ pub struct Process {
 }
 
 impl Process {
-    /// `args` is given a free address. Returns once the server accepts connections on it.
-    pub async fn start(
-        program: impl AsRef<OsStr>,
-        args: impl FnOnce(SocketAddr) -> Vec<String>,
-    ) -> anyhow::Result<Self> {
-        let address = TcpListener::bind("127.0.0.1:0")?.local_addr()?;
-        let mut command = Command::new("taskset");
-        command.args(["-c", SERVER_CORE]).arg(program).args(args(address)).env("TAO_LOG", "error");
+    /// Returns once the server accepts connections on `address`.
+    pub async fn start(mut command: Command, address: SocketAddr) -> anyhow::Result<Self> {
+        command.env("TAO_LOG", std::env::var_os("TAO_LOG").unwrap_or("error".into()));
         let mut process = Self { child: command.stdout(Stdio::null()).spawn()?, address };
         while tokio::net::TcpStream::connect(address).await.is_err() {
             ensure!(process.child.try_wait()?.is_none(), "{command:?} ended at once");
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         Ok(process)
+    }
+
+    /// Waits until its gRPC health is SERVING.
+    pub async fn ready(&self) -> anyhow::Result<()> {
+        let channel = tao_node::channel_to("", &self.address.to_string())?.connect_lazy();
+        for _ in 0..1000 {
+            let health =
+                HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await;
+            if health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(20)).await;
+        }
+        bail!("the server at {} did not become ready", self.address)
     }
 
     pub fn pid(&self) -> u32 {

@@ -1,0 +1,81 @@
+//! A cold start with far more misses than the databases can serve. They are put far away for this,
+//! since two cores cannot offer ten times what MySQL serves on loopback.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures_util::{StreamExt, stream};
+use sqlx::{Connection, MySqlConnection};
+use tao_client::Reason;
+use tokio::time::Instant;
+
+use crate::cluster::{Cluster, MAX_QUERIES, USERS};
+use crate::load::{any_user, failed, offer, percentile_ms};
+
+const ROUND_TRIP: Duration = Duration::from_millis(80);
+const SECONDS: u64 = 25;
+
+pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
+    cluster.wires.iter().for_each(|wire| wire.set_round_trip(ROUND_TRIP));
+    let capacity = capacity(cluster).await?;
+    cluster.wires.iter().for_each(|wire| wire.set_round_trip(Duration::ZERO));
+    cluster.restart().await?;
+    cluster.wires.iter().for_each(|wire| wire.set_round_trip(ROUND_TRIP));
+
+    let (client, peak) = (cluster.client().await?, Cell::new(0));
+    let reads = offer(10 * capacity, SECONDS, async |_| client.obj_get(any_user()).await.map(drop));
+    let samples = tokio::select! {
+        samples = reads => samples,
+        failure = watch_transactions(&cluster.servers.first_url, &peak) => return failure,
+        failure = watch_transactions(&cluster.servers.second_url, &peak) => return failure,
+    };
+    cluster.wires.iter().for_each(|wire| wire.set_round_trip(Duration::ZERO));
+
+    let (refused, peak) = (failed(&samples), peak.get());
+    ensure!((1..=MAX_QUERIES as i64).contains(&peak), "a database had {peak} transactions at once");
+    let mut errors = refused.iter().filter_map(|sample| sample.error.as_ref());
+    let other =
+        errors.find(|error| error.reason != Reason::Overloaded || error.retry_after.is_none());
+    ensure!(other.is_none(), "not a refusal with a hint: {other:?}");
+    let last = refused.last().context("nothing was refused")?.due;
+    ensure!(last < (SECONDS - 2) as f64, "the cluster did not recover");
+    Ok(format!(
+        "{} reads a second against {capacity}. MySQL counted at most {peak} transactions at once, \
+         under a cap of {MAX_QUERIES}. {} reads were refused, half of them within {:.0} ms and 90% \
+         within {:.0} ms. The last refusal came after {last:.1} s",
+        10 * capacity,
+        refused.len(),
+        percentile_ms(refused.iter().copied(), 50),
+        percentile_ms(refused.iter().copied(), 90),
+    ))
+}
+
+/// Misses a second, with enough always waiting to fill every batch.
+async fn capacity(cluster: &Cluster) -> anyhow::Result<u64> {
+    let client = cluster.client().await?.no_fill();
+    let reads =
+        stream::iter((0..USERS).cycle()).map(|id| client.obj_get(id)).buffer_unordered(2000);
+    let measure = async {
+        tokio::time::sleep(Duration::from_secs(2)).await;
+        let (before, started) = (cluster.fills().await?, Instant::now());
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        Ok(((cluster.fills().await? - before) as f64 / started.elapsed().as_secs_f64()) as u64)
+    };
+    tokio::select! {
+        rate = measure => rate,
+        () = reads.for_each(async |_| {}) => anyhow::bail!("the reads ended"),
+    }
+}
+
+/// Returns only if it fails.
+async fn watch_transactions(url: &str, peak: &Cell<i64>) -> anyhow::Result<String> {
+    let sql = "SELECT COUNT(*) FROM performance_schema.events_transactions_current \
+               WHERE state = 'ACTIVE' AND autocommit = 'NO'";
+    let mut connection = MySqlConnection::connect(url).await?;
+    loop {
+        let now: i64 = sqlx::query_scalar(sql).fetch_one(&mut connection).await?;
+        peak.update(|peak| peak.max(now));
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

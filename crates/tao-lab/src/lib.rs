@@ -1,0 +1,9 @@
+//! What measurements on real processes need: servers to start, and a slow network between them.
+//!
+//! Internal: the API may change in any release.
+
+mod delay;
+mod process;
+
+pub use delay::Delay;
+pub use process::{Process, cpu_time, free_address, signal, tao_binary};
