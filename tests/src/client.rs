@@ -47,13 +47,15 @@ async fn objects_are_typed_and_errors_have_their_reason() {
         (client.obj_add(NewObject::new("user").set("name", 1)).await.err(), Reason::WrongKind),
         (client.obj_add(huge).await.err(), Reason::OverLimit),
         (client.assoc_count(7, "loves").await.err(), Reason::UnknownType),
-        (client.request_id("7").obj_delete(7).await.err(), Reason::Malformed),
+        (client.obj_update(7, Patch::new().request_id("7")).await.err(), Reason::Malformed),
+        (client.obj_delete_if_version(7, 0).await.err(), Reason::VersionMismatch),
     ];
     for (error, reason) in refusals {
         assert_eq!(error.map(|error| error.reason), Some(reason));
     }
-    let once = client.request_id(&calls::uuid());
-    assert!(once.obj_delete(7).await.unwrap() && once.obj_delete(7).await.unwrap());
+    let once = NewObject::new("note").request_id(&calls::uuid());
+    assert_eq!(client.obj_add(once.clone()).await.unwrap(), client.obj_add(once).await.unwrap());
+    client.obj_delete_if_version(7, version).await.unwrap();
     assert_eq!((client.obj_delete(7).await, client.obj_get(7).await), (Ok(false), Ok(None)));
 }
 
@@ -115,6 +117,18 @@ async fn calls_go_straight_to_their_owner() {
 }
 
 #[tokio::test]
+async fn p2_a_write_whose_owner_is_down_is_still_seen_on_the_rest_of_its_tier() {
+    let mut tiers =
+        Tiers::start(Backend::Sqlite, Shape { has_backup: true, ..Shape::default() }).await;
+    tiers.crash(Follower(2));
+    tiers.settle().await;
+    let (client, (user, post)) = (tiers.library().await, tiers.unstreamed_pair(2, 0).await);
+    assert_eq!(client.assoc_count(post, "liked_by").await, Ok(0));
+    client.assoc_add(NewAssoc::new(user, "likes", post)).await.unwrap();
+    assert_eq!(client.assoc_count(post, "liked_by").await, Ok(1));
+}
+
+#[tokio::test]
 async fn p4_a_session_sees_its_writes_on_a_follower_that_has_not_heard_of_them() {
     let mut cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
     cluster.add_follower().await;
@@ -125,7 +139,7 @@ async fn p4_a_session_sees_its_writes_on_a_follower_that_has_not_heard_of_them()
     assert_eq!(behind.assoc_count(2, "liked_by").await, Ok(0));
     let resumed = behind.session();
     writer.tokens().iter().for_each(|token| resumed.add_token(token).unwrap());
-    assert_eq!(resumed.no_fill().assoc_count(2, "liked_by").await, Ok(1));
+    assert_eq!(resumed.session().no_fill().assoc_count(2, "liked_by").await, Ok(1));
 
     assert_eq!(behind.obj_get(3).await, Ok(None));
     writer.obj_add(NewObject::new("note").id(3)).await.unwrap();

@@ -1,5 +1,6 @@
 //! Lost replies, cut links, crashes, trimmed logs and restored databases.
 
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use crate::harness::calls::*;
@@ -16,6 +17,7 @@ on_every_backend!(
     p4_a_cut_off_follower_serves_hits_but_fails_closed,
     p5_a_restored_database_starts_an_epoch_and_loses_later_tokens,
     a_follower_refuses_the_leader_of_another_cluster,
+    a_leader_stays_out_of_a_database_that_comes_back_as_another_clusters,
     a_write_that_the_database_rejects_fails_alone_in_its_group,
 );
 
@@ -239,6 +241,19 @@ async fn a_follower_refuses_the_leader_of_another_cluster(backend: Backend) {
     assert_eq!(ours.client().refusal(obj_add(1, "note", named("a"))).await, "UNREACHABLE");
     ours.link().point_at(ours.leader.address);
     rejoined(&ours.client()).await;
+}
+
+async fn a_leader_stays_out_of_a_database_that_comes_back_as_another_clusters(backend: Backend) {
+    let cluster = Cluster::start(backend, ROOMY).await;
+    let (leader, hooks) = (Client::new(cluster.leader.address), &cluster.hooks);
+    hooks.is_down.store(true, SeqCst);
+    eventually("it is marked down", async || !leader.report().await.databases[0].up).await;
+    cluster.database.sql(&format!("UPDATE tao_cluster SET cluster_id = x'{:032}'", 7)).await;
+    hooks.is_down.store(false, SeqCst);
+    let polls = hooks.polls.arrivals();
+    eventually("it has looked twice", async || hooks.polls.arrivals() > polls + 2).await;
+    let refusal = cluster.client().try_to(obj_delete(1)).await.unwrap_err();
+    assert!(refusal.message.contains("it belongs to another cluster"), "{refusal:?}");
 }
 
 async fn a_write_that_the_database_rejects_fails_alone_in_its_group(backend: Backend) {

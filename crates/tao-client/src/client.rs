@@ -30,7 +30,6 @@ pub struct Client {
     max_staleness: Option<Duration>,
     no_fill: bool,
     timeout: Duration,
-    request_id: Option<Arc<str>>,
 }
 
 pub struct Shared {
@@ -74,7 +73,6 @@ impl Builder {
             max_staleness: None,
             no_fill: false,
             timeout: Duration::from_secs(10),
-            request_id: None,
         })
     }
 }
@@ -115,13 +113,6 @@ impl Client {
         Self { timeout, ..self.clone() }
     }
 
-    /// A write has this UUID as its request id, not a fresh one. Made again within ten minutes,
-    /// even by another process, it changes nothing and returns what it did at first.
-    #[must_use]
-    pub fn request_id(&self, uuid: &str) -> Self {
-        Self { request_id: Some(uuid.into()), ..self.clone() }
-    }
-
     /// Reads from the shard of `id`, with the options and the token that apply.
     pub(crate) async fn read(
         &self,
@@ -149,9 +140,8 @@ impl Client {
 
     pub(crate) async fn write(&self, mut call: Call) -> Result<Reply> {
         let Shared { tier, retrier, .. } = &*self.shared;
-        if let Some(request_id) = routing::request_id_of(&mut call) {
-            let given = self.request_id.as_deref().filter(|given| !given.is_empty());
-            *request_id = given.map_or_else(|| Uuid::new_v4().to_string(), Into::into);
+        if let Some(request_id) = routing::request_id_of(&mut call).filter(|id| id.is_empty()) {
+            *request_id = Uuid::new_v4().to_string();
         }
         let shard = tier.map().home(&call);
         let reply = retrier.call(tier, shard, call, Deadline::after(self.timeout)).await;

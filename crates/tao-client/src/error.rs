@@ -19,7 +19,8 @@ pub struct Error {
 }
 
 /// The API's error reasons. After [`Unreachable`](Self::Unreachable) or [`Expired`](Self::Expired)
-/// a write may have happened; after any other, it has not.
+/// a write may have happened; after any other, it has not. (An attempt that was left at a hung
+/// follower still runs if that wakes up. If another has succeeded, it then does nothing.)
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]

@@ -44,7 +44,8 @@ impl Map {
     pub fn pick(&self, shard: Shard, is_read: bool) -> Option<&Arc<Link>> {
         let is_up = |link: &&Arc<Link>| link.calls.is_up();
         let first_choice = match owner(self.followers.iter(), shard) {
-            Some(owner) if owner.calls.health() == Health::Down => {
+            // A write stays in the tier, whose other members must hear of its inverse.
+            Some(owner) if is_read && owner.calls.health() == Health::Down => {
                 let backup = self::owner(self.backup.iter(), shard).filter(is_up);
                 backup.or_else(|| self::owner(self.gutter.iter().filter(is_up), shard))
             }

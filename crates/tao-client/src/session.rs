@@ -17,14 +17,15 @@ use crate::{Client, Error, Result};
 pub struct Session(Client);
 
 /// The newest token of each shard, which covers the older ones.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tokens(BTreeMap<Shard, (Position, Arc<str>)>);
 
 impl Client {
-    /// A session that has written nothing yet.
+    /// A new session. If made from another, it starts with a copy of that one's tokens.
     pub fn session(&self) -> Session {
         let mut client = self.clone();
-        client.tokens = Some(Arc::<Mutex<Tokens>>::default());
+        let known = self.tokens.as_ref().map(|tokens| tokens.lock().clone());
+        client.tokens = Some(Arc::new(Mutex::new(known.unwrap_or_default())));
         Session(client)
     }
 }

@@ -70,7 +70,8 @@ impl Tier {
         Reason::Unreachable.because(format!("no follower can be reached ({})", causes.join("; ")))
     }
 
-    /// Takes in a follower's routes, unless they are older than ours or of another tier.
+    /// Takes in a follower's routes, unless they are older than ours or of another tier. Ours may
+    /// have been renamed.
     pub fn learn(self: &Arc<Self>, routes: v1::GetRoutesResponse) -> Result<()> {
         let unusable = |cause: &str| Reason::Unreachable.because(cause);
         let unreadable = || unusable("its routes cannot be read");
@@ -79,7 +80,9 @@ impl Tier {
         if !old.cluster.0.is_nil() && cluster != old.cluster {
             return Err(unusable("it belongs to another cluster than when the client connected"));
         }
-        let is_our_tier = old.routes.tier.is_empty() || routes.tier == old.routes.tier;
+        let is_our_tier = old.routes.tier.is_empty()
+            || routes.tier == old.routes.tier
+            || routes.followers.iter().any(|member| old.routes.followers.contains(member));
         if routes == old.routes || routes.layout_version < old.routes.layout_version || !is_our_tier
         {
             return Ok(());

@@ -15,7 +15,7 @@ pub struct NewObject(v1::ObjAddRequest);
 /// Changes to the fields of an object.
 #[derive(Clone, Debug, Default)]
 #[must_use]
-pub struct Patch(v1::ObjUpdateRequest);
+pub struct Patch(v1::ObjUpdateRequest, Option<u64>);
 
 /// An association to add or replace.
 #[derive(Clone, Debug)]
@@ -51,6 +51,13 @@ impl NewObject {
         self.0.created = Some(unix_ms);
         self
     }
+
+    /// Uses this UUID as the request id, not a fresh one. Made again within ten minutes, even by
+    /// another process, the write changes nothing and returns what it did at first.
+    pub fn request_id(mut self, uuid: &str) -> Self {
+        self.0.request_id = uuid.into();
+        self
+    }
 }
 
 impl Patch {
@@ -73,7 +80,13 @@ impl Patch {
 
     /// Applies only if the object is at this version.
     pub fn if_version(mut self, version: u64) -> Self {
-        self.0.if_version = version;
+        self.1 = Some(version);
+        self
+    }
+
+    /// As [`NewObject::request_id`].
+    pub fn request_id(mut self, uuid: &str) -> Self {
+        self.0.request_id = uuid.into();
         self
     }
 }
@@ -96,6 +109,12 @@ impl NewAssoc {
         self.0.time = Some(time);
         self
     }
+
+    /// As [`NewObject::request_id`].
+    pub fn request_id(mut self, uuid: &str) -> Self {
+        self.0.request_id = uuid.into();
+        self
+    }
 }
 
 impl Client {
@@ -109,7 +128,9 @@ impl Client {
 
     /// Changes some fields of an object and keeps the others. Returns its new version.
     pub async fn obj_update(&self, id: u64, patch: Patch) -> Result<u64> {
-        match self.write(Call::ObjUpdate(v1::ObjUpdateRequest { id: Some(id), ..patch.0 })).await? {
+        let if_version = patch.1.map_or(Ok(0), condition)?;
+        let request = v1::ObjUpdateRequest { id: Some(id), if_version, ..patch.0 };
+        match self.write(Call::ObjUpdate(request)).await? {
             Reply::ObjUpdate(updated) => Ok(updated.version),
             _ => Err(Error::wrong_reply()),
         }
@@ -117,11 +138,15 @@ impl Client {
 
     /// Deletes an object, but not the associations that name it. False if there was none.
     pub async fn obj_delete(&self, id: u64) -> Result<bool> {
-        self.obj_delete_if_version(id, 0).await
+        self.delete_object(id, 0).await
     }
 
     /// Deletes an object only if it is at this version.
-    pub async fn obj_delete_if_version(&self, id: u64, if_version: u64) -> Result<bool> {
+    pub async fn obj_delete_if_version(&self, id: u64, version: u64) -> Result<()> {
+        self.delete_object(id, condition(version)?).await.map(drop)
+    }
+
+    async fn delete_object(&self, id: u64, if_version: u64) -> Result<bool> {
         let request = v1::ObjDeleteRequest { id: Some(id), if_version, ..Default::default() };
         match self.write(Call::ObjDelete(request)).await? {
             Reply::ObjDelete(done) => Ok(done.deleted),
@@ -163,4 +188,10 @@ impl Client {
             _ => Err(Error::wrong_reply()),
         }
     }
+}
+
+/// No object is at version 0, but on the wire that would mean "whatever its version".
+fn condition(version: u64) -> Result<u64> {
+    let never = || tao_model::Reason::VersionMismatch.because("no object is ever at version 0");
+    (version != 0).then_some(version).ok_or_else(|| Error::new(never()))
 }

@@ -12,6 +12,7 @@ use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::routing_service_server::{self, RoutingServiceServer};
 use tao_proto::v1::tao_service_server::{self, TaoServiceServer};
+use tokio::time::Instant;
 use tonic::service::Routes;
 
 use crate::graph::Graph;
@@ -19,6 +20,9 @@ use crate::join::first_contact;
 use crate::report::Routing;
 use crate::service::Service;
 use crate::tier::{Neighbours, Steward};
+
+/// Longer than the tier takes to switch to a new file, but a stuck member must not keep us out.
+const HANDOVER_WAIT: Duration = Duration::from_secs(5);
 
 pub struct FollowerOptions {
     /// Any of them will do to learn of the cluster. If that has a file, its leaders take over.
@@ -48,7 +52,8 @@ impl Follower {
         let graph = Arc::new(Graph::new(catalog, &starts, memory_bytes, membership));
         let steward = Steward::new(&graph, leaders);
         tokio::spawn(steward.run());
-        while !graph.maps().current.is_ready() {
+        let (started, map) = (Instant::now(), || Arc::clone(&graph.maps().current));
+        while !map().is_ready() || (map().is_ahead_of_tier() && started.elapsed() < HANDOVER_WAIT) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
         self.graph.get_or_init(|| graph);

@@ -8,7 +8,7 @@ use arc_swap::Guard;
 use parking_lot::Mutex;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
-use tao_model::{Catalog, Id, Result, Schema, Shard, Update};
+use tao_model::{Catalog, Error, Id, Reason, Result, Schema, Shard, Update};
 use tao_node::{Fill, Membership, Mirror};
 use tao_proto::routing;
 use tao_proto::v1::operation::Call;
@@ -17,6 +17,9 @@ use tao_proto::v1::outcome::Reply;
 use crate::read::Read;
 use crate::tier::{Hot, Maps, Place, Serving};
 use crate::upstream::Upstream;
+
+/// An owner, its backup and a gutter may all be lost at once.
+const MAX_ATTEMPTS: u32 = 4;
 
 pub struct Graph {
     pub mirror: Arc<Mirror<Upstream>>,
@@ -88,29 +91,44 @@ impl Graph {
         deadline: Deadline,
         mut show: impl FnMut(&Schema, View<'_>) -> R,
     ) -> Result<R> {
-        // An owner, its backup and a gutter may all be lost at once.
-        let mut retries = 3;
-        let fill = loop {
-            match self.place(read.shard) {
-                Place::Elsewhere(link) => match deadline
-                    .bound(self.forward(&link, read, deadline))
-                    .await
-                {
-                    reply if retries > 0 && link.was_lost(&reply) => retries -= 1,
-                    reply => {
-                        let (answer, is_hot) = reply?;
-                        return Ok(show(&self.mirror.catalog().schema, View::of(&answer, is_hot)));
-                    }
-                },
-                _ if read.no_fill => break Fill::Nowhere,
-                Place::PassThrough => break Fill::Upstream,
-                Place::Here => {
-                    self.serving.host(read.shard);
-                    break Fill::Everywhere;
-                }
+        let (mut place, mut attempts) = (self.place(read.shard), 0);
+        loop {
+            let result = deadline.bound(self.read_at(&place, read, deadline, &mut show)).await;
+            let is_cut_off =
+                |error: &Error| matches!(error.reason, Reason::Unreachable | Reason::TooStale);
+            attempts += 1;
+            if attempts == MAX_ATTEMPTS || !result.as_ref().is_err_and(is_cut_off) {
+                return result;
+            }
+            place = match (&place, self.maps().current.place(read.shard)) {
+                (Place::Elsewhere(link), next) if !link.calls.is_up() => next,
+                // A clone that cannot be filled. Its owner may still have the answer.
+                (Place::Here, owner @ Place::Elsewhere(_)) => owner,
+                _ => return result,
+            };
+        }
+    }
+
+    async fn read_at<R>(
+        &self,
+        place: &Place,
+        read: &Read,
+        deadline: Deadline,
+        mut show: impl FnMut(&Schema, View<'_>) -> R,
+    ) -> Result<R> {
+        let fill = match place {
+            Place::Elsewhere(link) => {
+                let (answer, is_hot) = self.forward(link, read, deadline).await?;
+                return Ok(show(&self.mirror.catalog().schema, View::of(&answer, is_hot)));
+            }
+            _ if read.no_fill => Fill::Nowhere,
+            Place::PassThrough => Fill::Upstream,
+            Place::Here => {
+                self.serving.host(read.shard);
+                Fill::Everywhere
             }
         };
-        deadline.bound(self.read_here(read, fill, deadline, show)).await
+        self.read_here(read, fill, deadline, show).await
     }
 
     /// Sends a write at once. By the time of its reply, reads through this tier show what it did or

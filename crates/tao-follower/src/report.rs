@@ -37,7 +37,7 @@ impl Graph {
         v1::GetRoutesResponse {
             cluster_id: catalog.cluster.to_string(),
             shard_count: catalog.sharding.count() as u64,
-            layout_version: map.layout_version,
+            layout_version: map.layout.version,
             tier: map.tier.clone(),
             followers: addresses(&map.followers),
             backup: addresses(&map.backup),
@@ -71,7 +71,7 @@ impl Graph {
             streamed_changes: self.streamed_changes.load(Ordering::Relaxed),
             forwarded_reads: self.forwarded_reads.load(Ordering::Relaxed),
         };
-        let layout_version = map.layout_version;
+        let layout_version = map.layout.version;
         v1::GetStatsResponse { follower: Some(follower), layout_version, ..self.mirror.stats() }
     }
 }

@@ -25,9 +25,7 @@ impl Upstream {
     }
 
     fn leader(&self, shard: Shard) -> Result<Arc<Link>> {
-        let maps = self.maps.load();
-        let leader = maps.current.leaders.first_up(shard).and_then(|server| server.link.clone());
-        leader.ok_or_else(|| {
+        self.maps.load().current.leader(shard, None).cloned().ok_or_else(|| {
             Reason::Unreachable
                 .because("no leader can be reached; retry, with the same request_id for a write")
         })

@@ -1,8 +1,8 @@
 //! Gathers concurrent requests into batches for a few workers. An idle worker starts at once, so
 //! batches form only from what had to wait anyway.
 //!
-//! Overload shows as waiting. Once the oldest request has waited half of the limit, new ones are
-//! refused at once; one that reaches the limit is refused too, so the database's time always goes
+//! A request that would wait over half of the limit, at the pace of the last batches, is refused at
+//! once. One that reaches the limit all the same is refused then, so the database's time always goes
 //! to callers who are still there.
 
 use std::collections::VecDeque;
@@ -42,6 +42,8 @@ pub struct Batcher<Q, A> {
 struct State<Q, A> {
     queue: VecDeque<Job<Q, A>>,
     idle_workers: usize,
+    /// How long the last two batches took. The shorter counts, so that one hiccup refuses nobody.
+    batch_times: [Duration; 2],
 }
 
 struct Job<Q, A> {
@@ -53,7 +55,11 @@ struct Job<Q, A> {
 
 impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
     pub fn new(limits: Limits, gate: &Arc<Gate>, run: Box<Run<Q, A>>) -> Arc<Self> {
-        let state = Mutex::new(State { queue: VecDeque::new(), idle_workers: limits.workers });
+        let state = Mutex::new(State {
+            queue: VecDeque::new(),
+            idle_workers: limits.workers,
+            batch_times: Default::default(),
+        });
         Arc::new(Self { state, limits, gate: Arc::clone(gate), run })
     }
 
@@ -63,8 +69,9 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
         {
             let mut state = self.state.lock();
             self.refuse_overdue(&mut state, queued_at);
-            let waited = state.queue.front().map(|job| queued_at - job.queued_at);
-            if state.queue.len() >= MAX_QUEUED || waited > Some(self.limits.wait / 2) {
+            if state.queue.len() >= MAX_QUEUED
+                || self.expected_wait(&state, queued_at) > self.limits.wait / 2
+            {
                 return Err(self.overloaded());
             }
             state.queue.push_back(Job { request, queued_at, deadline, reply_to });
@@ -75,6 +82,14 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
             }
         }
         answer_in_time(receiver).await
+    }
+
+    /// Never less than the oldest has waited already, which covers a database that has stalled.
+    fn expected_wait(&self, state: &State<Q, A>, now: Instant) -> Duration {
+        let at_once = self.limits.batch * self.limits.workers.min(self.gate.turns());
+        let rounds = (state.queue.len() / at_once) as u32;
+        let waited = state.queue.front().map_or(Duration::ZERO, |job| now - job.queued_at);
+        waited.max(state.batch_times[0].min(state.batch_times[1]) * rounds)
     }
 
     fn overloaded(&self) -> Error {
@@ -94,7 +109,10 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
             // The turn comes first, so that the batch has all that arrived while waiting for it.
             let turn = self.gate.turn().await;
             let Some(batch) = self.next_batch() else { return };
+            let started = Instant::now();
             self.answer(&turn, batch).await;
+            let times = &mut self.state.lock().batch_times;
+            *times = [times[1], started.elapsed()];
         }
     }
 
@@ -132,5 +150,31 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
         }
         state.idle_workers += usize::from(batch.is_empty());
         (!batch.is_empty()).then_some(batch)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use futures_util::future::join_all;
+
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn p8_a_flood_is_refused_at_once_beyond_what_can_be_served_in_time() {
+        let gate = Arc::new(Gate::new(2));
+        gate.set_outage(None);
+        let limits = Limits { workers: 4, batch: 10, wait: Duration::from_secs(1) };
+        let slow =
+            |batch| tokio::time::sleep(Duration::from_millis(200)).map(|()| Ok(batch)).boxed();
+        let batcher = Batcher::<u32, u32>::new(limits, &gate, Box::new(slow));
+        for n in 0..2 {
+            assert_eq!(batcher.ask(n, Deadline::NONE).await, Ok(n));
+        }
+        let started = Instant::now();
+        let ask = async |n| batcher.ask(n, Deadline::NONE).await.map_err(|_| started.elapsed());
+        let results = join_all((0..1000).map(ask)).await;
+        assert!(results.iter().filter(|result| result.is_ok()).count() == 30);
+        assert!(results.into_iter().filter_map(Result::err).all(|waited| waited.is_zero()));
     }
 }

@@ -51,6 +51,11 @@ impl Placement {
         }
     }
 
+    pub fn down_databases(&self) -> Vec<u32> {
+        let down = (0..).zip(&self.databases).filter(|(_, db)| db.gate.check().is_err());
+        down.map(|(index, _)| index).collect()
+    }
+
     pub fn stats(&self) -> Vec<v1::DatabaseStats> {
         let stats = |database: &Arc<Database>| v1::DatabaseStats {
             name: self.name(database).into(),

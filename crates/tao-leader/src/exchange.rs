@@ -57,7 +57,13 @@ impl Leader {
                 let written = write::start(&self.mirror, operation, deadline)?;
                 Ok(Step::Write(written.map(|written| written.map(written_reply)).boxed()))
             }
-            call::Kind::Ping(_) => Ok(Step::Now(reply::Kind::HotShards(Default::default()))),
+            call::Kind::Ping(_) => {
+                let down_databases = self.mirror.source().placement().down_databases();
+                Ok(Step::Now(reply::Kind::Pong(peer::Pong {
+                    down_databases,
+                    ..Default::default()
+                })))
+            }
             call::Kind::Read(_) | call::Kind::Sync(_) => Err(exchange::unknown_call()),
         }
     }

@@ -38,6 +38,11 @@ impl Gate {
         self.permits.lock().0
     }
 
+    /// How many turns can be taken at once.
+    pub fn turns(&self) -> usize {
+        turns_within(self.cap())
+    }
+
     /// Work that is under way or waiting still counts against the old cap.
     pub fn set_cap(&self, cap: usize) {
         let mut permits = self.permits.lock();
@@ -92,8 +97,12 @@ impl Turn<'_> {
     }
 }
 
+fn turns_within(cap: usize) -> usize {
+    cap.saturating_sub(1).max(1)
+}
+
 fn permits_for(cap: usize) -> (usize, Arc<Semaphore>) {
-    (cap, Arc::new(Semaphore::new(cap.saturating_sub(1).max(1))))
+    (cap, Arc::new(Semaphore::new(turns_within(cap))))
 }
 
 async fn within<T>(time: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
-use tao_link::Backoff;
+use tao_link::{Backoff, Deadline};
 use tao_model::{Error, Mark, Result, Update};
 use tao_node::Membership;
 use tao_store::StoreError;
@@ -73,8 +73,16 @@ impl Tailer {
         let patience = self.membership.patience(placement.databases.len());
         let mut heads = gate.probe(patience, store.heads()).await?;
         // What comes back at a URL need not be what went away.
-        if url.is_some() && (self.failures > 0 || gate.check().is_err()) {
-            gate.probe(self.membership.patience(1), store.join(&placement.catalog)).await?;
+        if self.failures > 0 || gate.check().is_err() {
+            let is_ours = async {
+                if url.is_some() {
+                    return store.join(&placement.catalog).await;
+                }
+                let found = store.catalog(None).await?.map(|catalog| catalog.cluster);
+                let foreign = || StoreError::Refused("it belongs to another cluster".into());
+                (found == Some(placement.catalog.cluster)).then_some(()).ok_or_else(foreign)
+            };
+            gate.probe(self.membership.patience(1), is_ours).await?;
         }
         heads.retain(|head| placement.catalog.sharding.contains(head.shard));
         heads.retain(|head| placement.holds(&self.database, head.shard));
@@ -112,7 +120,9 @@ impl Tailer {
         behind.retain(|head| !self.mirror.has_reached(*head));
         if !behind.is_empty() {
             sleep(GRACE).await;
-            try_join_all(behind.into_iter().map(|head| self.mirror.require(head))).await?;
+            let pulls = try_join_all(behind.into_iter().map(|head| self.mirror.require(head)));
+            // If the database hangs now, the next poll must not wait for it. That one carries on.
+            Deadline::after(self.membership.peer_timeout / 2).bound(pulls).await?;
         }
         self.mirror.source().feed.confirm(heads, started);
         Ok(())

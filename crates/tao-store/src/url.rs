@@ -33,6 +33,12 @@ impl DatabaseUrl {
         let theirs =
             url.parse::<Self>().map_err(|_| "write the url as mysql://HOST:PORT/DATABASE")?;
         match (&self.0, theirs.0) {
+            (Location::MySql(_), _) if url.contains('?') => {
+                Err("url has options; leave them out, since leaders use those of --db")
+            }
+            (Location::MySql(ours), _) if ours.get_socket().is_some() => {
+                Err("url cannot be reached through the socket that --db names; give --db HOST:PORT")
+            }
             (Location::MySql(ours), Location::MySql(theirs)) => {
                 let options = ours.clone().host(theirs.get_host()).port(theirs.get_port());
                 let options = options.database(theirs.get_database().unwrap_or_default());
@@ -81,6 +87,15 @@ impl fmt::Display for DatabaseUrl {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_sibling_is_never_reached_in_another_way_than_it_says() {
+        let sibling = |ours: &str, theirs| ours.parse::<DatabaseUrl>().unwrap().sibling(theirs);
+        let plain = sibling("mysql://me@a/x", "mysql://b:1/y").unwrap();
+        assert_eq!(plain.to_string(), "mysql://b:1/y");
+        assert!(sibling("mysql://me@a/x?socket=/run/mysql", "mysql://b:1/y").is_err());
+        assert!(sibling("mysql://me@a/x", "mysql://b:1/y?ssl-mode=REQUIRED").is_err());
+    }
 
     #[test]
     fn a_password_is_never_shown() {

@@ -24,6 +24,8 @@ pub struct Hooks {
     pub reads: Gate,
     /// Holds transactions just before they commit.
     pub commits: Gate,
+    /// Holds the polls by which a leader hears of the other's writes.
+    pub polls: Gate,
     pub queries: AtomicUsize,
     pub fail_reads: AtomicBool,
     pub next_commit: Mutex<Option<CommitFault>>,
@@ -146,6 +148,7 @@ impl Store for Hooked {
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
+        self.hooks.polls.pass().await;
         self.run(self.inner.heads()).await
     }
 

@@ -15,7 +15,7 @@ use std::time::Duration;
 pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
-pub use hooks::CommitFault;
+pub use hooks::{CommitFault, Hooks};
 pub use node::PATIENT;
 pub use process::{Process, failure_of, output_of};
 pub use proxy::Stream;

@@ -129,10 +129,14 @@ impl Tiers {
     }
 
     pub async fn launch(&mut self, role: Role) {
+        self.launch_with(role, &Arc::clone(&self.hooks[0])).await;
+    }
+
+    pub async fn launch_with(&mut self, role: Role, hooks: &Arc<Hooks>) {
         let mut options = self.shape.options.clone();
         options.membership = Membership { address: Some(self.name(role)), ..options.membership };
         let node = if let Role::Leader(_) = role {
-            Node::leader(&self.databases[0], SCHEMA, &self.hooks[0], options).await
+            Node::leader(&self.databases[0], SCHEMA, hooks, options).await
         } else {
             let LeaderOptions { memory_bytes, membership, .. } = options;
             let leaders = self.names(|role| matches!(role, Role::Leader(_)));
@@ -194,6 +198,26 @@ impl Tiers {
         let peers = self.names(|other| discriminant(&role) == discriminant(&other));
         let name = self.name(role);
         (0..).filter(move |id| owner(&peers, Sharding::default().shard(Id(*id))) == Some(&name))
+    }
+
+    /// Stops both leaders from hearing of each other's writes, unless a follower asks.
+    pub async fn stall_polls(&self) {
+        for polls in self.hooks.iter().map(|hooks| &hooks.polls) {
+            polls.close();
+            eventually("both leaders wait", async || polls.arrivals() == 2).await;
+        }
+    }
+
+    /// Ids of two followers, whose pair is written by one leader and whose second side is led by
+    /// the other. With polls stalled, no stream brings that side's changes.
+    pub async fn unstreamed_pair(&self, home_follower: usize, far_follower: usize) -> (u64, u64) {
+        self.stall_polls().await;
+        let id_of = |follower, leader, least| {
+            let led = |id| self.ids_of(Role::Leader(leader)).find(|led| *led >= id) == Some(id);
+            self.ids_of(Role::Follower(follower)).find(|id| *id >= least && led(*id)).unwrap()
+        };
+        let home = id_of(home_follower, 0, 0);
+        (home, id_of(far_follower, 1, home + 1))
     }
 
     /// The ids, in order, that a database holds.

@@ -1,15 +1,17 @@
 //! Leaders, followers and databases that die, hang and come back.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use super::{expect_notes, notes, rename};
 use crate::harness::Role::{Backup, Follower, Gutter, Leader};
 use crate::harness::calls::*;
-use crate::harness::{Backend, Shape, Tiers, eventually};
+use crate::harness::{Backend, Hooks, Shape, Tiers, eventually};
 
 on_every_backend!(
     p3_another_leader_stands_in_and_the_first_catches_up_before_it_serves,
+    a_leader_that_cannot_reach_a_database_is_stood_in_for,
     p4_without_any_leader_hits_are_served_and_the_rest_fails,
     p2_a_lost_followers_calls_go_to_its_stand_in_and_not_into_its_neighbours_caches,
     p5_a_follower_that_hangs_is_marked_down_and_converges_afterwards,
@@ -23,23 +25,36 @@ async fn p3_another_leader_stands_in_and_the_first_catches_up_before_it_serves(b
     expect_notes(&client, ids.clone(), "old").await;
     expect_notes(&tiers.client(Backup), ids.clone().take(20), "old").await;
 
-    // It lives on with its cache, but no follower can reach it.
+    // It lives on with its cache, but no follower can reach it, and it hears of no write.
+    tiers.stall_polls().await;
     tiers.wire(Leader(0)).cut();
     tiers.settle().await;
     rename(&client, ids.clone(), "new").await;
-    let (backup, heard) = (tiers.client(Backup), ids.clone().nth(19).unwrap());
-    let is_new = async || backup.fields(heard).await == Some(named("new"));
-    eventually("the stand-in streams changes", is_new).await;
+    let backup = tiers.client(Backup);
+    let has_heard = async || backup.follower_stats().await.streamed_changes >= 80;
+    eventually("the stand-in streams the changes", has_heard).await;
+    expect_notes(&backup, ids.clone().take(20), "new").await;
 
     tiers.wire(Leader(0)).heal();
     tiers.settle().await;
     let before = tiers.client(Leader(0)).stats().await;
-    for id in ids.skip(20) {
-        let found = backup.ok(ObjGetRequest { options: critical(), ..obj_get(id) }).await;
-        assert_eq!(found.object.unwrap().fields, named("new"));
-    }
-    let after = tiers.client(Leader(0)).stats().await;
-    assert!(after.hits > before.hits, "the first leader answers again, from its memory");
+    let queries = || tiers.hooks.each_ref().map(|hooks| hooks.queries.load(SeqCst));
+    let fills = queries();
+    expect_notes(&backup, ids.skip(20), "new").await;
+    assert_eq!((tiers.client(Leader(0)).stats().await.items, queries()), (before.items, fills));
+}
+
+async fn a_leader_that_cannot_reach_a_database_is_stood_in_for(backend: Backend) {
+    let mut tiers = Tiers::start(backend, Shape { followers: 1, ..Shape::default() }).await;
+    let own_hooks = Arc::<Hooks>::default();
+    tiers.crash(Leader(0));
+    tiers.launch_with(Leader(0), &own_hooks).await;
+    tiers.settle().await;
+    own_hooks.sibling(&tiers.databases[1].url_without_user()).is_down.store(true, SeqCst);
+    let (client, id) = (tiers.follower(0), tiers.ids_of(Leader(0)).find(|id| *id > 9).unwrap());
+    let is_written = async || client.try_to(obj_add(id, "note", named("a"))).await.is_ok();
+    eventually("the other leader takes the write", is_written).await;
+    assert_eq!(client.fields(id).await, Some(named("a")));
 }
 
 async fn p4_without_any_leader_hits_are_served_and_the_rest_fails(backend: Backend) {
@@ -80,6 +95,13 @@ async fn p2_a_lost_followers_calls_go_to_its_stand_in_and_not_into_its_neighbour
         for name in ["b", "c"] {
             rename(&survivors[1], ids.clone(), name).await;
             expect_notes(&survivors[0], ids.clone(), name).await;
+        }
+        if let Some(stand_in) = stand_in {
+            let has_cached = async || {
+                expect_notes(&survivors[0], ids.clone(), "c").await;
+                tiers.client(stand_in).stats().await.items == 30
+            };
+            eventually("the stand-in has given the shards memory", has_cached).await;
         }
         let mut roles = vec![Follower(0), Follower(1)];
         roles.extend(has_gutter.then_some(Gutter).into_iter().chain(has_backup.then_some(Backup)));

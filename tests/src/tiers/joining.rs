@@ -17,6 +17,8 @@ async fn a_file_is_stored_once_and_a_bad_one_is_refused_with_its_line(backend: B
     let path =
         scratch.write_file("cluster.toml", &format!("\u{feff}{}", good.replace('\n', "\r\n")));
     let apply = ["tao", "cluster", "apply", &path, &db];
+    let mistyped = failure_of(&["tao", "cluster", "apply", &path, &format!("{db}x")]).await;
+    assert!(mistyped.contains("which holds the catalog; list it"), "{mistyped}");
     assert!(output_of(&apply).await.ends_with("now has this file, as version 1\n"));
     assert!(output_of(&apply).await.ends_with("already has this file, as version 1\n"));
     for role in [Leader(0), Follower(0)] {

@@ -36,6 +36,11 @@ async fn p2_any_follower_takes_any_call_and_only_the_owners_cache_it(backend: Ba
     }
     let rows = join_all(tiers.databases.iter().map(|db| db.rows_in("tao_objects"))).await;
     assert_eq!(rows, [4, 296]);
+
+    let (user, post) = tiers.unstreamed_pair(1, 2).await;
+    assert_eq!(tiers.follower(2).count(post, "liked_by").await, 0);
+    tiers.follower(0).ok(add(user, "likes", post, 0)).await;
+    assert_eq!(tiers.follower(2).count(post, "liked_by").await, 1);
 }
 
 async fn a_follower_receives_changes_only_for_its_own_shards(backend: Backend) {
@@ -78,8 +83,6 @@ async fn p2_running_servers_adopt_a_new_file_without_a_stale_read(backend: Backe
     tiers.add(Follower(2)).await;
     tiers.add(Leader(1)).await;
     tiers.apply(&tiers.file()).await;
-    tiers.launch(Leader(1)).await;
-    tiers.launch(Follower(2)).await;
 
     let mut round = 0;
     let is_adopted = async || {
@@ -89,7 +92,11 @@ async fn p2_running_servers_adopt_a_new_file_without_a_stale_read(backend: Backe
         let reports = join_all(old.iter().map(|follower| follower.report())).await;
         reports.iter().all(|report| report.layout_version == 2)
     };
-    eventually("the followers have switched", is_adopted).await;
+    let launch = async {
+        tiers.launch(Leader(1)).await;
+        tiers.launch(Follower(2)).await;
+    };
+    tokio::join!(launch, eventually("the followers have switched", is_adopted));
     tiers.settle().await;
     rename(&old[0], 0..40, "last").await;
     expect_notes(&tiers.follower(2), 0..40, "last").await;

@@ -138,7 +138,10 @@ impl Prober<'_> {
         let (catalog, maps) = (mirror.catalog(), self.graph.maps());
         let is_wanted = |shard: &Shard| {
             serving.state(*shard).is_admitted()
-                && maps.current.leaders.would_pick(self.link, *shard)
+                && maps
+                    .current
+                    .leader(*shard, Some(self.link))
+                    .is_some_and(|it| it.address == self.link.address)
         };
         let shards: Vec<_> = catalog.sharding.shards().filter(is_wanted).collect();
         let wanted = (self.shards.as_ref() != Some(&shards)).then(|| peer::Marks {

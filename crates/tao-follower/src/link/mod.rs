@@ -5,8 +5,10 @@ pub mod neighbour;
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use futures_util::{Stream, StreamExt};
 use parking_lot::Mutex;
 use tao_link::{Calls, Deadline, lost, next_message};
@@ -21,6 +23,8 @@ const PING_INTERVAL: Duration = Duration::from_millis(200);
 pub struct Link {
     pub address: Address,
     pub calls: Calls<(call::Kind, Deadline), reply::Kind>,
+    /// The server's last answer to a ping.
+    pub pong: ArcSwap<peer::Pong>,
     /// The hot shards that a neighbour lets this follower clone, and until when.
     pub leases: Mutex<BTreeMap<Shard, Instant>>,
     /// Reads served from those clones, of which the neighbour has not heard yet.
@@ -40,8 +44,8 @@ fn unless_error(reply: reply::Kind) -> Result<reply::Kind> {
 
 impl Link {
     pub fn new(role: &'static str, address: Address) -> Self {
-        let (leases, unreported_reads) = Default::default();
-        Self { address, calls: Calls::new(role), leases, unreported_reads }
+        let (pong, leases, unreported_reads) = Default::default();
+        Self { address, calls: Calls::new(role), pong, leases, unreported_reads }
     }
 
     /// Sends at once, so that calls leave in the order in which they came.
@@ -85,7 +89,7 @@ impl Link {
         &self,
         mut replies: Streaming<peer::ExchangeResponse>,
         patience: impl Fn() -> Duration,
-        mut on_answer: impl FnMut(peer::HotShards, Instant) -> Result<()>,
+        mut on_answer: impl FnMut(&peer::Pong, Instant) -> Result<()>,
     ) -> Result<Infallible> {
         let deliver = async {
             loop {
@@ -97,10 +101,10 @@ impl Link {
             loop {
                 let (sent_at, ping) = (Instant::now(), call::Kind::Ping(self.next_ping()));
                 let answer = self.calls.send_ping((ping, Deadline::NONE))?.reply();
-                match unless_error(self.calls.unless_silent(patience(), answer).await?)? {
-                    reply::Kind::HotShards(hot) => on_answer(hot, sent_at)?,
-                    _ => return unexpected(),
-                }
+                let answer = unless_error(self.calls.unless_silent(patience(), answer).await?)?;
+                let reply::Kind::Pong(pong) = answer else { return unexpected() };
+                on_answer(&pong, sent_at)?;
+                self.pong.store(Arc::new(pong));
                 self.calls.set_up();
                 sleep(PING_INTERVAL).await;
             }

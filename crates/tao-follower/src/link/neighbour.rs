@@ -26,13 +26,14 @@ async fn session(graph: &Graph, link: &Link) -> Result<Infallible> {
         client.max_decoding_message_size(PEER_MESSAGE_BYTES).exchange(request).await.map_err(lost)
     };
     let replies = link.calls.unless_silent(patience, join).await?.into_inner();
-    link.run_exchange(replies, || patience, |hot, asked_at| renew(graph, link, hot, asked_at)).await
+    link.run_exchange(replies, || patience, |pong, asked_at| renew(graph, link, pong, asked_at))
+        .await
 }
 
 /// A lease counts from when it was asked for, so it always ends here before it does at the owner.
-fn renew(graph: &Graph, link: &Link, hot: peer::HotShards, asked_at: Instant) -> Result<()> {
+fn renew(graph: &Graph, link: &Link, pong: &peer::Pong, asked_at: Instant) -> Result<()> {
     let mut leases = link.leases.lock();
-    for shard in hot.shards {
+    for &shard in &pong.hot_shards {
         let shard = shard_within(shard, graph.mirror.catalog().sharding)?;
         // While a lease had lapsed, writes may have passed the clone by.
         if leases.insert(shard, asked_at + CLONE_LEASE).is_some_and(|until| until < Instant::now())

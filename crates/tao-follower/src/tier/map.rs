@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tao_link::Health;
-use tao_model::{Address, Shard};
+use tao_model::{Address, Layout, Shard};
 
 use crate::link::Link;
 
@@ -19,7 +19,7 @@ pub struct Maps {
 /// Without a cluster file it has only leaders, and this follower serves every shard.
 #[derive(Default)]
 pub struct Map {
-    pub layout_version: u64,
+    pub layout: Layout,
     pub tier: String,
     pub leaders: Pool,
     pub followers: Pool,
@@ -55,6 +55,24 @@ impl Map {
         let mut links = self.leaders.links().chain(self.neighbours());
         self.leaders.links().any(|leader| leader.calls.is_up())
             && links.all(|link| link.calls.health() != Health::Untried)
+    }
+
+    /// Whether another member still serves, by an older file, shards that are ours by this one.
+    pub fn is_ahead_of_tier(&self) -> bool {
+        let mut members = self.followers.links().filter(|link| link.calls.is_up());
+        members.any(|link| link.pong.load().layout_version < self.layout.version)
+    }
+
+    /// The leader with the best claim among those that are up, if possible one that can reach the
+    /// shard's database. `joining` counts as up.
+    pub fn leader(&self, shard: Shard, joining: Option<&Link>) -> Option<&Arc<Link>> {
+        let database = self.layout.database_of(shard) as u32;
+        let is_up = |link: &&Arc<Link>| {
+            link.calls.is_up() || joining.is_some_and(|joining| joining.address == link.address)
+        };
+        self.leaders.links().filter(is_up).max_by_key(|link| {
+            (!link.pong.load().down_databases.contains(&database), link.address.claim(shard))
+        })
     }
 
     pub fn owns(&self, shard: Shard) -> bool {
@@ -99,14 +117,8 @@ impl Pool {
         self.best(shard, |_| true)
     }
 
-    pub fn first_up(&self, shard: Shard) -> Option<&Server> {
+    fn first_up(&self, shard: Shard) -> Option<&Server> {
         self.best(shard, Server::is_up)
-    }
-
-    /// Whether a server would be the first choice for a shard if it were up.
-    pub fn would_pick(&self, link: &Link, shard: Shard) -> bool {
-        let is_it = |server: &Server| server.address == link.address;
-        self.best(shard, |server| server.is_up() || is_it(server)).is_some_and(is_it)
     }
 
     fn best(&self, shard: Shard, is_eligible: impl Fn(&Server) -> bool) -> Option<&Server> {

@@ -69,23 +69,26 @@ fn reading(view: View<'_>) -> reply::Kind {
 impl Exchange {
     fn dispatch(&self, call: call::Kind, deadline: Deadline, now: Now) -> Result<Step> {
         let (graph, sharding) = (&self.0, self.0.mirror.catalog().sharding);
-        let hot_shards = match call {
-            call::Kind::Read(read) => return self.read(read, deadline, now),
+        match call {
+            call::Kind::Read(read) => self.read(read, deadline, now),
             call::Kind::Sync(sync) => {
                 let updates = updates_within(sync.updates, sharding)?;
                 graph.mirror.adopt(&updates);
-                graph.cloned_among(&updates)
+                Ok(Step::Now(reply::Kind::HotShards(graph.cloned_among(&updates))))
             }
             call::Kind::Ping(ping) => {
                 let mut hot = graph.hot.lock();
                 for served in ping.reads {
                     hot.report(shard_within(served.shard, sharding)?, served.reads);
                 }
-                peer::HotShards { shards: hot.shards(Instant::now()).map(|s| s.0.into()).collect() }
+                Ok(Step::Now(reply::Kind::Pong(peer::Pong {
+                    hot_shards: hot.shards(Instant::now()).map(|shard| shard.0.into()).collect(),
+                    layout_version: graph.maps().current.layout.version,
+                    down_databases: Vec::new(),
+                })))
             }
-            _ => return Err(exchange::unknown_call()),
-        };
-        Ok(Step::Now(reply::Kind::HotShards(hot_shards)))
+            _ => Err(exchange::unknown_call()),
+        }
     }
 
     fn read(&self, wire: peer::Read, deadline: Deadline, now: Now) -> Result<Step> {

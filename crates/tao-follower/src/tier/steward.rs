@@ -116,7 +116,7 @@ impl Steward {
         let Tier { name, region, followers, backup, gutter } = self.tier(layout)?;
         let backup = backup.as_ref().and_then(|name| layout.tier(name));
         Some(Arc::new(Map {
-            layout_version: layout.version,
+            layout: layout.clone(),
             tier: name.clone(),
             leaders: self.pool(&layout.region(region)?.leaders, true),
             followers: self.pool(followers, false),

@@ -29,6 +29,7 @@ impl SqlStore {
         connection.finish_setup().await?;
 
         let mut layout = Layout::parse(source, catalog.sharding)?;
+        let catalog_database = self.find_in(&layout, own_id).await?;
         let mut members: Vec<Member> = Vec::new();
         for plan in &layout.databases {
             let member = self.survey(plan, &catalog).await.map_err(|error| fault(plan, &error))?;
@@ -38,11 +39,6 @@ impl SqlStore {
             }
             members.push(member);
         }
-        let Some(own) = members.iter().find(|member| member.id == own_id) else {
-            let message = format!("no database is {}, which holds the catalog; list it", self.url);
-            return Err(LayoutError(message).into());
-        };
-        let catalog_database = own.plan.name.clone();
         place_shards(&catalog, &layout, &members).await?;
         drop(members);
         if source == catalog.layout.source() {
@@ -55,6 +51,24 @@ impl SqlStore {
         connection.commit().await?;
         (catalog.version, catalog.layout) = (catalog.version + 1, layout);
         Ok((catalog, true))
+    }
+
+    /// This database's name in the file. It only looks, so that a wrong `--db` claims no other.
+    async fn find_in(&self, layout: &Layout, own_id: Uuid) -> Result<String> {
+        for plan in &layout.databases {
+            let is_this = async {
+                let url = self.sibling_url(&plan.url)?;
+                let Some(pools) = Pools::open_existing(&url).await? else { return Ok(false) };
+                let mut snapshot = pools.snapshot().await?;
+                let found = membership::load(&mut snapshot).await?;
+                snapshot.commit().await.map(|()| found.is_some_and(|it| it.database == own_id))
+            };
+            if is_this.await.map_err(|error| fault(plan, &error))? {
+                return Ok(plan.name.clone());
+            }
+        }
+        let message = format!("no database is {}, which holds the catalog; list it", self.url);
+        Err(LayoutError(message).into())
     }
 
     async fn survey<'a>(&self, plan: &'a DatabasePlan, catalog: &Catalog) -> Result<Member<'a>> {

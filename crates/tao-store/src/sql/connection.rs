@@ -62,6 +62,9 @@ macro_rules! unsigned_params {
 }
 unsigned_params!(Id, Shard, Atype, Position, Sequence);
 
+/// The statements that begin a transaction, and those that commit it.
+pub type Brackets = [&'static str; 2];
+
 pub enum Link {
     MySql(PoolConnection<MySql>),
     Sqlite(PoolConnection<Sqlite>),
@@ -71,20 +74,21 @@ pub enum Link {
 /// an open transaction to the next user, and a server that turned read-only is not asked again.
 pub struct Connection {
     link: Link,
+    commit: &'static str,
     is_clean: bool,
     /// How many more bytes of rows may be read.
     budget_bytes: usize,
 }
 
 impl Connection {
-    pub async fn begin(link: Link, statement: &'static str) -> Result<Self> {
-        let mut connection = Self { link, is_clean: false, budget_bytes: usize::MAX };
-        connection.script(statement).await?;
+    pub async fn begin(link: Link, [begin, commit]: Brackets) -> Result<Self> {
+        let mut connection = Self { link, commit, is_clean: false, budget_bytes: usize::MAX };
+        connection.script(begin).await?;
         Ok(connection)
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        self.script("COMMIT").await?;
+        self.script(self.commit).await?;
         self.is_clean = true;
         Ok(())
     }

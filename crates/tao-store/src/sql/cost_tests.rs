@@ -52,7 +52,7 @@ async fn check(url: &str) {
             Link::Sqlite(link)
         }
     };
-    let connection = &mut Connection::begin(link, "BEGIN").await.unwrap();
+    let connection = &mut Connection::begin(link, ["BEGIN", "COMMIT"]).await.unwrap();
     assocs::save(connection, &catalog, &effects(0..LEN, true)).await.unwrap();
 
     let range = |window| Query::Range { list: LIST, window };

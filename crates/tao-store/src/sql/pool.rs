@@ -7,7 +7,7 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, MySqlPool, SqlitePool};
 
-use super::connection::{Connection, Link};
+use super::connection::{Brackets, Connection, Link};
 use crate::url::Location;
 use crate::{DatabaseUrl, Result, StoreError};
 
@@ -23,10 +23,15 @@ const CACHED_STATEMENTS: usize = 200;
 /// and MySQL the second.
 const READER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
     SET SESSION /*M! max_statement_time = 4 */ /*!50708 max_execution_time = 4000 */";
-/// READ COMMITTED takes no gap locks; the shard rows do all the ordering. The time-outs free a
-/// shard whose writer has hung.
+/// READ COMMITTED takes no gap locks; the shard rows do all the ordering.
 const WRITER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-    SET SESSION innodb_lock_wait_timeout = 2, wait_timeout = 10, sql_mode = 'STRICT_ALL_TABLES'";
+    SET SESSION innodb_lock_wait_timeout = 2, sql_mode = 'STRICT_ALL_TABLES'";
+
+const MYSQL_READ: Brackets = ["START TRANSACTION READ ONLY", "COMMIT"];
+/// The server drops a writer that falls silent in its transaction, and so frees its shards.
+const MYSQL_WRITE: Brackets = ["SET wait_timeout = 3; BEGIN", "COMMIT; SET wait_timeout = DEFAULT"];
+const SQLITE_READ: Brackets = ["BEGIN", "COMMIT"];
+const SQLITE_WRITE: Brackets = ["BEGIN IMMEDIATE", "COMMIT"];
 
 pub enum Pools {
     MySql { readers: MySqlPool, writers: MySqlPool },
@@ -92,14 +97,10 @@ impl Pools {
     pub async fn snapshot(&self) -> Result<Connection> {
         match self {
             Self::MySql { readers, .. } => {
-                Connection::begin(
-                    Link::MySql(readers.acquire().await?),
-                    "START TRANSACTION READ ONLY",
-                )
-                .await
+                Connection::begin(Link::MySql(readers.acquire().await?), MYSQL_READ).await
             }
             Self::Sqlite { readers, .. } => {
-                Connection::begin(Link::Sqlite(readers.acquire().await?), "BEGIN").await
+                Connection::begin(Link::Sqlite(readers.acquire().await?), SQLITE_READ).await
             }
         }
     }
@@ -107,10 +108,10 @@ impl Pools {
     pub async fn transaction(&self) -> Result<Connection> {
         match self {
             Self::MySql { writers, .. } => {
-                Connection::begin(Link::MySql(writers.acquire().await?), "BEGIN").await
+                Connection::begin(Link::MySql(writers.acquire().await?), MYSQL_WRITE).await
             }
             Self::Sqlite { writer, .. } => {
-                Connection::begin(Link::Sqlite(writer.acquire().await?), "BEGIN IMMEDIATE").await
+                Connection::begin(Link::Sqlite(writer.acquire().await?), SQLITE_WRITE).await
             }
         }
     }

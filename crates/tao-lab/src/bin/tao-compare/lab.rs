@@ -74,6 +74,8 @@ impl Lab {
             db,
             format!("--schema={}", self.schema.path().display()),
             format!("--memory={memory}"),
+            // Caches are filled as fast as MySQL can go, which is not to be refused.
+            "--max-wait=1m".into(),
         ];
         let leader = node("tao-leader", args.into()).await?;
         let loader = self.follower(&leader, memory).await?;

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_client::{Client, NewObject};
-use tao_lab::{Delay, Process, free_address, tao_binary};
+use tao_lab::{Process, free_address, tao_binary};
 use tao_model::{Id, Sharding};
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::{GetStatsRequest, GetStatsResponse};
@@ -29,12 +29,17 @@ pub struct SqlServers {
     pub second_pid: u32,
 }
 
+impl SqlServers {
+    pub fn addresses(&self) -> anyhow::Result<[SocketAddr; 2]> {
+        let address = |url: &str| url.rsplit('@').next().unwrap_or_default().parse();
+        Ok([address(&self.first_url)?, address(&self.second_url)?])
+    }
+}
+
 pub struct Cluster {
     pub leaders: Vec<Process>,
     /// The last is the gutter.
     pub followers: Vec<Process>,
-    /// Leaders reach the databases through these.
-    pub wires: [Delay; 2],
     pub servers: SqlServers,
     addresses: Vec<SocketAddr>,
     catalog_url: String,
@@ -61,30 +66,39 @@ pub async fn stats(servers: &[Process]) -> anyhow::Result<Vec<GetStatsResponse>>
 impl Cluster {
     /// Applies the cluster file, and adds the users.
     pub async fn create(servers: SqlServers) -> anyhow::Result<Self> {
-        let (user, first) = servers.first_url.split_once('@').context("a URL without a user")?;
-        let (_, second) = servers.second_url.split_once('@').context("a URL without a user")?;
-        let wires = [Delay::start(first.parse()?).await?, Delay::start(second.parse()?).await?];
-        let addresses = (0..6).map(|_| free_address()).collect::<Result<Vec<_>, _>>()?;
-        let name = format!("drills_{}", std::process::id());
-        let (catalog_url, dir) =
-            (format!("{user}@{}/{name}", wires[0].address), tempfile::tempdir()?);
+        let addresses = (0..6).map(|_| free_address()).collect::<Result<_, _>>()?;
+        let ((leaders, followers, catalog_url), dir) = (Default::default(), tempfile::tempdir()?);
         std::fs::write(dir.path().join("schema.toml"), SCHEMA)?;
-        std::fs::write(dir.path().join("cluster.toml"), cluster_file(&addresses, &wires, &name))?;
-
-        let mut apply = Command::new(tao_binary("tao")?);
-        apply.current_dir(&dir).args(["cluster", "apply", "cluster.toml", "--db", &catalog_url]);
-        // Off this thread, which carries the wires.
-        let applied = tokio::task::spawn_blocking(move || apply.output()).await??;
-        ensure!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
-
-        let (leaders, followers) = Default::default();
-        let mut cluster = Self { leaders, followers, wires, servers, addresses, catalog_url, dir };
+        let mut cluster = Self { leaders, followers, servers, addresses, catalog_url, dir };
+        cluster.apply(cluster.servers.addresses()?).await?;
         cluster.restart().await?;
         let client = cluster.client().await?;
         let user = |id| NewObject::new("user").id(id).set("bio", "x".repeat(200));
         let adds = stream::iter(0..USERS).map(|id| client.obj_add(user(id))).buffer_unordered(1000);
         adds.try_for_each(async |_| Ok(())).await?;
         Ok(cluster)
+    }
+
+    /// Applies a file that has the MySQL servers at these addresses.
+    pub async fn apply(&mut self, databases: [SocketAddr; 2]) -> anyhow::Result<()> {
+        let (user, _) = self.servers.first_url.split_once('@').context("a URL without a user")?;
+        self.catalog_url = format!("{user}@{}/drills", databases[0]);
+        std::fs::write(
+            self.dir.path().join("cluster.toml"),
+            cluster_file(&self.addresses, databases),
+        )?;
+        let mut apply = Command::new(tao_binary("tao")?);
+        apply.current_dir(&self.dir).args([
+            "cluster",
+            "apply",
+            "cluster.toml",
+            "--db",
+            &self.catalog_url,
+        ]);
+        // Off this thread, which may be relaying its connections.
+        let applied = tokio::task::spawn_blocking(move || apply.output()).await??;
+        ensure!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
+        Ok(())
     }
 
     /// Replaces every leader and follower with one whose cache is empty.
@@ -136,13 +150,13 @@ impl Cluster {
     }
 }
 
-fn cluster_file(addresses: &[SocketAddr], wires: &[Delay; 2], name: &str) -> String {
+fn cluster_file(addresses: &[SocketAddr], databases: [SocketAddr; 2]) -> String {
     let names: Vec<_> = addresses.iter().map(ToString::to_string).collect();
     let (leaders, followers, gutter) = (&names[..2], &names[2..5], &names[5..]);
-    let databases = [("a", "0-511", &wires[0]), ("b", "512-1023", &wires[1])];
-    let databases = databases.map(|(key, shards, Delay { address, .. })| {
+    let databases = [("a", "0-511", databases[0]), ("b", "512-1023", databases[1])];
+    let databases = databases.map(|(key, shards, address)| {
         format!(
-            "[databases.{key}]\nregion = 'here'\nurl = 'mysql://{address}/{name}'\n\
+            "[databases.{key}]\nregion = 'here'\nurl = 'mysql://{address}/drills'\n\
              shards = '{shards}'\nmax_queries = {MAX_QUERIES}\n"
         )
     });

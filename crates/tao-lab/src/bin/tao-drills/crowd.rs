@@ -66,7 +66,7 @@ pub async fn hot_object(cluster: &Cluster) -> anyhow::Result<String> {
         }
         anyhow::Ok(peaks)
     };
-    let (samples, peaks) = tokio::join!(offer(4 * RATE, 8, call), watch);
+    let (samples, peaks) = tokio::join!(offer(10 * RATE, 8, call), watch);
     let peaks = ensure_none_failed(&samples).and(peaks)?;
     let uneven = peaks.iter().rposition(|peak| *peak > 1.5).map_or(0, |last| last + 1);
     ensure!(uneven < peaks.len(), "the object was never cloned: {peaks:?}");

@@ -11,7 +11,7 @@ use tokio::time::{Instant, interval};
 use crate::cluster::USERS;
 
 /// Calls a second, for drills that leave the rate to us.
-pub const RATE: u64 = 5000;
+pub const RATE: u64 = 2000;
 
 pub struct Sample {
     /// Counts the calls in the order in which they were due.

@@ -8,20 +8,28 @@ use anyhow::{Context, ensure};
 use futures_util::{StreamExt, stream};
 use sqlx::{Connection, MySqlConnection};
 use tao_client::Reason;
+use tao_lab::Delay;
 use tokio::time::Instant;
 
 use crate::cluster::{Cluster, MAX_QUERIES, USERS};
 use crate::load::{any_user, failed, offer, percentile_ms};
 
 const ROUND_TRIP: Duration = Duration::from_millis(80);
-const SECONDS: u64 = 25;
+const SECONDS: u64 = 16;
 
 pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
-    cluster.wires.iter().for_each(|wire| wire.set_round_trip(ROUND_TRIP));
+    let direct = cluster.servers.addresses()?;
+    let wires = [Delay::start(direct[0]).await?, Delay::start(direct[1]).await?];
+    cluster.apply(wires.each_ref().map(|wire| wire.address)).await?;
+    let start_cold = async |cluster: &mut Cluster| {
+        wires.iter().for_each(|wire| wire.set_round_trip(Duration::ZERO));
+        cluster.restart().await?;
+        wires.iter().for_each(|wire| wire.set_round_trip(ROUND_TRIP));
+        anyhow::Ok(())
+    };
+    start_cold(cluster).await?;
     let capacity = capacity(cluster).await?;
-    cluster.wires.iter().for_each(|wire| wire.set_round_trip(Duration::ZERO));
-    cluster.restart().await?;
-    cluster.wires.iter().for_each(|wire| wire.set_round_trip(ROUND_TRIP));
+    start_cold(cluster).await?;
 
     let (client, peak) = (cluster.client().await?, Cell::new(0));
     let reads = offer(10 * capacity, SECONDS, async |_| client.obj_get(any_user()).await.map(drop));
@@ -30,7 +38,8 @@ pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
         failure = watch_transactions(&cluster.servers.first_url, &peak) => return failure,
         failure = watch_transactions(&cluster.servers.second_url, &peak) => return failure,
     };
-    cluster.wires.iter().for_each(|wire| wire.set_round_trip(Duration::ZERO));
+    (cluster.followers, cluster.leaders) = Default::default();
+    cluster.apply(direct).await?;
 
     let (refused, peak) = (failed(&samples), peak.get());
     ensure!((1..=MAX_QUERIES as i64).contains(&peak), "a database had {peak} transactions at once");
