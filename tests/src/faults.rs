@@ -250,8 +250,8 @@ async fn a_leader_stays_out_of_a_database_that_comes_back_as_another_clusters(ba
     eventually("it is marked down", async || !leader.report().await.databases[0].up).await;
     cluster.database.sql(&format!("UPDATE tao_cluster SET cluster_id = x'{:032}'", 7)).await;
     hooks.is_down.store(false, SeqCst);
-    let polls = hooks.polls.arrivals();
-    eventually("it has looked twice", async || hooks.polls.arrivals() > polls + 2).await;
+    let polls = hooks.catalog_reads.load(SeqCst);
+    eventually("it has looked twice", async || hooks.catalog_reads.load(SeqCst) > polls + 2).await;
     let refusal = cluster.client().try_to(obj_delete(1)).await.unwrap_err();
     assert!(refusal.message.contains("it belongs to another cluster"), "{refusal:?}");
 }

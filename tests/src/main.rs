@@ -31,6 +31,7 @@ mod lists;
 mod model;
 mod processes;
 mod races;
+mod regions;
 mod store;
 mod streams;
 mod tiers;

@@ -260,7 +260,7 @@ async fn intents_come_back_in_order_until_they_are_deleted(backend: Backend) {
 async fn a_database_of_format_1_opens_whole(backend: Backend) {
     let mut fixture = Fixture::new(backend).await;
     fixture.append(0..3, 0).await;
-    for table in ["layouts", "membership", "routes", "intents"] {
+    for table in ["layouts", "membership", "routes", "intents", "primary"] {
         fixture.database.sql(&format!("DROP TABLE tao_{table}")).await;
     }
     fixture.database.sql("DELETE FROM tao_migrations WHERE version > 1").await;

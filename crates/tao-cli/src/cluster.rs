@@ -1,4 +1,4 @@
-//! `tao cluster`: stores and shows the cluster file.
+//! `tao cluster`: stores and shows the cluster file, and reports on and moves primaries.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -8,6 +8,8 @@ use anyhow::{Context, anyhow};
 use tao_model::{Catalog, Layout, Sharding};
 use tao_node::settings::read_file;
 use tao_store::{DatabaseUrl, SqlStore, StoreError};
+
+use crate::primaries;
 
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -25,6 +27,24 @@ pub enum ClusterCommand {
         #[command(flatten)]
         catalog: CatalogSettings,
     },
+    /// Print where each database's primary is, and how far its replicas lag
+    Status {
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
+    /// Move a database's primary to its replica in another region. The user of --db must administer MySQL
+    Promote {
+        /// The database's name in the cluster file
+        database: String,
+        /// The region that is to have the primary
+        #[arg(long, value_name = "REGION")]
+        to: String,
+        /// The primary is lost: do without it, and without the writes that have not been replicated
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
 }
 
 #[derive(clap::Args)]
@@ -35,12 +55,19 @@ pub struct CatalogSettings {
 }
 
 pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
-    let (ClusterCommand::Apply { catalog, .. } | ClusterCommand::Show { catalog }) = &command;
+    use ClusterCommand::{Apply, Promote, Show, Status};
+    let (Apply { catalog, .. } | Show { catalog } | Status { catalog } | Promote { catalog, .. }) =
+        &command;
     let url = tao_leader::parse_url(&catalog.db)?;
     let report = async {
         match &command {
-            ClusterCommand::Apply { file, .. } => apply(file, &url).await,
-            ClusterCommand::Show { .. } => show(&url).await,
+            Apply { file, .. } => apply(file, &url).await,
+            Show { .. } => Ok(show(read_catalog(&url).await?)),
+            Status { .. } => Ok(primaries::status(&url, &read_catalog(&url).await?.layout).await),
+            Promote { database, to, force, .. } => {
+                primaries::promote(&url, &read_catalog(&url).await?.layout, database, to, *force)
+                    .await
+            }
         }
     };
     let report = tokio::time::timeout(TIMEOUT, report).await;
@@ -70,11 +97,13 @@ async fn apply(file: &Path, url: &DatabaseUrl) -> anyhow::Result<String> {
     Ok(format!("cluster {cluster} {verb} this file, as version {}\n", layout.version))
 }
 
-async fn show(url: &DatabaseUrl) -> anyhow::Result<String> {
+async fn read_catalog(url: &DatabaseUrl) -> anyhow::Result<Catalog> {
     let catalog = SqlStore::peek(url).await.map_err(|error| cannot_use(url, &error))?;
-    let Catalog { cluster, layout, .. } =
-        catalog.with_context(|| format!("{url} holds no cluster's catalog"))?;
-    Ok(match layout.version {
+    catalog.with_context(|| format!("{url} holds no cluster's catalog"))
+}
+
+fn show(Catalog { cluster, layout, .. }: Catalog) -> String {
+    match layout.version {
         0 => {
             format!("# Cluster {cluster} has no file: one database, and each follower by itself.\n")
         }
@@ -82,5 +111,5 @@ async fn show(url: &DatabaseUrl) -> anyhow::Result<String> {
             let source = layout.source().trim_start_matches('\u{feff}');
             format!("# Cluster {cluster}, version {version}\n{}\n", source.trim_end())
         }
-    })
+    }
 }

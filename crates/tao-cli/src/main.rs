@@ -3,6 +3,8 @@
 mod bench;
 mod cluster;
 mod dev;
+mod primaries;
+mod sample;
 
 use std::process::ExitCode;
 
@@ -27,9 +29,11 @@ struct Settings {
 enum Command {
     /// Run a leader and a follower in one process, on SQLite unless told otherwise
     Dev(dev::DevSettings),
-    /// Set or show where the databases, leaders and followers of a cluster are
+    /// Set or show where the databases, leaders and followers of a cluster are, or move a primary
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
+    /// Write the small sample graph of `tao dev` to a cluster that has its types
+    Sample,
     /// Write a synthetic graph to a cluster, and measure a workload on it
     Bench(bench::BenchSettings),
 }
@@ -38,6 +42,7 @@ fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| match settings.command {
         Command::Dev(dev) => dev::run(dev).await,
         Command::Cluster(command) => cluster::run(command).await,
+        Command::Sample => sample::send(&settings.addr).await,
         Command::Bench(bench) => bench::run(&settings.addr, bench).await,
     })
 }

@@ -14,52 +14,65 @@ use tokio::time::{Instant, sleep_until};
 const CHUNK_BYTES: usize = 64 << 10;
 const CHUNKS_IN_FLIGHT: usize = 1024;
 
+#[derive(Clone, Copy, Default)]
+struct State {
+    one_way: Duration,
+    is_blocked: bool,
+}
+
 pub struct Delay {
     pub address: SocketAddr,
-    one_way: watch::Sender<Duration>,
+    state: watch::Sender<State>,
     _task: JoinSet<()>,
 }
 
 impl Delay {
     /// Leads from a free loopback port to `target`, with no delay at first.
     pub async fn start(target: SocketAddr) -> Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let (address, (one_way, delay)) = (listener.local_addr()?, watch::channel(Duration::ZERO));
+        Self::between("127.0.0.1:0", target.to_string()).await
+    }
+
+    /// `target` is looked up for each connection.
+    pub async fn between(listen: &str, target: String) -> Result<Self> {
+        let listener = TcpListener::bind(listen).await?;
+        let (address, (state, changes)) =
+            (listener.local_addr()?, watch::channel(State::default()));
         let mut task = JoinSet::new();
         task.spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(relay(near, target, delay.clone()));
+                tokio::spawn(relay(near, target.clone(), changes.clone()));
             }
         });
-        Ok(Self { address, one_way, _task: task })
+        Ok(Self { address, state, _task: task })
     }
 
     pub fn set_round_trip(&self, time: Duration) {
-        self.one_way.send_replace(time / 2);
+        self.state.send_modify(|state| state.one_way = time / 2);
+    }
+
+    /// While it is blocked, nothing arrives and no connection ends.
+    pub fn set_blocked(&self, is_blocked: bool) {
+        self.state.send_modify(|state| state.is_blocked = is_blocked);
     }
 }
 
-async fn relay(
-    mut near: TcpStream,
-    target: SocketAddr,
-    delay: watch::Receiver<Duration>,
-) -> Result<()> {
+async fn relay(mut near: TcpStream, target: String, state: watch::Receiver<State>) -> Result<()> {
     let mut far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-    tokio::try_join!(carry(from_near, to_far, &delay), carry(from_far, to_near, &delay)).map(drop)
+    tokio::try_join!(carry(from_near, to_far, &state), carry(from_far, to_near, &state)).map(drop)
 }
 
 async fn carry(
     mut from: ReadHalf<'_>,
     mut to: WriteHalf<'_>,
-    delay: &watch::Receiver<Duration>,
+    state: &watch::Receiver<State>,
 ) -> Result<()> {
     let (sender, mut in_flight) = mpsc::channel(CHUNKS_IN_FLIGHT);
     let read = async move {
         let mut buffer = vec![0; CHUNK_BYTES];
         while let len @ 1.. = from.read(&mut buffer).await? {
-            let due = Instant::now() + *delay.borrow();
+            let due = Instant::now() + state.borrow().one_way;
             _ = sender.send((due, buffer[..len].to_vec())).await;
         }
         Ok(())
@@ -69,6 +82,7 @@ async fn carry(
             if due > Instant::now() {
                 sleep_until(due).await;
             }
+            _ = state.clone().wait_for(|state| !state.is_blocked).await;
             to.write_all(&chunk).await?;
         }
         to.shutdown().await

@@ -1,5 +1,5 @@
-//! The wall clock. It supplies default times and decides what is old enough to trim; no ordering
-//! depends on it.
+//! The wall clock. It supplies default times, decides what is old enough to trim, and tells how
+//! far a replica lags. The order of a shard's writes does not depend on it.
 
 use std::time::{SystemTime, UNIX_EPOCH};
 

@@ -1,17 +1,21 @@
-//! The cluster's databases together, as the source of the leader's mirror.
+//! The cluster's databases together, and where the primary of each is.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arc_swap::{ArcSwap, Guard};
 use tao_link::Deadline;
-use tao_model::{Catalog, Mark, Position, Query, Reading, Result, Shard, Update};
-use tao_node::{Mirror, Source};
-use tao_proto::v1;
+use tao_model::{Catalog, Mark, Result, Shard, Update};
+use tao_node::{Link, Mirror, Source};
+use tao_proto::peer::{call, relay, reply};
+use tao_proto::{peer, v1};
 
+use crate::clock;
 use crate::database::Database;
 use crate::feed::Feed;
 use crate::pending::Pending;
+use crate::regions::term_of;
+use crate::role::Role;
 
 pub type LeaderMirror = Arc<Mirror<Databases>>;
 
@@ -19,7 +23,8 @@ pub struct Databases {
     /// Hears of every update before the cache does, so it is never behind a position that was shown.
     pub feed: Feed,
     pub pending_writes: Pending,
-    pending_reads: Pending,
+    pub pending_reads: Pending,
+    pub remote_leaders: ArcSwap<Vec<Arc<Link>>>,
     placement: ArcSwap<Placement>,
 }
 
@@ -51,9 +56,28 @@ impl Placement {
         }
     }
 
-    pub fn down_databases(&self) -> Vec<u32> {
+    pub fn named(&self, name: &str) -> Option<&Arc<Database>> {
+        self.databases.iter().find(|database| self.name(database) == name)
+    }
+
+    pub fn shards_of(&self, database: &Arc<Database>) -> Vec<Shard> {
+        self.catalog.sharding.shards().filter(|shard| self.holds(database, *shard)).collect()
+    }
+
+    /// The answer to a ping.
+    pub fn pong(&self) -> peer::Pong {
         let down = (0..).zip(&self.databases).filter(|(_, db)| db.gate.check().is_err());
-        down.map(|(index, _)| index).collect()
+        let primaries = self.databases.iter().filter(|db| db.role() == Role::Primary).map(|db| {
+            let term = db.knowledge.lock().standing.term;
+            peer::Primacy {
+                database: self.name(db).into(),
+                term: term.number,
+                forked_ms: term.forked_ms,
+            }
+        });
+        let (down_databases, primaries) =
+            (down.map(|(index, _)| index).collect(), primaries.collect());
+        peer::Pong { down_databases, primaries, ..Default::default() }
     }
 
     pub fn stats(&self) -> Vec<v1::DatabaseStats> {
@@ -63,6 +87,12 @@ impl Placement {
             fills: database.fills.load(Ordering::Relaxed),
             max_queries: database.gate.cap() as u32,
             repaired_intents: database.outbox.repaired.load(Ordering::Relaxed),
+            role: <&str>::from(database.role()).into(),
+            lag_ms: match database.role() {
+                Role::Primary | Role::Unusable => 0,
+                _ => database.knowledge.lock().lag(clock::unix_ms()).as_millis() as u64,
+            },
+            relayed_calls: database.relayed_calls.load(Ordering::Relaxed),
         };
         self.databases.iter().map(stats).collect()
     }
@@ -75,6 +105,7 @@ impl Databases {
             feed: Feed::new(sharding),
             pending_writes: Pending::new("writes", sharding),
             pending_reads: Pending::new("reads", sharding),
+            remote_leaders: ArcSwap::default(),
             placement: ArcSwap::from_pointee(placement),
         }
     }
@@ -91,31 +122,57 @@ impl Databases {
         Arc::clone(self.placement().of(shard))
     }
 
+    /// A leader of another region that has the newest primary of a database. `shard` picks which.
+    pub fn master(&self, database: &Arc<Database>, shard: Shard) -> Option<Master> {
+        let (placement, known) = (self.placement(), *database.knowledge.lock());
+        let is_it = |primacy: &peer::Primacy| {
+            primacy.database == placement.name(database) && term_of(primacy) >= known.newest_term()
+        };
+        let links = self.remote_leaders.load();
+        let masters = links.iter().filter(|link| {
+            known.is_replicated
+                && link.calls.is_up()
+                && link.pong.load().primaries.iter().any(is_it)
+        });
+        let link = Arc::clone(masters.max_by_key(|link| link.address.claim(shard))?);
+        Some(Master { link, database: Arc::clone(database) })
+    }
+
+    /// Where a shard can be written: here, or else at a master.
+    pub fn writer(&self, shard: Shard) -> Result<Option<Master>> {
+        let database = self.of(shard);
+        match database.check_primary() {
+            Ok(()) => Ok(None),
+            Err(error) => self.master(&database, shard).map(Some).ok_or(error),
+        }
+    }
+
     /// The changes after a mark: from memory if they are recent, or else from the log.
     pub async fn changes_after(&self, mark: Mark) -> Result<Update> {
         match self.feed.after(mark) {
             Some(update) => Ok(update),
-            None => self.pull(mark, None).await,
+            None => self.pull(mark, Some(self.feed.start(mark.shard).head)).await,
         }
     }
 }
 
-impl Source for Databases {
-    async fn fetch(
-        &self,
-        query: &Query,
-        _: Position,
-        _: bool,
-        deadline: Deadline,
-    ) -> Result<Reading> {
-        let shard = self.placement().catalog.shard(query.item().id());
-        let _place = self.pending_reads.enter(shard)?;
-        self.of(shard).read(query, deadline).await
-    }
+/// A leader that has a database's primary.
+pub struct Master {
+    link: Arc<Link>,
+    database: Arc<Database>,
+}
 
-    async fn pull(&self, after: Mark, _: Option<Position>) -> Result<Update> {
-        let update = self.of(after.shard).tail(after).await?;
-        self.feed.record(std::slice::from_ref(&update));
-        Ok(update)
+impl Master {
+    /// Sends at once.
+    pub fn relay(
+        &self,
+        kind: relay::Kind,
+        known: Vec<Mark>,
+        deadline: Deadline,
+    ) -> impl Future<Output = Result<reply::Kind>> + use<> {
+        self.database.relayed_calls.fetch_add(1, Ordering::Relaxed);
+        let relay =
+            peer::Relay { kind: Some(kind), known: known.into_iter().map(Into::into).collect() };
+        self.link.call(call::Kind::Relay(relay), deadline)
     }
 }

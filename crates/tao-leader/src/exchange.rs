@@ -10,10 +10,9 @@ use tao_model::{Mark, Position, Query, Reading, Result};
 use tao_node::exchange::{self, Step};
 use tao_node::{Deferred, Fill, Handler};
 use tao_proto::peer::{call, reply};
-use tao_proto::{peer, v1};
 
 use crate::Leader;
-use crate::write::{self, Acknowledged};
+use crate::write::{self, Intention};
 
 impl Handler for Leader {
     /// More than a follower ever sends, so that its writes cannot hold up its reads or its pings.
@@ -33,7 +32,12 @@ fn reading(view: View<'_>, position: Position) -> reply::Kind {
 }
 
 impl Leader {
-    fn dispatch(self: &Arc<Self>, call: call::Kind, deadline: Deadline, now: Now) -> Result<Step> {
+    pub(crate) fn dispatch(
+        self: &Arc<Self>,
+        call: call::Kind,
+        deadline: Deadline,
+        now: Now,
+    ) -> Result<Step> {
         let catalog = self.mirror.catalog();
         match call {
             call::Kind::Fetch(fetch) => {
@@ -54,15 +58,12 @@ impl Leader {
             }
             // Queued here and not in the task, so that writes to a shard keep the stream's order.
             call::Kind::Write(operation) => {
-                let written = write::start(&self.mirror, operation, deadline)?;
-                Ok(Step::Write(written.map(|written| written.map(written_reply)).boxed()))
+                let written = write::start(&self.mirror, operation, Intention::AsAsked, deadline)?;
+                Ok(Step::Write(written.map(|written| written.map(Into::into)).boxed()))
             }
+            call::Kind::Relay(relay) => self.take_relayed(relay, deadline, now),
             call::Kind::Ping(_) => {
-                let down_databases = self.mirror.source().placement().down_databases();
-                Ok(Step::Now(reply::Kind::Pong(peer::Pong {
-                    down_databases,
-                    ..Default::default()
-                })))
+                Ok(Step::Now(reply::Kind::Pong(self.mirror.source().placement().pong())))
             }
             call::Kind::Read(_) | call::Kind::Sync(_) => Err(exchange::unknown_call()),
         }
@@ -98,12 +99,4 @@ impl Leader {
         };
         Ok(reply::Kind::Update((&update).into()))
     }
-}
-
-fn written_reply(written: Acknowledged) -> reply::Kind {
-    let outcome = Some(v1::Outcome { tag: 0, reply: Some(written.reply) });
-    reply::Kind::Written(peer::Written {
-        outcome,
-        updates: written.updates.iter().map(Into::into).collect(),
-    })
 }

@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_model::{Change, Gap, Mark, Position, Shard, Sharding, Update, UpdateBody, within_bytes};
+use tao_model::{
+    Change, Gap, Item, Mark, Position, Shard, Sharding, Update, UpdateBody, within_bytes,
+};
 use tokio::sync::watch;
 use tokio::time::Instant;
 
@@ -73,11 +75,30 @@ impl Feed {
     }
 
     /// The feed has every change to these shards that was committed before `until`.
-    pub fn confirm(&self, heads: &[Update], until: Instant) {
+    pub fn confirm(&self, heads: &[Mark], until: Instant) {
         let mut recent = self.recent.lock();
-        heads
-            .iter()
-            .for_each(|head| recent.shards[head.shard.index()].complete_until = Some(until));
+        for head in heads {
+            let feed = &mut recent.shards[head.shard.index()];
+            feed.complete_until = feed.complete_until.max(Some(until));
+        }
+    }
+
+    /// Where some shards stand, and the time until which all of them are complete.
+    pub fn survey(&self, shards: &[Shard]) -> (Vec<Mark>, Option<Instant>) {
+        let recent = self.recent.lock();
+        let feed = |shard: &Shard| &recent.shards[shard.index()];
+        let heads = shards.iter().map(|shard| Mark { shard: *shard, position: feed(shard).head });
+        (heads.collect(), shards.iter().map(|shard| feed(shard).complete_until).min().flatten())
+    }
+
+    /// Whether an item is known to be the same at `until` as at `since`, or `since` is no earlier.
+    pub fn is_unchanged(&self, item: Item, since: Mark, until: Position) -> bool {
+        let recent = self.recent.lock();
+        let ShardFeed { head, changes, .. } = &recent.shards[since.shard.index()];
+        let later = usize::try_from(head.0.saturating_sub(since.position.0)).unwrap_or(usize::MAX);
+        let is_known = later <= changes.len() && until <= *head;
+        since.position >= until
+            || is_known && changes.iter().rev().take(later).all(|change| change.item() != item)
     }
 
     /// How long ago each of a subscriber's shards was last confirmed.
@@ -193,5 +214,21 @@ mod tests {
         let after = |position| Update::complete(at(position), vec![change.clone()]);
         let given = Feed::new(Sharding::default()).record_own(vec![after(0), after(2)]);
         assert_eq!(given, [after(0), Update::complete(at(3), Vec::new())]);
+    }
+
+    #[test]
+    fn p2_only_an_item_that_no_later_change_touches_is_unchanged() {
+        let delete =
+            |id| Change::Object { id: Id(id), otype: Otype(0), state: ObjectState::Deleted };
+        let at = |position| Mark { shard: Shard(0), position: Position(position) };
+        let feed = Feed::new(Sharding::default());
+        let start =
+            Update { shard: Shard(0), head: Position(5), body: UpdateBody::Reset { gaps: vec![] } };
+        feed.record(&[start, Update::complete(at(5), vec![delete(1), delete(2)])]);
+        let cases =
+            [(1, 5, false), (1, 6, true), (2, 6, false), (2, 7, true), (3, 5, true), (3, 4, false)];
+        for (id, since, expected) in cases {
+            assert_eq!(feed.is_unchanged(Item::Object(Id(id)), at(since), Position(7)), expected);
+        }
     }
 }

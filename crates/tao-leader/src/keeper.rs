@@ -14,8 +14,9 @@ use tokio::task::JoinSet;
 
 use crate::database::Database;
 use crate::databases::{Databases, LeaderMirror, Placement};
+use crate::regions::Regions;
 use crate::tailer::Tailer;
-use crate::{LeaderOptions, trimmer, write};
+use crate::{LeaderOptions, replication, trimmer, write};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// A leader that stood in for another keeps what it cached for this long afterwards.
@@ -26,6 +27,7 @@ pub struct Keeper {
     opener: Opener,
     /// Each database of the layout, with its background work.
     tended: Vec<(Arc<Database>, JoinSet<()>)>,
+    regions: Regions,
     cached_shards: Vec<Shard>,
 }
 
@@ -46,14 +48,17 @@ impl Keeper {
     ) -> anyhow::Result<LeaderMirror> {
         let catalog = store.catalog(None).await?.context("the database has no catalog")?;
         let current = watch::Sender::new(Arc::new(catalog.clone()));
-        let home = Arc::new(Database::new(None, store, current.subscribe(), options.max_wait));
+        let home = Arc::new(Database::new(None, store, current.subscribe(), &options));
         let opener = Opener { options, home, catalog: current };
         let databases = Databases::new(opener.place(catalog.clone(), &[])?);
         let mirror = Mirror::start(databases, catalog, &[], opener.options.memory_bytes);
 
         let placement = Arc::clone(&mirror.source().placement());
         let cached_shards = placement.catalog.sharding.shards().collect();
-        let mut keeper = Self { mirror, opener, tended: Vec::new(), cached_shards };
+        let mut keeper =
+            Self { mirror, opener, tended: Vec::new(), regions: Regions::default(), cached_shards };
+        keeper.regions.follow_layout(&keeper.mirror, &keeper.opener.options.membership);
+        keeper.regions.tried().await;
         let mut tailers: Vec<_> = placement.databases.iter().map(|db| keeper.tailer(db)).collect();
         let polls = join_all(tailers.iter_mut().map(Tailer::poll)).await;
         for ((database, tailer), poll) in placement.databases.iter().zip(tailers).zip(polls) {
@@ -81,6 +86,12 @@ impl Keeper {
             self.opener.options.clone(),
         ));
         tasks.spawn(write::repair(Arc::clone(mirror), Arc::clone(database)));
+        tasks.spawn(write::mend(
+            Arc::clone(mirror),
+            Arc::clone(database),
+            self.opener.options.log_retention,
+        ));
+        tasks.spawn(replication::run(Arc::clone(mirror), Arc::clone(database)));
         self.tended.push((Arc::clone(database), tasks));
     }
 
@@ -127,6 +138,7 @@ impl Keeper {
         self.opener.catalog.send_replace(Arc::clone(&placement.catalog));
         self.mirror.source().set_placement(placement);
         self.mirror.set_catalog(catalog);
+        self.regions.follow_layout(&self.mirror, &self.opener.options.membership);
         self.tended.retain(|(tended, _)| databases.iter().any(|db| Arc::ptr_eq(db, tended)));
         for database in &databases {
             if !old.databases.iter().any(|known| Arc::ptr_eq(known, database)) {
@@ -156,22 +168,22 @@ impl Opener {
     /// The databases of a catalog: those of `known` where the URL is the same, and else new ones.
     fn place(&self, catalog: Catalog, known: &[Arc<Database>]) -> Result<Placement, StoreError> {
         let (layout, mut databases) = (&catalog.layout, Vec::new());
+        let region = self.options.membership.address.as_ref().and_then(|me| layout.region_of(me));
         for plan in &layout.databases {
-            let database = match known.iter().find(|db| db.url.as_ref() == Some(&plan.url)) {
+            let url = &plan.copy_for(region).url;
+            let database = match known.iter().find(|db| db.url.as_ref() == Some(url)) {
                 _ if plan.name == layout.catalog_database => Arc::clone(&self.home),
                 Some(database) => Arc::clone(database),
                 None => {
-                    let (url, store) =
-                        (Some(plan.url.clone()), self.home.store.sibling(&plan.url)?);
-                    Arc::new(Database::new(
-                        url,
-                        store,
-                        self.catalog.subscribe(),
-                        self.options.max_wait,
-                    ))
+                    let (url, store) = (Some(url.clone()), self.home.store.sibling(url)?);
+                    Arc::new(Database::new(url, store, self.catalog.subscribe(), &self.options))
                 }
             };
-            let share = plan.max_queries.map_or(usize::MAX, |max| max / layout.leaders().count());
+            let users =
+                layout.regions.iter().filter(|other| plan.copy_for(Some(other)).url == *url);
+            let users = users.map(|region| region.leaders.len()).sum::<usize>().max(1);
+            let share = plan.max_queries.map_or(usize::MAX, |max| max / users);
+            database.knowledge.lock().is_replicated = plan.is_replicated();
             database.gate.set_cap(share.min(database.natural_cap()));
             databases.push(database);
         }

@@ -19,6 +19,8 @@ pub struct LeaderOptions {
     pub membership: Membership,
     /// The longest that a miss waits for its turn at a database.
     pub max_wait: Duration,
+    /// A replica that is further behind is passed over, if the primary's region can be reached.
+    pub max_lag: Duration,
     pub log_retention: Duration,
     /// The pause between two passes that trim the log and the receipts.
     pub trim_interval: Duration,
@@ -33,6 +35,7 @@ impl LeaderOptions {
             memory_bytes,
             membership: Membership::default(),
             max_wait: Duration::from_secs(1),
+            max_lag: Duration::from_secs(3),
             log_retention: Duration::from_hours(1),
             trim_interval: Duration::from_mins(1),
         }

@@ -15,12 +15,18 @@ mod gate;
 mod keeper;
 mod leader;
 mod pending;
+mod regions;
+mod relay;
+mod replication;
+mod role;
 mod service;
 mod settings;
+mod source;
 mod subscription;
 mod tailer;
 mod trimmer;
 mod write;
 
+pub use clock::{unix_ms, unix_us};
 pub use leader::{Leader, LeaderOptions};
 pub use settings::{LeaderSettings, check_cluster, parse_url};

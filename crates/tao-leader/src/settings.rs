@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tao_model::Schema;
+use tao_model::{Address, Schema};
 use tao_node::Membership;
 use tao_node::settings::{read_file, short_time};
 use tao_store::{DatabaseUrl, SqlStore, Store, StoreError};
@@ -27,6 +27,10 @@ pub struct LeaderSettings {
     /// The longest that a miss waits for its turn at a database, before it is refused
     #[arg(long, env = "TAO_MAX_WAIT", value_name = "TIME", default_value = "1s", value_parser = short_time)]
     pub max_wait: Duration,
+
+    /// How far a replica may fall behind before the region with the primary is used instead
+    #[arg(long, env = "TAO_MAX_LAG", value_name = "TIME", default_value = "3s", value_parser = short_time)]
+    pub max_lag: Duration,
 
     /// Say that a database was restored from a backup, so that every cache starts afresh
     #[arg(long, env = "TAO_RESTORED")]
@@ -56,23 +60,33 @@ pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow
     membership.check_named("leader", &catalog, |layout, me| layout.region_of(me).is_some())
 }
 
-/// In every database, since it is not known which of them was restored.
-async fn start_epochs(store: &SqlStore) -> Result<(), StoreError> {
-    store.start_epoch(clock::unix_us()).await?;
+/// In every primary of this leader's region, since it is not known which of them was restored.
+async fn start_epochs(store: &SqlStore, me: Option<&Address>) -> Result<(), StoreError> {
+    let start = async |store: &dyn Store| match store.standing().await?.is_read_only {
+        true => Ok(()),
+        false => store.start_epoch(clock::unix_us()).await,
+    };
+    start(store).await?;
     let Some(catalog) = store.catalog(None).await? else { return Ok(()) };
     let layout = &catalog.layout;
     for plan in layout.databases.iter().filter(|plan| plan.name != layout.catalog_database) {
-        let sibling = store.sibling(&plan.url)?;
+        let sibling = store.sibling(&plan.copy_for(me.and_then(|me| layout.region_of(me))).url)?;
         sibling.join(&catalog).await?;
-        sibling.start_epoch(clock::unix_us()).await?;
+        start(&*sibling).await?;
     }
     Ok(())
 }
 
 impl LeaderSettings {
     pub fn options(&self, memory_bytes: usize, membership: Membership) -> LeaderOptions {
-        let Self { log_retention, max_wait, .. } = *self;
-        LeaderOptions { log_retention, max_wait, membership, ..LeaderOptions::new(memory_bytes) }
+        let Self { log_retention, max_wait, max_lag, .. } = *self;
+        LeaderOptions {
+            log_retention,
+            max_wait,
+            max_lag,
+            membership,
+            ..LeaderOptions::new(memory_bytes)
+        }
     }
 
     /// The text of `--schema`, checked by itself so that a bad file never touches the database.
@@ -88,12 +102,13 @@ impl LeaderSettings {
         &self,
         url: &DatabaseUrl,
         fallback_schema: Option<&str>,
+        membership: &Membership,
     ) -> anyhow::Result<Arc<dyn Store>> {
         let schema = self.read_schema()?;
         let open = async {
             let store = SqlStore::open(url, schema.as_deref().or(fallback_schema)).await?;
             if self.restored {
-                start_epochs(&store).await?;
+                start_epochs(&store, membership.address.as_ref()).await?;
             }
             Ok(store)
         };

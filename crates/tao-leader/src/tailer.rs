@@ -1,21 +1,24 @@
-//! Follows one database, for what this leader did not write itself or did not hear the end of. Its
-//! polls also decide whether the database is up.
+//! Follows the region's copy of one database, for what this leader did not write itself or did not
+//! hear the end of. Its polls also decide whether the copy is up, and what its role is.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tao_link::{Backoff, Deadline};
-use tao_model::{Error, Mark, Result, Update};
+use tao_model::{Mark, Shard, Update};
 use tao_node::Membership;
-use tao_store::StoreError;
+use tao_store::{Standing, StoreError};
 use tokio::time::{Instant, sleep};
 
 use crate::clock;
 use crate::database::Database;
 use crate::databases::LeaderMirror;
+use crate::role::{Duty, Role};
 
-const INTERVAL: Duration = Duration::from_millis(100);
+pub const INTERVAL: Duration = Duration::from_millis(100);
+/// A replica is where all of another region's writes come from, so it is looked at more often.
+const REPLICA_INTERVAL: Duration = Duration::from_millis(20);
 /// Time for this leader's own commits to be published, so that they are not read back from the log.
 const GRACE: Duration = Duration::from_millis(10);
 /// One failure may be no more than a connection that had died in the pool.
@@ -27,12 +30,33 @@ pub struct Tailer {
     membership: Membership,
     has_started: bool,
     failures: u32,
+    /// The last that was logged.
+    role: Role,
+}
+
+/// Brings the mirror to `heads`, which hold every write acknowledged before `complete_until`. If
+/// that takes long the caller must look again, since its source may have failed.
+pub async fn follow(
+    mirror: &LeaderMirror,
+    heads: &[Mark],
+    complete_until: Option<Instant>,
+    patience: Duration,
+) {
+    let behind = heads.iter().filter(|head| !mirror.has_reached(**head));
+    match Deadline::after(patience)
+        .bound(try_join_all(behind.map(|head| mirror.require(*head))))
+        .await
+    {
+        Ok(_) => complete_until.into_iter().for_each(|at| mirror.source().feed.confirm(heads, at)),
+        Err(error) => tracing::debug!("cannot follow the log: {error}"),
+    }
 }
 
 impl Tailer {
     pub fn new(mirror: &LeaderMirror, database: &Arc<Database>, membership: &Membership) -> Self {
-        let (mirror, database) = (Arc::clone(mirror), Arc::clone(database));
-        Self { mirror, database, membership: membership.clone(), has_started: false, failures: 0 }
+        let (mirror, database, membership) =
+            (Arc::clone(mirror), Arc::clone(database), membership.clone());
+        Self { mirror, database, membership, has_started: false, failures: 0, role: Role::Primary }
     }
 
     pub async fn run(mut self) {
@@ -40,7 +64,7 @@ impl Tailer {
         loop {
             if self.poll().await.is_ok() {
                 backoff = Backoff::default();
-                sleep(INTERVAL).await;
+                sleep(if self.role == Role::Replica { REPLICA_INTERVAL } else { INTERVAL }).await;
             } else {
                 sleep(backoff.pause(None)).await;
             }
@@ -49,29 +73,96 @@ impl Tailer {
 
     /// Fails only if the database itself does.
     pub async fn poll(&mut self) -> Result<(), StoreError> {
-        let source = self.mirror.source();
-        let witnessed = source.feed.witnessed(self.mirror.catalog().sharding.shards());
-        let started = Instant::now();
-        let heads = self.heads().await;
+        let (started, started_ms) = (Instant::now(), clock::unix_ms());
+        let heads = self.look().await;
         self.judge(heads.as_ref().err());
         let heads = heads?;
-
         if !std::mem::replace(&mut self.has_started, true) {
             self.start_at(&heads);
         }
         self.database.gate.set_outage(None);
-        if let Err(error) = self.follow(&heads, &witnessed, started).await {
-            tracing::debug!("cannot follow the log: {error}");
+
+        let role = self.database.role();
+        if std::mem::replace(&mut self.role, role) != role {
+            tracing::info!("the copy of {} here is now: {}", self.title(), <&str>::from(role));
         }
+        let heads: Vec<_> = heads.iter().map(Update::head_mark).collect();
+        let lag = self.database.knowledge.lock().lag(started_ms);
+        let complete_until = match role {
+            Role::Unusable => return Ok(()),
+            Role::Replica | Role::Lagging => started.checked_sub(lag),
+            Role::Primary if heads.iter().all(|head| self.mirror.has_reached(*head)) => {
+                Some(started)
+            }
+            Role::Primary => {
+                sleep(GRACE).await;
+                Some(started)
+            }
+        };
+        follow(&self.mirror, &heads, complete_until, self.membership.peer_timeout / 2).await;
         Ok(())
     }
 
-    /// Of the shards that the layout puts here.
-    async fn heads(&self) -> Result<Vec<Update>, StoreError> {
+    /// The heads of the shards that the layout puts here, once the copy's role has been settled.
+    async fn look(&self) -> Result<Vec<Update>, StoreError> {
+        let (source, Database { store, gate, knowledge, .. }) =
+            (self.mirror.source(), &*self.database);
+        let witnessed = source.feed.witnessed(self.mirror.catalog().sharding.shards());
+        let (standing, heads) = self.read().await?;
+        let mut known = *knowledge.lock();
+        known.standing = standing;
+        let has_master = source.master(&self.database, Shard(0)).is_some();
+        let has_gone_back = known.is_primary()
+            && heads.iter().any(|update| update.head < witnessed[update.shard.index()].position);
+        let patience = self.membership.patience(1);
+        match known.duty(clock::unix_ms(), has_master) {
+            Some(Duty::TakeOver) => gate.probe(patience, store.take_over(clock::unix_us())).await?,
+            Some(Duty::Fence) => {
+                knowledge.lock().standing = standing;
+                gate.probe(patience, store.fence()).await.map_err(|error| {
+                    let cause = error.cause();
+                    StoreError::Unavailable(format!(
+                        "it is no longer the primary; make it read-only ({cause})"
+                    ))
+                })?;
+            }
+            // It may have been replaced, and a new epoch would then depose the true primary.
+            None if has_gone_back && known.is_replicated => {
+                let cause =
+                    "it lacks writes that caches have seen; if it was restored, see --restored";
+                return Err(StoreError::Unavailable(cause.into()));
+            }
+            None if has_gone_back => {
+                tracing::warn!("{} has gone back in time; starting a new epoch", self.title());
+                gate.probe(patience, store.start_epoch(clock::unix_us())).await?;
+            }
+            None => {
+                self.adopt(standing, &heads);
+                return Ok(heads);
+            }
+        }
+        let (standing, heads) = self.read().await?;
+        self.adopt(standing, &heads);
+        Ok(heads)
+    }
+
+    /// After a fork every shard has jumped, and one reset of them all is quicker than pulls.
+    fn adopt(&self, standing: Standing, heads: &[Update]) {
+        let mut known = self.database.knowledge.lock();
+        let old = std::mem::replace(&mut known.standing, standing);
+        let is_new_epoch = standing.term > old.term && standing.term.forked_ms > 0;
+        drop(known);
+        if is_new_epoch {
+            self.start_at(heads);
+        }
+    }
+
+    /// The standing first, so that the heads are at least as new as its heartbeat.
+    async fn read(&self) -> Result<(Standing, Vec<Update>), StoreError> {
         let placement = Arc::clone(&self.mirror.source().placement());
         let Database { url, store, gate, .. } = &*self.database;
-        let patience = self.membership.patience(placement.databases.len());
-        let mut heads = gate.probe(patience, store.heads()).await?;
+        let patience =
+            self.membership.patience(if placement.catalog.layout.has_choices() { 2 } else { 1 });
         // What comes back at a URL need not be what went away.
         if self.failures > 0 || gate.check().is_err() {
             let is_ours = async {
@@ -82,24 +173,31 @@ impl Tailer {
                 let foreign = || StoreError::Refused("it belongs to another cluster".into());
                 (found == Some(placement.catalog.cluster)).then_some(()).ok_or_else(foreign)
             };
-            gate.probe(self.membership.patience(1), is_ours).await?;
+            // A hung database must not get the longer time that tables may take to create.
+            let time = if gate.check().is_ok() { patience } else { self.membership.patience(1) };
+            gate.probe(time, is_ours).await?;
         }
+        let both = async { Ok((store.standing().await?, store.heads().await?)) };
+        let (standing, mut heads) = gate.probe(patience, both).await?;
         heads.retain(|head| placement.catalog.sharding.contains(head.shard));
         heads.retain(|head| placement.holds(&self.database, head.shard));
-        Ok(heads)
+        Ok((standing, heads))
+    }
+
+    fn title(&self) -> String {
+        self.mirror.source().placement().title(&self.database)
     }
 
     fn judge(&mut self, error: Option<&StoreError>) {
-        let title = || self.mirror.source().placement().title(&self.database);
         let Some(error) = error else {
             if std::mem::take(&mut self.failures) >= FAILURES_UNTIL_DOWN {
-                tracing::info!("{} is up", title());
+                tracing::info!("{} is up", self.title());
             }
             return;
         };
         self.failures = self.failures.saturating_add(1);
         if self.failures == FAILURES_UNTIL_DOWN {
-            tracing::warn!("{} is down: {}", title(), error.cause());
+            tracing::warn!("{} is down: {}", self.title(), error.cause());
         }
         if self.failures >= FAILURES_UNTIL_DOWN {
             self.database.gate.set_outage(Some(error.cause()));
@@ -109,31 +207,5 @@ impl Tailer {
     fn start_at(&self, heads: &[Update]) {
         self.mirror.source().feed.record(heads);
         self.mirror.apply(heads);
-    }
-
-    /// `witnessed` is by shard, and from before the heads were read.
-    async fn follow(&self, heads: &[Update], witnessed: &[Mark], started: Instant) -> Result<()> {
-        if heads.iter().any(|update| update.head < witnessed[update.shard.index()].position) {
-            return self.start_epoch().await.map_err(|error| Error::from(&error));
-        }
-        let mut behind: Vec<_> = heads.iter().map(Update::head_mark).collect();
-        behind.retain(|head| !self.mirror.has_reached(*head));
-        if !behind.is_empty() {
-            sleep(GRACE).await;
-            let pulls = try_join_all(behind.into_iter().map(|head| self.mirror.require(head)));
-            // If the database hangs now, the next poll must not wait for it. That one carries on.
-            Deadline::after(self.membership.peer_timeout / 2).bound(pulls).await?;
-        }
-        self.mirror.source().feed.confirm(heads, started);
-        Ok(())
-    }
-
-    /// Called on proof that the database has lost changes which a cache has seen. Its shards all
-    /// jump ahead of them, so every cache finds the log broken and starts afresh.
-    async fn start_epoch(&self) -> Result<(), StoreError> {
-        let title = self.mirror.source().placement().title(&self.database);
-        tracing::warn!("{title} has gone back in time; starting a new epoch, which empties caches");
-        self.database.gate.run(self.database.store.start_epoch(clock::unix_us())).await?;
-        self.heads().await.map(|heads| self.start_at(&heads))
     }
 }

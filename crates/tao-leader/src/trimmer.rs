@@ -15,7 +15,9 @@ const RECEIPT_RETENTION: Duration = Duration::from_mins(15);
 pub async fn run(mirror: LeaderMirror, database: Arc<Database>, options: LeaderOptions) {
     loop {
         tokio::time::sleep(options.trim_interval).await;
-        if let Err(error) = pass(&mirror, &database, options.log_retention).await {
+        if database.check_primary().is_ok()
+            && let Err(error) = pass(&mirror, &database, options.log_retention).await
+        {
             tracing::warn!("cannot trim the log: {error}");
         }
     }
@@ -32,7 +34,7 @@ async fn pass(
     let (log_before, receipts_before) = (ago(log_retention), ago(RECEIPT_RETENTION));
     let mut result = Ok(());
     let placement = Arc::clone(&mirror.source().placement());
-    for shard in placement.catalog.sharding.shards().filter(|s| placement.holds(database, *s)) {
+    for shard in placement.shards_of(database) {
         let trim_all = async {
             while database.gate.run(database.store.trim(shard, log_before, receipts_before)).await?
             {

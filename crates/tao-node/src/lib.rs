@@ -4,6 +4,7 @@
 
 mod admin;
 pub mod exchange;
+mod link;
 mod membership;
 mod mirror;
 mod multiplex;
@@ -12,6 +13,7 @@ mod server;
 pub mod settings;
 mod stats;
 
+pub use link::{Link, unexpected};
 pub use membership::{MemberSettings, Membership};
 pub use mirror::{Fill, Mirror, Source};
 pub use multiplex::{Deferred, Handler, Multiplexer};

@@ -22,7 +22,7 @@ use tonic::Status;
 /// A message is sent once it holds this much, or when nothing more is ready.
 const FLUSH_BYTES: usize = 64 << 10;
 /// Finished replies that the peer has not taken. Beyond this, large ones are dropped and redone.
-const MAX_PARKED_BYTES: usize = 4 << 20;
+const MAX_PARKED_BYTES: usize = 1 << 20;
 const SMALL_REPLY_BYTES: usize = 4 << 10;
 /// How many calls count as one unit of tokio's budget, after 128 of which other tasks get a turn.
 const CALLS_PER_TURN: usize = 4;

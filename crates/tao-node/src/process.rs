@@ -8,12 +8,16 @@ use tracing_subscriber::EnvFilter;
 
 use crate::settings;
 
+/// With the allocator's own second, tables that have grown leave a third as much again behind.
+const PURGE_DELAY_MS: std::ffi::c_long = 10;
+
 /// Stopping at once is safe: a write is acknowledged only after it has been committed.
 pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> ExitCode {
     let settings = match settings::parse() {
         Ok(settings) => settings,
         Err(error) => return fail(&error, 2),
     };
+    mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
     let filter = EnvFilter::try_from_env("TAO_LOG").unwrap_or_else(|_| "warn,tao=info".into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).init();

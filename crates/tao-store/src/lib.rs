@@ -10,8 +10,9 @@ mod store;
 mod url;
 
 pub use error::{Result, StoreError};
-pub use sql::SqlStore;
+pub use sql::{Copies, SqlStore};
 pub use store::{
-    Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Store, Transaction,
+    Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing, Store, Term,
+    Transaction,
 };
 pub use url::DatabaseUrl;

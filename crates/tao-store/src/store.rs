@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tao_model::{
-    Assoc, AssocKey, Catalog, Change, Id, Intent, ListKey, Mark, Object, Query, Reading, Route,
-    Sequence, Shard, Update,
+    Assoc, AssocKey, Catalog, Change, Id, Intent, ListKey, Mark, Object, Position, Query, Reading,
+    Route, Sequence, Shard, Update,
 };
 use uuid::Uuid;
 
@@ -44,8 +44,22 @@ pub trait Store: Send + Sync + 'static {
     /// Locks the shards against every other writer until the transaction ends.
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;
 
-    /// Moves every shard past any position that lost history may have used, and records the gaps.
+    /// Moves every shard past any position that lost history may have used, records the gaps, and
+    /// begins a term of this server as the primary.
     async fn start_epoch(&self, now_us: u64) -> Result<()>;
+
+    async fn standing(&self) -> Result<Standing>;
+
+    /// Records this server as the primary, with a new epoch if another server was.
+    async fn take_over(&self, now_us: u64) -> Result<()>;
+
+    async fn beat(&self, now_ms: i64) -> Result<()>;
+
+    /// Makes the whole server read-only.
+    async fn fence(&self) -> Result<()>;
+
+    /// Some of a shard's changes that follow a mark and were logged at or after a time, in order.
+    async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>>;
 
     /// Deletes some of a shard's log and receipts from before the given times. True if there may
     /// be more.
@@ -76,6 +90,26 @@ pub trait Transaction: Send {
 
     /// After an error, the transaction may or may not have committed.
     async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+/// Where a copy of a database stands among its primary and replicas.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Standing {
+    pub is_read_only: bool,
+    /// Whether this copy's own record names its server as the primary.
+    pub is_named: bool,
+    pub term: Term,
+    /// The copy has every write that was acknowledged before this time.
+    pub heartbeat_ms: i64,
+}
+
+/// One server's time as the primary.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Term {
+    /// Zero before any. After a promotion, its Unix microsecond, or else one more than the last.
+    pub number: u64,
+    /// Writes after this time may have been lost when it began. Zero if none were.
+    pub forked_ms: i64,
 }
 
 /// The rows that a group of writes depends on.

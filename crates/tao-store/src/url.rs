@@ -4,6 +4,8 @@ use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
+use percent_encoding::percent_decode_str;
+use sqlx::ConnectOptions;
 use sqlx::mysql::MySqlConnectOptions;
 use tao_model::Layout;
 use tao_model::layout::LayoutError;
@@ -23,9 +25,19 @@ impl DatabaseUrl {
     }
 
     pub fn check_siblings(&self, layout: &Layout) -> Result<(), LayoutError> {
-        layout.databases.iter().try_for_each(|plan| {
-            self.sibling(&plan.url).map(drop).map_err(|problem| LayoutError::at(plan.line, problem))
+        layout.databases.iter().flat_map(|plan| &plan.copies).try_for_each(|copy| {
+            self.sibling(&copy.url).map(drop).map_err(|problem| LayoutError::at(copy.line, problem))
         })
+    }
+
+    /// The host, port, user and password with which a replica would connect here.
+    pub(crate) fn source(&self) -> Option<[String; 4]> {
+        let Location::MySql(options) = &self.0 else { return None };
+        // sqlx shows a password only inside a URL.
+        let url = options.to_url_lossy();
+        let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
+        let (host, port) = (options.get_host().trim_matches(['[', ']']), options.get_port());
+        Some([host.into(), port.to_string(), options.get_username().into(), password.into()])
     }
 
     /// Reads a URL that has no user or password, and gives it this one's.
@@ -101,6 +113,7 @@ mod tests {
     fn a_password_is_never_shown() {
         let url: DatabaseUrl = "mysql://me:s%40cret@db:3307/graph".parse().unwrap();
         assert_eq!(url.to_string(), "mysql://db:3307/graph");
+        assert_eq!(url.source().unwrap(), ["db", "3307", "me", "s@cret"]);
         for url in
             ["mysql://me:12/cret@db/graph", "mysql://me:12#cret@db/graph", "mysql://me:cret@db"]
         {

@@ -1,20 +1,14 @@
 //! Developer commands: `cargo xtask --help`.
 
-mod provision;
-mod sql_server;
-
-use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use anyhow::{Context, ensure};
 use clap::Parser;
-
-use crate::sql_server::{Flavour, SqlServer};
+use xtask::{Flavour, SqlServer, provision, root, run, target_dir};
 
 /// Where tests and benchmarks find a server on which they may create databases.
 const URL_VARIABLE: &str = "TAO_TEST_MYSQL_URL";
 
-/// Developer commands. Each starts a private SQL server, and stops it afterwards
+/// Developer commands. Each starts the SQL servers that it needs
 #[derive(Parser)]
 #[command(name = "cargo xtask")]
 enum Task {
@@ -39,6 +33,12 @@ enum Task {
         #[arg(last = true)]
         args: Vec<String>,
     },
+    /// Bring up two regions in Docker, and take a guided tour of them
+    Demo {
+        /// Do not wait between the steps, and remove everything afterwards
+        #[arg(long)]
+        check: bool,
+    },
     /// Run a command with the server's URL in TAO_TEST_MYSQL_URL
     WithSql {
         #[arg(long)]
@@ -60,7 +60,13 @@ fn perform(task: Task) -> anyhow::Result<()> {
             // Some tests run the binaries, which `cargo test` would not rebuild.
             run(cargo().args(["build", "--workspace", "--all-targets"]))?;
             let server = SqlServer::start(server)?;
-            run(cargo().args(["test", "--workspace"]).args(args).env(URL_VARIABLE, server.url()))
+            let mut test = cargo();
+            test.args(["test", "--workspace"]).args(&args).env(URL_VARIABLE, server.url());
+            if server.flavour == Flavour::Mariadb {
+                eprintln!("note: the tests of regions are left out, since they need MySQL 8.4");
+                test.args((!args.contains(&"--".into())).then_some("--")).arg("--skip=regions::");
+            }
+            run(&mut test)
         }
         Task::Bench { args } => {
             run(cargo().args(["build", "--release", "--workspace"]))?;
@@ -76,33 +82,17 @@ fn perform(task: Task) -> anyhow::Result<()> {
         }
         Task::Drills { args } => {
             run(cargo().args(["build", "--release", "--workspace"]))?;
-            let start = || SqlServer::start(Some(Flavour::Mysql));
-            let (first, second) = (start()?, start()?);
-            run(Command::new(target_dir().join("release/tao-drills"))
-                .args(args)
-                .env(URL_VARIABLE, first.url())
-                .env("TAO_TEST_SECOND_MYSQL_URL", second.url())
-                .env("TAO_TEST_SECOND_MYSQL_PID", second.pid().to_string()))
+            run(Command::new(target_dir().join("release/tao-drills")).args(args))
+        }
+        Task::Demo { check } => {
+            let mut demo = Command::new("bash");
+            run(demo.arg(root().join("deploy/demo.sh")).args(check.then_some("--check")))
         }
         Task::WithSql { server, command } => {
             let server = SqlServer::start(server)?;
             run(Command::new(&command[0]).args(&command[1..]).env(URL_VARIABLE, server.url()))
         }
     }
-}
-
-fn root() -> &'static Path {
-    let manifest_dir = Path::new(env!("CARGO_MANIFEST_DIR"));
-    manifest_dir.ancestors().nth(2).unwrap_or(manifest_dir)
-}
-
-fn target_dir() -> PathBuf {
-    root().join(std::env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
-}
-
-/// Where provisioned programs are kept.
-fn tools_dir() -> PathBuf {
-    target_dir().join("tools")
 }
 
 fn cargo() -> Command {
@@ -115,11 +105,4 @@ fn cargo() -> Command {
         cargo.env_remove(name);
     }
     cargo
-}
-
-fn run(command: &mut Command) -> anyhow::Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} failed: {status}");
-    Ok(())
 }

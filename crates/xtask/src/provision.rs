@@ -80,12 +80,14 @@ pub fn from_apt(package: &str) -> anyhow::Result<PathBuf> {
 }
 
 /// Runs `install` unless it has finished before. What an interrupted one left is removed first.
-fn once(name: &str, install: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub(crate) fn once(name: &str, install: impl FnOnce() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let (prefix, stamp) = (tools_dir().join(name), tools_dir().join(format!("{name}.installed")));
+    fs::create_dir_all(tools_dir())?;
+    let lock = fs::File::create(tools_dir().join(format!("{name}.lock")))?;
+    lock.lock()?;
     if !stamp.exists() {
         eprintln!("installing {name} under {}", tools_dir().display());
         _ = fs::remove_dir_all(prefix);
-        fs::create_dir_all(tools_dir())?;
         install()?;
         fs::write(stamp, "")?;
     }

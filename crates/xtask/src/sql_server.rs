@@ -1,15 +1,15 @@
 //! A throwaway MySQL or MariaDB server on a free loopback port, with its durability left on.
 
 use std::fs::{self, File};
-use std::net::{TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{bail, ensure};
 use tempfile::TempDir;
 
-use crate::{provision, run};
+use crate::{provision, run, tools_dir};
 
 const START_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -20,6 +20,8 @@ pub enum Flavour {
 }
 
 pub struct SqlServer {
+    pub flavour: Flavour,
+    pub address: SocketAddr,
     process: Child,
     url: String,
     /// Removed after the process has been stopped.
@@ -28,6 +30,27 @@ pub struct SqlServer {
 
 impl SqlServer {
     pub fn start(wanted: Option<Flavour>) -> anyhow::Result<Self> {
+        Self::start_with(wanted, &[], "")
+    }
+
+    /// MySQL with GTIDs. With a `source`, it is a read-only replica of the server there.
+    pub fn start_replicable(server_id: u32, source: Option<SocketAddr>) -> anyhow::Result<Self> {
+        let id = format!("--server-id={server_id}");
+        let args = [&id, "--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--relay-log=relay"];
+        let follow = source.map(|source| {
+            format!(
+                "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '{}', SOURCE_PORT = {}, SOURCE_USER = 'tao', \
+                 SOURCE_PASSWORD = 'hunter2', SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1, \
+                 SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0;\n\
+                 SET GLOBAL super_read_only = ON;\nSTART REPLICA;\n",
+                source.ip(),
+                source.port()
+            )
+        });
+        Self::start_with(Some(Flavour::Mysql), &args, &follow.unwrap_or_default())
+    }
+
+    fn start_with(wanted: Option<Flavour>, args: &[&str], init_sql: &str) -> anyhow::Result<Self> {
         let program = Program::find(wanted)?;
         let dir = tempfile::tempdir()?;
         let (data, log_path) = (dir.path().join("data"), dir.path().join("log"));
@@ -44,21 +67,18 @@ impl SqlServer {
             "--innodb-buffer-pool-size=1G",
         ]);
         server
+            .args(args)
             .arg(format!("--port={port}"))
             .arg(format!("--socket={}", dir.path().join("socket").display()));
         let url = match program.flavour {
             Flavour::Mysql => {
-                let initialized = run(program
-                    .command(&data)
-                    .arg("--initialize-insecure")
-                    .stderr(log.try_clone()?));
-                initialized.with_context(|| failure("mysqld could not create its data"))?;
-                // A password makes tests go through the authentication that users meet.
+                run(Command::new("cp").arg("-R").arg(program.empty_data()?.join(".")).arg(&data))?;
+                // A password makes tests go through the authentication that users meet. Each server
+                // has the user already, so it must not be replicated.
                 let init = dir.path().join("init.sql");
-                fs::write(
-                    &init,
-                    "CREATE USER tao IDENTIFIED BY 'hunter2';\nGRANT ALL ON *.* TO tao;\n",
-                )?;
+                let user = "SET sql_log_bin = 0;\nCREATE USER tao IDENTIFIED BY 'hunter2';\n\
+                            GRANT ALL ON *.* TO tao;\n";
+                fs::write(&init, format!("{user}{init_sql}"))?;
                 server.arg("--mysqlx=OFF").arg(format!("--init-file={}", init.display()));
                 format!("mysql://tao:hunter2@127.0.0.1:{port}")
             }
@@ -68,8 +88,9 @@ impl SqlServer {
                 format!("mysql://tao@127.0.0.1:{port}")
             }
         };
+        let address = SocketAddr::from(([127, 0, 0, 1], port));
         let process = server.stdout(log.try_clone()?).stderr(log).spawn()?;
-        let mut server = Self { process, url, _dir: dir };
+        let mut server = Self { flavour: program.flavour, address, process, url, _dir: dir };
 
         let started = Instant::now();
         while TcpStream::connect(("127.0.0.1", port)).is_err() {
@@ -140,6 +161,20 @@ impl Program {
                 Self { flavour, path: root.join("usr/sbin/mariadbd"), unpacked_in: Some(root) }
             }
         })
+    }
+
+    /// A data directory to copy, since making one takes seconds.
+    fn empty_data(&self) -> anyhow::Result<PathBuf> {
+        let data = tools_dir().join("mysql-data");
+        provision::once("mysql-data", || {
+            let mut initialize = self.command(&data);
+            let output = initialize.arg("--initialize-insecure").output()?;
+            let log = String::from_utf8_lossy(&output.stderr);
+            ensure!(output.status.success(), "mysqld could not create its data:\n{log}");
+            // It holds the server's UUID, which copies must not share.
+            Ok(fs::remove_file(data.join("auto.cnf"))?)
+        })?;
+        Ok(data)
     }
 
     fn command(&self, data: &Path) -> Command {

@@ -36,7 +36,7 @@ impl Cluster {
     pub async fn start(backend: Backend, memory_bytes: usize) -> Self {
         let (database, hooks, options) =
             (Database::new(backend), Arc::default(), patient_options(memory_bytes));
-        let leader = Node::leader(&database, SCHEMA, &hooks, options.clone()).await;
+        let leader = Node::leader(&database.url, SCHEMA, &hooks, options.clone()).await;
         let mut cluster = Self { followers: Vec::new(), leader, hooks, options, database };
         cluster.add_follower().await;
         cluster
@@ -74,7 +74,7 @@ impl Cluster {
     }
 
     pub async fn another_leader(&self) -> Node {
-        Node::leader(&self.database, SCHEMA, &Arc::default(), self.options.clone()).await
+        Node::leader(&self.database.url, SCHEMA, &Arc::default(), self.options.clone()).await
     }
 
     pub fn crash_leader(&mut self) {
@@ -83,7 +83,8 @@ impl Cluster {
 
     pub async fn restart_leader(&mut self, schema: &str) {
         self.crash_leader();
-        self.leader = Node::leader(&self.database, schema, &self.hooks, self.options.clone()).await;
+        self.leader =
+            Node::leader(&self.database.url, schema, &self.hooks, self.options.clone()).await;
         self.followers.iter().for_each(|follower| follower.link.point_at(self.leader.address));
     }
 

@@ -6,8 +6,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
-use tao_model::{Catalog, Intent, Mark, Query, Reading, Route, Sequence, Shard, Update};
-use tao_store::{Effects, Needs, Result, Rows, Store, StoreError, Transaction};
+use tao_model::{
+    Catalog, Change, Intent, Mark, Position, Query, Reading, Route, Sequence, Shard, Update,
+};
+use tao_store::{Effects, Needs, Result, Rows, Standing, Store, StoreError, Transaction};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy)]
@@ -27,6 +29,7 @@ pub struct Hooks {
     /// Holds the polls by which a leader hears of the other's writes.
     pub polls: Gate,
     pub queries: AtomicUsize,
+    pub catalog_reads: AtomicUsize,
     pub fail_reads: AtomicBool,
     pub next_commit: Mutex<Option<CommitFault>>,
     pub is_down: AtomicBool,
@@ -127,6 +130,7 @@ impl Store for Hooked {
     }
 
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>> {
+        self.hooks.catalog_reads.fetch_add(1, SeqCst);
         let catalog = self.run(self.inner.catalog(known_version)).await?;
         Ok(catalog.filter(|_| known_version.is_none() || !self.hooks.hide_catalog.load(SeqCst)))
     }
@@ -163,6 +167,26 @@ impl Store for Hooked {
 
     async fn start_epoch(&self, now_us: u64) -> Result<()> {
         self.run(self.inner.start_epoch(now_us)).await
+    }
+
+    async fn standing(&self) -> Result<Standing> {
+        self.run(self.inner.standing()).await
+    }
+
+    async fn take_over(&self, now_us: u64) -> Result<()> {
+        self.run(self.inner.take_over(now_us)).await
+    }
+
+    async fn beat(&self, now_ms: i64) -> Result<()> {
+        self.run(self.inner.beat(now_ms)).await
+    }
+
+    async fn fence(&self) -> Result<()> {
+        self.run(self.inner.fence()).await
+    }
+
+    async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
+        self.run(self.inner.logged_since(after, since_ms)).await
     }
 
     async fn trim(

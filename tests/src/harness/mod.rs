@@ -8,6 +8,7 @@ mod hooks;
 mod node;
 mod process;
 mod proxy;
+mod regions;
 mod tiers;
 
 use std::time::Duration;
@@ -16,9 +17,10 @@ pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::{CommitFault, Hooks};
-pub use node::PATIENT;
+pub use node::{PATIENT, patient_options};
 pub use process::{Process, failure_of, output_of};
 pub use proxy::Stream;
+pub use regions::{EAST, Regions, WEST};
 pub use tiers::{Role, Shape, Tiers};
 
 /// Waits for something that must come true. The deadline only keeps a failure from hanging.

@@ -9,7 +9,6 @@ use tao_leader::{Leader, LeaderOptions};
 use tao_node::{Listeners, Membership};
 use tokio::runtime::{Builder, Runtime};
 
-use super::Database;
 use super::hooks::{Hooked, Hooks};
 
 /// Long enough that a busy machine is never taken for a failure.
@@ -27,13 +26,12 @@ pub struct Node {
 
 impl Node {
     pub async fn leader(
-        database: &Database,
+        url: &str,
         schema: &str,
         hooks: &Arc<Hooks>,
         options: LeaderOptions,
     ) -> Self {
-        let (url, schema, hooks) =
-            (database.url.parse().unwrap(), schema.to_owned(), Arc::clone(hooks));
+        let (url, schema, hooks) = (url.parse().unwrap(), schema.to_owned(), Arc::clone(hooks));
         let start = async move |listeners| {
             let inner = Arc::new(tao_store::SqlStore::open(&url, Some(&schema)).await.unwrap());
             let leader = Leader::start(Hooked::store(inner, hooks), options).await.unwrap();

@@ -136,7 +136,7 @@ impl Tiers {
         let mut options = self.shape.options.clone();
         options.membership = Membership { address: Some(self.name(role)), ..options.membership };
         let node = if let Role::Leader(_) = role {
-            Node::leader(&self.databases[0], SCHEMA, hooks, options).await
+            Node::leader(&self.databases[0].url, SCHEMA, hooks, options).await
         } else {
             let LeaderOptions { memory_bytes, membership, .. } = options;
             let leaders = self.names(|role| matches!(role, Role::Leader(_)));

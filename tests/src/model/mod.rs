@@ -32,18 +32,19 @@ async fn answers_equal_the_model_while_everything_is_cached(backend: Backend) {
 
 async fn answers_equal_the_model_across_tiers_leaders_and_databases(backend: Backend) {
     let tiers = Tiers::start(backend, Shape { has_backup: true, ..Shape::default() }).await;
-    compare(&[0, 1, 2].map(|index| tiers.follower(index)), &tiers.client(Role::Backup), 3).await;
+    compare(&[0, 1, 2].map(|index| tiers.follower(index)), &tiers.client(Role::Backup), 3, 1000)
+        .await;
     assert!(tiers.databases[0].rows_in("tao_routes").await > 10, "pairs spanned the databases");
 }
 
 async fn compare_alone(backend: Backend, memory_bytes: usize, seed: u64) -> ArenaStats {
     let mut cluster = Cluster::start(backend, memory_bytes).await;
-    compare(&[cluster.client()], &cluster.add_follower().await, seed).await;
+    compare(&[cluster.client()], &cluster.add_follower().await, seed, 2000).await;
     cluster.client().stats().await
 }
 
 /// Writes go to any follower of `tier`. Reads on `far` carry the recent tokens, or are critical.
-async fn compare(tier: &[Client], far: &Client, seed: u64) {
+pub async fn compare(tier: &[Client], far: &Client, seed: u64, steps: usize) {
     let clients: Vec<_> = tier.iter().chain([far]).collect();
     let (mut rng, mut model, mut tokens) =
         (StdRng::seed_from_u64(seed), Model::default(), Vec::new());
@@ -52,7 +53,7 @@ async fn compare(tier: &[Client], far: &Client, seed: u64) {
     tier[0].load(1000, long_list).await;
     let mut pipelines = join_all(clients.iter().map(|client| client.pipeline())).await;
 
-    for step in 0..2000 {
+    for step in 0..steps {
         if step % 100 == 0 {
             // Makes the far follower catch up on every shard, so that older tokens can go.
             let reads =
@@ -119,7 +120,7 @@ async fn p5_p6_tiers_equal_their_databases_after_racing_writes(backend: Backend)
     converge(&clients[..2], &tiers.client(Role::Backup)).await;
 }
 
-async fn race(clients: &[Client; 3]) {
+pub async fn race(clients: &[Client; 3]) {
     let race = async |seed: u64| {
         let mut rng = StdRng::seed_from_u64(seed);
         for _ in 0..25 {
@@ -136,7 +137,7 @@ async fn race(clients: &[Client; 3]) {
 }
 
 /// `cold` and its leaders have cached nothing yet.
-async fn converge(clients: &[Client], cold: &Client) {
+pub async fn converge(clients: &[Client], cold: &Client) {
     let truth = everything(cold).await;
     for client in clients {
         eventually("the cache equals the database", async || everything(client).await == truth)

@@ -32,7 +32,7 @@ async fn session(graph: &Graph, link: &Link) -> Result<Infallible> {
         link.calls.unless_silent(patience() * 3, join(graph, link)).await?;
     tokio::select! {
         ended = subscription.run() => ended,
-        ended = link.run_exchange(replies, patience, |_, _| Ok(())) => ended,
+        ended = link.run_exchange(replies, patience, Default::default, |_, _| Ok(())) => ended,
     }
 }
 

@@ -1,10 +1,12 @@
 //! Keeps a follower in touch with another: one of its tier, or one that stands in for those.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tao_link::{endpoint, lost};
-use tao_model::Result;
+use tao_model::{Result, Shard};
 use tao_proto::peer::follower_service_client::FollowerServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, peer, shard_within};
 use tokio::time::Instant;
@@ -12,6 +14,14 @@ use tokio::time::Instant;
 use super::Link;
 use crate::graph::Graph;
 use crate::tier::CLONE_LEASE;
+
+#[derive(Default)]
+pub struct Cloning {
+    /// The hot shards that a neighbour lets this follower clone, and until when.
+    pub leases: Mutex<BTreeMap<Shard, Instant>>,
+    /// Reads served from those clones, of which the neighbour has not heard yet.
+    pub unreported_reads: Mutex<BTreeMap<Shard, u32>>,
+}
 
 pub async fn visit(graph: Arc<Graph>, link: Arc<Link>) {
     link.calls.keep_up(&link.address, || session(&graph, &link)).await;
@@ -26,13 +36,24 @@ async fn session(graph: &Graph, link: &Link) -> Result<Infallible> {
         client.max_decoding_message_size(PEER_MESSAGE_BYTES).exchange(request).await.map_err(lost)
     };
     let replies = link.calls.unless_silent(patience, join).await?.into_inner();
-    link.run_exchange(replies, || patience, |pong, asked_at| renew(graph, link, pong, asked_at))
-        .await
+    link.run_exchange(
+        replies,
+        || patience,
+        || next_ping(link),
+        |pong, asked_at| renew(graph, link, pong, asked_at),
+    )
+    .await
+}
+
+fn next_ping(link: &Link) -> peer::Ping {
+    let reads = std::mem::take(&mut *link.state.unreported_reads.lock()).into_iter();
+    let reads = reads.map(|(shard, reads)| peer::ShardReads { shard: shard.0.into(), reads });
+    peer::Ping { reads: reads.collect() }
 }
 
 /// A lease counts from when it was asked for, so it always ends here before it does at the owner.
 fn renew(graph: &Graph, link: &Link, pong: &peer::Pong, asked_at: Instant) -> Result<()> {
-    let mut leases = link.leases.lock();
+    let mut leases = link.state.leases.lock();
     for &shard in &pong.hot_shards {
         let shard = shard_within(shard, graph.mirror.catalog().sharding)?;
         // While a lease had lapsed, writes may have passed the clone by.

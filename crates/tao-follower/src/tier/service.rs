@@ -84,7 +84,7 @@ impl Exchange {
                 Ok(Step::Now(reply::Kind::Pong(peer::Pong {
                     hot_shards: hot.shards(Instant::now()).map(|shard| shard.0.into()).collect(),
                     layout_version: graph.maps().current.layout.version,
-                    down_databases: Vec::new(),
+                    ..Default::default()
                 })))
             }
             _ => Err(exchange::unknown_call()),

@@ -175,7 +175,7 @@ impl Steward {
         for link in followers.links().filter(|_| followers.has_me()) {
             let is_owner =
                 |shard| followers.owner(shard).is_some_and(|o| o.address == link.address);
-            let leases = link.leases.lock();
+            let leases = link.state.leases.lock();
             let held = leases.iter().filter(|(shard, until)| now < **until && is_owner(**shard));
             clones.extend(held.map(|(shard, _)| (*shard, Arc::clone(link))));
         }
@@ -207,7 +207,7 @@ impl Steward {
             hot.lock().judge(&owned, now);
         }
         for (shard, owner) in self.clones(now) {
-            owner.unreported_reads.lock().insert(shard, reads[shard.index()]);
+            owner.state.unreported_reads.lock().insert(shard, reads[shard.index()]);
         }
         let shards = mirror.catalog().sharding.shards();
         for ((shard, reads), read_at) in shards.zip(reads).zip(&mut self.read_at) {

@@ -10,14 +10,18 @@
 use std::sync::Arc;
 
 use tao_link::Deadline;
-use tao_model::{Error, Intent, Reason, Result, Route, Sequence, Update};
+use tao_model::{Error, Intent, Reason, Result, Route, Sequence, Sharding, Step, Update};
+use tao_node::unexpected;
+use tao_proto::peer::{relay, reply};
+use tao_proto::{peer, shard_within, updates_within};
 use tao_store::INTENT_PAGE;
+use tokio::sync::oneshot;
 
 use super::plan::Outcome;
 use super::request::Write;
-use super::writer::{self, Ticket};
+use super::writer::{self, Committed, Ticket};
 use crate::database::answer_in_time;
-use crate::databases::LeaderMirror;
+use crate::databases::{LeaderMirror, Master};
 
 /// Enough for every intent that can be pending on one shard.
 const MAX_DELIVERIES: usize = 256;
@@ -30,6 +34,40 @@ pub struct Parcel {
     pub intents: Vec<Intent>,
     /// The job is done when the far shard has applied this one.
     pub until: Sequence,
+}
+
+impl Parcel {
+    fn to_wire(&self) -> peer::Parcel {
+        let intent =
+            |it: &Intent| peer::Intent { sequence: it.sequence.0, steps: it.encode().into() };
+        let (from, to) = (self.route.from.0.into(), self.route.to.0.into());
+        peer::Parcel {
+            from,
+            to,
+            after: self.after.0,
+            intents: self.intents.iter().map(intent).collect(),
+        }
+    }
+
+    /// Its sender sees to it that the job gets done.
+    pub fn from_wire(wire: peer::Parcel, sharding: Sharding) -> Result<Self> {
+        let (from, to) = (shard_within(wire.from, sharding)?, shard_within(wire.to, sharding)?);
+        let intents =
+            wire.intents.iter().map(|it| Intent::decode(Sequence(it.sequence), &it.steps));
+        let intents: Vec<_> = intents.collect::<Result<_, _>>()?;
+        let is_on_route = |step: &Step| {
+            (sharding.shard(step.key.id2), sharding.shard(step.key.list.id1)) == (from, to)
+        };
+        if !intents.iter().flat_map(|intent| &intent.steps).all(is_on_route) {
+            return Err(Reason::Malformed.because("an intent is not for the shard of its parcel"));
+        }
+        Ok(Self {
+            route: Route { from, to },
+            after: Sequence(wire.after),
+            intents,
+            until: Sequence(0),
+        })
+    }
 }
 
 /// A parcel that is in its far database's queue, unless that refused it.
@@ -47,8 +85,48 @@ pub struct Delivered {
 
 pub fn dispatch(mirror: &LeaderMirror, parcel: Parcel) -> Dispatched {
     let parcel = Arc::new(parcel);
-    let ticket = writer::submit(mirror, Write::delivery(Arc::clone(&parcel)), Deadline::NONE);
+    let ticket = mirror.source().writer(parcel.route.to).and_then(|master| match master {
+        None => writer::submit(mirror, Write::delivery(Arc::clone(&parcel)), Deadline::NONE),
+        Some(master) => Ok(send_abroad(mirror, &master, &parcel)),
+    });
     Dispatched { parcel, ticket }
+}
+
+fn send_abroad(mirror: &LeaderMirror, master: &Master, parcel: &Parcel) -> Ticket {
+    let known = vec![mirror.mark(parcel.route.to)];
+    let sent = master.relay(relay::Kind::Parcel(parcel.to_wire()), known, Deadline::NONE);
+    let (mirror, (reply_to, ticket)) = (Arc::clone(mirror), oneshot::channel());
+    let committed = async move {
+        let reply::Kind::Delivered(done) = sent.await? else { return unexpected() };
+        let updates = updates_within(done.updates, mirror.catalog().sharding)?;
+        super::publish(&mirror, updates.clone());
+        let (received, applied) = (Sequence(done.received), done.applied as usize);
+        Ok(Committed {
+            outcome: Outcome::Delivered { received, applied },
+            updates,
+            dispatched: None,
+        })
+    };
+    tokio::spawn(async move { _ = reply_to.send(committed.await) });
+    ticket
+}
+
+/// Queues another region's parcel at once. The wait ends with how far its route has come, once
+/// whatever it causes in turn is done too.
+pub fn receive(
+    mirror: &LeaderMirror,
+    parcel: Parcel,
+) -> Result<impl Future<Output = Result<(Sequence, Delivered)>> + use<>> {
+    let ticket = writer::submit(mirror, Write::delivery(Arc::new(parcel)), Deadline::NONE)?;
+    let mirror = Arc::clone(mirror);
+    Ok(async move {
+        let Committed { outcome, mut updates, dispatched } = answer_in_time(ticket).await?;
+        let Outcome::Delivered { received, applied } = outcome else { return unexpected() };
+        if let Some(dispatched) = dispatched {
+            updates.extend(settle(&mirror, dispatched).await?.updates);
+        }
+        Ok((received, Delivered { updates, applied }))
+    })
 }
 
 /// The first intents that home still has after `after`. Any before them have been applied, since

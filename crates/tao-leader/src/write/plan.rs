@@ -185,6 +185,10 @@ impl<'a> Planner<'a> {
                 self.put_pair(*key, None);
                 Reply::AssocDelete(v1::AssocDeleteResponse { deleted, token: self.token(write) })
             }
+            &Action::MendPair { key } => {
+                self.put_pair(key, self.assoc(key).map(|home| (home.time, home.fields.clone())));
+                Reply::AssocDelete(Default::default())
+            }
             &Action::ChangeAssocType { key, new_atype } => {
                 let changed = self.change_type(key, new_atype)?;
                 Reply::AssocChangeType(v1::AssocChangeTypeResponse {

@@ -42,7 +42,7 @@ pub async fn repair(mirror: LeaderMirror, database: Arc<Database>) {
     let mut last_cause = String::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        if mirror.source().placement().databases.len() == 1 || database.gate.check().is_err() {
+        if mirror.source().placement().databases.len() == 1 || database.check_primary().is_err() {
             continue;
         }
         let cause = pass(&mirror, &database).await.err().map(|error| error.message);
@@ -70,7 +70,7 @@ async fn pass(mirror: &LeaderMirror, database: &Database) -> Result<()> {
 }
 
 async fn finish(mirror: &LeaderMirror, outbox: &Outbox, route: Route) -> Result<()> {
-    mirror.source().of(route.to).gate.check().map_err(|error| Error::from(&error))?;
+    mirror.source().writer(route.to)?;
     let parcel = courier::pending(mirror, route, Sequence(0), Sequence(u64::MAX)).await?;
     let delivered = courier::settle(mirror, courier::dispatch(mirror, parcel)).await?;
     outbox.repaired.fetch_add(delivered.applied as u64, Ordering::Relaxed);

@@ -7,7 +7,7 @@ use sha2::{Digest, Sha256};
 use tao_model::schema::{AssocType, ObjectType};
 use tao_model::{
     AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Intent, Otype, Reason, Result, Route,
-    Schema, Shard, Value, limits, scramble,
+    Schema, Shard, Value, limits,
 };
 use tao_proto::v1::operation::Call;
 use tao_proto::{request, routing, v1};
@@ -26,6 +26,13 @@ pub struct Write {
     pub route: Option<Route>,
     pub identity: Option<Identity>,
     pub request_bytes: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intention {
+    AsAsked,
+    /// The operation is a delete, but only names a pair.
+    Mend,
 }
 
 pub enum Task {
@@ -68,6 +75,10 @@ pub enum Action {
     DeleteAssoc {
         key: AssocKey,
     },
+    /// Makes the far side what the home side is.
+    MendPair {
+        key: AssocKey,
+    },
     ChangeAssocType {
         key: AssocKey,
         new_atype: Atype,
@@ -75,12 +86,18 @@ pub enum Action {
 }
 
 impl Write {
-    /// `entropy` chooses the id of a new object.
-    pub fn parse(operation: v1::Operation, catalog: &Catalog, entropy: u64) -> Result<Self> {
+    /// `anywhere` chooses the shard of a new object that may have any, and `entropy` its id there.
+    pub fn parse(
+        operation: v1::Operation,
+        intention: Intention,
+        catalog: &Catalog,
+        anywhere: impl FnOnce() -> Id,
+        entropy: u64,
+    ) -> Result<Self> {
         let not_a_write = || Reason::Malformed.because("the operation is not a write");
         let mut call = operation.call.ok_or_else(not_a_write)?;
         let anchor = routing::anchor(&call, |atype| catalog.schema.has_inverse(atype));
-        let anchor = anchor.unwrap_or(Id(scramble(entropy)));
+        let anchor = anchor.unwrap_or_else(anywhere);
         let request_id = routing::request_id_of(&mut call).ok_or_else(not_a_write)?;
         let request_id = parse_request_id(&std::mem::take(request_id))?;
         let identity = request_id.map(|request_id| Identity {
@@ -93,6 +110,10 @@ impl Write {
             call => other_action(call, &catalog.schema)?.ok_or_else(not_a_write)?,
         };
 
+        let action = match (intention, action) {
+            (Intention::Mend, Action::DeleteAssoc { key }) => Action::MendPair { key },
+            (_, action) => action,
+        };
         // A write names two ids at most, so there is one other shard at most.
         let from = catalog.shard(anchor);
         let assocs = action.assocs(&catalog.schema);
@@ -146,7 +167,9 @@ impl Action {
     /// Every association that it may change, inverses included.
     fn assocs(&self, schema: &Schema) -> Vec<AssocKey> {
         let named = match *self {
-            Self::AddAssoc { key, .. } | Self::DeleteAssoc { key } => vec![key],
+            Self::AddAssoc { key, .. } | Self::DeleteAssoc { key } | Self::MendPair { key } => {
+                vec![key]
+            }
             Self::ChangeAssocType { key, new_atype } => vec![key, key.with_type(new_atype)],
             _ => Vec::new(),
         };

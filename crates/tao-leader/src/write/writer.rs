@@ -65,7 +65,7 @@ impl Queued for Job {
 
 pub fn submit(mirror: &LeaderMirror, write: Write, deadline: Deadline) -> Result<Ticket> {
     let database = mirror.source().of(write.home);
-    database.gate.check().map_err(|error| Error::from(&error))?;
+    database.check_primary()?;
     let _place = mirror.source().pending_writes.enter(write.home)?;
     let (reply_to, ticket) = oneshot::channel();
     let mut state = database.lanes.0.lock();
@@ -128,6 +128,9 @@ impl Lane {
             {
                 _ = late.reply_to.send(Err(Error::expired()));
             }
+            if let Err(error) = self.database.check_primary() {
+                jobs.drain(..).for_each(|job| _ = job.reply_to.send(Err(error.clone())));
+            }
             if jobs.is_empty() {
                 continue;
             }
@@ -152,7 +155,7 @@ impl Lane {
     fn acknowledge(&self, jobs: Vec<Job>, plan: Plan) -> Vec<Job> {
         let updates: Vec<_> =
             plan.outcomes.iter().flatten().flat_map(|written| written.updates.clone()).collect();
-        self.mirror.adopt(&self.mirror.source().feed.record_own(updates));
+        super::publish(&self.mirror, updates);
 
         let mut again = Vec::new();
         for (mut job, written) in jobs.into_iter().zip(plan.outcomes) {

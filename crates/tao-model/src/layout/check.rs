@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use toml::Spanned;
 
 use super::file::{ClusterFile, DatabaseSection, Text, TierSection, shard_ranges};
-use super::{DatabasePlan, Layout, LayoutError, Region, Tier};
+use super::{CopyPlan, DatabasePlan, Layout, LayoutError, Region, Tier};
 use crate::{Address, Excerpt, Sharding};
 
 const MAX_SOURCE_BYTES: usize = 1 << 20;
@@ -28,7 +28,11 @@ impl Layout {
         let mut layout = Self { source: source.to_owned(), ..Self::default() };
         for (name, section) in &file.regions {
             let leaders = checker.servers("leaders", &section.leaders)?;
-            layout.regions.push(Region { name: checker.name(name)?, leaders });
+            let wan_leaders = match &section.wan_leaders {
+                Some(list) => checker.servers("wan_leaders", list)?,
+                None => leaders.clone(),
+            };
+            layout.regions.push(Region { name: checker.name(name)?, leaders, wan_leaders });
         }
         let leaders = layout.leaders().count();
         for (name, section) in &file.databases {
@@ -108,13 +112,16 @@ impl Checker<'_> {
         section: &DatabaseSection,
         leaders: usize,
     ) -> Result<DatabasePlan> {
-        let url = section.url.get_ref().trim();
-        if url.contains('@') && !url.starts_with("sqlite:") {
-            let message =
-                "url has a user or password; leave them out, since leaders use those of --db";
-            return self.fault(&section.url, message);
+        let mut copies = vec![self.copy(&section.region, &section.url)?];
+        for (region, url) in &section.replicas {
+            if *region == section.region {
+                return self.fault(region, "the primary is in that region; name another");
+            }
+            if url.get_ref().trim().starts_with("sqlite:") {
+                return self.fault(url, "SQLite has no replicas; use MySQL");
+            }
+            copies.push(self.copy(region, url)?);
         }
-        self.once(&section.url, url)?;
         let least = MIN_QUERIES_PER_LEADER * leaders;
         if let Some(max) = section.max_queries.as_ref().filter(|max| *max.get_ref() < least) {
             let message = format!("max_queries must be {least} or more: two for each leader");
@@ -122,11 +129,21 @@ impl Checker<'_> {
         }
         Ok(DatabasePlan {
             name: self.name(name)?,
-            region: self.known("region", &section.region, &self.file.regions)?,
-            url: url.to_owned(),
-            line: self.line(&section.url),
+            copies,
             max_queries: section.max_queries.as_ref().map(|max| *max.get_ref()),
         })
+    }
+
+    fn copy(&mut self, region: &Text, text: &Text) -> Result<CopyPlan> {
+        let url = text.get_ref().trim();
+        if url.contains('@') && !url.starts_with("sqlite:") {
+            let message =
+                "url has a user or password; leave them out, since leaders use those of --db";
+            return self.fault(text, message);
+        }
+        self.once(text, url)?;
+        let region = self.known("region", region, &self.file.regions)?;
+        Ok(CopyPlan { region, url: url.to_owned(), line: self.line(text) })
     }
 
     fn tier(&mut self, name: &Text, section: &TierSection) -> Result<Tier> {

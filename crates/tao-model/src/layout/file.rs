@@ -20,6 +20,7 @@ pub struct ClusterFile {
 #[serde(deny_unknown_fields)]
 pub struct RegionSection {
     pub leaders: Spanned<Vec<Text>>,
+    pub wan_leaders: Option<Spanned<Vec<Text>>>,
 }
 
 #[derive(Deserialize)]
@@ -27,6 +28,8 @@ pub struct RegionSection {
 pub struct DatabaseSection {
     pub region: Text,
     pub url: Text,
+    #[serde(default)]
+    pub replicas: BTreeMap<Text, Text>,
     pub shards: Text,
     pub max_queries: Option<Spanned<usize>>,
 }

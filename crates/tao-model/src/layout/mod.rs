@@ -28,18 +28,43 @@ pub struct Layout {
 pub struct Region {
     pub name: String,
     pub leaders: Vec<Address>,
+    /// The addresses by which other regions reach those.
+    pub wan_leaders: Vec<Address>,
 }
 
 #[derive(Clone, Debug)]
 pub struct DatabasePlan {
     pub name: String,
+    /// The file's primary, and then its replicas. After a promotion, another may be the primary.
+    pub copies: Vec<CopyPlan>,
+    /// The most queries and transactions at once on one copy, from all its leaders together.
+    pub max_queries: Option<usize>,
+}
+
+/// A database as one server has it.
+#[derive(Clone, Debug)]
+pub struct CopyPlan {
     pub region: String,
     /// Has no user or password.
     pub url: String,
     /// The line of the URL, for errors that show only once it is used.
     pub line: usize,
-    /// The most queries and transactions at once, from all leaders together.
-    pub max_queries: Option<usize>,
+}
+
+impl DatabasePlan {
+    pub fn first(&self) -> &CopyPlan {
+        &self.copies[0]
+    }
+
+    /// The copy that a region's leaders use: their own if they have one.
+    pub fn copy_for(&self, region: Option<&Region>) -> &CopyPlan {
+        let is_theirs = |copy: &&CopyPlan| region.is_some_and(|region| region.name == copy.region);
+        self.copies.iter().find(is_theirs).unwrap_or(self.first())
+    }
+
+    pub fn is_replicated(&self) -> bool {
+        self.copies.len() > 1
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,6 +96,11 @@ impl Layout {
     /// False until a cluster file has been applied.
     pub fn has_file(&self) -> bool {
         !self.databases.is_empty()
+    }
+
+    /// Whether there is more than one SQL server to turn to.
+    pub fn has_choices(&self) -> bool {
+        self.databases.iter().map(|plan| plan.copies.len()).sum::<usize>() > 1
     }
 
     /// The index of a shard's database.

@@ -38,7 +38,10 @@ fn a_file_places_shards_and_servers_however_it_was_saved() {
             ["G1:7070", "f3:7070", "l1:7060"].map(tier_of),
             [Some("web"), Some("jobs"), None]
         );
-        assert_eq!((layout.databases[1].line, layout.databases[1].max_queries), (9, Some(8)));
+        assert_eq!(
+            (layout.databases[1].first().line, layout.databases[1].max_queries),
+            (9, Some(8))
+        );
     }
 }
 
@@ -60,6 +63,16 @@ fn each_fault_is_refused_with_its_line() {
         ("[\"f3:7070\"]", "[]", "line 20: followers is empty"),
         ("//db2", "//me:secret@db2", "line 9: url has a user or password"),
         ("= 8", "= 3", "line 11: max_queries must be 4 or more"),
+        (
+            "max_queries = 8",
+            "replicas.west = 'mysql://db3/g'",
+            "line 11: there is no region \"west\"",
+        ),
+        (
+            "max_queries = 8",
+            "replicas.east = 'mysql://db3/g'",
+            "line 11: the primary is in that region",
+        ),
         ("gutter", "guter", "line 17: unknown field `guter`"),
         ("databases.two", "databases.'t o'", "line 7: \"t o\" is not a name"),
     ] {

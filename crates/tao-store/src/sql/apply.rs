@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use super::log::Positions;
 use super::pool::Pools;
-use super::{SqlStore, catalog, log, membership};
+use super::{SqlStore, catalog, log, membership, primary};
 use crate::{Result, StoreError};
 
 /// A database of the file, as it was found.
@@ -24,6 +24,11 @@ impl SqlStore {
     /// Makes `source` the cluster's file. Returns the catalog then, and whether it has changed.
     pub async fn apply_layout(&self, source: &str) -> Result<(Catalog, bool)> {
         let mut connection = self.pools.setup().await?;
+        if primary::is_read_only(&mut connection).await? {
+            return Err(StoreError::Refused(
+                "it is read-only; give --db the catalog's primary".into(),
+            ));
+        }
         let mut catalog = catalog::require(&mut connection).await?;
         let own_id = membership::enrol(&mut connection, &catalog).await?;
         connection.finish_setup().await?;
@@ -34,8 +39,9 @@ impl SqlStore {
         for plan in &layout.databases {
             let member = self.survey(plan, &catalog).await.map_err(|error| fault(plan, &error))?;
             if let Some(twin) = members.iter().find(|other| other.id == member.id) {
-                let message = format!("url leads to the same database as line {}", twin.plan.line);
-                return Err(LayoutError::at(plan.line, message).into());
+                let message =
+                    format!("url leads to the same database as line {}", twin.plan.first().line);
+                return Err(LayoutError::at(plan.first().line, message).into());
             }
             members.push(member);
         }
@@ -57,7 +63,7 @@ impl SqlStore {
     async fn find_in(&self, layout: &Layout, own_id: Uuid) -> Result<String> {
         for plan in &layout.databases {
             let is_this = async {
-                let url = self.sibling_url(&plan.url)?;
+                let url = self.sibling_url(&plan.first().url)?;
                 let Some(pools) = Pools::open_existing(&url).await? else { return Ok(false) };
                 let mut snapshot = pools.snapshot().await?;
                 let found = membership::load(&mut snapshot).await?;
@@ -72,7 +78,7 @@ impl SqlStore {
     }
 
     async fn survey<'a>(&self, plan: &'a DatabasePlan, catalog: &Catalog) -> Result<Member<'a>> {
-        let pools = Pools::open(&self.sibling_url(&plan.url)?).await?;
+        let pools = Pools::open(&self.sibling_url(&plan.first().url)?).await?;
         let mut connection = pools.setup().await?;
         let id = membership::enrol(&mut connection, catalog).await?;
         let shards = log::all_positions(&mut connection).await?.into_iter().collect();
@@ -82,7 +88,10 @@ impl SqlStore {
 }
 
 fn fault(plan: &DatabasePlan, error: &StoreError) -> LayoutError {
-    LayoutError::at(plan.line, format!("cannot use database {}: {}", plan.name, error.cause()))
+    LayoutError::at(
+        plan.first().line,
+        format!("cannot use database {}: {}", plan.name, error.cause()),
+    )
 }
 
 fn is_written(shards: &Positions) -> bool {
@@ -92,8 +101,11 @@ fn is_written(shards: &Positions) -> bool {
 fn cannot_move(shard: Shard, from: &Member<'_>) -> StoreError {
     let (shard, name) = (shard.0, &from.plan.name);
     let rule = "shards can be placed only before the cluster's first write";
-    LayoutError::at(from.plan.line, format!("database {name} must keep shard {shard}: {rule}"))
-        .into()
+    LayoutError::at(
+        from.plan.first().line,
+        format!("database {name} must keep shard {shard}: {rule}"),
+    )
+    .into()
 }
 
 async fn place_shards(catalog: &Catalog, layout: &Layout, members: &[Member<'_>]) -> Result<()> {
@@ -112,7 +124,7 @@ async fn place_shards(catalog: &Catalog, layout: &Layout, members: &[Member<'_>]
                         "no listed database holds shard {}; list the one that does",
                         shard.0
                     );
-                    return Err(LayoutError::at(members[target].plan.line, message).into());
+                    return Err(LayoutError::at(members[target].plan.first().line, message).into());
                 }
             }
         }

@@ -207,6 +207,20 @@ async fn next_changes(
         .collect())
 }
 
+pub async fn logged_since(
+    connection: &mut Connection,
+    after: Mark,
+    since_ms: i64,
+) -> Result<Vec<(Position, Change)>> {
+    let sql = "SELECT position, record FROM tao_log \
+               WHERE shard = ? AND position > ? AND logged_ms >= ? ORDER BY position LIMIT 100";
+    let params = [after.shard.into(), after.position.into(), Param::Int(since_ms)];
+    let decode = |row: &Row| {
+        Ok((Position(row.unsigned(0)?), Change::decode(row.blob(1)?.unwrap_or_default())?))
+    };
+    connection.select(sql, &params, decode).await
+}
+
 pub async fn start_epoch(connection: &mut Connection, now_us: u64) -> Result<()> {
     let old = lock_all(connection).await?;
     // No shard changes a million times a second, so none can have overtaken the clock.

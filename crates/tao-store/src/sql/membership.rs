@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::connection::{Connection, Param};
 use super::table::Table;
-use super::{catalog, migrate, objects};
+use super::{catalog, migrate, objects, primary};
 use crate::{Result, StoreError};
 
 const MEMBERSHIP: Table =
@@ -39,6 +39,11 @@ pub async fn enrol(connection: &mut Connection, catalog: &Catalog) -> Result<Uui
     if owner.is_some_and(|owner| owner != catalog.cluster) {
         return Err(foreign());
     }
+    if primary::is_read_only(connection).await? {
+        migrate::require_current(connection).await?;
+        let stranger = || StoreError::Unavailable("it is read-only, and no member yet".into());
+        return found.map(|found| found.database).ok_or_else(stranger);
+    }
     migrate::run(connection).await?;
     // A new member has no table of ours yet, so one of the same name is someone else's.
     let empty = Default::default();
@@ -57,6 +62,9 @@ pub async fn join(connection: &mut Connection, catalog: &Catalog) -> Result<()> 
     match load(connection).await? {
         Some(_) => enrol(connection, catalog).await.map(drop),
         None if catalog::cluster_of(connection).await?.is_some() => Err(foreign()),
+        None if primary::is_read_only(connection).await? => {
+            Err(StoreError::Unavailable("it is a replica that has not caught up yet".into()))
+        }
         None => Err(StoreError::Refused(
             "it is not the database that the cluster file was applied to".into(),
         )),

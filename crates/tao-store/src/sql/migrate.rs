@@ -8,10 +8,12 @@ use crate::{Result, StoreError};
 const MYSQL: &[&str] = &[
     include_str!("../../../../migrations/mysql/0001_graph.sql"),
     include_str!("../../../../migrations/mysql/0002_layout.sql"),
+    include_str!("../../../../migrations/mysql/0003_primary.sql"),
 ];
 const SQLITE: &[&str] = &[
     include_str!("../../../../migrations/sqlite/0001_graph.sql"),
     include_str!("../../../../migrations/sqlite/0002_layout.sql"),
+    include_str!("../../../../migrations/sqlite/0003_primary.sql"),
 ];
 
 pub async fn run(connection: &mut Connection) -> Result<()> {
@@ -24,6 +26,15 @@ pub async fn run(connection: &mut Connection) -> Result<()> {
     for (version, sql) in (1..).zip(migrations).filter(|(version, _)| *version > found) {
         connection.script(sql).await?;
         connection.execute("INSERT INTO tao_migrations VALUES (?)", &[Param::Int(version)]).await?;
+    }
+    Ok(())
+}
+
+/// For a replica, which gets its migrations from its primary.
+pub async fn require_current(connection: &mut Connection) -> Result<()> {
+    if format_of(connection).await? < MYSQL.len() as i64 {
+        let cause = "it is read-only, and lacks tables; start a leader where its primary is first";
+        return Err(StoreError::Unavailable(cause.into()));
     }
     Ok(())
 }

@@ -12,6 +12,8 @@ mod membership;
 mod migrate;
 mod objects;
 mod pool;
+mod primary;
+mod promote;
 mod read;
 mod receipts;
 mod table;
@@ -21,11 +23,15 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tao_model::{Catalog, Intent, Mark, Query, Reading, Route, Sequence, Shard, Update};
+use tao_model::{
+    Catalog, Change, Intent, Mark, Position, Query, Reading, Route, Sequence, Shard, Update,
+};
 
 use self::pool::Pools;
+use self::primary::Succession;
+pub use self::promote::Copies;
 use self::transaction::SqlTransaction;
-use crate::{DatabaseUrl, Result, Store, StoreError, Transaction};
+use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Transaction};
 
 pub struct SqlStore {
     url: DatabaseUrl,
@@ -34,11 +40,16 @@ pub struct SqlStore {
 
 impl SqlStore {
     /// Opens a database, creating and migrating it as needed, and adopts `schema` if one is given.
+    /// A read-only one is left as it is: all of that reaches it from its primary.
     pub async fn open(url: &DatabaseUrl, schema: Option<&str>) -> Result<Self> {
         let pools = Pools::open(url).await?;
         let mut connection = pools.setup().await?;
-        migrate::run(&mut connection).await?;
-        catalog::adopt(&mut connection, schema).await?;
+        if primary::is_read_only(&mut connection).await? {
+            migrate::require_current(&mut connection).await?;
+        } else {
+            migrate::run(&mut connection).await?;
+            catalog::adopt(&mut connection, schema).await?;
+        }
         connection.finish_setup().await?;
         Ok(Self { url: url.clone(), pools })
     }
@@ -53,6 +64,12 @@ impl SqlStore {
             _ => catalog::load(&mut snapshot, None).await?,
         };
         snapshot.commit().await.map(|()| catalog)
+    }
+
+    async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        primary::succeed(&mut connection, how, now_us).await?;
+        connection.commit().await
     }
 
     fn sibling_url(&self, url: &str) -> Result<DatabaseUrl> {
@@ -110,9 +127,33 @@ impl Store for SqlStore {
     }
 
     async fn start_epoch(&self, now_us: u64) -> Result<()> {
+        self.succeed(Succession::Forked, now_us).await
+    }
+
+    async fn standing(&self) -> Result<Standing> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let standing = primary::standing(&mut snapshot).await?;
+        snapshot.commit().await.map(|()| standing)
+    }
+
+    async fn take_over(&self, now_us: u64) -> Result<()> {
+        self.succeed(Succession::Unknown, now_us).await
+    }
+
+    async fn beat(&self, now_ms: i64) -> Result<()> {
         let mut connection = self.pools.transaction().await?;
-        log::start_epoch(&mut connection, now_us).await?;
+        primary::beat(&mut connection, now_ms).await?;
         connection.commit().await
+    }
+
+    async fn fence(&self) -> Result<()> {
+        self.pools.admin().await?.script("SET GLOBAL read_only = ON").await
+    }
+
+    async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let changes = log::logged_since(&mut snapshot, after, since_ms).await?;
+        snapshot.commit().await.map(|()| changes)
     }
 
     async fn trim(

@@ -116,6 +116,15 @@ impl Pools {
         }
     }
 
+    /// A connection outside any transaction, which is closed afterwards.
+    pub async fn admin(&self) -> Result<Connection> {
+        let mut connection = self.transaction().await?;
+        connection
+            .script(if let Self::MySql { .. } = self { MYSQL_WRITE[1] } else { SQLITE_WRITE[1] })
+            .await?;
+        Ok(connection)
+    }
+
     /// A connection that excludes every other server's set-up until [`Connection::finish_setup`].
     pub async fn setup(&self) -> Result<Connection> {
         let mut connection = self.transaction().await?;

@@ -15,7 +15,7 @@ use crate::{Result, StoreError};
 /// Whole lists up to this long are read together.
 const SHORT_LIST: u64 = 128;
 /// A batch that brings more than this is given up, to be tried again in parts.
-pub const BATCH_BYTES: usize = 8 << 20;
+pub const BATCH_BYTES: usize = 4 << 20;
 
 pub async fn answer(
     connection: &mut Connection,

@@ -8,16 +8,18 @@ mod load;
 mod loss;
 mod outage;
 mod overload;
+mod regions;
+mod workshop;
 
 use clap::{Parser, ValueEnum};
 
-use crate::cluster::{Cluster, SqlServers};
+use crate::cluster::Cluster;
 use crate::loss::Victim;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-#[derive(Clone, Copy, Debug, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Drill {
     KillLeader,
     KillFollower,
@@ -26,8 +28,8 @@ enum Drill {
     Stampede,
     HotObject,
     ColdStart,
-    /// The last, since it kills a MySQL server.
     Database,
+    Regions,
 }
 
 #[derive(Parser)]
@@ -36,48 +38,58 @@ struct Settings {
     /// Run only these
     #[arg(long, value_delimiter = ',')]
     only: Vec<Drill>,
-
-    #[command(flatten)]
-    servers: SqlServers,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Settings { only, servers } = Settings::parse();
-    let mut cluster = Cluster::create(servers).await?;
+    let Settings { only } = Settings::parse();
     println!("| Event | Result |\n|---|---|");
+    let mut kept = None;
     for drill in if only.is_empty() { Drill::value_variants() } else { &only } {
-        cluster.restart().await?;
-        let (event, result) = match drill {
-            Drill::KillLeader => {
-                ("`kill -9` one of two leaders", loss::run(&cluster, Victim::Leader, "KILL").await?)
+        let mut cluster = match (drill, kept.take()) {
+            (Drill::Regions, last) => {
+                drop(last);
+                regions::run().await?;
+                continue;
             }
-            Drill::KillFollower => (
-                "`kill -9` one of three followers",
-                loss::run(&cluster, Victim::Follower, "KILL").await?,
-            ),
-            Drill::StopLeader => {
-                ("A leader hangs", loss::run(&cluster, Victim::Leader, "STOP").await?)
-            }
-            Drill::StopFollower => {
-                ("A follower hangs", loss::run(&cluster, Victim::Follower, "STOP").await?)
-            }
-            Drill::Stampede => {
-                ("1,000 readers on three followers miss one key", crowd::stampede(&cluster).await?)
-            }
-            Drill::HotObject => {
-                ("One object takes half of all reads", crowd::hot_object(&cluster).await?)
-            }
-            Drill::ColdStart => (
-                "All caches start cold, at ten times what the databases can serve",
-                overload::run(&mut cluster).await?,
-            ),
-            Drill::Database => (
-                "One of two databases hangs, comes back, and is killed",
-                outage::run(&cluster).await?,
-            ),
+            (_, Some(cluster)) => cluster,
+            (_, None) => Cluster::create().await?,
         };
+        cluster.restart().await?;
+        let (event, result) = drill.run(&mut cluster).await?;
         println!("| {event} | {result} |");
+        // That one kills a MySQL server.
+        kept = Some(cluster).filter(|_| *drill != Drill::Database);
     }
     Ok(())
+}
+
+impl Drill {
+    async fn run(self, cluster: &mut Cluster) -> anyhow::Result<(&'static str, String)> {
+        use Victim::{Follower, Leader};
+        Ok(match self {
+            Self::KillLeader => {
+                ("`kill -9` one of two leaders", loss::run(cluster, Leader, "KILL").await?)
+            }
+            Self::KillFollower => {
+                ("`kill -9` one of three followers", loss::run(cluster, Follower, "KILL").await?)
+            }
+            Self::StopLeader => ("A leader hangs", loss::run(cluster, Leader, "STOP").await?),
+            Self::StopFollower => ("A follower hangs", loss::run(cluster, Follower, "STOP").await?),
+            Self::Stampede => {
+                ("1,000 readers on three followers miss one key", crowd::stampede(cluster).await?)
+            }
+            Self::HotObject => {
+                ("One object takes half of all reads", crowd::hot_object(cluster).await?)
+            }
+            Self::ColdStart => (
+                "A cold start at ten times what the databases serve",
+                overload::run(cluster).await?,
+            ),
+            Self::Database => {
+                ("One of two databases hangs, returns and is killed", outage::run(cluster).await?)
+            }
+            Self::Regions => anyhow::bail!("regions have a cluster of their own"),
+        })
+    }
 }

@@ -49,7 +49,7 @@ pub async fn run(cluster: &Cluster) -> anyhow::Result<String> {
     let strike = async {
         for signal in ["STOP", "CONT", "KILL"] {
             tokio::time::sleep(Duration::from_secs(PHASE_SECONDS)).await;
-            tao_lab::signal(cluster.servers.second_pid, signal)?;
+            tao_lab::signal(cluster.databases[1].pid(), signal)?;
         }
         anyhow::Ok(())
     };

@@ -18,7 +18,7 @@ const ROUND_TRIP: Duration = Duration::from_millis(80);
 const SECONDS: u64 = 16;
 
 pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
-    let direct = cluster.servers.addresses()?;
+    let direct = cluster.direct();
     let wires = [Delay::start(direct[0]).await?, Delay::start(direct[1]).await?];
     cluster.apply(wires.each_ref().map(|wire| wire.address)).await?;
     let start_cold = async |cluster: &mut Cluster| {
@@ -35,8 +35,8 @@ pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
     let reads = offer(10 * capacity, SECONDS, async |_| client.obj_get(any_user()).await.map(drop));
     let samples = tokio::select! {
         samples = reads => samples,
-        failure = watch_transactions(&cluster.servers.first_url, &peak) => return failure,
-        failure = watch_transactions(&cluster.servers.second_url, &peak) => return failure,
+        failure = watch_transactions(cluster.databases[0].url(), &peak) => return failure,
+        failure = watch_transactions(cluster.databases[1].url(), &peak) => return failure,
     };
     (cluster.followers, cluster.leaders) = Default::default();
     cluster.apply(direct).await?;

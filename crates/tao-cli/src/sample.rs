@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 
+use anyhow::{anyhow, bail};
 use futures_util::future::join_all;
 use tao_follower::Follower;
 use tao_link::Deadline;
@@ -10,6 +11,7 @@ use tao_proto::v1;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::tao_service_client::TaoServiceClient;
 
 pub const SCHEMA: &str = include_str!("sample.toml");
 
@@ -26,14 +28,35 @@ const FRIENDS: [(u64, u64); 7] = [(1, 2), (1, 3), (1, 4), (2, 4), (3, 5), (4, 5)
 const LIKES: [(u64, u64); 7] =
     [(2, 101), (3, 101), (4, 101), (1, 102), (5, 102), (4, 103), (3, 104)];
 
-pub async fn load(follower: &Follower) -> Result<(), Error> {
+fn writes() -> impl Iterator<Item = Call> {
     let users = USERS.map(|(id, name)| object(id, "user", "name", name));
     let posts = POSTS.map(|(id, _, text)| object(id, "post", "text", text));
     let authored = POSTS.map(|(post, author, _)| assoc(author, "authored", post));
     let friends = FRIENDS.map(|(a, b)| assoc(a, "friend", b));
     let likes = LIKES.map(|(user, post)| assoc(user, "likes", post));
-    let writes = users.into_iter().chain(posts).chain(authored).chain(friends).chain(likes);
-    for reply in join_all(writes.map(|call| follower.write(call, Deadline::NONE))).await {
+    users.into_iter().chain(posts).chain(authored).chain(friends).chain(likes)
+}
+
+/// `tao sample`. Objects that exist are left as they are, so it can be run again.
+pub async fn send(address: &str) -> anyhow::Result<()> {
+    let channel = tao_node::channel_to("--addr", address)?.connect_lazy();
+    let operations = writes().map(|call| v1::Operation { call: Some(call), ..Default::default() });
+    let batch = v1::BatchRequest { operations: operations.collect() };
+    let response = TaoServiceClient::new(channel).batch(batch).await;
+    let response =
+        response.map_err(|status| anyhow!("cannot reach {address}: {}", tao_link::lost(status)))?;
+    for outcome in response.into_inner().outcomes {
+        if let Some(Reply::Error(error)) = outcome.reply
+            && error.reason != "ID_TAKEN"
+        {
+            bail!("cannot write the sample graph: {}", error.message);
+        }
+    }
+    Ok(())
+}
+
+pub async fn load(follower: &Follower) -> Result<(), Error> {
+    for reply in join_all(writes().map(|call| follower.write(call, Deadline::NONE))).await {
         if let Reply::Error(error) = reply {
             return Err(error.into());
         }

@@ -1,7 +1,5 @@
 //! `tao dev`: a whole cluster in one process. Its two servers still speak gRPC to each other.
 
-mod sample;
-
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +11,8 @@ use tao_model::Position;
 use tao_node::settings::NodeSettings;
 use tao_node::{Listeners, Membership};
 use tao_store::{DatabaseUrl, Store};
+
+use crate::sample;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
 const DEFAULT_ADMIN: &str = "127.0.0.1:7080";
@@ -94,13 +94,14 @@ async fn open(
     settings: &LeaderSettings,
     url: &DatabaseUrl,
 ) -> anyhow::Result<(Arc<dyn Store>, bool)> {
-    let store = settings.open_store(url, None).await?;
+    let alone = Membership::default();
+    let store = settings.open_store(url, None, &alone).await?;
     let catalog = store.catalog(None).await?.context("the database has no catalog")?;
     let source = catalog.schema.source();
 
     let is_sample = source.is_empty() || source == sample::SCHEMA;
     if settings.schema.is_none() && is_sample {
-        return Ok((settings.open_store(url, Some(sample::SCHEMA)).await?, true));
+        return Ok((settings.open_store(url, Some(sample::SCHEMA), &alone).await?, true));
     }
     Ok((store, false))
 }

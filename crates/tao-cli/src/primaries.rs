@@ -1,0 +1,65 @@
+//! `tao cluster status` and `tao cluster promote`. They ask the SQL servers, and need no leader.
+
+use anyhow::{Context, anyhow};
+use futures_util::future::join_all;
+use tao_leader::{unix_ms, unix_us};
+use tao_model::layout::DatabasePlan;
+use tao_model::{Excerpt, Layout};
+use tao_store::{Copies, DatabaseUrl, Standing, Term};
+
+pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
+    if !layout.has_file() {
+        return "The cluster has no file, and so no replicas.\n".into();
+    }
+    let lines = async |plan: &DatabasePlan| {
+        // From before the look, since another copy may be slow to answer.
+        let (now_ms, copies) = (unix_ms(), Copies::find(user, plan).await);
+        let newest = copies.standings().filter_map(|(_, found)| Some(found.ok()?.term)).max();
+        let line = |(region, found): (&str, Result<Standing, &tao_store::StoreError>)| {
+            let state = match found {
+                Ok(standing) => describe(standing, newest.unwrap_or_default(), now_ms),
+                Err(error) => format!("unreachable: {}", error.cause()),
+            };
+            format!("{:<12} {region:<12} {state}\n", plan.name)
+        };
+        copies.standings().map(line).collect::<String>()
+    };
+    let lines = join_all(layout.databases.iter().map(lines)).await.concat();
+    format!("{:<12} {:<12} STATE\n{lines}", "DATABASE", "REGION")
+}
+
+fn describe(standing: Standing, newest: Term, now_ms: i64) -> String {
+    let seconds = now_ms.saturating_sub(standing.heartbeat_ms).max(0) as f64 / 1e3;
+    match (standing.is_named, standing.is_read_only) {
+        _ if standing.term.number == 0 => "not used by a leader yet".into(),
+        _ if standing.term < newest => "behind the last promotion, and not used".into(),
+        (true, false) => "primary".into(),
+        (true, true) => "primary, but read-only".into(),
+        (false, true) => format!("replica, {seconds:.1} s behind"),
+        (false, false) => format!("replica, {seconds:.1} s behind, but not read-only"),
+    }
+}
+
+pub async fn promote(
+    user: &DatabaseUrl,
+    layout: &Layout,
+    database: &str,
+    region: &str,
+    force: bool,
+) -> anyhow::Result<String> {
+    let replicated = || layout.databases.iter().filter(|plan| plan.is_replicated());
+    let plan = replicated().find(|plan| plan.name == database).with_context(|| {
+        let names: Vec<_> = replicated().map(|plan| plan.name.as_str()).collect();
+        format!(
+            "{} is not among the databases with replicas: [{}]",
+            Excerpt(database),
+            names.join(", ")
+        )
+    })?;
+    let promoted = Copies::find(user, plan).await.promote(region, force, unix_us()).await;
+    let notes = promoted.map_err(|error| {
+        anyhow!("cannot move {database} to {}: {}", Excerpt(region), error.cause())
+    })?;
+    let notes: String = notes.iter().map(|note| format!("note: {note}\n")).collect();
+    Ok(format!("the primary of {database} is in {region}\n{notes}"))
+}

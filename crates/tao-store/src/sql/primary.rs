@@ -1,0 +1,71 @@
+//! The row that says which server is a database's primary, and how far a replica has come.
+
+use super::connection::{Connection, Dialect, Param};
+use super::log;
+use super::table::Table;
+use crate::{Result, Standing, Term};
+
+const PRIMARY: Table = Table {
+    name: "tao_primary",
+    key: &["singleton"],
+    values: &["server_id", "term", "forked_ms", "heartbeat_ms"],
+};
+
+/// Whether the server is read-only, and its id.
+async fn server(connection: &mut Connection) -> Result<(bool, u64)> {
+    if connection.dialect() == Dialect::Sqlite {
+        return Ok((false, 0));
+    }
+    // Later MariaDB releases have names for the values of `read_only`.
+    let sql = "SELECT CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF'), CAST(@@server_id AS UNSIGNED)";
+    let rows = connection.select(sql, &[], |row| Ok((row.int(0)? != 0, row.unsigned(1)?))).await?;
+    Ok(rows.first().copied().unwrap_or_default())
+}
+
+pub async fn is_read_only(connection: &mut Connection) -> Result<bool> {
+    Ok(server(connection).await?.0)
+}
+
+pub async fn standing(connection: &mut Connection) -> Result<Standing> {
+    let (is_read_only, server_id) = server(connection).await?;
+    let sql = "SELECT server_id, term, forked_ms, heartbeat_ms FROM tao_primary";
+    let rows = connection.select(sql, &[], |row| {
+        let term = Term { number: row.unsigned(1)?, forked_ms: row.int(2)? };
+        let (is_named, heartbeat_ms) = (row.unsigned(0)? == server_id, row.int(3)?);
+        Ok(Standing { is_read_only, is_named, term, heartbeat_ms })
+    });
+    Ok(rows.await?.pop().unwrap_or(Standing { is_read_only, ..Standing::default() }))
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Succession {
+    /// This server has all that the last primary committed.
+    Whole,
+    /// It may not, so caches must start afresh.
+    Forked,
+    /// Forked if another server was the primary, and nothing at all if this one is.
+    Unknown,
+}
+
+/// Makes this server the primary on record. The shards' locks keep two leaders from both doing so.
+pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) -> Result<()> {
+    log::lock_all(connection).await?;
+    let Standing { is_named, term: old, heartbeat_ms, .. } = standing(connection).await?;
+    let number = now_us.max(old.number.saturating_add(1));
+    let term = match how {
+        Succession::Unknown if is_named => return Ok(()),
+        Succession::Unknown if old.number == 0 => Term { number: 1, forked_ms: 0 },
+        Succession::Whole => Term { number, forked_ms: 0 },
+        Succession::Forked | Succession::Unknown => {
+            log::start_epoch(connection, now_us).await?;
+            Term { number, forked_ms: heartbeat_ms.max(1) }
+        }
+    };
+    let ids = [1, server(connection).await?.1, term.number].map(Param::Unsigned);
+    let times = [term.forked_ms, heartbeat_ms].map(Param::Int);
+    PRIMARY.upsert(connection, vec![[&ids[..], &times].concat()]).await
+}
+
+pub async fn beat(connection: &mut Connection, now_ms: i64) -> Result<()> {
+    connection.execute("UPDATE tao_primary SET heartbeat_ms = ?", &[Param::Int(now_ms)]).await
+}

@@ -1,0 +1,188 @@
+//! Moves a database's primary to one of its replicas, with MySQL 8.4's own replication commands.
+//!
+//! The old primary is shut before the new one opens, and the new one records its term while it is
+//! still read-only to leaders. After a crash at any step, running it again finishes the job.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tao_model::layout::{CopyPlan, DatabasePlan};
+
+use super::connection::{Connection, Param};
+use super::pool::Pools;
+use super::primary::{self, Succession};
+use crate::{DatabaseUrl, Result, Standing, StoreError};
+
+const REACH_TIMEOUT: Duration = Duration::from_secs(3);
+/// Writes to the database are refused for as long as its successor takes to catch up.
+const CATCH_UP_SECONDS: u32 = 10;
+const SHUT: &str = "SET PERSIST read_only = ON; SET PERSIST super_read_only = ON";
+const OPEN: &str = "SET PERSIST super_read_only = OFF; SET PERSIST read_only = OFF";
+
+/// The primary and replicas of one database, as they were found.
+pub struct Copies<'a>(Vec<(&'a CopyPlan, Result<Server>)>);
+
+struct Server {
+    url: DatabaseUrl,
+    pools: Pools,
+    standing: Standing,
+}
+
+impl<'a> Copies<'a> {
+    /// `user` is any URL with the user and password to use.
+    pub async fn find(user: &DatabaseUrl, plan: &'a DatabasePlan) -> Self {
+        let find = async |copy: &'a CopyPlan| {
+            let found = tokio::time::timeout(REACH_TIMEOUT, Server::find(user, copy)).await;
+            (
+                copy,
+                found.unwrap_or_else(|_| Err(StoreError::Unavailable("it does not answer".into()))),
+            )
+        };
+        Self(join_all(plan.copies.iter().map(find)).await)
+    }
+
+    /// By region.
+    pub fn standings(&self) -> impl Iterator<Item = (&str, Result<Standing, &StoreError>)> {
+        self.0
+            .iter()
+            .map(|(copy, found)| (copy.region.as_str(), found.as_ref().map(|s| s.standing)))
+    }
+
+    /// Returns what an operator must still see to. Only `force` accepts the loss of writes.
+    pub async fn promote(&self, region: &str, force: bool, now_us: u64) -> Result<Vec<String>> {
+        let Some((_, heir)) = self.0.iter().find(|(copy, _)| copy.region == region) else {
+            let regions: Vec<_> = self.standings().map(|(region, _)| region).collect();
+            return Err(refused(format!(
+                "it has no copy there; use one of: {}",
+                regions.join(", ")
+            )));
+        };
+        let heir = heir.as_ref().map_err(|error| refused(error.cause()))?;
+        let reached = || self.0.iter().filter_map(|(_, found)| found.as_ref().ok());
+        let newest = reached().map(|server| server.standing.term).max();
+        let old = reached().find(|it| it.standing.is_named && Some(it.standing.term) == newest);
+        match old {
+            Some(old) if std::ptr::eq(old, heir) => {}
+            _ if force => {
+                for other in reached().filter(|other| !std::ptr::eq(*other, heir)) {
+                    other.run(SHUT).await?;
+                }
+                heir.drain().await?;
+                heir.succeed(Succession::Forked, now_us).await?;
+            }
+            Some(old) => {
+                old.run(SHUT).await?;
+                if let Err(error) = heir.catch_up_with(old).await {
+                    return old.run(OPEN).await.and(Err(error));
+                }
+                heir.succeed(Succession::Whole, now_us).await?;
+            }
+            None => {
+                return Err(refused("its primary cannot be reached; if that is lost, add --force"));
+            }
+        }
+        heir.run(OPEN).await?;
+
+        let mut notes = Vec::new();
+        for (copy, found) in self.0.iter().filter(|(copy, _)| copy.region != region) {
+            let problem = match found {
+                Ok(server) => server.follow(heir).await.err().map(|error| error.cause()),
+                Err(error) => Some(format!("{}; run this again once it is back", error.cause())),
+            };
+            notes.extend(
+                problem.map(|why| format!("the copy in {} is no replica yet: {why}", copy.region)),
+            );
+        }
+        Ok(notes)
+    }
+}
+
+fn refused(message: impl Into<String>) -> StoreError {
+    StoreError::Refused(message.into())
+}
+
+impl Server {
+    async fn find(user: &DatabaseUrl, copy: &CopyPlan) -> Result<Self> {
+        let url = user.sibling(&copy.url).map_err(refused)?;
+        let pools =
+            Pools::open_existing(&url).await?.ok_or_else(|| refused("it does not exist"))?;
+        let mut snapshot = pools.snapshot().await?;
+        let standing = primary::standing(&mut snapshot).await?;
+        snapshot.commit().await.map(|()| Self { url, pools, standing })
+    }
+
+    async fn run(&self, sql: &str) -> Result<()> {
+        self.pools.admin().await?.script(sql).await
+    }
+
+    async fn ask(&self, sql: &str, params: &[&str]) -> Result<String> {
+        ask(&mut self.pools.admin().await?, sql, params).await
+    }
+
+    async fn executed(&self) -> Result<String> {
+        self.ask("SELECT @@gtid_executed", &[]).await
+    }
+
+    async fn wait_for(&self, transactions: &str) -> Result<bool> {
+        let sql = format!("SELECT CAST(WAIT_FOR_EXECUTED_GTID_SET(?, {CATCH_UP_SECONDS}) AS CHAR)");
+        Ok(self.ask(&sql, &[transactions]).await? == "0")
+    }
+
+    async fn catch_up_with(&self, old: &Self) -> Result<()> {
+        let transactions = old.executed().await?;
+        if transactions.is_empty() || !self.wait_for(&transactions).await? {
+            return Err(refused(
+                "the replica there does not catch up by GTID, so nothing was changed",
+            ));
+        }
+        Ok(())
+    }
+
+    /// Applies what has been received, if it can.
+    async fn drain(&self) -> Result<()> {
+        self.run("STOP REPLICA IO_THREAD").await?;
+        let sql =
+            "SELECT received_transaction_set FROM performance_schema.replication_connection_status";
+        self.wait_for(&self.ask(sql, &[]).await?).await.map(drop)
+    }
+
+    async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
+        self.run("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL super_read_only = OFF").await?;
+        let mut transaction = self.pools.transaction().await?;
+        primary::succeed(&mut transaction, how, now_us).await?;
+        transaction.commit().await
+    }
+
+    async fn follow(&self, primary: &Self) -> Result<()> {
+        self.run(&format!("{SHUT}; STOP REPLICA")).await?;
+        let (ours, theirs) = (self.executed().await?, primary.executed().await?);
+        if self.ask("SELECT CAST(GTID_SUBSET(?, ?) AS CHAR)", &[&ours, &theirs]).await? != "1" {
+            return Err(refused(
+                "it has writes that the primary lacks; replace it with a fresh copy",
+            ));
+        }
+        let [host, port, user, password] =
+            primary.url.source().ok_or_else(|| refused("it is not MySQL"))?;
+        // The statement takes no parameters, so the server quotes them for us.
+        let sql = "SELECT CONCAT('SOURCE_HOST = ', QUOTE(?), ', SOURCE_USER = ', QUOTE(?), \
+                   ', SOURCE_PASSWORD = ', QUOTE(?))";
+        let mut connection = self.pools.admin().await?;
+        let source = ask(&mut connection, sql, &[&host, &user, &password]).await?;
+        let change = format!(
+            "CHANGE REPLICATION SOURCE TO {source}, SOURCE_PORT = {port}, SOURCE_AUTO_POSITION = 1, \
+             GET_SOURCE_PUBLIC_KEY = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0; START REPLICA"
+        );
+        connection.script(&change).await
+    }
+}
+
+/// The text that a statement returns, or an empty one.
+async fn ask(connection: &mut Connection, sql: &str, params: &[&str]) -> Result<String> {
+    let params: Vec<_> = params.iter().map(|text| Param::Text((*text).into())).collect();
+    Ok(connection
+        .select(sql, &params, |row| row.text(0))
+        .await?
+        .pop()
+        .flatten()
+        .unwrap_or_default())
+}
