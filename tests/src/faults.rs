@@ -16,6 +16,7 @@ on_every_backend!(
     p5_a_follower_drops_shards_whose_log_was_trimmed,
     p4_a_cut_off_follower_serves_hits_but_fails_closed,
     p5_a_restored_database_starts_an_epoch_and_loses_later_tokens,
+    a_declared_restore_empties_the_caches,
     a_follower_refuses_the_leader_of_another_cluster,
     a_leader_stays_out_of_a_database_that_comes_back_as_another_clusters,
     a_write_that_the_database_rejects_fails_alone_in_its_group,
@@ -231,6 +232,18 @@ async fn p5_a_restored_database_starts_an_epoch_and_loses_later_tokens(backend: 
         assert_eq!(read(&lost.token).await.unwrap_err().reason, "TOKEN_LOST");
         assert!(client.ok(obj_update(1, named("next"))).await.version > lost.version);
     }
+}
+
+async fn a_declared_restore_empties_the_caches(backend: Backend) {
+    let mut cluster = Cluster::start(backend, ROOMY).await;
+    let client = cluster.client();
+    client.ok(obj_add(1, "note", named("a"))).await;
+    assert!(client.fields(1).await.is_some());
+    cluster.database.sql("DELETE FROM tao_objects").await;
+    cluster.options.restored = true;
+    cluster.restart_leader(SCHEMA).await;
+    let is_gone = async || client.try_to(obj_get(1)).await.is_err_and(|e| e.reason == "NO_OBJECT");
+    eventually("the follower forgets", is_gone).await;
 }
 
 async fn a_follower_refuses_the_leader_of_another_cluster(backend: Backend) {

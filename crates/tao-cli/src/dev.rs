@@ -94,14 +94,13 @@ async fn open(
     settings: &LeaderSettings,
     url: &DatabaseUrl,
 ) -> anyhow::Result<(Arc<dyn Store>, bool)> {
-    let alone = Membership::default();
-    let store = settings.open_store(url, None, &alone).await?;
+    let store = settings.open_store(url, None).await?;
     let catalog = store.catalog(None).await?.context("the database has no catalog")?;
     let source = catalog.schema.source();
 
     let is_sample = source.is_empty() || source == sample::SCHEMA;
     if settings.schema.is_none() && is_sample {
-        return Ok((settings.open_store(url, Some(sample::SCHEMA), &alone).await?, true));
+        return Ok((settings.open_store(url, Some(sample::SCHEMA)).await?, true));
     }
     Ok((store, false))
 }

@@ -68,7 +68,9 @@ impl Graph {
 
     async fn admit(&self, shard: Shard) -> Result<()> {
         let restart = async || {
-            let update = self.mirror.source().restart(self.mirror.mark(shard)).await?;
+            // A stand-in need not be exact: across a follower's failure, P2 takes a token.
+            let exact = self.serving.state(shard).is_assigned();
+            let update = self.mirror.source().restart(self.mirror.mark(shard), exact).await?;
             self.mirror.adopt(&[update]);
             Ok(())
         };

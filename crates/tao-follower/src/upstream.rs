@@ -65,9 +65,13 @@ impl Upstream {
         }
     }
 
-    /// Takes a shard to where the database stands during the call, in one update.
-    pub async fn restart(&self, after: Mark) -> Result<Update> {
-        self.send_pull(after, None, true).await
+    /// Takes a shard to where the database stands during the call, in one update. If that is
+    /// out of reach and need not be `exact`, where the leader stands will do.
+    pub async fn restart(&self, after: Mark, exact: bool) -> Result<Update> {
+        match self.send_pull(after, None, true).await {
+            Err(_) if !exact => self.send_pull(after, Some(Position(0)), true).await,
+            restarted => restarted,
+        }
     }
 
     async fn send_pull(

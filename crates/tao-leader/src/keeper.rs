@@ -16,7 +16,7 @@ use crate::database::Database;
 use crate::databases::{Databases, LeaderMirror, Placement};
 use crate::regions::Regions;
 use crate::tailer::Tailer;
-use crate::{LeaderOptions, replication, trimmer, write};
+use crate::{LeaderOptions, clock, replication, trimmer, write};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// A leader that stood in for another keeps what it cached for this long afterwards.
@@ -61,9 +61,19 @@ impl Keeper {
         keeper.regions.tried().await;
         let mut tailers: Vec<_> = placement.databases.iter().map(|db| keeper.tailer(db)).collect();
         let polls = join_all(tailers.iter_mut().map(Tailer::poll)).await;
-        for ((database, tailer), poll) in placement.databases.iter().zip(tailers).zip(polls) {
-            if let Err(StoreError::Refused(cause)) = poll {
-                bail!("cannot use {}: {cause}", placement.title(database));
+        for ((database, mut tailer), poll) in placement.databases.iter().zip(tailers).zip(polls) {
+            let restored = keeper.opener.options.restored;
+            let poll = match poll {
+                // Only now is it known whether another region has replaced this primary.
+                Ok(()) if restored && database.check_primary().is_ok() => {
+                    database.store.start_epoch(clock::unix_us()).await.and(tailer.poll().await)
+                }
+                poll => poll,
+            };
+            if let Err(error) = poll
+                && (restored || matches!(error, StoreError::Refused(_)))
+            {
+                bail!("cannot use {}: {}", placement.title(database), error.cause());
             }
             keeper.tend(database, tailer);
         }

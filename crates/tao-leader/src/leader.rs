@@ -24,6 +24,8 @@ pub struct LeaderOptions {
     pub log_retention: Duration,
     /// The pause between two passes that trim the log and the receipts.
     pub trim_interval: Duration,
+    /// Begins an epoch in every database whose primary is here.
+    pub restored: bool,
 }
 
 impl LeaderOptions {
@@ -38,6 +40,7 @@ impl LeaderOptions {
             max_lag: Duration::from_secs(3),
             log_retention: Duration::from_hours(1),
             trim_interval: Duration::from_mins(1),
+            restored: false,
         }
     }
 }

@@ -39,7 +39,7 @@ fn main() -> ExitCode {
         let membership = settings.member.membership(&settings.listen);
         settings.leader.read_schema()?;
         tao_leader::check_cluster(&url, &membership).await?;
-        let store = settings.leader.open_store(&url, None, &membership).await?;
+        let store = settings.leader.open_store(&url, None).await?;
         let options = settings.leader.options(settings.node.memory, membership);
         let leader = Leader::start(store, options).await?;
         tracing::info!("leading {url}; {}", listeners.announcement());

@@ -52,7 +52,11 @@ impl Leader {
                 return Ok(Step::Now(reply::Kind::Heads(peer::Heads { marks, age_ms })));
             }
             relay::Kind::Parcel(parcel) => {
-                let delivery = write::receive(&mirror, Parcel::from_wire(parcel, sharding)?)?;
+                let (term, parcel) = (parcel.term, Parcel::from_wire(parcel, sharding)?);
+                if term < placement.of(parcel.route.from).knowledge.lock().newest_term().number {
+                    return Err(no_primary());
+                }
+                let delivery = write::receive(&mirror, parcel)?;
                 let answer = async move {
                     let (received, mut delivered) = delivery.await?;
                     bridge(&mirror, &known, &mut delivered.updates).await;

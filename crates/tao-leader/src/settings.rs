@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tao_model::{Address, Schema};
+use tao_model::Schema;
 use tao_node::Membership;
 use tao_node::settings::{read_file, short_time};
 use tao_store::{DatabaseUrl, SqlStore, Store, StoreError};
 
-use crate::{LeaderOptions, clock};
+use crate::LeaderOptions;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(40);
 
@@ -60,30 +60,14 @@ pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow
     membership.check_named("leader", &catalog, |layout, me| layout.region_of(me).is_some())
 }
 
-/// In every primary of this leader's region, since it is not known which of them was restored.
-async fn start_epochs(store: &SqlStore, me: Option<&Address>) -> Result<(), StoreError> {
-    let start = async |store: &dyn Store| match store.standing().await?.is_read_only {
-        true => Ok(()),
-        false => store.start_epoch(clock::unix_us()).await,
-    };
-    start(store).await?;
-    let Some(catalog) = store.catalog(None).await? else { return Ok(()) };
-    let layout = &catalog.layout;
-    for plan in layout.databases.iter().filter(|plan| plan.name != layout.catalog_database) {
-        let sibling = store.sibling(&plan.copy_for(me.and_then(|me| layout.region_of(me))).url)?;
-        sibling.join(&catalog).await?;
-        start(&*sibling).await?;
-    }
-    Ok(())
-}
-
 impl LeaderSettings {
     pub fn options(&self, memory_bytes: usize, membership: Membership) -> LeaderOptions {
-        let Self { log_retention, max_wait, max_lag, .. } = *self;
+        let Self { log_retention, max_wait, max_lag, restored, .. } = *self;
         LeaderOptions {
             log_retention,
             max_wait,
             max_lag,
+            restored,
             membership,
             ..LeaderOptions::new(memory_bytes)
         }
@@ -102,16 +86,9 @@ impl LeaderSettings {
         &self,
         url: &DatabaseUrl,
         fallback_schema: Option<&str>,
-        membership: &Membership,
     ) -> anyhow::Result<Arc<dyn Store>> {
         let schema = self.read_schema()?;
-        let open = async {
-            let store = SqlStore::open(url, schema.as_deref().or(fallback_schema)).await?;
-            if self.restored {
-                start_epochs(&store, membership.address.as_ref()).await?;
-            }
-            Ok(store)
-        };
+        let open = SqlStore::open(url, schema.as_deref().or(fallback_schema));
         match (tokio::time::timeout(CONNECT_TIMEOUT, open).await, &self.schema) {
             (Ok(Ok(store)), _) => Ok(Arc::new(store)),
             (Ok(Err(StoreError::Schema(error))), Some(path)) => {

@@ -60,7 +60,14 @@ impl Source for Databases {
     async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
         let database = self.of(after.shard);
         let near = match (database.role(), until) {
-            (Role::Primary, Some(_)) => Some(database.tail(after).await?),
+            (Role::Primary, Some(until)) => {
+                let update = database.tail(after).await?;
+                // Only the primary may say that a position does not exist.
+                if update.head < until {
+                    database.confirm_primary().await?;
+                }
+                Some(update)
+            }
             (Role::Primary, None) => {
                 Some(tokio::try_join!(database.tail(after), database.confirm_primary())?.0)
             }

@@ -177,8 +177,8 @@ impl Tailer {
             let time = if gate.check().is_ok() { patience } else { self.membership.patience(1) };
             gate.probe(time, is_ours).await?;
         }
-        let both = async { Ok((store.standing().await?, store.heads().await?)) };
-        let (standing, mut heads) = gate.probe(patience, both).await?;
+        let standing = gate.probe(patience, store.standing()).await?;
+        let mut heads = gate.probe(patience, store.heads()).await?;
         heads.retain(|head| placement.catalog.sharding.contains(head.shard));
         heads.retain(|head| placement.holds(&self.database, head.shard));
         Ok((standing, heads))

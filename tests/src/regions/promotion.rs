@@ -116,11 +116,20 @@ async fn p5_p6_a_forced_promotion_drops_lost_history_mends_pairs_and_shuts_the_o
 
     copies[EAST].wire.heal();
     eventually("the old primary is shut", async || {
-        copies[EAST].number("SELECT @@read_only").await == 1
+        copies[EAST].number("SELECT @@super_read_only").await == 1
     })
     .await;
     clients[EAST].ok(obj_update(1, named("next"))).await;
     until_named(&clients[WEST], 1, "next").await;
     assert_eq!(regions.stats(0, EAST).await.role, "unusable");
     assert!(output_of(&promote[..6]).await.contains("it has writes that the primary lacks"));
+
+    // Its own record still names it as the primary, which must not spare it a new epoch.
+    copies[WEST].wire.cut();
+    let db = format!("--db={}", copies[EAST].url());
+    let promote = ["tao", "cluster", "promote", "a", "--to=east", &db, "--force"];
+    assert!(failure_of(&promote[..6]).await.contains("add --force"));
+    output_of(&promote).await;
+    regions.expect_roles([["primary", "unusable"], UNTOUCHED]).await;
+    until_named(&clients[WEST], 1, "lost").await;
 }

@@ -160,6 +160,11 @@ async fn p7_a_database_that_is_down_takes_only_its_own_misses_and_writes_with_it
         eventually("it is marked down", async || is_up(false).await).await;
 
         expect_notes(&client, some(down, 0), "a").await;
+        // Even with their follower lost too, since the leaders have them.
+        tiers.wire(Follower(1)).cut();
+        expect_notes(&client, some(down, 0), "a").await;
+        tiers.wire(Follower(1)).heal();
+        tiers.settle().await;
         for id in some(down, 5) {
             assert_eq!(client.refusal(obj_get(id)).await, "UNREACHABLE");
             assert_eq!(client.refusal(obj_delete(id)).await, "UNREACHABLE");

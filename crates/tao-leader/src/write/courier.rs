@@ -37,13 +37,14 @@ pub struct Parcel {
 }
 
 impl Parcel {
-    fn to_wire(&self) -> peer::Parcel {
+    fn to_wire(&self, term: u64) -> peer::Parcel {
         let intent =
             |it: &Intent| peer::Intent { sequence: it.sequence.0, steps: it.encode().into() };
         let (from, to) = (self.route.from.0.into(), self.route.to.0.into());
         peer::Parcel {
             from,
             to,
+            term,
             after: self.after.0,
             intents: self.intents.iter().map(intent).collect(),
         }
@@ -93,8 +94,9 @@ pub fn dispatch(mirror: &LeaderMirror, parcel: Parcel) -> Dispatched {
 }
 
 fn send_abroad(mirror: &LeaderMirror, master: &Master, parcel: &Parcel) -> Ticket {
+    let term = mirror.source().of(parcel.route.from).knowledge.lock().standing.term.number;
     let known = vec![mirror.mark(parcel.route.to)];
-    let sent = master.relay(relay::Kind::Parcel(parcel.to_wire()), known, Deadline::NONE);
+    let sent = master.relay(relay::Kind::Parcel(parcel.to_wire(term)), known, Deadline::NONE);
     let (mirror, (reply_to, ticket)) = (Arc::clone(mirror), oneshot::channel());
     let committed = async move {
         let reply::Kind::Delivered(done) = sent.await? else { return unexpected() };

@@ -19,6 +19,8 @@ use crate::databases::LeaderMirror;
 const INTERVAL: Duration = Duration::from_millis(500);
 /// For clocks that differ, and for inverses that were long on their way.
 const MARGIN_MS: i64 = 60_000;
+/// For every leader to hear of the new term, and for the old primary's last intents to land.
+const SETTLING: Duration = Duration::from_secs(2);
 const SHARDS_AT_ONCE: usize = 16;
 
 pub async fn mend(mirror: LeaderMirror, database: Arc<Database>, log_retention: Duration) {
@@ -34,6 +36,7 @@ pub async fn mend(mirror: LeaderMirror, database: Arc<Database>, log_retention: 
             if !is_due || database.check_primary().is_err() {
                 continue;
             }
+            tokio::time::sleep(SETTLING).await;
             let since_ms = term.forked_ms.saturating_sub(MARGIN_MS);
             let shards = stream::iter(placement.shards_of(&database));
             let jobs = shards.map(|shard| mend_shard(&mirror, shard, other, since_ms));

@@ -24,12 +24,12 @@ impl SqlStore {
     /// Makes `source` the cluster's file. Returns the catalog then, and whether it has changed.
     pub async fn apply_layout(&self, source: &str) -> Result<(Catalog, bool)> {
         let mut connection = self.pools.setup().await?;
-        if primary::is_read_only(&mut connection).await? {
-            return Err(StoreError::Refused(
-                "it is read-only; give --db the catalog's primary".into(),
-            ));
-        }
         let mut catalog = catalog::require(&mut connection).await?;
+        if primary::is_read_only(&mut connection).await? {
+            let refusal =
+                StoreError::Refused("it is read-only; give --db the catalog's primary".into());
+            return (source == catalog.layout.source()).then_some((catalog, false)).ok_or(refusal);
+        }
         let own_id = membership::enrol(&mut connection, &catalog).await?;
         connection.finish_setup().await?;
 

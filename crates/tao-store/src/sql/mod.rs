@@ -147,7 +147,9 @@ impl Store for SqlStore {
     }
 
     async fn fence(&self) -> Result<()> {
-        self.pools.admin().await?.script("SET GLOBAL read_only = ON").await
+        // MariaDB skips the comment. MySQL also keeps administrators out, and remembers.
+        let sql = "SET GLOBAL read_only = ON /*!80000 , PERSIST read_only = ON, PERSIST super_read_only = ON */";
+        self.pools.admin().await?.script(sql).await
     }
 
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {

@@ -61,8 +61,11 @@ impl<'a> Copies<'a> {
         let reached = || self.0.iter().filter_map(|(_, found)| found.as_ref().ok());
         let newest = reached().map(|server| server.standing.term).max();
         let old = reached().find(|it| it.standing.is_named && Some(it.standing.term) == newest);
+        // A copy that cannot be reached may have replaced the one that is on record here.
+        let is_surely_newest =
+            reached().count() == self.0.len() || !(force || heir.standing.is_read_only);
         match old {
-            Some(old) if std::ptr::eq(old, heir) => {}
+            Some(old) if std::ptr::eq(old, heir) && is_surely_newest => {}
             _ if force => {
                 for other in reached().filter(|other| !std::ptr::eq(*other, heir)) {
                     other.run(SHUT).await?;
@@ -70,14 +73,14 @@ impl<'a> Copies<'a> {
                 heir.drain().await?;
                 heir.succeed(Succession::Forked, now_us).await?;
             }
-            Some(old) => {
+            Some(old) if !std::ptr::eq(old, heir) => {
                 old.run(SHUT).await?;
                 if let Err(error) = heir.catch_up_with(old).await {
                     return old.run(OPEN).await.and(Err(error));
                 }
                 heir.succeed(Succession::Whole, now_us).await?;
             }
-            None => {
+            _ => {
                 return Err(refused("its primary cannot be reached; if that is lost, add --force"));
             }
         }
@@ -138,12 +141,19 @@ impl Server {
         Ok(())
     }
 
-    /// Applies what has been received, if it can.
+    /// Applies all that has been received, unless that is impossible.
     async fn drain(&self) -> Result<()> {
-        self.run("STOP REPLICA IO_THREAD").await?;
-        let sql =
+        // This fails on a server that is no replica, which has received nothing.
+        _ = self.run("STOP REPLICA IO_THREAD; START REPLICA SQL_THREAD").await;
+        let received =
             "SELECT received_transaction_set FROM performance_schema.replication_connection_status";
-        self.wait_for(&self.ask(sql, &[]).await?).await.map(drop)
+        let applier = "SELECT service_state FROM performance_schema.replication_applier_status";
+        if !self.wait_for(&self.ask(received, &[]).await?).await?
+            && self.ask(applier, &[]).await? == "ON"
+        {
+            return Err(refused("the replica there is still applying what it has; run this again"));
+        }
+        Ok(())
     }
 
     async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
@@ -172,7 +182,9 @@ impl Server {
             "CHANGE REPLICATION SOURCE TO {source}, SOURCE_PORT = {port}, SOURCE_AUTO_POSITION = 1, \
              GET_SOURCE_PUBLIC_KEY = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0; START REPLICA"
         );
-        connection.script(&change).await
+        connection.script(&change).await?;
+        let stuck = || refused("it does not catch up; see SHOW REPLICA STATUS there");
+        self.wait_for(&theirs).await?.then_some(()).ok_or_else(stuck)
     }
 }
 

@@ -13,7 +13,7 @@ use crate::workshop::{Workshop, stats};
 
 /// Ids below this are users.
 pub const USERS: u64 = 20_000;
-pub const MAX_QUERIES: usize = 8;
+pub const MAX_QUERIES: usize = 16;
 
 pub struct Cluster {
     pub leaders: Vec<Process>,
@@ -38,7 +38,7 @@ impl Cluster {
         let addresses = (0..6).map(|_| free_address()).collect::<Result<_, _>>()?;
         let ((leaders, followers), catalog) = (Default::default(), databases[0].address);
         let mut cluster = Self { leaders, followers, databases, addresses, catalog, workshop };
-        cluster.apply(cluster.direct()).await?;
+        cluster.apply(cluster.direct(), MAX_QUERIES).await?;
         cluster.restart().await?;
         let client = cluster.client().await?;
         let user = |id| NewObject::new("user").id(id).set("bio", "x".repeat(200));
@@ -52,9 +52,9 @@ impl Cluster {
     }
 
     /// Applies a file that has the MySQL servers at these addresses.
-    pub async fn apply(&mut self, databases: [SocketAddr; 2]) -> anyhow::Result<()> {
+    pub async fn apply(&mut self, databases: [SocketAddr; 2], cap: usize) -> anyhow::Result<()> {
         self.catalog = databases[0];
-        self.workshop.apply(self.catalog, &cluster_file(&self.addresses, databases)).await
+        self.workshop.apply(self.catalog, &cluster_file(&self.addresses, databases, cap)).await
     }
 
     /// Replaces every leader and follower with one whose cache is empty.
@@ -98,14 +98,14 @@ impl Cluster {
     }
 }
 
-fn cluster_file(addresses: &[SocketAddr], databases: [SocketAddr; 2]) -> String {
+fn cluster_file(addresses: &[SocketAddr], databases: [SocketAddr; 2], cap: usize) -> String {
     let names: Vec<_> = addresses.iter().map(ToString::to_string).collect();
     let (leaders, followers, gutter) = (&names[..2], &names[2..5], &names[5..]);
     let databases = [("a", "0-511", databases[0]), ("b", "512-1023", databases[1])];
     let databases = databases.map(|(key, shards, address)| {
         format!(
             "[databases.{key}]\nregion = 'here'\nurl = 'mysql://{address}/drills'\n\
-             shards = '{shards}'\nmax_queries = {MAX_QUERIES}\n"
+             shards = '{shards}'\nmax_queries = {cap}\n"
         )
     });
     format!(

@@ -39,7 +39,7 @@ pub async fn offer(
     while (samples.len() as u64) < total {
         tokio::select! {
             _ = ticks.tick() => {
-                let due = total.min((started.elapsed().as_secs_f64() * rate as f64) as u64);
+                let due = total.min((started.elapsed().as_secs_f64() * rate as f64) as u64 + 1);
                 running.extend((next..due).map(&timed));
                 next = due;
             }

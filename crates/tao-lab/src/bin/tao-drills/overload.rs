@@ -12,15 +12,18 @@ use tao_lab::Delay;
 use tokio::time::Instant;
 
 use crate::cluster::{Cluster, MAX_QUERIES, USERS};
-use crate::load::{any_user, failed, offer, percentile_ms};
+use crate::load::{failed, offer, percentile_ms};
 
 const ROUND_TRIP: Duration = Duration::from_millis(80);
-const SECONDS: u64 = 16;
+const CAP: usize = 4;
+/// The users that are read.
+const KEYS: u64 = 6000;
+const SECONDS: u64 = 20;
 
 pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
     let direct = cluster.direct();
     let wires = [Delay::start(direct[0]).await?, Delay::start(direct[1]).await?];
-    cluster.apply(wires.each_ref().map(|wire| wire.address)).await?;
+    cluster.apply(wires.each_ref().map(|wire| wire.address), CAP).await?;
     let start_cold = async |cluster: &mut Cluster| {
         wires.iter().for_each(|wire| wire.set_round_trip(Duration::ZERO));
         cluster.restart().await?;
@@ -32,17 +35,19 @@ pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
     start_cold(cluster).await?;
 
     let (client, peak) = (cluster.client().await?, Cell::new(0));
-    let reads = offer(10 * capacity, SECONDS, async |_| client.obj_get(any_user()).await.map(drop));
+    let reads = offer(10 * capacity, SECONDS, async |_| {
+        client.obj_get(rand::random_range(0..KEYS)).await.map(drop)
+    });
     let samples = tokio::select! {
         samples = reads => samples,
         failure = watch_transactions(cluster.databases[0].url(), &peak) => return failure,
         failure = watch_transactions(cluster.databases[1].url(), &peak) => return failure,
     };
     (cluster.followers, cluster.leaders) = Default::default();
-    cluster.apply(direct).await?;
+    cluster.apply(direct, MAX_QUERIES).await?;
 
     let (refused, peak) = (failed(&samples), peak.get());
-    ensure!((1..=MAX_QUERIES as i64).contains(&peak), "a database had {peak} transactions at once");
+    ensure!((1..=CAP as i64).contains(&peak), "a database had {peak} transactions at once");
     let mut errors = refused.iter().filter_map(|sample| sample.error.as_ref());
     let other =
         errors.find(|error| error.reason != Reason::Overloaded || error.retry_after.is_none());
@@ -51,7 +56,7 @@ pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
     ensure!(last < (SECONDS - 2) as f64, "the cluster did not recover");
     Ok(format!(
         "{} reads a second against {capacity}. MySQL counted at most {peak} transactions at once, \
-         under a cap of {MAX_QUERIES}. {} reads were refused, half of them within {:.0} ms and 90% \
+         under a cap of {CAP}. {} reads were refused, half of them within {:.0} ms and 90% \
          within {:.0} ms. The last refusal came after {last:.1} s",
         10 * capacity,
         refused.len(),
@@ -64,7 +69,7 @@ pub async fn run(cluster: &mut Cluster) -> anyhow::Result<String> {
 async fn capacity(cluster: &Cluster) -> anyhow::Result<u64> {
     let client = cluster.client().await?.no_fill();
     let reads =
-        stream::iter((0..USERS).cycle()).map(|id| client.obj_get(id)).buffer_unordered(2000);
+        stream::iter((0..USERS).cycle()).map(|id| client.obj_get(id)).buffer_unordered(1000);
     let measure = async {
         tokio::time::sleep(Duration::from_secs(2)).await;
         let (before, started) = (cluster.fills().await?, Instant::now());
