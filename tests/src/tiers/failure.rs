@@ -31,9 +31,15 @@ async fn p3_another_leader_stands_in_and_the_first_catches_up_before_it_serves(b
     tiers.settle().await;
     rename(&client, ids.clone(), "new").await;
     let backup = tiers.client(Backup);
-    let has_heard = async || backup.follower_stats().await.streamed_changes >= 80;
-    eventually("the stand-in streams the changes", has_heard).await;
-    expect_notes(&backup, ids.clone().take(20), "new").await;
+    // Brings the shards up to date on the way, without caching the objects there.
+    let probe =
+        |id| Call::AssocCount(AssocCountRequest { options: critical(), ..count(id, "likes") });
+    client.batch(ids.clone().take(20).map(probe)).await.unwrap();
+    for id in ids.clone().take(20) {
+        let is_new = async || backup.fields(id).await == Some(named("new"));
+        eventually("the stand-in streams the change", is_new).await;
+    }
+    backup.batch(ids.clone().skip(20).map(probe)).await.unwrap();
 
     tiers.wire(Leader(0)).heal();
     tiers.settle().await;

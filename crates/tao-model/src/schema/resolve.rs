@@ -53,6 +53,10 @@ fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), Sch
     for (name, section) in assocs.clone() {
         let Some(inverse) = section.inverse else { continue };
         let fail = at(format!("assocs.{}", name.0));
+        if !assocs.contains_key(&inverse) && inverse.0.to_lowercase() == name.0.to_lowercase() {
+            let remedy = "spell it alike, or give it a section if it is another type";
+            return Err(fail(format!("its inverse {} differs only in case; {remedy}", inverse.0)));
+        }
         let other = assocs.entry(inverse.clone()).or_default();
         let back = other.inverse.get_or_insert_with(|| name.clone());
         if *back != name {

@@ -82,6 +82,7 @@ fn a_bad_schema_is_refused_with_its_place_and_cause() {
         ("[assocs.a]\nlimit = 0", "assocs.a: limit must be from 1"),
         ("[assocs.a]\nshare = nan", "assocs.a: share must be"),
         ("[assocs.a]\nlifetime = 60", "line 2: write a duration with its unit"),
+        ("assocs.friend.inverse = 'Friend'", "its inverse Friend differs only in case"),
         ("assocs.a.inverse = 'c'\nassocs.b.inverse = 'c'", "c is already the inverse of a"),
         ("assocs.a = { inverse = 'b', fields = {} }\nassocs.b.fields.x = 'int'", "the same fields"),
     ] {
