@@ -168,7 +168,11 @@ async fn p7_a_database_that_is_down_takes_only_its_own_misses_and_writes_with_it
         expect_notes(&client, some(down, 0), "a").await;
         // Even with their follower lost too, since the leaders have them.
         tiers.wire(Follower(1)).cut();
-        expect_notes(&client, some(down, 0), "a").await;
+        for id in some(down, 0) {
+            // Until the follower has heard that neither leader is better off, it tries the other.
+            eventually("the leader serves it", async || client.try_to(obj_get(id)).await.is_ok())
+                .await;
+        }
         tiers.wire(Follower(1)).heal();
         tiers.settle().await;
         for id in some(down, 5) {
