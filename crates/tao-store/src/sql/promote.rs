@@ -7,13 +7,14 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use tao_model::layout::{CopyPlan, DatabasePlan};
+use tokio::sync::Mutex;
 
 use super::connection::{Connection, Param};
 use super::pool::Pools;
 use super::primary::{self, Succession};
 use crate::{DatabaseUrl, Result, Standing, StoreError};
 
-const REACH_TIMEOUT: Duration = Duration::from_secs(3);
+const REACH_TIMEOUT: Duration = Duration::from_secs(8);
 /// Writes to the database are refused for as long as its successor takes to catch up.
 const CATCH_UP_SECONDS: u32 = 10;
 const SHUT: &str = "SET PERSIST read_only = ON; SET PERSIST super_read_only = ON";
@@ -24,7 +25,8 @@ pub struct Copies<'a>(Vec<(&'a CopyPlan, Result<Server>)>);
 
 struct Server {
     url: DatabaseUrl,
-    pools: Pools,
+    /// One for all steps, since connecting from afar would prolong the pause in writes.
+    connection: Mutex<Connection>,
     standing: Standing,
 }
 
@@ -109,17 +111,20 @@ impl Server {
         let url = user.sibling(&copy.url).map_err(refused)?;
         let pools =
             Pools::open_existing(&url).await?.ok_or_else(|| refused("it does not exist"))?;
-        let mut snapshot = pools.snapshot().await?;
-        let standing = primary::standing(&mut snapshot).await?;
-        snapshot.commit().await.map(|()| Self { url, pools, standing })
+        let mut connection = pools.admin().await?;
+        let standing = primary::standing(&mut connection).await?;
+        Ok(Self { url, connection: Mutex::new(connection), standing })
     }
 
     async fn run(&self, sql: &str) -> Result<()> {
-        self.pools.admin().await?.script(sql).await
+        self.connection.lock().await.script(sql).await
     }
 
+    /// The text that a statement returns, or an empty one.
     async fn ask(&self, sql: &str, params: &[&str]) -> Result<String> {
-        ask(&mut self.pools.admin().await?, sql, params).await
+        let params: Vec<_> = params.iter().map(|text| Param::Text((*text).into())).collect();
+        let mut rows = self.connection.lock().await.select(sql, &params, |row| row.text(0)).await?;
+        Ok(rows.pop().flatten().unwrap_or_default())
     }
 
     async fn executed(&self) -> Result<String> {
@@ -157,10 +162,10 @@ impl Server {
     }
 
     async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
-        self.run("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL super_read_only = OFF").await?;
-        let mut transaction = self.pools.transaction().await?;
-        primary::succeed(&mut transaction, how, now_us).await?;
-        transaction.commit().await
+        self.run("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL super_read_only = OFF; BEGIN")
+            .await?;
+        primary::succeed(&mut *self.connection.lock().await, how, now_us).await?;
+        self.run("COMMIT").await
     }
 
     async fn follow(&self, primary: &Self) -> Result<()> {
@@ -176,25 +181,13 @@ impl Server {
         // The statement takes no parameters, so the server quotes them for us.
         let sql = "SELECT CONCAT('SOURCE_HOST = ', QUOTE(?), ', SOURCE_USER = ', QUOTE(?), \
                    ', SOURCE_PASSWORD = ', QUOTE(?))";
-        let mut connection = self.pools.admin().await?;
-        let source = ask(&mut connection, sql, &[&host, &user, &password]).await?;
+        let source = self.ask(sql, &[&host, &user, &password]).await?;
         let change = format!(
             "CHANGE REPLICATION SOURCE TO {source}, SOURCE_PORT = {port}, SOURCE_AUTO_POSITION = 1, \
              GET_SOURCE_PUBLIC_KEY = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0; START REPLICA"
         );
-        connection.script(&change).await?;
+        self.run(&change).await?;
         let stuck = || refused("it does not catch up; see SHOW REPLICA STATUS there");
         self.wait_for(&theirs).await?.then_some(()).ok_or_else(stuck)
     }
-}
-
-/// The text that a statement returns, or an empty one.
-async fn ask(connection: &mut Connection, sql: &str, params: &[&str]) -> Result<String> {
-    let params: Vec<_> = params.iter().map(|text| Param::Text((*text).into())).collect();
-    Ok(connection
-        .select(sql, &params, |row| row.text(0))
-        .await?
-        .pop()
-        .flatten()
-        .unwrap_or_default())
 }
