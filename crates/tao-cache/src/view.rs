@@ -33,6 +33,15 @@ impl<'a> Iterator for Assocs<'a> {
             Self::Fetched(entries) => entries.next().map(Assoc::borrowed),
         }
     }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        match self {
+            Self::Packed(entries) => entries.size_hint(),
+            Self::Picked(entries) => entries.size_hint(),
+            Self::Fetched(entries) => entries.size_hint(),
+        }
+    }
 }
 
 impl<'a> View<'a> {

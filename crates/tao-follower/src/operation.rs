@@ -106,10 +106,10 @@ impl TaggedRead {
 
     #[inline]
     fn append(&self, out: &mut Vec<u8>, schema: &Schema, view: View<'_>, max_bytes: usize) {
-        let before = out.len();
-        let rendered = wire::nested(out, 1, |out| {
+        let (before, expected_bytes) = (out.len(), render::expected_bytes(&view));
+        let rendered = wire::nested(out, 1, expected_bytes, |out| {
             wire::varint(out, 1, self.tag);
-            wire::nested(out, self.outcome_field, |out| {
+            wire::nested(out, self.outcome_field, expected_bytes, |out| {
                 render::response(out, schema, &self.read, view, max_bytes - FRAMING_BYTES)
             })
         });

@@ -7,6 +7,20 @@ use tao_proto::wire;
 
 use crate::read::Read;
 
+/// What an object and an association typically take in a response, beside their fields.
+const OBJECT_BYTES: usize = 32;
+const ASSOC_BYTES: usize = 16;
+
+/// A guess at the size of the response.
+#[inline]
+pub fn expected_bytes(view: &View<'_>) -> usize {
+    match view {
+        View::Object { object: Some(object), .. } => OBJECT_BYTES + object.fields.len(),
+        View::Page { assocs, .. } => ASSOC_BYTES * assocs.size_hint().1.unwrap_or_default(),
+        _ => 0,
+    }
+}
+
 /// Appends the content of the response message, in at most `max_bytes`. After an error, what was
 /// appended must be discarded.
 #[inline]
@@ -54,7 +68,7 @@ fn too_large() -> Error {
 #[inline]
 fn object(out: &mut Vec<u8>, schema: &Schema, object: &Object) -> Result<()> {
     let otype = schema.object_type(object.otype)?;
-    wire::nested(out, 1, |out| {
+    wire::nested(out, 1, OBJECT_BYTES + object.fields.len(), |out| {
         wire::varint(out, 1, object.id.0);
         wire::string(out, 2, &otype.name);
         fields(out, &otype.fields, object.fields.as_bytes());
@@ -69,7 +83,7 @@ fn object(out: &mut Vec<u8>, schema: &Schema, object: &Object) -> Result<()> {
 fn assocs(out: &mut Vec<u8>, rules: &FieldRules, assocs: Assocs<'_>, end: usize) -> bool {
     for assoc in assocs {
         let before = out.len();
-        wire::nested(out, 1, |out| {
+        wire::nested(out, 1, ASSOC_BYTES + assoc.fields.len(), |out| {
             wire::varint(out, 1, assoc.id2.0);
             wire::varint(out, 2, assoc.time.cast_unsigned());
             fields(out, rules, assoc.fields);

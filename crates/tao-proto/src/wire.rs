@@ -6,7 +6,7 @@ use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
 
 /// A `uint64`, `int64` or `bool` field, left out if zero as proto3 does.
-#[inline]
+#[inline(always)]
 pub fn varint(out: &mut Vec<u8>, number: u8, value: u64) {
     match value {
         0 => {}
@@ -37,30 +37,44 @@ fn spread(mut value: u64, len: usize) -> u64 {
 
 #[inline]
 pub fn string(out: &mut Vec<u8>, number: u8, text: &str) {
-    nested(out, number, |out| out.extend_from_slice(text.as_bytes()));
+    nested(out, number, text.len(), |out| out.extend_from_slice(text.as_bytes()));
 }
 
 pub fn message(out: &mut Vec<u8>, number: u8, message: &impl Message) {
     prost::encoding::message::encode(number.into(), message, out);
 }
 
-/// A message field whose content `fill` appends.
+/// A message field whose content `fill` appends. Its length comes first but is known last, so a
+/// poor guess in `expected_bytes` costs a move of the content.
 #[inline]
-pub fn nested<R>(out: &mut Vec<u8>, number: u8, fill: impl FnOnce(&mut Vec<u8>) -> R) -> R {
-    // The length is not known yet. Guess that it takes one byte, and make room if not.
-    out.extend_from_slice(&[number << 3 | 2, 0]);
-    let start = out.len();
+pub fn nested<R>(
+    out: &mut Vec<u8>,
+    number: u8,
+    expected_bytes: usize,
+    fill: impl FnOnce(&mut Vec<u8>) -> R,
+) -> R {
+    let len_at = out.len() + 1;
+    let start = len_at + if expected_bytes < 0x80 { 1 } else { 2 };
+    out.extend_from_slice(&[number << 3 | 2, 0, 0]);
+    out.truncate(start);
     let result = fill(out);
     let len = out.len() - start;
-    if len < 0x80 {
-        out[start - 1] = len as u8;
-    } else {
-        let extra = encoded_len_varint(len as u64) - 1;
-        out.resize(out.len() + extra, 0);
-        out.copy_within(start..start + len, start + extra);
-        encode_varint(len as u64, &mut &mut out[start - 1..start + extra]);
+    match (&mut out[len_at..start], len) {
+        ([only], ..0x80) => *only = len as u8,
+        ([low, high], 0x80..0x4000) => (*low, *high) = (len as u8 | 0x80, (len >> 7) as u8),
+        _ => fit_length(out, len_at, start),
     }
     result
+}
+
+/// Writes at `len_at` the length of the content from `start` on, and moves that up against it.
+fn fit_length(out: &mut Vec<u8>, len_at: usize, start: usize) {
+    let len = out.len() - start;
+    let moved = len_at + encoded_len_varint(len as u64);
+    out.resize(start.max(moved) + len, 0);
+    out.copy_within(start..start + len, moved);
+    out.truncate(moved + len);
+    encode_varint(len as u64, &mut &mut out[len_at..moved]);
 }
 
 #[cfg(test)]
@@ -81,10 +95,11 @@ mod tests {
 
     #[test]
     fn the_bytes_equal_those_of_prost_at_every_length_boundary() {
-        for len in [1, 110, 127, 128, 16_383, 16_384, 1 << 21] {
+        let lens = (100..130).chain(16_350..16_390).chain([1, 1 << 21]);
+        for (len, expected_bytes) in lens.flat_map(|len| [(len, 0), (len, 1000)]) {
             let otype = "x".repeat(len);
             let mut out = Vec::new();
-            nested(&mut out, 1, |out| {
+            nested(&mut out, 1, expected_bytes, |out| {
                 varint(out, 1, u64::MAX);
                 string(out, 2, &otype);
                 varint(out, 4, 0);

@@ -238,4 +238,9 @@ impl<'a> Iterator for Entries<'a> {
         self.index += 1;
         Some(self.rows.get(self.index - 1))
     }
+
+    #[inline]
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        (0, Some(self.left))
+    }
 }
