@@ -10,8 +10,6 @@ use crate::settings;
 
 /// With the allocator's own second, tables that have grown leave a third as much again behind.
 const PURGE_DELAY_MS: std::ffi::c_long = 10;
-/// Within even that delay, the copies of large objects on their way through add 20 MiB to the peak.
-const PURGE_AT_ONCE_KIB: std::ffi::c_long = 576;
 
 /// Stopping at once is safe: a write is acknowledged only after it has been committed.
 pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> ExitCode {
@@ -20,7 +18,6 @@ pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> 
         Err(error) => return fail(&error, 2),
     };
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
-    mimalloc::option_set(mimalloc::sys::mi_option_arena_purge_immediate_size, PURGE_AT_ONCE_KIB);
     let filter = EnvFilter::try_from_env("TAO_LOG").unwrap_or_else(|_| "warn,tao=info".into());
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).init();
