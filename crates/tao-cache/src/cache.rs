@@ -2,7 +2,8 @@
 
 use parking_lot::{Mutex, MutexGuard};
 use tao_model::{
-    Item, Mark, Position, Query, Reading, Schema, Shard, Sharding, Update, UpdateBody,
+    Atype, Holding, Item, ListKey, Mark, Position, Query, Reading, Schema, Shard, Sharding, Update,
+    UpdateBody,
 };
 
 use crate::arena::Found;
@@ -137,6 +138,30 @@ impl Cache {
             }
             prefetch::touch(&locked);
         }
+    }
+
+    /// What reads of an item would be served from. It counts as no use.
+    pub fn holding(&self, item: Item, now: Now) -> Option<Holding> {
+        let (mut stripe, place) = self.lock_item(item);
+        let (position, floor) = (stripe.shards[place].position, stripe.shards[place].floor);
+        let (whole, singles) = match item {
+            Item::Object(id) => (stripe.objects.holding(id, now), Vec::new()),
+            Item::List(list) => {
+                let arena = stripe.assocs.get_mut(usize::from(list.atype.0))?;
+                (arena.holding(list.id1, now), arena.singles(list.id1, now))
+            }
+        };
+        (position >= floor).then_some(Holding { position, whole, singles })
+    }
+
+    /// The items of a shard that have entries, some more than once. It searches the whole stripe.
+    pub fn items(&self, shard: Shard) -> Vec<Item> {
+        let (stripe, _) = self.lock(shard);
+        let lists = (0..=u16::MAX).zip(&stripe.assocs).flat_map(|(number, arena)| {
+            arena.ids().map(move |id1| Item::List(ListKey { id1, atype: Atype(number) }))
+        });
+        let items = stripe.objects.ids().map(Item::Object).chain(lists);
+        items.filter(|item| self.sharding.shard(item.id()) == shard).collect()
     }
 
     /// Counts a read that had to ask upstream before it could look.

@@ -7,8 +7,9 @@
 //! The lease taken in step 1 keeps the change from step 2, and step 3 replays it. Leases live
 //! outside the arenas, so eviction cannot lose one.
 
-use hashbrown::HashMap;
 use tao_model::{Change, Item, Position};
+
+use crate::hashing::HashMap;
 
 /// A lease that collects more than this is void. It is enough for a list that is written constantly.
 const MAX_MISSED_BYTES: usize = 1 << 20;
@@ -53,7 +54,7 @@ impl Leases {
         leases.retain_mut(|missed| {
             missed.changes.push((position, change.clone()));
             missed.bytes += change.weight_bytes();
-            missed.bytes <= MAX_MISSED_BYTES
+            missed.bytes <= MAX_MISSED_BYTES && !matches!(change, Change::Recounted { .. })
         });
     }
 

@@ -16,6 +16,7 @@ mod arena;
 mod cache;
 mod expiry;
 mod fetched;
+mod hashing;
 mod heat;
 mod lease;
 mod list;

@@ -97,7 +97,7 @@ impl Stripe {
         let Some(room) = self.room(item, now) else { return };
         let mut assoc_changes = missed.iter().filter_map(|(_, change)| match change {
             Change::Assoc(change) => Some(change),
-            Change::Object { .. } => None,
+            _ => None,
         });
         match (item, &fetched.content) {
             (Item::Object(id), Content::Object(object)) => match missed.last() {
@@ -141,6 +141,11 @@ impl Stripe {
                     && let Some(room) = self.room(change.item(), now)
                 {
                     self.objects.apply(*id, state, room);
+                }
+            }
+            Change::Recounted { list, .. } => {
+                if let Some(arena) = self.assocs.get_mut(usize::from(list.atype.0)) {
+                    arena.retain(|id1| id1 != list.id1);
                 }
             }
             Change::Assoc(change) => {

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
-use tao_leader::{unix_ms, unix_us};
+use tao_leader::Clock;
 use tao_model::layout::DatabasePlan;
 use tao_model::{Excerpt, Layout};
 use tao_store::{Copies, DatabaseUrl, Standing, Term};
@@ -13,7 +13,7 @@ pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
     }
     let lines = async |plan: &DatabasePlan| {
         // From before the look, since another copy may be slow to answer.
-        let (now_ms, copies) = (unix_ms(), Copies::find(user, plan).await);
+        let (now_ms, copies) = (Clock::default().unix_ms(), Copies::find(user, plan).await);
         let newest = copies.standings().filter_map(|(_, found)| Some(found.ok()?.term)).max();
         let line = |(region, found): (&str, Result<Standing, &tao_store::StoreError>)| {
             let state = match found {
@@ -56,7 +56,8 @@ pub async fn promote(
             names.join(", ")
         )
     })?;
-    let promoted = Copies::find(user, plan).await.promote(region, force, unix_us()).await;
+    let promoted =
+        Copies::find(user, plan).await.promote(region, force, Clock::default().unix_us()).await;
     let notes = promoted.map_err(|error| {
         anyhow!("cannot move {database} to {}: {}", Excerpt(region), error.cause())
     })?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_link::Deadline;
+use tao_link::{Deadline, Network};
 use tao_model::{Address, Id, Reason};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
@@ -62,10 +62,20 @@ impl Builder {
         self,
         followers: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Client> {
+        self.connect_over(Network::default(), followers).await
+    }
+
+    /// Internal, for tao's simulation: it may change in any release.
+    #[doc(hidden)]
+    pub async fn connect_over(
+        self,
+        network: Network,
+        followers: impl IntoIterator<Item = impl AsRef<str>>,
+    ) -> Result<Client> {
         let seeds: Result<Vec<Address>, _> =
             followers.into_iter().map(|text| text.as_ref().parse()).collect();
         let seeds = seeds.map_err(|problem| Error::new(Reason::Malformed.because(problem)))?;
-        let tier = Tier::connect(seeds, self.peer_timeout).await.map_err(Error::new)?;
+        let tier = Tier::connect(seeds, network, self.peer_timeout).await.map_err(Error::new)?;
         let hot = HotObjects::new(self.hot_object_bytes);
         Ok(Client {
             shared: Arc::new(Shared { tier, hot, retrier: Retrier::default() }),

@@ -7,7 +7,7 @@ use std::time::Duration;
 use arc_swap::ArcSwap;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
-use tao_link::{Calls, Deadline, endpoint, lost, next_message};
+use tao_link::{Calls, Deadline, Network, lost, next_message};
 use tao_model::{Address, Reason, Result, Shard};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
@@ -48,17 +48,21 @@ impl Link {
     }
 
     /// The tier owns this task, and so is not kept alive by it.
-    pub async fn keep_up(self: Arc<Self>, tier: Weak<Tier>, patience: Duration) {
+    pub async fn keep_up(self: Arc<Self>, tier: Weak<Tier>, network: Network, patience: Duration) {
         let session = || async {
-            let ended = self.session(&tier, patience).await;
+            let ended = self.session(&tier, &network, patience).await;
             ended.inspect_err(|error| self.cause.lock().clone_from(&error.message))
         };
         self.calls.keep_up(&self.address, session).await;
     }
 
-    async fn session(&self, tier: &Weak<Tier>, patience: Duration) -> Result<Infallible> {
-        let connect = async { endpoint(&self.address)?.connect().await.map_err(lost) };
-        let channel = self.calls.unless_silent(patience, connect).await?;
+    async fn session(
+        &self,
+        tier: &Weak<Tier>,
+        network: &Network,
+        patience: Duration,
+    ) -> Result<Infallible> {
+        let channel = self.calls.unless_silent(patience, network.connect(&self.address)).await?;
         let ask_routes = || async {
             let mut routing = RoutingServiceClient::new(channel.clone());
             let asked = async { routing.get_routes(v1::GetRoutesRequest {}).await.map_err(lost) };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-use tao_link::Health;
+use tao_link::{Health, Network};
 use tao_model::{Address, ClusterId, Error, Reason, Result, Sharding};
 use tao_proto::v1;
 use tokio::task::JoinSet;
@@ -21,12 +21,17 @@ pub struct Tier {
     map: ArcSwap<Map>,
     /// Held while the map is replaced.
     links: Mutex<Links>,
+    network: Network,
     peer_timeout: Duration,
 }
 
 impl Tier {
     /// Returns once it is known of every follower whether it is up.
-    pub async fn connect(seeds: Vec<Address>, peer_timeout: Duration) -> Result<Arc<Self>> {
+    pub async fn connect(
+        seeds: Vec<Address>,
+        network: Network,
+        peer_timeout: Duration,
+    ) -> Result<Arc<Self>> {
         if seeds.is_empty() {
             return Err(Reason::Malformed.because("name at least one follower, as HOST:PORT"));
         }
@@ -40,7 +45,7 @@ impl Tier {
             seeds,
         };
         let (empty, links) = (ArcSwap::from_pointee(map(Vec::new())), Mutex::default());
-        let tier = Arc::new(Self { map: empty, links, peer_timeout });
+        let tier = Arc::new(Self { map: empty, links, network, peer_timeout });
         {
             let mut links = tier.links.lock();
             let seeds = seeds.into_iter().map(|seed| tier.link(&mut links, seed)).collect();
@@ -108,7 +113,8 @@ impl Tier {
     fn link(self: &Arc<Self>, links: &mut Links, address: Address) -> Arc<Link> {
         let (link, _) = links.entry(address).or_insert_with_key(|address| {
             let (link, mut task) = (Arc::new(Link::new(address.clone())), JoinSet::new());
-            task.spawn(Arc::clone(&link).keep_up(Arc::downgrade(self), self.peer_timeout));
+            let (tier, network) = (Arc::downgrade(self), self.network.clone());
+            task.spawn(Arc::clone(&link).keep_up(tier, network, self.peer_timeout));
             (link, task)
         });
         Arc::clone(link)

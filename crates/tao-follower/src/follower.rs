@@ -5,13 +5,14 @@ use std::time::Duration;
 
 use tao_link::Deadline;
 use tao_model::{Address, Reason, Result, limits};
-use tao_node::{Listeners, Membership, Readiness, stats_service};
+use tao_node::{Listeners, Membership, Readiness, inspection_service, stats_service};
 use tao_proto::PEER_MESSAGE_BYTES;
 use tao_proto::peer::follower_service_server::FollowerServiceServer;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::routing_service_server::{self, RoutingServiceServer};
 use tao_proto::v1::tao_service_server::{self, TaoServiceServer};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tonic::service::Routes;
 
@@ -32,8 +33,8 @@ pub struct FollowerOptions {
 }
 
 pub struct Follower {
-    /// Set once the follower is ready.
-    graph: OnceLock<Arc<Graph>>,
+    /// Set once the follower is ready, with the task of its steward.
+    graph: OnceLock<(Arc<Graph>, JoinSet<()>)>,
     readiness: Readiness,
 }
 
@@ -44,19 +45,19 @@ impl Follower {
         Arc::new(Self { graph: OnceLock::new(), readiness })
     }
 
-    /// Waits for a leader, which need not be up yet, and then follows until the runtime ends.
+    /// Waits for a leader, which need not be up yet, and then follows until it is dropped.
     pub async fn join(&self, options: FollowerOptions) -> anyhow::Result<()> {
         let FollowerOptions { leaders, memory_bytes, membership } = options;
         anyhow::ensure!(!leaders.is_empty(), "--leader is empty; give it at least one HOST:PORT");
         let (catalog, starts) = first_contact(&leaders, &membership).await?;
         let graph = Arc::new(Graph::new(catalog, &starts, memory_bytes, membership));
-        let steward = Steward::new(&graph, leaders);
-        tokio::spawn(steward.run());
+        let mut steward = JoinSet::new();
+        steward.spawn(Steward::new(&graph, leaders).run());
         let (started, map) = (Instant::now(), || Arc::clone(&graph.maps().current));
         while !map().is_ready() || (map().is_ahead_of_tier() && started.elapsed() < HANDOVER_WAIT) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        self.graph.get_or_init(|| graph);
+        self.graph.get_or_init(|| (graph, steward));
         self.readiness.set(true).await;
         Ok(())
     }
@@ -71,20 +72,31 @@ impl Follower {
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
         let readiness = self.readiness.clone();
+        let public = [tao_service_server::SERVICE_NAME, routing_service_server::SERVICE_NAME];
+        listeners.serve(self.routes(), &public, readiness).await
+    }
+
+    pub fn routes(self: Arc<Self>) -> Routes {
+        let (inspected, serving) = (Arc::clone(&self), Arc::clone(&self));
+        let inspection = inspection_service(
+            move || Ok(Arc::clone(&inspected.graph()?.mirror)),
+            move |shard| {
+                serving.graph().is_ok_and(|graph| graph.serving.state(shard).is_admitted())
+            },
+        );
         let service = TaoServiceServer::new(Service::new(Arc::clone(&self)))
             .max_decoding_message_size(limits::REQUEST_BYTES);
         let neighbours = FollowerServiceServer::new(Neighbours(Arc::clone(&self)))
             .max_decoding_message_size(PEER_MESSAGE_BYTES);
-        let routes = Routes::new(service)
+        Routes::new(service)
             .add_service(neighbours)
+            .add_service(inspection)
             .add_service(RoutingServiceServer::new(Routing(Arc::clone(&self))))
-            .add_service(stats_service(move || Ok(self.graph()?.stats())));
-        let public = [tao_service_server::SERVICE_NAME, routing_service_server::SERVICE_NAME];
-        listeners.serve(routes, &public, readiness).await
+            .add_service(stats_service(move || Ok(self.graph()?.stats())))
     }
 
     pub(crate) fn graph(&self) -> Result<&Arc<Graph>> {
-        self.graph.get().ok_or_else(|| {
+        self.graph.get().map(|(graph, _)| graph).ok_or_else(|| {
             Reason::Unreachable.because("this follower has not reached its leader yet; retry")
         })
     }

@@ -50,7 +50,7 @@ async fn ask<'a>(
     leader: &'a Address,
     membership: &Membership,
 ) -> Result<(&'a Address, Catalog, Vec<Update>)> {
-    let asked = async { describe(&mut connect(leader).await?).await };
+    let asked = async { describe(&mut connect(&membership.network, leader).await?).await };
     let cause = match timeout(membership.patience(1), asked).await {
         Ok(Ok((catalog, starts))) => return Ok((leader, catalog, starts)),
         Ok(Err(error)) => error.message,

@@ -15,7 +15,7 @@ use crate::batcher::{Batcher, Limits};
 use crate::gate::Gate;
 use crate::role::{Knowledge, Role};
 use crate::write::{Lanes, Outbox};
-use crate::{LeaderOptions, clock};
+use crate::{Clock, LeaderOptions};
 
 /// Covers the wait in a queue too. Shorter than a follower's, so that it hears the real cause.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
@@ -27,6 +27,7 @@ pub struct Database {
     pub url: Option<String>,
     pub store: Arc<dyn Store>,
     pub gate: Arc<Gate>,
+    pub clock: Clock,
     pub lanes: Lanes,
     pub outbox: Outbox,
     pub fills: Arc<AtomicU64>,
@@ -85,6 +86,7 @@ impl Database {
             relayed_calls: AtomicU64::new(0),
             knowledge: Mutex::default(),
             max_lag: options.max_lag,
+            clock: options.clock.clone(),
             lanes: Lanes::default(),
             outbox: Outbox::default(),
             url,
@@ -101,7 +103,7 @@ impl Database {
 
     pub fn role(&self) -> Role {
         match self.gate.check() {
-            Ok(()) => self.knowledge.lock().role(clock::unix_ms(), self.max_lag),
+            Ok(()) => self.knowledge.lock().role(self.clock.unix_ms(), self.max_lag),
             Err(_) => Role::Unusable,
         }
     }

@@ -10,7 +10,6 @@ use tao_node::{Link, Mirror, Source};
 use tao_proto::peer::{call, relay, reply};
 use tao_proto::{peer, v1};
 
-use crate::clock;
 use crate::database::Database;
 use crate::feed::Feed;
 use crate::pending::Pending;
@@ -90,7 +89,7 @@ impl Placement {
             role: <&str>::from(database.role()).into(),
             lag_ms: match database.role() {
                 Role::Primary | Role::Unusable => 0,
-                _ => database.knowledge.lock().lag(clock::unix_ms()).as_millis() as u64,
+                _ => database.knowledge.lock().lag(database.clock.unix_ms()).as_millis() as u64,
             },
             relayed_calls: database.relayed_calls.load(Ordering::Relaxed),
         };

@@ -16,14 +16,14 @@ use crate::database::Database;
 use crate::databases::{Databases, LeaderMirror, Placement};
 use crate::regions::Regions;
 use crate::tailer::Tailer;
-use crate::{LeaderOptions, clock, replication, trimmer, write};
+use crate::{LeaderOptions, replication, trimmer, write};
 
 const INTERVAL: Duration = Duration::from_millis(100);
 /// A leader that stood in for another keeps what it cached for this long afterwards.
 const STAND_IN_MEMORY: Duration = Duration::from_secs(10);
 
 pub struct Keeper {
-    mirror: LeaderMirror,
+    pub mirror: LeaderMirror,
     opener: Opener,
     /// Each database of the layout, with its background work.
     tended: Vec<(Arc<Database>, JoinSet<()>)>,
@@ -42,10 +42,7 @@ struct Opener {
 impl Keeper {
     /// Returns once every database has answered or failed. One that is down can join later, but one
     /// that is not this cluster's is an error.
-    pub async fn start(
-        store: Arc<dyn Store>,
-        options: LeaderOptions,
-    ) -> anyhow::Result<LeaderMirror> {
+    pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Self> {
         let catalog = store.catalog(None).await?.context("the database has no catalog")?;
         let current = watch::Sender::new(Arc::new(catalog.clone()));
         let home = Arc::new(Database::new(None, store, current.subscribe(), &options));
@@ -65,9 +62,11 @@ impl Keeper {
             let restored = keeper.opener.options.restored;
             let poll = match poll {
                 // Only now is it known whether another region has replaced this primary.
-                Ok(()) if restored && database.check_primary().is_ok() => {
-                    database.store.start_epoch(clock::unix_us()).await.and(tailer.poll().await)
-                }
+                Ok(()) if restored && database.check_primary().is_ok() => database
+                    .store
+                    .start_epoch(database.clock.unix_us())
+                    .await
+                    .and(tailer.poll().await),
                 poll => poll,
             };
             if let Err(error) = poll
@@ -78,9 +77,7 @@ impl Keeper {
             keeper.tend(database, tailer);
         }
         keeper.apportion();
-        let mirror = Arc::clone(&keeper.mirror);
-        tokio::spawn(keeper.run());
-        Ok(mirror)
+        Ok(keeper)
     }
 
     fn tailer(&self, database: &Arc<Database>) -> Tailer {
@@ -105,7 +102,7 @@ impl Keeper {
         self.tended.push((Arc::clone(database), tasks));
     }
 
-    async fn run(mut self) {
+    pub async fn run(mut self) {
         let mut last_cause = String::new();
         loop {
             tokio::time::sleep(INTERVAL).await;

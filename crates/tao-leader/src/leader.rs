@@ -3,12 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_node::{Listeners, Membership, Readiness, stats_service};
+use tao_node::{Listeners, Membership, Readiness, inspection_service, stats_service};
 use tao_proto::peer::leader_service_server::{LeaderServiceServer, SERVICE_NAME};
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 use tao_store::Store;
+use tokio::task::JoinSet;
 use tonic::service::Routes;
 
+use crate::Clock;
 use crate::databases::LeaderMirror;
 use crate::keeper::Keeper;
 use crate::service::Service;
@@ -17,6 +19,7 @@ use crate::service::Service;
 pub struct LeaderOptions {
     pub memory_bytes: usize,
     pub membership: Membership,
+    pub clock: Clock,
     /// The longest that a miss waits for its turn at a database.
     pub max_wait: Duration,
     /// A replica that is further behind is passed over, if the primary's region can be reached.
@@ -36,6 +39,7 @@ impl LeaderOptions {
         Self {
             memory_bytes,
             membership: Membership::default(),
+            clock: Clock::default(),
             max_wait: Duration::from_secs(1),
             max_lag: Duration::from_secs(3),
             log_retention: Duration::from_hours(1),
@@ -47,25 +51,34 @@ impl LeaderOptions {
 
 pub struct Leader {
     pub(crate) mirror: LeaderMirror,
+    _keeper: JoinSet<()>,
 }
 
 impl Leader {
-    /// Starts the leader's background work, which runs until the runtime ends. `store` is the
+    /// Starts the leader's background work, which runs until it is dropped. `store` is the
     /// database that holds the catalog.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { mirror: Keeper::start(store, options).await? }))
+        let (keeper, mut _keeper) = (Keeper::start(store, options).await?, JoinSet::new());
+        let mirror = Arc::clone(&keeper.mirror);
+        _keeper.spawn(keeper.run());
+        Ok(Arc::new(Self { mirror, _keeper }))
     }
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
         let readiness = Readiness::new(SERVICE_NAME).await;
         readiness.set(true).await;
-        let mirror = Arc::clone(&self.mirror);
+        listeners.serve(self.routes(), &[SERVICE_NAME], readiness).await
+    }
+
+    pub fn routes(self: Arc<Self>) -> Routes {
+        let (mirror, inspected) = (Arc::clone(&self.mirror), Arc::clone(&self.mirror));
+        let inspection = inspection_service(move || Ok(Arc::clone(&inspected)), |_| true);
         let stats = stats_service(move || {
             let databases = mirror.source().placement().stats();
             Ok(v1::GetStatsResponse { databases, ..mirror.stats() })
         });
         let service =
             LeaderServiceServer::new(Service(self)).max_decoding_message_size(PEER_MESSAGE_BYTES);
-        listeners.serve(Routes::new(service).add_service(stats), &[SERVICE_NAME], readiness).await
+        Routes::new(service).add_service(stats).add_service(inspection)
     }
 }

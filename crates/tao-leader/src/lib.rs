@@ -27,6 +27,6 @@ mod tailer;
 mod trimmer;
 mod write;
 
-pub use clock::{unix_ms, unix_us};
+pub use clock::Clock;
 pub use leader::{Leader, LeaderOptions};
 pub use settings::{LeaderSettings, check_cluster, parse_url};

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_link::{Health, endpoint, lost};
+use tao_link::{Health, lost};
 use tao_model::{Address, Result};
 use tao_node::{Link, Membership};
 use tao_proto::peer::leader_service_client::LeaderServiceClient;
@@ -34,7 +34,7 @@ impl Regions {
             self.0.entry(address.clone()).or_insert_with(|| {
                 let (link, mut task) =
                     (Arc::new(Link::new("remote leader", address.clone())), JoinSet::new());
-                task.spawn(keep_up(Arc::clone(mirror), Arc::clone(&link), membership.peer_timeout));
+                task.spawn(keep_up(Arc::clone(mirror), Arc::clone(&link), membership.clone()));
                 (link, task)
             });
         }
@@ -54,14 +54,18 @@ pub fn term_of(primacy: &peer::Primacy) -> Term {
     Term { number: primacy.term, forked_ms: primacy.forked_ms }
 }
 
-async fn keep_up(mirror: LeaderMirror, link: Arc<Link>, patience: Duration) {
-    link.calls.keep_up(&link.address, || session(&mirror, &link, patience)).await;
+async fn keep_up(mirror: LeaderMirror, link: Arc<Link>, membership: Membership) {
+    link.calls.keep_up(&link.address, || session(&mirror, &link, &membership)).await;
 }
 
-async fn session(mirror: &LeaderMirror, link: &Link, patience: Duration) -> Result<Infallible> {
+async fn session(
+    mirror: &LeaderMirror,
+    link: &Link,
+    membership: &Membership,
+) -> Result<Infallible> {
+    let patience = membership.peer_timeout;
     let join = async {
-        let channel = endpoint(&link.address)?.connect().await.map_err(lost)?;
-        let client = LeaderServiceClient::new(channel);
+        let client = LeaderServiceClient::new(membership.network.connect(&link.address).await?);
         let request = link.request(mirror.catalog().cluster, link.open_exchange())?;
         client.max_decoding_message_size(PEER_MESSAGE_BYTES).exchange(request).await.map_err(lost)
     };

@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 use crate::database::Database;
 use crate::databases::LeaderMirror;
 use crate::role::Role;
-use crate::{clock, tailer};
+use crate::tailer;
 
 /// For the pulls of one round, each of which crosses to the other region.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -26,7 +26,9 @@ pub async fn run(mirror: LeaderMirror, database: Arc<Database>) {
         }
         // Failures show as lag, and the tailer reports their causes.
         match database.role() {
-            Role::Primary => _ = database.gate.run(database.store.beat(clock::unix_ms())).await,
+            Role::Primary => {
+                _ = database.gate.run(database.store.beat(database.clock.unix_ms())).await
+            }
             Role::Lagging | Role::Unusable => _ = follow_master(&mirror, &database).await,
             Role::Replica => {}
         }

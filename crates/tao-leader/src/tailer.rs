@@ -11,7 +11,6 @@ use tao_node::Membership;
 use tao_store::{Standing, StoreError};
 use tokio::time::{Instant, sleep};
 
-use crate::clock;
 use crate::database::Database;
 use crate::databases::LeaderMirror;
 use crate::role::{Duty, Role};
@@ -73,7 +72,7 @@ impl Tailer {
 
     /// Fails only if the database itself does.
     pub async fn poll(&mut self) -> Result<(), StoreError> {
-        let (started, started_ms) = (Instant::now(), clock::unix_ms());
+        let (started, started_ms) = (Instant::now(), self.database.clock.unix_ms());
         let heads = self.look().await;
         self.judge(heads.as_ref().err());
         let heads = heads?;
@@ -105,7 +104,7 @@ impl Tailer {
 
     /// The heads of the shards that the layout puts here, once the copy's role has been settled.
     async fn look(&self) -> Result<Vec<Update>, StoreError> {
-        let (source, Database { store, gate, knowledge, .. }) =
+        let (source, Database { store, gate, knowledge, clock, .. }) =
             (self.mirror.source(), &*self.database);
         let witnessed = source.feed.witnessed(self.mirror.catalog().sharding.shards());
         let (standing, heads) = self.read().await?;
@@ -115,8 +114,8 @@ impl Tailer {
         let has_gone_back = known.is_primary()
             && heads.iter().any(|update| update.head < witnessed[update.shard.index()].position);
         let patience = self.membership.patience(1);
-        match known.duty(clock::unix_ms(), has_master) {
-            Some(Duty::TakeOver) => gate.probe(patience, store.take_over(clock::unix_us())).await?,
+        match known.duty(clock.unix_ms(), has_master) {
+            Some(Duty::TakeOver) => gate.probe(patience, store.take_over(clock.unix_us())).await?,
             Some(Duty::Fence) => {
                 knowledge.lock().standing = standing;
                 gate.probe(patience, store.fence()).await.map_err(|error| {
@@ -134,7 +133,7 @@ impl Tailer {
             }
             None if has_gone_back => {
                 tracing::warn!("{} has gone back in time; starting a new epoch", self.title());
-                gate.probe(patience, store.start_epoch(clock::unix_us())).await?;
+                gate.probe(patience, store.start_epoch(clock.unix_us())).await?;
             }
             None => {
                 self.adopt(standing, &heads);

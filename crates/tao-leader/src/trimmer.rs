@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use tao_store::StoreError;
 
+use crate::LeaderOptions;
 use crate::database::Database;
 use crate::databases::LeaderMirror;
-use crate::{LeaderOptions, clock};
 
 /// The API promises ten minutes. The rest allows for clocks that differ between leaders.
 const RECEIPT_RETENTION: Duration = Duration::from_mins(15);
@@ -29,7 +29,7 @@ async fn pass(
     log_retention: Duration,
 ) -> Result<(), StoreError> {
     let ago = |time: Duration| {
-        clock::unix_ms().saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX))
+        database.clock.unix_ms().saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX))
     };
     let (log_before, receipts_before) = (ago(log_retention), ago(RECEIPT_RETENTION));
     let mut result = Ok(());

@@ -1,12 +1,32 @@
 //! Connections, with the time-outs that tonic leaves off, and the causes for which they end.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tao_model::{Address, Error, Reason, Result};
-use tonic::transport::Endpoint;
+use tonic::transport::{self, Channel, Endpoint};
 use tonic::{Code, Status, Streaming};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
+
+type Dial = dyn Fn(Endpoint) -> BoxFuture<'static, Result<Channel, transport::Error>> + Send + Sync;
+
+/// The way to other servers: TCP, unless a simulation has put its own in place.
+#[derive(Clone)]
+pub struct Network(pub Arc<Dial>);
+
+impl Default for Network {
+    fn default() -> Self {
+        Self(Arc::new(|endpoint| Box::pin(async move { endpoint.connect().await })))
+    }
+}
+
+impl Network {
+    pub async fn connect(&self, address: &Address) -> Result<Channel> {
+        self.0(endpoint(address)?).await.map_err(lost)
+    }
+}
 
 pub fn endpoint(address: &Address) -> Result<Endpoint> {
     Ok(Endpoint::from_shared(format!("http://{address}"))

@@ -11,5 +11,5 @@ mod upkeep;
 
 pub use backoff::Backoff;
 pub use calls::{Calls, Health, Sent};
-pub use connect::{endpoint, lost, next_message};
+pub use connect::{Network, endpoint, lost, next_message};
 pub use deadline::Deadline;

@@ -3,7 +3,7 @@
 use crate::{Assoc, AssocKey, Id, ListKey, Object, Otype, Position, Shard};
 
 /// What a change touches and a query reads. A list and its count are one item.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Item {
     Object(Id),
     List(ListKey),
@@ -12,14 +12,23 @@ pub enum Item {
 /// One position's worth of log. It holds the new values themselves, never a difference.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    Object { id: Id, otype: Otype, state: ObjectState },
+    Object {
+        id: Id,
+        otype: Otype,
+        state: ObjectState,
+    },
     Assoc(AssocChange),
+    /// The list was counted afresh, since its rows may have been changed by hand. Caches drop it.
+    Recounted {
+        list: ListKey,
+        count: u64,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ObjectState {
     Written(Object),
-    /// Written, but too large to send to every cache: they drop their copy instead.
+    /// Too large to send to every cache, or changed by hand: they drop their copy instead.
     Invalidated,
     Deleted,
 }
@@ -94,6 +103,7 @@ impl Change {
         match self {
             Self::Object { id, .. } => Item::Object(*id),
             Self::Assoc(change) => Item::List(change.key.list),
+            Self::Recounted { list, .. } => Item::List(*list),
         }
     }
 

@@ -28,7 +28,7 @@ pub use graph::{Assoc, AssocKey, AssocRef, Cursor, ListKey, Object};
 pub use id::{Atype, Id, Otype, Position, Shard, Sharding, Version, scramble};
 pub use intent::{Intent, Route, Sequence, Step};
 pub use layout::Layout;
-pub use query::{Answer, Query, Reading, TimeSpan, Window};
+pub use query::{Answer, Holding, Query, Reading, TimeSpan, Window};
 pub use record::{Corrupt, seal, unseal};
 pub use schema::Schema;
 pub use token::Token;

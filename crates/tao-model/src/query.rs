@@ -63,6 +63,16 @@ pub struct Reading {
     pub position: Position,
 }
 
+/// All that a cache would serve of one item, and the position at which that is meant to be right.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holding {
+    pub position: Position,
+    /// An [`Answer::Object`] or an [`Answer::Head`].
+    pub whole: Option<Answer>,
+    /// Single associations, or their absences, by id2.
+    pub singles: Vec<(Id, Option<Assoc>)>,
+}
+
 impl Query {
     pub const HEAD_BYTES: usize = 3 << 19;
 

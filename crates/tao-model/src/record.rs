@@ -4,7 +4,8 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::{
-    Assoc, AssocChange, AssocKey, Atype, Change, Fields, Id, Object, ObjectState, Otype, Version,
+    Assoc, AssocChange, AssocKey, Atype, Change, Fields, Id, ListKey, Object, ObjectState, Otype,
+    Version,
 };
 
 const FORMAT: u8 = 1;
@@ -41,6 +42,7 @@ enum Event {
     ObjectInvalidated = 2,
     ObjectDeleted = 3,
     Assoc = 4,
+    Recounted = 5,
 }
 
 #[derive(Message)]
@@ -85,6 +87,10 @@ impl Change {
                     ObjectState::Deleted => record.set_event(Event::ObjectDeleted),
                 }
             }
+            Self::Recounted { list, count } => {
+                record.set_event(Event::Recounted);
+                (record.type_number, record.count) = (list.atype.0.into(), *count);
+            }
             Self::Assoc(change) => {
                 record.set_event(Event::Assoc);
                 record.type_number = change.key.list.atype.0.into();
@@ -114,6 +120,10 @@ impl Change {
             }
             Event::ObjectInvalidated => ObjectState::Invalidated,
             Event::ObjectDeleted => ObjectState::Deleted,
+            Event::Recounted => {
+                let list = ListKey { id1: id, atype: Atype(number) };
+                return Ok(Self::Recounted { list, count: record.count });
+            }
             Event::Assoc => {
                 let key = AssocKey::new(id, Atype(number), Id(record.id2));
                 let new = record.new_time.map(|time| Assoc { id2: key.id2, time, fields });

@@ -4,6 +4,7 @@
 
 mod admin;
 pub mod exchange;
+mod inspection;
 mod link;
 mod membership;
 mod mirror;
@@ -13,9 +14,10 @@ mod server;
 pub mod settings;
 mod stats;
 
+pub use inspection::inspection_service;
 pub use link::{Link, unexpected};
 pub use membership::{MemberSettings, Membership};
 pub use mirror::{Fill, Mirror, Source};
 pub use multiplex::{Deferred, Handler, Multiplexer};
-pub use server::{Listeners, Readiness, channel_to};
+pub use server::{Listeners, Readiness, channel_to, grpc_server};
 pub use stats::stats_service;

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tao_link::Network;
 use tao_model::{Address, Catalog, ClusterId, Layout};
 
 use crate::settings;
@@ -28,18 +29,21 @@ pub struct Membership {
     pub address: Option<Address>,
     pub cluster: Option<ClusterId>,
     pub peer_timeout: Duration,
+    pub network: Network,
 }
 
 impl MemberSettings {
     pub fn membership(self, listen: &str) -> Membership {
         let address = self.advertise.or_else(|| listen.parse().ok());
-        Membership { address, cluster: self.cluster, peer_timeout: self.peer_timeout }
+        let Self { cluster, peer_timeout, .. } = self;
+        Membership { address, cluster, peer_timeout, network: Network::default() }
     }
 }
 
 impl Default for Membership {
     fn default() -> Self {
-        Self { address: None, cluster: None, peer_timeout: Duration::from_secs(1) }
+        let (peer_timeout, network) = (Duration::from_secs(1), Network::default());
+        Self { address: None, cluster: None, peer_timeout, network }
     }
 }
 

@@ -106,11 +106,7 @@ impl Listeners {
             .add_service(tonic_health::pb::health_server::HealthServer::new(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        let grpc = Server::builder()
-            .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
-            .initial_stream_window_size(STREAM_WINDOW_BYTES)
-            .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
-            .http2_keepalive_interval(Some(KEEP_ALIVE))
+        let grpc = grpc_server()
             .add_routes(routes)
             .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
         let admin = async {
@@ -124,6 +120,14 @@ impl Listeners {
             result = admin => result.context("the admin listener failed"),
         }
     }
+}
+
+pub fn grpc_server() -> Server {
+    Server::builder()
+        .max_concurrent_streams(MAX_STREAMS_PER_CONNECTION)
+        .initial_stream_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
+        .http2_keepalive_interval(Some(KEEP_ALIVE))
 }
 
 async fn bind(flag: &str, address: &str) -> anyhow::Result<TcpListener> {

@@ -13,7 +13,7 @@ fn bad(what: impl std::fmt::Display) -> Error {
     Reason::Unreachable.because(format!("a peer sent a message that cannot be read: {what}"))
 }
 
-fn small(number: u32) -> Result<u16> {
+pub(crate) fn small(number: u32) -> Result<u16> {
     number.try_into().map_err(bad)
 }
 
@@ -170,17 +170,22 @@ impl peer::Fetch {
     }
 }
 
+impl From<Assoc> for peer::Assoc {
+    fn from(Assoc { id2, time, fields }: Assoc) -> Self {
+        Self { id2: id2.0, time, fields: fields.into_bytes() }
+    }
+}
+
+impl From<peer::Assoc> for Assoc {
+    fn from(peer::Assoc { id2, time, fields }: peer::Assoc) -> Self {
+        Self { id2: Id(id2), time, fields: Fields::from_encoded(fields) }
+    }
+}
+
 impl From<Reading> for peer::Reading {
     fn from(reading: Reading) -> Self {
         use peer::reading::Answer as Wire;
-        let wire = |assocs: Vec<Assoc>| {
-            let one = |a: Assoc| peer::Assoc {
-                id2: a.id2.0,
-                time: a.time,
-                fields: a.fields.into_bytes(),
-            };
-            assocs.into_iter().map(one).collect()
-        };
+        let wire = |assocs: Vec<Assoc>| assocs.into_iter().map(Into::into).collect();
         let answer = match reading.answer {
             Answer::Object(None) => Wire::NoObject(peer::NoObject {}),
             Answer::Object(Some(object)) => Wire::Object(peer::Object {
@@ -205,14 +210,7 @@ impl TryFrom<peer::Reading> for Reading {
 
     fn try_from(reading: peer::Reading) -> Result<Self> {
         use peer::reading::Answer as Wire;
-        let model = |assocs: Vec<peer::Assoc>| {
-            let one = |a: peer::Assoc| Assoc {
-                id2: Id(a.id2),
-                time: a.time,
-                fields: Fields::from_encoded(a.fields),
-            };
-            assocs.into_iter().map(one).collect()
-        };
+        let model = |assocs: Vec<peer::Assoc>| assocs.into_iter().map(Into::into).collect();
         let answer = match reading.answer.ok_or_else(|| bad("an answer of an unknown kind"))? {
             Wire::NoObject(_) => Answer::Object(None),
             Wire::Object(object) => Answer::Object(Some(Object {

@@ -4,6 +4,7 @@
 
 mod codec;
 mod convert;
+mod holding;
 pub mod request;
 pub mod routing;
 mod status;

@@ -12,7 +12,7 @@ mod url;
 pub use error::{Result, StoreError};
 pub use sql::{Copies, SqlStore};
 pub use store::{
-    Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing, Store, Term,
-    Transaction,
+    Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing, Store, Tally,
+    Term, Transaction,
 };
 pub use url::DatabaseUrl;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tao_model::{
-    Assoc, AssocKey, Catalog, Change, Id, Intent, ListKey, Mark, Object, Position, Query, Reading,
-    Route, Sequence, Shard, Update,
+    Assoc, AssocKey, Catalog, Change, Id, Intent, Item, ListKey, Mark, Object, Position, Query,
+    Reading, Route, Sequence, Shard, Update,
 };
 use uuid::Uuid;
 
@@ -34,6 +34,12 @@ pub trait Store: Send + Sync + 'static {
 
     /// Answers the queries in order, from one snapshot.
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
+
+    /// Every item of a shard that has a row.
+    async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>>;
+
+    /// A list's stored count and the number of its rows, from one snapshot.
+    async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally>;
 
     /// Where each shard stands, as the reset that takes an empty cache there.
     async fn heads(&self) -> Result<Vec<Update>>;
@@ -83,6 +89,9 @@ pub trait Transaction: Send {
 
     async fn load(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows>;
 
+    /// The number of a list's rows, whatever its count says.
+    async fn length(&mut self, catalog: &Catalog, list: ListKey) -> Result<u64>;
+
     /// The [`Effects::commit_id`] of the transaction that logged a position, if any did.
     async fn commit_id_at(&mut self, mark: Mark) -> Result<Option<u64>>;
 
@@ -112,6 +121,12 @@ pub struct Term {
     pub forked_ms: i64,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub length: u64,
+}
+
 /// The rows that a group of writes depends on.
 #[derive(Debug, Default)]
 pub struct Needs {
@@ -134,13 +149,16 @@ pub struct Rows {
 }
 
 /// What a transaction stores. Associations, counts and positions all follow from the log.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Effects {
     /// Random, so that a writer who missed the reply to `COMMIT` can find out what happened.
     pub commit_id: u64,
     pub now_ms: i64,
     /// In order within each shard.
     pub log: Vec<(Mark, Change)>,
+    /// Positions that are taken after those, and get no record. No cache can follow the log past
+    /// one, so each drops the shard.
+    pub holes: Vec<Mark>,
     /// The final state of each object changed, since the log leaves large ones out.
     pub objects: BTreeMap<Id, Option<Object>>,
     pub receipts: BTreeMap<ReceiptKey, Receipt>,

@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tao_model::{
-    Catalog, Change, Intent, Mark, Position, Query, Reading, Route, Sequence, Shard, Update,
+    Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
+    Update,
 };
-use tao_store::{Effects, Needs, Result, Rows, Standing, Store, StoreError, Transaction};
+use tao_store::{Effects, Needs, Result, Rows, Standing, Store, StoreError, Tally, Transaction};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy)]
@@ -151,6 +152,14 @@ impl Store for Hooked {
         if self.hooks.fail_reads.load(SeqCst) { Err(injected()) } else { readings }
     }
 
+    async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {
+        self.run(self.inner.items(shard)).await
+    }
+
+    async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally> {
+        self.run(self.inner.tally(catalog, list)).await
+    }
+
     async fn heads(&self) -> Result<Vec<Update>> {
         self.hooks.polls.pass().await;
         self.run(self.inner.heads()).await
@@ -219,6 +228,10 @@ impl Transaction for HookedTransaction {
 
     async fn load(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
         self.inner.load(catalog, needs).await
+    }
+
+    async fn length(&mut self, catalog: &Catalog, list: ListKey) -> Result<u64> {
+        self.inner.length(catalog, list).await
     }
 
     async fn commit_id_at(&mut self, mark: Mark) -> Result<Option<u64>> {

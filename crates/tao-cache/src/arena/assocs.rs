@@ -1,7 +1,7 @@
 //! The arena of one association type: heads, bare counts, and single associations.
 
 use tao_model::schema::ArenaPolicy;
-use tao_model::{Assoc, AssocChange, AssocRef, Id, ListKey, Query};
+use tao_model::{Answer, Assoc, AssocChange, AssocRef, Id, ListKey, Query};
 
 use super::{Counters, Found, Room};
 use crate::expiry::{Expiry, Lifetime};
@@ -145,6 +145,30 @@ impl AssocArena {
     #[inline]
     pub fn touch_count(&self, id1: Id) -> u64 {
         self.counts.touch(id1)
+    }
+
+    /// The head or the count that a read would find, without counting as one.
+    pub fn holding(&mut self, id1: Id, now: Now) -> Option<Answer> {
+        if let Some((head, _)) = self.heads.get(id1, now, false) {
+            return Some(head.whole().into_answer());
+        }
+        let (count, _) = self.counts.peek(id1).filter(|(_, expiry)| !expiry.has_passed(now))?;
+        Some(Answer::Head { assocs: Vec::new(), count: count.into() })
+    }
+
+    /// It searches all of the arena's probes.
+    pub fn singles(&self, id1: Id, now: Now) -> Vec<(Id, Option<Assoc>)> {
+        let probes =
+            self.probes.iter().filter(|(key, _, expiry)| key.0 == id1 && !expiry.has_passed(now));
+        probes
+            .map(|((_, id2), probe, _)| (id2, probe.entry(id2).map(|entry| entry.owned())))
+            .collect()
+    }
+
+    /// The id1 of each list of which something is held, some more than once.
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        let probed = self.probes.iter().map(|((id1, _), ..)| id1);
+        self.heads.iter().map(|(id1, ..)| id1).chain(self.counts.ids()).chain(probed)
     }
 
     pub fn fill_head(&mut self, id1: Id, mut head: Head, room: Room) {

@@ -1,7 +1,7 @@
 //! The object arena: objects, and the ids that are known to have none.
 
 use tao_model::schema::ArenaPolicy;
-use tao_model::{Id, Object, ObjectState, Query};
+use tao_model::{Answer, Id, Object, ObjectState, Query};
 
 use super::{Counters, Found, Room};
 use crate::expiry::{Expiry, Lifetime};
@@ -69,6 +69,16 @@ impl ObjectArena {
     #[inline]
     pub fn peek(&self, id: Id) -> Option<&Object> {
         self.present.peek(id)
+    }
+
+    /// What a read would find, without counting as one.
+    pub fn holding(&self, id: Id, now: Now) -> Option<Answer> {
+        let expiry = self.present.expiry(id).or_else(|| Some(self.absent.peek(id)?.1))?;
+        (!expiry.has_passed(now)).then(|| Answer::Object(self.present.peek(id).cloned()))
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.present.ids().chain(self.absent.ids())
     }
 
     pub fn fill(&mut self, id: Id, object: Option<&Object>, room: Room) {

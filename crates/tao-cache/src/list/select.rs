@@ -31,6 +31,10 @@ impl Head {
         }
     }
 
+    pub fn whole(&self) -> View<'_> {
+        View::Head { assocs: Assocs::Packed(self.entries(0, self.len())), count: self.count() }
+    }
+
     /// The cached entries whose id2 is in the sorted `id2s`, in list order.
     pub fn find(&self, id2s: &[Id]) -> Vec<AssocRef<'_>> {
         let mut found = Vec::new();

@@ -11,7 +11,6 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use hashbrown::{DefaultHashBuilder, HashMap};
 use moka::notification::RemovalCause;
 use moka::sync::Cache;
 use parking_lot::Mutex;
@@ -19,6 +18,7 @@ use tao_model::{Fields, Id, Object, scramble};
 
 use super::ghosts::Ghosts;
 use crate::expiry::{Expiry, Now};
+use crate::hashing::{HashMap, Hashing};
 use crate::heat::Heat;
 use crate::share::allocated;
 
@@ -26,7 +26,7 @@ use crate::share::allocated;
 /// compares the total with resident memory.
 const OVERHEAD_BYTES: usize = 448;
 
-type Moka = Cache<Id, Arc<Object>, DefaultHashBuilder>;
+type Moka = Cache<Id, Arc<Object>, Hashing>;
 
 pub struct CachedObject {
     pub object: Arc<Object>,
@@ -77,7 +77,7 @@ impl ObjectTable {
                     listener.lock().push(*id);
                 }
             })
-            .build_with_hasher(DefaultHashBuilder::default());
+            .build_with_hasher(Hashing::default());
         let (index, turned_away) = Default::default();
         Self { moka, index, evicted, arrivals: 0, turned_away, capacity_bytes, step_bytes }
     }
@@ -107,6 +107,10 @@ impl ObjectTable {
     #[inline]
     pub fn peek(&self, id: Id) -> Option<&Object> {
         self.index.get(&id).map(|cached| &*cached.object)
+    }
+
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.index.keys().copied()
     }
 
     pub fn expiry(&self, id: Id) -> Option<Expiry> {

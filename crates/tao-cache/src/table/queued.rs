@@ -7,11 +7,11 @@
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};
 
-use hashbrown::HashMap;
 use hashbrown::hash_map::Entry as MapEntry;
 
 use super::ghosts::Ghosts;
 use crate::expiry::{Expiry, Now};
+use crate::hashing::HashMap;
 
 const MAX_USES: u8 = 3;
 
@@ -62,6 +62,10 @@ impl<K: Copy + Eq + Hash, V: Weighed> QueuedTable<K, V> {
     #[inline]
     pub fn peek(&self, key: K) -> Option<&V> {
         self.entries.get(&key).map(|entry| &entry.value)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (K, &V, Expiry)> {
+        self.entries.iter().map(|(key, entry)| (*key, &entry.value, entry.expiry))
     }
 
     /// Changes the value of a key that is present.

@@ -140,6 +140,10 @@ impl SmallTable {
         Some(expiry)
     }
 
+    pub fn ids(&self) -> impl Iterator<Item = Id> {
+        self.buckets.iter().flat_map(|bucket| &bucket.ids[..bucket.len()]).copied().map(Id)
+    }
+
     pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
         for bucket in &mut self.buckets {
             for way in (0..bucket.len()).rev() {

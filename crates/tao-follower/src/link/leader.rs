@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tao_link::{endpoint, lost, next_message};
+use tao_link::{Network, lost, next_message};
 use tao_model::{Address, Catalog, Reason, Result, Shard, Update};
 use tao_proto::peer::leader_service_client::LeaderServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, peer, updates_within};
@@ -41,7 +41,7 @@ async fn join<'a>(
     link: &'a Link,
 ) -> Result<(Subscription<'a>, Streaming<peer::ExchangeResponse>)> {
     // Each stream has a connection of its own, so that neither can hold up the other.
-    let mut client = connect(&link.address).await?;
+    let mut client = connect(&graph.membership.network, &link.address).await?;
     let (catalog, _) = describe(&mut client).await?;
     let cluster = graph.mirror.catalog().cluster;
     if catalog.cluster != cluster {
@@ -63,14 +63,13 @@ async fn join<'a>(
     let first = next_message(&mut subscription.changes).await?;
     subscription.take(first)?;
 
-    let mut client = connect(&link.address).await?;
+    let mut client = connect(&graph.membership.network, &link.address).await?;
     let exchange = client.exchange(link.request(cluster, link.open_exchange())?).await;
     Ok((subscription, exchange.map_err(lost)?.into_inner()))
 }
 
-pub async fn connect(leader: &Address) -> Result<Client> {
-    let channel = endpoint(leader)?.connect().await.map_err(lost)?;
-    Ok(Client::new(channel).max_decoding_message_size(PEER_MESSAGE_BYTES))
+pub async fn connect(network: &Network, leader: &Address) -> Result<Client> {
+    Ok(Client::new(network.connect(leader).await?).max_decoding_message_size(PEER_MESSAGE_BYTES))
 }
 
 /// The leader's catalog, and the resets from which an empty cache can start.

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use tao_link::{endpoint, lost};
+use tao_link::lost;
 use tao_model::{Result, Shard};
 use tao_proto::peer::follower_service_client::FollowerServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, peer, shard_within};
@@ -30,7 +30,7 @@ pub async fn visit(graph: Arc<Graph>, link: Arc<Link>) {
 async fn session(graph: &Graph, link: &Link) -> Result<Infallible> {
     let patience = graph.membership.peer_timeout;
     let join = async {
-        let channel = endpoint(&link.address)?.connect().await.map_err(lost)?;
+        let channel = graph.membership.network.connect(&link.address).await?;
         let client = FollowerServiceClient::new(channel);
         let request = link.request(graph.mirror.catalog().cluster, link.open_exchange())?;
         client.max_decoding_message_size(PEER_MESSAGE_BYTES).exchange(request).await.map_err(lost)

@@ -8,7 +8,7 @@ use tao_store::{Effects, Store, StoreError, Transaction};
 
 use super::plan::{self, Plan, Planner};
 use super::request::Write;
-use crate::clock;
+use crate::database::Database;
 use crate::gate::Turn;
 
 const ATTEMPTS: u32 = 3;
@@ -17,14 +17,14 @@ const BACKOFF: Duration = Duration::from_millis(20);
 /// Returns the plan that was committed. After [`StoreError::Unavailable`], it may have been too.
 pub async fn commit(
     turn: &Turn<'_>,
-    store: &dyn Store,
+    database: &Database,
     catalog: &Catalog,
     known: &[Mark],
     writes: &[&Write],
 ) -> Result<Plan, StoreError> {
-    let mut attempt = 1;
+    let (store, mut attempt) = (&*database.store, 1);
     loop {
-        let error = match turn.run(prepare(store, catalog, known, writes)).await {
+        let error = match turn.run(prepare(database, catalog, known, writes)).await {
             Ok((transaction, plan)) => match turn.run(transaction.commit()).await {
                 Ok(()) => return Ok(plan),
                 Err(_) if was_committed(turn, store, &plan.effects).await? => return Ok(plan),
@@ -42,7 +42,7 @@ pub async fn commit(
 
 /// `known` has the highest position that was seen on each of the writes' shards, in order.
 async fn prepare(
-    store: &dyn Store,
+    Database { store, clock, .. }: &Database,
     catalog: &Catalog,
     known: &[Mark],
     writes: &[&Write],
@@ -54,8 +54,7 @@ async fn prepare(
         return Err(StoreError::Unavailable("it has gone back in time".into()));
     }
     let rows = transaction.load(catalog, &plan::needs(catalog, writes.iter().copied())).await?;
-    let planner =
-        Planner::new(catalog, transaction.marks(), rows, clock::unix_ms(), rand::random());
+    let planner = Planner::new(catalog, transaction.marks(), rows, clock.unix_ms(), rand::random());
     let plan = planner.plan(writes.iter().copied());
     transaction.apply(catalog, &plan.effects).await?;
     Ok((transaction, plan))

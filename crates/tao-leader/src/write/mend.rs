@@ -12,7 +12,6 @@ use tao_model::{AssocKey, Change, Error, Mark, Position, Result, Shard};
 use tao_proto::v1;
 
 use super::Intention;
-use crate::clock;
 use crate::database::Database;
 use crate::databases::LeaderMirror;
 
@@ -30,7 +29,7 @@ pub async fn mend(mirror: LeaderMirror, database: Arc<Database>, log_retention: 
         let placement = Arc::clone(&mirror.source().placement());
         for other in placement.databases.iter().filter(|other| !Arc::ptr_eq(other, &database)) {
             let term = other.knowledge.lock().newest_term();
-            let age = Duration::from_micros(clock::unix_us().saturating_sub(term.number));
+            let age = Duration::from_micros(database.clock.unix_us().saturating_sub(term.number));
             let job = (placement.name(other).to_owned(), term);
             let is_due = term.forked_ms > 0 && age < log_retention && !done.contains(&job);
             if !is_due || database.check_primary().is_err() {

@@ -10,7 +10,6 @@ use parking_lot::Mutex;
 use tao_model::{Error, Result, Route, Sequence};
 
 use super::courier::{self, Parcel};
-use crate::clock;
 use crate::database::Database;
 use crate::databases::LeaderMirror;
 
@@ -61,7 +60,7 @@ async fn pass(mirror: &LeaderMirror, database: &Database) -> Result<()> {
     for keys in discarded.chunks(DELETE_ROWS) {
         gate.run(store.delete_intents(keys)).await.map_err(|error| Error::from(&error))?;
     }
-    let stalled = gate.run(store.stalled_routes(clock::unix_ms() - STALLED_MS)).await;
+    let stalled = gate.run(store.stalled_routes(database.clock.unix_ms() - STALLED_MS)).await;
     let stalled = stream::iter(stalled.map_err(|error| Error::from(&error))?);
     let results =
         stalled.map(|route| finish(mirror, outbox, route)).buffer_unordered(ROUTES_AT_ONCE);

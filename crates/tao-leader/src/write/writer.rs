@@ -139,7 +139,7 @@ impl Lane {
                 writes.iter().flat_map(|write| &write.shards).copied().collect();
             let known = self.mirror.source().feed.witnessed(shards);
             let catalog = Arc::clone(&self.mirror.source().placement().catalog);
-            match commit(&turn, &*self.database.store, &catalog, &known, &writes).await {
+            match commit(&turn, &self.database, &catalog, &known, &writes).await {
                 Ok(plan) => parts.push(self.acknowledge(jobs, plan)),
                 Err(error) if error.is_about_content() && jobs.len() > 1 => {
                     parts.extend([jobs.split_off(jobs.len() / 2), jobs]);

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{
-    Assoc, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, TimeSpan, Window,
-    within_bytes,
+    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, TimeSpan,
+    Window, within_bytes,
 };
 
 use super::connection::{Connection, Dialect, Param, Row};
@@ -67,6 +67,12 @@ pub async fn counts(
     let rows = COUNTS
         .select(connection, keys, Suffix::default(), |row| Ok((list_key(row)?, row.unsigned(3)?)));
     Ok(rows.await?.into_iter().collect())
+}
+
+pub async fn length(connection: &mut Connection, catalog: &Catalog, list: ListKey) -> Result<u64> {
+    let sql = "SELECT COUNT(*) FROM tao_assocs WHERE shard = ? AND id1 = ? AND atype = ?";
+    let rows = connection.select(sql, &list_tuple(catalog, list), |row| row.int(0)).await?;
+    Ok(rows.into_iter().sum::<i64>().cast_unsigned())
 }
 
 /// Reads many lists that are known to be short in one statement, and puts each in order.
@@ -184,17 +190,17 @@ impl Scan {
 pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {
     let (mut assocs, mut counts) = (BTreeMap::new(), BTreeMap::new());
     for (_, change) in &effects.log {
-        if let Change::Assoc(change) = change {
-            let values = change
-                .new
-                .as_ref()
-                .map(|new| vec![Param::Int(new.time), Param::sealed(new.fields.as_bytes())]);
-            assocs.insert(change.key, values);
-            counts.insert(
-                change.key.list,
-                (change.count > 0).then(|| vec![Param::Unsigned(change.count)]),
-            );
-        }
+        let (list, count) = match change {
+            Change::Assoc(AssocChange { key, new, count, .. }) => {
+                let values =
+                    |new: &Assoc| vec![Param::Int(new.time), Param::sealed(new.fields.as_bytes())];
+                assocs.insert(*key, new.as_ref().map(values));
+                (key.list, *count)
+            }
+            Change::Recounted { list, count } => (*list, *count),
+            Change::Object { .. } => continue,
+        };
+        counts.insert(list, (count > 0).then(|| vec![Param::Unsigned(count)]));
     }
     let assocs = assocs.into_iter().map(|(key, values)| (assoc_tuple(catalog, key), values));
     ASSOCS.set(connection, assocs.collect()).await?;

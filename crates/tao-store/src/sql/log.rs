@@ -90,11 +90,8 @@ pub async fn append(connection: &mut Connection, effects: &Effects) -> Result<()
         vec![mark.shard.into(), mark.position.into(), commit_id, Param::Int(effects.now_ms), record]
     });
     LOG.insert(connection, rows.collect()).await?;
-    set_positions(
-        connection,
-        effects.log.iter().map(|(mark, _)| (mark.shard, mark.position)).collect(),
-    )
-    .await
+    let taken = effects.log.iter().map(|(mark, _)| mark).chain(&effects.holes);
+    set_positions(connection, taken.map(|mark| (mark.shard, mark.position)).collect()).await
 }
 
 pub async fn commit_id_at(connection: &mut Connection, mark: Mark) -> Result<Option<u64>> {

@@ -7,6 +7,7 @@ mod connection;
 #[cfg(test)]
 mod cost_tests;
 mod intents;
+mod items;
 mod log;
 mod membership;
 mod migrate;
@@ -24,14 +25,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tao_model::{
-    Catalog, Change, Intent, Mark, Position, Query, Reading, Route, Sequence, Shard, Update,
+    Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
+    Update,
 };
 
 use self::pool::Pools;
 use self::primary::Succession;
 pub use self::promote::Copies;
 use self::transaction::SqlTransaction;
-use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Transaction};
+use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Tally, Transaction};
 
 pub struct SqlStore {
     url: DatabaseUrl,
@@ -108,6 +110,18 @@ impl Store for SqlStore {
         let mut snapshot = self.pools.snapshot().await?;
         let readings = read::answer(&mut snapshot, catalog, queries).await?;
         snapshot.commit().await.map(|()| readings)
+    }
+
+    async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {
+        items::of(&self.pools, shard).await
+    }
+
+    async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let count =
+            assocs::counts(&mut snapshot, catalog, &[list].into()).await?.into_values().sum();
+        let length = assocs::length(&mut snapshot, catalog, list).await?;
+        snapshot.commit().await.map(|()| Tally { count, length })
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use async_trait::async_trait;
-use tao_model::{Catalog, Mark, Shard, TimeSpan};
+use tao_model::{Catalog, ListKey, Mark, Shard, TimeSpan};
 
 use super::connection::Connection;
 use super::{assocs, intents, log, objects, read, receipts};
@@ -38,6 +38,10 @@ impl Transaction for SqlTransaction {
             receipts: receipts::load(connection, catalog, &needs.receipts).await?,
             routes: intents::load_routes(connection, &needs.routes).await?,
         })
+    }
+
+    async fn length(&mut self, catalog: &Catalog, list: ListKey) -> Result<u64> {
+        assocs::length(&mut self.connection, catalog, list).await
     }
 
     async fn commit_id_at(&mut self, mark: Mark) -> Result<Option<u64>> {

@@ -1,0 +1,64 @@
+//! The `InspectionService` of both servers, by which an audit sees what a cache holds.
+
+use std::sync::Arc;
+
+use prost::Message;
+use tao_model::{Item, Result, Shard, within_bytes};
+use tao_proto::peer::inspection_service_server::{InspectionService, InspectionServiceServer};
+use tao_proto::{Encoded, peer, shard_within, to_status};
+use tonic::{Request, Response, Status};
+
+use crate::exchange::check_cluster;
+use crate::{Mirror, Source};
+
+const REPLY_BYTES: usize = 1 << 20;
+
+struct Inspection<M, F> {
+    mirror: M,
+    is_served: F,
+}
+
+/// Entries of shards that are not served are left out, since they are not kept right.
+pub fn inspection_service<S: Source>(
+    mirror: impl Fn() -> Result<Arc<Mirror<S>>> + Send + Sync + 'static,
+    is_served: impl Fn(Shard) -> bool + Send + Sync + 'static,
+) -> InspectionServiceServer<impl InspectionService> {
+    InspectionServiceServer::new(Inspection { mirror, is_served })
+}
+
+#[tonic::async_trait]
+impl<S, M, F> InspectionService for Inspection<M, F>
+where
+    S: Source,
+    M: Fn() -> Result<Arc<Mirror<S>>> + Send + Sync + 'static,
+    F: Fn(Shard) -> bool + Send + Sync + 'static,
+{
+    async fn list_items(
+        &self,
+        request: Request<peer::ListItemsRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        let mirror = (self.mirror)().map_err(to_status)?;
+        check_cluster(&request, mirror.catalog().cluster)?;
+        let shard = shard_within(request.get_ref().shard, mirror.catalog().sharding);
+        let items = mirror.cache().items(shard.map_err(to_status)?).into_iter().map(Into::into);
+        Ok(Response::new(Encoded::of(&peer::ListItemsResponse { items: items.collect() })))
+    }
+
+    async fn inspect(
+        &self,
+        request: Request<peer::InspectRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        let mirror = (self.mirror)().map_err(to_status)?;
+        let catalog = mirror.catalog();
+        check_cluster(&request, catalog.cluster)?;
+        let items = request.into_inner().items.into_iter().map(Item::try_from);
+        let items: Vec<_> = items.collect::<Result<_>>().map_err(to_status)?;
+        let holdings = items.into_iter().map(|item| {
+            let held = mirror.cache().holding(item, mirror.now());
+            let held = held.filter(|_| (self.is_served)(catalog.shard(item.id())));
+            held.map(peer::Holding::from).unwrap_or_default()
+        });
+        let holdings = within_bytes(holdings, REPLY_BYTES, Message::encoded_len).collect();
+        Ok(Response::new(Encoded::of(&peer::InspectResponse { holdings })))
+    }
+}
