@@ -200,9 +200,14 @@ impl Cache {
             missed.retain(|(at, _)| *at > fetched.position);
             fetched.position = missed.first().map_or(position, |(at, _)| Position(at.0 - 1));
             if keep {
+                if !missed.is_empty() {
+                    tracing::debug!("a lease replays changes onto its answer");
+                }
                 stripe.shards[place].was_filled = true;
                 stripe.fill(&fetched, &missed, now);
             }
+        } else {
+            tracing::debug!("a lease is void");
         }
         fetched
     }
@@ -245,6 +250,7 @@ impl Cache {
             let is_dropped = |id| dropped[self.locate(self.sharding.shard(id)).1];
             stripe.leases.void_where(|item| is_dropped(item.id()));
             if has_entries {
+                tracing::debug!("a shard's entries are dropped");
                 stripe.retain(|id| !is_dropped(id));
             }
         }

@@ -2,9 +2,11 @@
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use tao_audit::Primaries;
 use tao_model::{Catalog, Layout, Sharding};
 use tao_node::settings::read_file;
 use tao_store::{DatabaseUrl, SqlStore, StoreError};
@@ -52,6 +54,15 @@ pub struct CatalogSettings {
     /// The catalog's database, as the leaders have it: mysql://USER:PASSWORD@HOST:PORT/DATABASE
     #[arg(long, env = "TAO_DB", value_name = "URL", hide_env_values = true)]
     db: String,
+}
+
+impl CatalogSettings {
+    pub async fn primaries(&self) -> anyhow::Result<Primaries> {
+        let url = tao_leader::parse_url(&self.db)?;
+        let found = tokio::time::timeout(TIMEOUT, read_catalog(&url)).await;
+        found.map_err(|_| anyhow!("cannot use {url}: it does not answer"))??;
+        Primaries::find(Arc::new(SqlStore::lazy(&url))).await
+    }
 }
 
 pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {

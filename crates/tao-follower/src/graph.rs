@@ -122,7 +122,10 @@ impl Graph {
                 return Ok(show(&self.mirror.catalog().schema, View::of(&answer, is_hot)));
             }
             _ if read.no_fill => Fill::Nowhere,
-            Place::PassThrough => Fill::Upstream,
+            Place::PassThrough => {
+                tracing::trace!("a read passes through to the leader");
+                Fill::Upstream
+            }
             Place::Here => {
                 self.serving.host(read.shard);
                 Fill::Everywhere

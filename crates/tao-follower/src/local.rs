@@ -80,6 +80,7 @@ impl Graph {
     async fn reach_tokens(&self, read: &Read) -> Result<()> {
         for mark in read.token_marks() {
             if !self.mirror.reach(mark).await? || self.mirror.cache().is_lost(mark) {
+                tracing::debug!("a token is lost");
                 let message =
                     "at_least has a token of a write that the database does not have; drop it";
                 return Err(Reason::TokenLost.because(message));

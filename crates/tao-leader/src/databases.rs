@@ -148,10 +148,11 @@ impl Databases {
 
     /// The changes after a mark: from memory if they are recent, or else from the log.
     pub async fn changes_after(&self, mark: Mark) -> Result<Update> {
-        match self.feed.after(mark) {
-            Some(update) => Ok(update),
-            None => self.pull(mark, Some(self.feed.start(mark.shard).head)).await,
+        if let Some(update) = self.feed.after(mark) {
+            return Ok(update);
         }
+        tracing::debug!("a subscriber has fallen off the feed of shard {}", mark.shard.0);
+        self.pull(mark, Some(self.feed.start(mark.shard).head)).await
     }
 }
 

@@ -43,10 +43,14 @@ impl Source for Databases {
                 Ok(Reading { answer, position })
                     if self.feed.is_unchanged(query.item(), Mark { shard, position }, at_least) =>
                 {
+                    if position < at_least {
+                        tracing::debug!("a replica's older answer still holds");
+                    }
                     return Ok(Reading { answer, position: position.max(at_least) });
                 }
+                Ok(_) => tracing::debug!("a replica's answer is outdated"),
                 Err(error) if error.reason != Reason::Unreachable => return Err(error),
-                _ => {}
+                Err(_) => {}
             }
         }
         let master = master.ok_or_else(|| without_master(&database))?;

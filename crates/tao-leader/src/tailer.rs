@@ -115,8 +115,16 @@ impl Tailer {
             && heads.iter().any(|update| update.head < witnessed[update.shard.index()].position);
         let patience = self.membership.patience(1);
         match known.duty(clock.unix_ms(), has_master) {
-            Some(Duty::TakeOver) => gate.probe(patience, store.take_over(clock.unix_us())).await?,
+            Some(Duty::TakeOver) => {
+                if standing.term.number > 0 {
+                    tracing::warn!("taking over as the primary of {}", self.title());
+                }
+                gate.probe(patience, store.take_over(clock.unix_us())).await?;
+            }
             Some(Duty::Fence) => {
+                if self.failures == 0 {
+                    tracing::warn!("shutting a replaced primary of {}", self.title());
+                }
                 knowledge.lock().standing = standing;
                 gate.probe(patience, store.fence()).await.map_err(|error| {
                     let cause = error.cause();

@@ -1,5 +1,7 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod sim;
+
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
@@ -33,6 +35,14 @@ enum Task {
         #[arg(last = true)]
         args: Vec<String>,
     },
+    /// Check the promises on simulated clusters, in virtual time and under faults
+    Sim {
+        #[command(flatten)]
+        seeds: sim::Seeds,
+        /// Use the build of the tests, which runs about ten times slower
+        #[arg(long)]
+        unoptimized: bool,
+    },
     /// Bring up two regions in Docker, and take a guided tour of them
     Demo {
         /// Do not wait between the steps, and remove everything afterwards
@@ -58,7 +68,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
     match task {
         Task::Test { server, args } => {
             // Some tests run the binaries, which `cargo test` would not rebuild.
-            run(cargo().args(["build", "--workspace", "--all-targets"]))?;
+            build_for_tests()?;
             let server = SqlServer::start(server)?;
             let mut test = cargo();
             test.args(["test", "--workspace"]).args(&args).env(URL_VARIABLE, server.url());
@@ -69,7 +79,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
             run(&mut test)
         }
         Task::Bench { args } => {
-            run(cargo().args(["build", "--release", "--workspace"]))?;
+            build_release()?;
             let valkey = provision::on_path("valkey-server");
             let valkey = valkey
                 .map_or_else(|| provision::from_conda("valkey-server", "valkey-server"), Ok)?;
@@ -81,8 +91,16 @@ fn perform(task: Task) -> anyhow::Result<()> {
                 .env("TAO_TEST_MYSQL_PID", server.pid().to_string()))
         }
         Task::Drills { args } => {
-            run(cargo().args(["build", "--release", "--workspace"]))?;
+            build_release()?;
             run(Command::new(target_dir().join("release/tao-drills")).args(args))
+        }
+        Task::Sim { seeds, unoptimized: true } => {
+            build_for_tests()?;
+            seeds.run(&target_dir().join("debug/tao-sim"))
+        }
+        Task::Sim { seeds, unoptimized: false } => {
+            run(cargo().args(["build", "--profile=sim", "--package=tao-sim"]))?;
+            seeds.run(&target_dir().join("sim/tao-sim"))
         }
         Task::Demo { check } => {
             let mut demo = Command::new("bash");
@@ -93,6 +111,15 @@ fn perform(task: Task) -> anyhow::Result<()> {
             run(Command::new(&command[0]).args(&command[1..]).env(URL_VARIABLE, server.url()))
         }
     }
+}
+
+fn build_for_tests() -> anyhow::Result<()> {
+    run(cargo().args(["build", "--workspace", "--all-targets"]))
+}
+
+/// The simulation would give tokio its test features.
+fn build_release() -> anyhow::Result<()> {
+    run(cargo().args(["build", "--release", "--workspace", "--exclude=tao-sim"]))
 }
 
 fn cargo() -> Command {

@@ -56,10 +56,11 @@ fn renew(graph: &Graph, link: &Link, pong: &peer::Pong, asked_at: Instant) -> Re
     let mut leases = link.state.leases.lock();
     for &shard in &pong.hot_shards {
         let shard = shard_within(shard, graph.mirror.catalog().sharding)?;
-        // While a lease had lapsed, writes may have passed the clone by.
-        if leases.insert(shard, asked_at + CLONE_LEASE).is_some_and(|until| until < Instant::now())
-        {
-            graph.serving.expel(shard);
+        match leases.insert(shard, asked_at + CLONE_LEASE) {
+            None => tracing::debug!("cloning a hot shard of {}: {}", link.address, shard.0),
+            // While a lease had lapsed, writes may have passed the clone by.
+            Some(until) if until < Instant::now() => graph.serving.expel(shard),
+            Some(_) => {}
         }
     }
     Ok(())

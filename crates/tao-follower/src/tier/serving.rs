@@ -76,6 +76,7 @@ impl Serving {
 
     pub fn host(&self, shard: Shard) {
         if !self.state(shard).is_cached() {
+            tracing::debug!("standing in for another follower on shard {}", shard.0);
             self.update(shard, |state| state | GUEST);
         }
     }

@@ -72,7 +72,9 @@ async fn was_committed(
         let mut transaction = store.begin(&[mark.shard].into()).await?;
         Ok(transaction.commit_id_at(mark).await? == Some(effects.commit_id))
     };
-    turn.run(look).await.map_err(|error| {
+    let found = turn.run(look).await.map_err(|error| {
         StoreError::Unavailable(format!("a commit's outcome is unknown: {}", error.cause()))
-    })
+    })?;
+    tracing::debug!("a commit in doubt had {}gone through", if found { "" } else { "not " });
+    Ok(found)
 }

@@ -166,6 +166,7 @@ pub async fn settle(mirror: &LeaderMirror, first: Dispatched) -> Result<Delivere
         delivered.applied += applied;
         open.extend(committed.dispatched);
         if received < parcel.until {
+            tracing::debug!("a far shard lacks earlier intents");
             let rest =
                 pending(mirror, parcel.route, last.unwrap_or(received), parcel.until).await?;
             open.push(dispatch(mirror, rest));

@@ -129,6 +129,7 @@ impl<'a> Planner<'a> {
             let message = "request_id was already used for a different request; draw a new UUID for each write";
             return Some(Err(Reason::RequestIdReused.because(message)));
         }
+        tracing::debug!("a retry is answered from its receipt");
         let first =
             v1::Outcome::decode(receipt.response.as_slice()).ok().and_then(|outcome| outcome.reply);
         Some(first.ok_or_else(|| {

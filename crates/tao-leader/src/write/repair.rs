@@ -72,6 +72,9 @@ async fn finish(mirror: &LeaderMirror, outbox: &Outbox, route: Route) -> Result<
     mirror.source().writer(route.to)?;
     let parcel = courier::pending(mirror, route, Sequence(0), Sequence(u64::MAX)).await?;
     let delivered = courier::settle(mirror, courier::dispatch(mirror, parcel)).await?;
+    if delivered.applied > 0 {
+        tracing::debug!("the repair job has finished intents: {}", delivered.applied);
+    }
     outbox.repaired.fetch_add(delivered.applied as u64, Ordering::Relaxed);
     Ok(())
 }

@@ -113,6 +113,13 @@ impl Layout {
         self.regions.iter().flat_map(|region| &region.leaders)
     }
 
+    /// Every leader, and then every follower.
+    pub fn servers(&self) -> impl Iterator<Item = &Address> {
+        let followers =
+            self.tiers.iter().flat_map(|tier| tier.followers.iter().chain(&tier.gutter));
+        self.leaders().chain(followers)
+    }
+
     pub fn region(&self, name: &str) -> Option<&Region> {
         self.regions.iter().find(|region| region.name == name)
     }

@@ -175,13 +175,16 @@ impl<S: Source> Mirror<S> {
             let (flight, is_exact) = match flight {
                 Ok(flight) => flight,
                 Err(floor) => {
+                    tracing::debug!("a reader waits for changes before a write");
                     self.require(floor).await?;
                     continue;
                 }
             };
             match flight.wait().await {
                 // The flight left before a write that this reader must see. The next one will not.
-                Ok(fetched) if Some(fetched.position()) < oldest => {}
+                Ok(fetched) if Some(fetched.position()) < oldest => {
+                    tracing::debug!("a flight is too old for its reader");
+                }
                 Ok(fetched) => match fetched.answer(query) {
                     Some(view) => return Ok(show(view, fetched.position())),
                     None if is_exact => {

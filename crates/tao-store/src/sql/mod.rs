@@ -56,6 +56,11 @@ impl SqlStore {
         Ok(Self { url: url.clone(), pools })
     }
 
+    /// Takes a database as it is, and connects when it is first used.
+    pub fn lazy(url: &DatabaseUrl) -> Self {
+        Self { url: url.clone(), pools: Pools::lazy(url) }
+    }
+
     /// A database's catalog, if it has one. It changes nothing, and creates nothing.
     pub async fn peek(url: &DatabaseUrl) -> Result<Option<Catalog>> {
         let Some(pools) = Pools::open_existing(url).await? else { return Ok(None) };
@@ -96,8 +101,7 @@ impl Store for SqlStore {
     }
 
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
-        let url = self.sibling_url(url)?;
-        Ok(Arc::new(Self { pools: Pools::lazy(&url), url }))
+        Ok(Arc::new(Self::lazy(&self.sibling_url(url)?)))
     }
 
     async fn join(&self, catalog: &Catalog) -> Result<()> {

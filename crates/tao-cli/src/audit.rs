@@ -1,0 +1,146 @@
+//! `tao audit`: finds the servers, runs the audit and prints its report.
+
+use std::io::Write;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, ensure};
+use futures_util::future::try_join_all;
+use tao_audit::{Audit, Primaries, Report, Scope, Score, Server};
+use tao_leader::Clock;
+use tao_link::{Deadline, Network, lost};
+use tao_model::{Address, Id, Item, ListKey, Schema};
+use tao_node::settings::short_time;
+use tao_proto::v1::GetStatsRequest;
+use tao_proto::v1::stats_service_client::StatsServiceClient;
+use tokio::time::Instant;
+
+use crate::cluster::CatalogSettings;
+
+#[derive(clap::Args)]
+#[command(after_help = "It exits with 1 if something is wrong and was not repaired.
+
+Examples:
+  tao audit                         what was written in the last hour
+  tao audit --since 0s --follow 1m  what is written in the next minute
+  tao audit --all --repair          everything, after rows were changed by hand")]
+pub struct AuditSettings {
+    /// Check what was written within this time, as far as the log goes back
+    #[arg(long, value_name = "TIME", default_value = "1h", value_parser = humantime::parse_duration)]
+    since: Duration,
+    /// Go on checking new writes for this long
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = humantime::parse_duration)]
+    follow: Duration,
+    /// Check every row and every cached item instead
+    #[arg(long, conflicts_with_all = ["since", "follow", "id"])]
+    all: bool,
+    /// Check the objects and lists of these ids instead, with commas between them
+    #[arg(long, value_delimiter = ',', conflicts_with_all = ["since", "follow"])]
+    id: Vec<u64>,
+    /// How long a write may take to reach every cache and its inverse
+    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = short_time)]
+    grace: Duration,
+    /// Drop wrong copies, correct counts, and make each inverse like the side of the smaller id
+    #[arg(long)]
+    repair: bool,
+    /// The servers to check. By default those of the cluster file, or else --addr and its leaders
+    #[arg(long, value_name = "ADDR", value_delimiter = ',')]
+    servers: Vec<Address>,
+    #[command(flatten)]
+    catalog: CatalogSettings,
+}
+
+pub async fn run(follower: &str, settings: AuditSettings) -> anyhow::Result<()> {
+    let primaries = settings.catalog.primaries().await?;
+    let servers = connect(follower, &settings.servers, &primaries).await;
+    let servers = servers.map_err(|error| anyhow!("{error:#}; name the servers with --servers"))?;
+    let (schema, clock) = (&primaries.catalog.schema, Clock::default());
+    let mut audit = Audit::new(&primaries, &servers, settings.grace);
+    let items: Vec<_> = settings.id.iter().flat_map(|id| items_of(Id(*id), schema)).collect();
+    let since_ms = settings.since.as_millis().try_into().unwrap_or(i64::MAX);
+    let (since_ms, started) = (clock.unix_ms().saturating_sub(since_ms), Instant::now());
+    loop {
+        let is_last = started.elapsed() >= settings.follow;
+        let scope = match () {
+            () if settings.all => Scope::Everything,
+            () if items.is_empty() => Scope::WrittenSince(since_ms),
+            () => Scope::Items(&items),
+        };
+        audit.round(scope).await?;
+        if is_last {
+            break;
+        }
+    }
+    let report = audit.report;
+    print(report.lines(schema));
+    print(summary(&report, servers.len()));
+    if report.total().wrong == 0 {
+        return Ok(());
+    }
+    ensure!(settings.repair, "the audit found faults; add --repair to mend them");
+    primaries.repair(&report.findings, clock.unix_ms()).await.context("cannot repair")?;
+    let mut again = Audit::new(&primaries, &servers, settings.grace);
+    again.round(Scope::Findings(&report.findings)).await?;
+    print(again.report.lines(schema).into_iter().map(|line| format!("not repaired: {line}")));
+    ensure!(again.report.total().wrong == 0, "some faults remain");
+    let found = report.findings.len();
+    ensure!(found as u64 == report.total().wrong, "repaired the first {found}; run this again");
+    print([format!("repaired all {found}, and checked them again")]);
+    Ok(())
+}
+
+fn print(lines: impl IntoIterator<Item = String>) {
+    lines.into_iter().for_each(|line| _ = writeln!(std::io::stdout(), "{line}"));
+}
+
+fn items_of(id1: Id, schema: &Schema) -> impl Iterator<Item = Item> {
+    let lists = schema.assoc_types().iter().map(move |atype| ListKey { id1, atype: atype.number });
+    lists.map(Item::List).chain([Item::Object(id1)])
+}
+
+async fn connect(
+    follower: &str,
+    named: &[Address],
+    Primaries { catalog, .. }: &Primaries,
+) -> anyhow::Result<Vec<Server>> {
+    let network = Network::default();
+    let addresses = match named {
+        [] if catalog.layout.has_file() => catalog.layout.servers().cloned().collect(),
+        [] => {
+            let follower = follower.parse().map_err(|problem| anyhow!("--addr {problem}"))?;
+            let found =
+                Deadline::after(Duration::from_secs(10)).bound(with_leaders(&network, &follower));
+            found.await.with_context(|| format!("cannot reach the follower at {follower}"))?
+        }
+        named => named.to_vec(),
+    };
+    try_join_all(addresses.into_iter().map(|at| Server::connect(&network, at, catalog.cluster)))
+        .await
+}
+
+async fn with_leaders(network: &Network, follower: &Address) -> tao_model::Result<Vec<Address>> {
+    let mut service = StatsServiceClient::new(network.connect(follower).await?);
+    let stats = service.get_stats(GetStatsRequest {}).await.map_err(lost)?.into_inner();
+    let leaders = stats.follower.into_iter().flat_map(|follower| follower.leaders);
+    Ok(leaders.filter_map(|leader| leader.address.parse().ok()).chain([follower.clone()]).collect())
+}
+
+fn summary(report: &Report, servers: usize) -> Vec<String> {
+    let line =
+        |name: &str, Score { checked, wrong }| format!("{name:<14} {checked:>10} {wrong:>8}");
+    let mut lines = vec![
+        format!("{:<14} {:>10} {:>8}", "", "CHECKED", "WRONG"),
+        line("cached copies", report.copies),
+        line("counts", report.counts),
+        line("inverses", report.pairs),
+    ];
+    if report.skipped > 0 {
+        lines.push(format!("{} more copies changed while they were compared", report.skipped));
+    }
+    let Score { checked, wrong } = report.total();
+    // Rounded down, so that only a clean audit shows 100%.
+    lines.push(match ((checked - wrong) * 1_000_000).checked_div(checked) {
+        Some(ppm) => format!("{:.4}% consistent, on {servers} servers", ppm as f64 / 1e4),
+        None => "there was nothing to check; --all looks beyond recent writes".into(),
+    });
+    lines
+}

@@ -1,0 +1,79 @@
+//! New cluster files, which move shards between followers or between leaders.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rand::{random_bool, random_range};
+use tao_check::Excuse;
+use tokio::time::{Instant, sleep, timeout};
+
+use super::Faults;
+use crate::plan::REGIONS;
+use crate::store::Event;
+
+/// P2 holds through a handover if all followers hear of it within a second. This leaves room for
+/// the time that it takes to ask them.
+const MAX_SPREAD: Duration = Duration::from_millis(700);
+const HANDOVER: Duration = Duration::from_secs(4);
+
+impl Faults<'_> {
+    pub(super) async fn change_layout(&self) -> anyhow::Result<()> {
+        let (cluster, region) = (self.cluster, random_range(0..2));
+        let mut plan = cluster.plan.borrow().clone();
+        let (site, mut new_leader) = (&mut plan.sites[region], None);
+        if site.followers.len() > 1 && random_bool(0.5) {
+            site.gutter.extend(site.followers.pop());
+        } else if let Some(host) = site.gutter.pop() {
+            site.followers.push(host);
+        } else {
+            new_leader = Some(format!("{}-leader-{}", REGIONS[region], site.leaders.len()));
+            site.leaders.extend(new_leader.clone());
+        }
+        let followers = [&site.followers[..], &site.gutter].concat();
+        let note = format!("a new cluster file: {site:?}");
+        let catalog = plan.revise(&cluster.catalog.borrow())?;
+        let copies = &cluster.fleet.databases[0];
+        let Some(primary) =
+            copies.iter().find(|it| it.check_writable().is_ok() && it.state().is_up())
+        else {
+            return Ok(());
+        };
+        let applied = self.recorder.now();
+        self.recorder.note(note);
+        self.recorder.excuse_unserved(&catalog);
+        primary.commit(Event::Catalog(Box::new(catalog.clone())));
+        let version = catalog.layout.version;
+        cluster.plan.replace(plan);
+        cluster.catalog.replace(catalog);
+
+        let switches = join_all(followers.iter().map(|host| self.switch_time(host, version)));
+        let launch = async {
+            // A forced promotion must not take the file back, and a new leader must find itself in it.
+            for copy in copies {
+                copy.until(|state| state.tables.catalog.layout.version == version).await;
+            }
+            match &new_leader {
+                Some(host) => cluster.launch(host).await,
+                None => Ok(()),
+            }
+        };
+        let (switches, launched) = tokio::join!(switches, launch);
+        let spread =
+            switches.iter().max().zip(switches.iter().min()).map(|(last, first)| *last - *first);
+        if spread > Some(MAX_SPREAD) {
+            let failure = Excuse::Failure(REGIONS[region].into());
+            self.recorder.excuse(applied..self.recorder.now() + HANDOVER, failure);
+        }
+        launched
+    }
+
+    async fn switch_time(&self, host: &str, version: u64) -> Instant {
+        loop {
+            let stats = timeout(MAX_SPREAD, self.cluster.stats(host)).await;
+            if matches!(stats, Ok(Ok(stats)) if stats.layout_version >= version) {
+                return Instant::now();
+            }
+            sleep(Duration::from_millis(100)).await;
+        }
+    }
+}

@@ -1,0 +1,124 @@
+//! One run: start a cluster, load it while faults come and go, let it settle, and check it all.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::rc::Rc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use tao_check::{Caller, Direct, History, Ledger, Library, Recorder, Workload, settle, verify};
+use tao_model::{Address, Catalog};
+use tokio::time::{sleep, timeout};
+
+use crate::cluster::Cluster;
+use crate::faults::{Faults, draw_kinds};
+use crate::plan::{MAX_QUERIES_PER_LEADER, Plan};
+
+const FAULTS: Duration = Duration::from_secs(4);
+const LOAD: Duration = Duration::from_secs(6);
+const PAUSE: Duration = Duration::from_millis(25);
+/// Covers the largest skew, after which the repair job takes an intent for stalled.
+const SETTLING: Duration = Duration::from_secs(20);
+const LONGEST_RUN: Duration = Duration::from_mins(2);
+
+pub struct Summary {
+    pub calls: usize,
+    pub answered: usize,
+    /// Of every call with its outcome and its times.
+    pub fingerprint: u64,
+}
+
+pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
+    let (plan, kinds) = (Plan::draw(), draw_kinds());
+    if is_verbose {
+        eprintln!("{plan:?}\n{kinds:?}");
+    }
+    let started = timeout(LONGEST_RUN, Cluster::start(plan.clone())).await;
+    let cluster = started.context("the cluster does not start")??;
+    let catalog = cluster.catalog.borrow().clone();
+    // For every server to meet every other.
+    sleep(Duration::from_secs(1)).await;
+    let callers = callers(&cluster, &catalog).await?;
+    let recorder = Recorder::new(cluster.fleet.chronicle.started, plan.skew);
+    recorder.excuse_unserved(&catalog);
+    let workload = Workload::new(&catalog, &plan.shards, &recorder, &callers);
+    let faults = Faults {
+        cluster: &cluster,
+        recorder: &recorder,
+        workload: &workload,
+        is_operator_busy: false.into(),
+    };
+    let both = async { tokio::join!(faults.run(&kinds, FAULTS), workload.run(LOAD, PAUSE)).0 };
+    let Ok(healed) = timeout(LONGEST_RUN, both).await else {
+        bail!("a server or a call is stuck, after this:\n{}", events(&recorder.finish()));
+    };
+    healed?;
+    let settled = settle(&workload, &cluster.home()?, &cluster.network(), SETTLING).await;
+    let (history, chronicle) = (recorder.finish(), &cluster.fleet.chronicle);
+    let records = chronicle.records.lock().clone();
+    let ledger = Ledger::new(catalog.clone(), records, &chronicle.forks.lock());
+    if is_verbose {
+        eprintln!("{}", events(&history));
+        history
+            .calls
+            .iter()
+            .for_each(|call| eprintln!("{:8.3} {call}", call.span.start.as_secs_f64()));
+    }
+    if let Err(violation) = verify(&history, &ledger).and(settled) {
+        bail!(violation.account(&history, &ledger));
+    }
+    check_bounds(&cluster, &plan).await?;
+    let mut hasher = DefaultHasher::new();
+    history.calls.iter().for_each(|call| (&call.span, call.to_string()).hash(&mut hasher));
+    Ok(Summary {
+        calls: history.calls.len(),
+        answered: history.answered(),
+        fingerprint: hasher.finish(),
+    })
+}
+
+fn events(history: &History) -> String {
+    history.events.iter().map(|(at, event)| format!("{:8.3} {event}\n", at.as_secs_f64())).collect()
+}
+
+/// One for each follower, and a `tao-client` for each tier.
+async fn callers(cluster: &Cluster, catalog: &Catalog) -> anyhow::Result<Vec<Caller>> {
+    let (schema, mut callers) = (Rc::new(catalog.schema.clone()), Vec::new());
+    for tier in &catalog.layout.tiers {
+        let network = cluster.net.process(&format!("{}-app", tier.name)).network();
+        for follower in tier.followers.iter().chain(&tier.gutter) {
+            callers.push(Caller::Direct(Direct::new(
+                network.clone(),
+                follower.clone(),
+                &tier.name,
+                &schema,
+            )));
+        }
+        let seeds = tier.followers.iter().map(Address::as_str);
+        let client = tao_client::Client::builder().connect_over(network, seeds).await?;
+        callers.push(Caller::Library(Library::new(&client, &tier.name, &schema)));
+    }
+    Ok(callers)
+}
+
+/// P8, as far as a light load can show it.
+async fn check_bounds(cluster: &Cluster, first: &Plan) -> anyhow::Result<()> {
+    for host in cluster.running() {
+        let stats = cluster.stats(&host).await?;
+        let bytes: u64 = stats.arenas.iter().map(|arena| arena.bytes).sum();
+        ensure!(bytes <= stats.memory_bytes, "P8 is broken: {host} holds {bytes} bytes");
+    }
+    let leaders = |plan: &Plan| plan.sites.each_ref().map(|site| site.leaders.len());
+    let [east, west] = leaders(first);
+    let (peak, cap) = (
+        cluster.fleet.peak_load.load(Relaxed),
+        MAX_QUERIES_PER_LEADER * (east + west) / east.min(west),
+    );
+    // A new leader changes the caps, and work that is under way still counts against the old one.
+    let has_grown = leaders(&cluster.plan.borrow()) != [east, west];
+    ensure!(
+        peak <= cap || has_grown,
+        "P8 is broken: a leader had {peak} queries under way, and not {cap}"
+    );
+    Ok(())
+}

@@ -1,0 +1,296 @@
+//! The `Store` of one process on one simulated server. Each call crosses the network both ways.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use rand::{random_bool, random_range};
+use tao_model::{
+    Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
+    Update,
+};
+use tao_store::{Effects, INTENT_PAGE, Needs, Result, Rows, Standing, Store, Tally, Transaction};
+use tokio::sync::OwnedMutexGuard;
+
+use super::Fleet;
+use super::server::{Server, Succession, unavailable};
+use super::tables::{Event, Tables};
+use crate::net::{Path, Process};
+
+#[derive(Clone)]
+pub struct Client {
+    fleet: Arc<Fleet>,
+    process: Arc<Process>,
+    server: Arc<Server>,
+    forth: Arc<Path>,
+    back: Arc<Path>,
+    under_way: Arc<AtomicUsize>,
+}
+
+/// Counts as a call or transaction under way until it is dropped.
+struct Load(Arc<AtomicUsize>);
+
+impl Drop for Load {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Relaxed);
+    }
+}
+
+struct Open {
+    client: Client,
+    boot: u64,
+    marks: Vec<Mark>,
+    effects: Effects,
+    locks: Vec<OwnedMutexGuard<()>>,
+    _load: Load,
+}
+
+impl Client {
+    pub fn new(fleet: &Arc<Fleet>, process: &Arc<Process>, server: &Arc<Server>) -> Self {
+        let (net, near, far) = (&process.net, &process.host, &server.host);
+        Self {
+            fleet: Arc::clone(fleet),
+            process: Arc::clone(process),
+            server: Arc::clone(server),
+            forth: net.path(near, far),
+            back: net.path(far, near),
+            under_way: Arc::default(),
+        }
+    }
+
+    fn enter(&self) -> Load {
+        let under_way = self.under_way.fetch_add(1, Relaxed) + 1;
+        if self.process.host.contains("leader") {
+            self.fleet.peak_load.fetch_max(under_way, Relaxed);
+        }
+        Load(Arc::clone(&self.under_way))
+    }
+
+    /// Takes a path, and fails if the connection has been lost since the server's `boot`.
+    async fn cross(&self, path: &Path, boot: u64) -> Result<()> {
+        self.process.live().await;
+        path.cross().await;
+        let state = self.server.state();
+        let is_dropped = state.ailments.drops_connections > 0 && random_bool(0.15);
+        if !state.is_up() || state.boot != boot || is_dropped {
+            return unavailable("the connection was lost");
+        }
+        Ok(())
+    }
+
+    async fn trip<T>(&self, boot: u64, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.cross(&self.forth, boot).await?;
+        let result = work.await;
+        self.cross(&self.back, boot).await?;
+        result
+    }
+
+    async fn call<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (_load, boot) = (self.enter(), self.server.state().boot);
+        self.trip(boot, work).await
+    }
+
+    async fn look<T>(&self, look: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
+        self.call(async { look(&self.server.state().tables) }).await
+    }
+
+    async fn write(&self, event: Event) -> Result<()> {
+        self.call(async { self.server.check_writable().map(|()| self.server.commit(event)) }).await
+    }
+
+    async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
+        self.call(async {
+            self.server.check_writable()?;
+            self.server.succeed(how, now_us).await
+        })
+        .await
+    }
+}
+
+#[async_trait]
+impl Store for Client {
+    fn max_readers(&self) -> usize {
+        8
+    }
+
+    fn max_writers(&self) -> usize {
+        4
+    }
+
+    async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>> {
+        self.look(|it| Ok((Some(it.catalog.version) != known_version).then(|| it.catalog.clone())))
+            .await
+    }
+
+    fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
+        self.fleet.store(&self.process, url.trim_start_matches("sim://"))
+    }
+
+    async fn join(&self, _: &Catalog) -> Result<()> {
+        self.look(|_| Ok(())).await
+    }
+
+    async fn read(&self, _: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
+        self.look(|tables| queries.iter().map(|query| tables.read(query)).collect()).await
+    }
+
+    async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {
+        self.look(|tables| Ok(tables.items(shard))).await
+    }
+
+    async fn tally(&self, _: &Catalog, list: ListKey) -> Result<Tally> {
+        self.look(|it| Ok(Tally { count: it.count(list), length: it.entries(list).len() as u64 }))
+            .await
+    }
+
+    async fn heads(&self) -> Result<Vec<Update>> {
+        self.look(|it| it.positions.keys().map(|shard| Ok(it.reset(it.mark(*shard)?))).collect())
+            .await
+    }
+
+    async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
+        self.look(|tables| marks.iter().map(|mark| tables.tail(*mark)).collect()).await
+    }
+
+    async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
+        let (_load, boot) = (self.enter(), self.server.state().boot);
+        let lock = async {
+            self.server.check_writable()?;
+            let locks = self.server.lock(shards).await?;
+            let marks: Result<_> =
+                shards.iter().map(|it| self.server.state().tables.mark(*it)).collect();
+            Ok((locks, marks?))
+        };
+        let (locks, marks) = self.trip(boot, lock).await?;
+        Ok(Box::new(Open {
+            client: self.clone(),
+            boot,
+            marks,
+            effects: Effects::default(),
+            locks,
+            _load,
+        }))
+    }
+
+    async fn start_epoch(&self, now_us: u64) -> Result<()> {
+        self.succeed(Succession::Forked, now_us).await
+    }
+
+    async fn standing(&self) -> Result<Standing> {
+        self.call(async { Ok(self.server.standing()) }).await
+    }
+
+    async fn take_over(&self, now_us: u64) -> Result<()> {
+        self.succeed(Succession::Unknown, now_us).await
+    }
+
+    async fn beat(&self, now_ms: i64) -> Result<()> {
+        self.write(Event::Beat(now_ms)).await
+    }
+
+    async fn fence(&self) -> Result<()> {
+        self.call(async {
+            self.server.change(|state| state.is_read_only = true);
+            Ok(())
+        })
+        .await
+    }
+
+    async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
+        self.look(|tables| {
+            let recent = tables.log_after(after).filter(|(_, logged)| logged.at_ms >= since_ms);
+            Ok(recent
+                .take(100)
+                .map(|(position, logged)| (position, logged.change.clone()))
+                .collect())
+        })
+        .await
+    }
+
+    async fn trim(
+        &self,
+        shard: Shard,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<bool> {
+        self.write(Event::Trim { shard, log_before_ms, receipts_before_ms }).await.map(|()| false)
+    }
+
+    async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {
+        self.look(|tables| {
+            let later = tables.intents.iter().filter(|((on, at), _)| *on == route && *at > after);
+            Ok(later.take(INTENT_PAGE).map(|(_, (intent, _))| intent.clone()).collect())
+        })
+        .await
+    }
+
+    async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>> {
+        self.look(|tables| {
+            let old = tables.intents.iter().filter(|(_, (_, at_ms))| *at_ms < before_ms);
+            Ok(old.map(|((route, _), _)| *route).collect::<BTreeSet<_>>().into_iter().collect())
+        })
+        .await
+    }
+
+    async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
+        self.write(Event::Delivered(keys.to_vec())).await
+    }
+}
+
+impl Open {
+    async fn look<T>(&self, look: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
+        self.client.trip(self.boot, async { look(&self.client.server.state().tables) }).await
+    }
+}
+
+#[async_trait]
+impl Transaction for Open {
+    fn marks(&self) -> &[Mark] {
+        &self.marks
+    }
+
+    async fn load(&mut self, _: &Catalog, needs: &Needs) -> Result<Rows> {
+        self.look(|tables| Ok(tables.load(needs))).await
+    }
+
+    async fn length(&mut self, _: &Catalog, list: ListKey) -> Result<u64> {
+        self.look(|tables| Ok(tables.entries(list).len() as u64)).await
+    }
+
+    async fn commit_id_at(&mut self, Mark { shard, position }: Mark) -> Result<Option<u64>> {
+        self.look(|tables| Ok(tables.log.get(&(shard, position)).map(|it| it.commit_id))).await
+    }
+
+    async fn apply(&mut self, _: &Catalog, effects: &Effects) -> Result<()> {
+        self.effects = effects.clone();
+        self.look(|tables| tables.check_unique(effects)).await
+    }
+
+    /// Once sent, a commit goes its way whatever becomes of its sender, and keeps its locks so long.
+    async fn commit(self: Box<Self>) -> Result<()> {
+        let Self { client, boot, effects, locks, _load, .. } = *self;
+        client.process.live().await;
+        let is_hidden = client.server.state().ailments.hides_commits > 0 && random_bool(0.4);
+        let sender = client.clone();
+        let commit = tokio::spawn(async move {
+            let _locks = locks;
+            sender.cross(&sender.forth, boot).await?;
+            if is_hidden {
+                tokio::time::sleep(Duration::from_millis(random_range(0..40))).await;
+                if random_bool(0.3) || sender.server.state().boot != boot {
+                    return unavailable("it was rolled back");
+                }
+            }
+            sender.server.check_writable()?;
+            sender.server.commit(Event::Write(Arc::new(effects)));
+            Ok(())
+        });
+        if is_hidden {
+            return unavailable("the connection was lost");
+        }
+        let result = commit.await.unwrap_or_else(|_| unavailable("the run is over"));
+        client.cross(&client.back, boot).await.and(result)
+    }
+}
