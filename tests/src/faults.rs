@@ -16,6 +16,7 @@ on_every_backend!(
     p5_a_follower_drops_shards_whose_log_was_trimmed,
     p4_a_cut_off_follower_serves_hits_but_fails_closed,
     p5_a_restored_database_starts_an_epoch_and_loses_later_tokens,
+    p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read,
     a_declared_restore_empties_the_caches,
     a_follower_refuses_the_leader_of_another_cluster,
     a_leader_stays_out_of_a_database_that_comes_back_as_another_clusters,
@@ -232,6 +233,26 @@ async fn p5_a_restored_database_starts_an_epoch_and_loses_later_tokens(backend: 
         assert_eq!(read(&lost.token).await.unwrap_err().reason, "TOKEN_LOST");
         assert!(client.ok(obj_update(1, named("next"))).await.version > lost.version);
     }
+}
+
+async fn p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read(backend: Backend) {
+    let mut cluster = Cluster::start(backend, ROOMY).await;
+    let (client, witness) = (cluster.client(), cluster.add_follower().await);
+    let lost = client.ok(obj_add(1, "note", named("lost"))).await;
+    cluster.link().hold(Stream::Changes);
+    let restore =
+        "DELETE FROM tao_objects; DELETE FROM tao_log; UPDATE tao_shards SET position = 0";
+    cluster.database.sql(&format!("BEGIN; {restore}; COMMIT")).await;
+    let read = ObjGetRequest { options: at_least(&lost.token), ..obj_get(1) };
+    eventually("the leader begins an epoch", async || {
+        cluster.database.rows_in("tao_gaps").await > 0
+    })
+    .await;
+    let is_lost =
+        async || witness.try_to(read.clone()).await.is_err_and(|it| it.reason == "TOKEN_LOST");
+    eventually("another follower knows", is_lost).await;
+    // This follower hears of the epoch only with the answer to its miss.
+    assert_eq!(client.refusal(read).await, "TOKEN_LOST");
 }
 
 async fn a_declared_restore_empties_the_caches(backend: Backend) {

@@ -22,6 +22,7 @@ macro_rules! on_every_backend {
 }
 
 mod api;
+mod audit;
 mod bad_input;
 mod bench;
 mod client;

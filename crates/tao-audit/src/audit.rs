@@ -63,6 +63,9 @@ impl<'a> Audit<'a> {
             Scope::Findings(findings) => {
                 for Finding { item, fault } in findings {
                     self.selection.items.insert(*item);
+                    if let Fault::Unreadable(_) = fault {
+                        self.selection.add_whole(*item);
+                    }
                     if let Fault::Unpaired { key, .. } = fault {
                         self.selection.pairs.extend(Pair::of(*key, &self.primaries.catalog.schema));
                     }

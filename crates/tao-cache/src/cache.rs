@@ -1,5 +1,7 @@
 //! The cache's public face: finds the stripe, checks the position, and hands the work on.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use parking_lot::{Mutex, MutexGuard};
 use tao_model::{
     Atype, Holding, Item, ListKey, Mark, Position, Query, Reading, Schema, Shard, Sharding, Update,
@@ -20,6 +22,8 @@ pub struct Cache {
     memory_bytes: usize,
     /// A power of two in number. A shard's low bits pick the stripe, the rest its place there.
     stripes: Box<[Mutex<Stripe>]>,
+    /// Changed under the lock of the shard in question, which orders it with that shard's reads.
+    forks: AtomicU64,
 }
 
 /// Whether a read has looked already. Only its first look counts as a use, a hit or a miss.
@@ -53,7 +57,8 @@ impl Cache {
         let stripes = 1 << (memory_bytes / STRIPE_BYTES).clamp(1, sharding.count()).ilog2();
         let stripe =
             |_| Mutex::new(Stripe::new(sharding.count() / stripes, memory_bytes / stripes, seed));
-        let cache = Self { sharding, memory_bytes, stripes: (0..stripes).map(stripe).collect() };
+        let stripes = (0..stripes).map(stripe).collect();
+        let cache = Self { sharding, memory_bytes, stripes, forks: AtomicU64::new(0) };
         cache.configure(schema);
         cache
     }
@@ -93,6 +98,12 @@ impl Cache {
     pub fn is_lost(&self, mark: Mark) -> bool {
         let (stripe, place) = self.lock(mark.shard);
         stripe.shards[place].gaps.iter().any(|gap| gap.contains(mark.position))
+    }
+
+    /// While this stays the same, so does [`Self::is_lost`]. It takes no lock.
+    #[inline]
+    pub fn forks(&self) -> u64 {
+        self.forks.load(Relaxed)
     }
 
     /// Stops serving a shard until it has reached the mark.
@@ -243,6 +254,7 @@ impl Cache {
                 let state = &mut stripe.shards[place];
                 if head > state.position {
                     dropped[place] = true;
+                    self.forks.fetch_add((state.gaps != *gaps).into(), Relaxed);
                     has_entries |= std::mem::take(&mut state.was_filled);
                     (state.position, state.gaps) = (head, gaps.clone());
                 }

@@ -66,6 +66,19 @@ impl History {
     }
 }
 
+impl fmt::Display for History {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let calls = self.calls.iter().map(|call| (call.span.start, call.to_string()));
+        f.write_str(&in_order(calls.chain(self.events.iter().cloned()).collect()))
+    }
+}
+
+/// One line for each, with its time.
+pub fn in_order(mut lines: Vec<(Duration, String)>) -> String {
+    lines.sort_by_key(|(at, _)| *at);
+    lines.iter().map(|(at, line)| format!("{:8.3} {line}\n", at.as_secs_f64())).collect()
+}
+
 impl Call {
     pub fn was_cut_off(&self) -> bool {
         use Reason::{Expired, Overloaded, TooStale, Unreachable};

@@ -14,7 +14,7 @@ mod settle;
 mod verify;
 mod workload;
 
-pub use caller::{Caller, Direct, Library};
+pub use caller::Caller;
 pub use history::{Call, Excuse, History, Origin, Recorder};
 pub use ledger::{Fork, Ledger, Record};
 pub use settle::settle;

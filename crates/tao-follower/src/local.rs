@@ -1,4 +1,10 @@
 //! Reads of the shards that are served here, at the freshness that they ask for.
+//!
+//! An answer is shown only if no epoch has begun since its tokens were checked:
+//!
+//! 1. The cache has reached a token's position, so the read goes ahead, and misses.
+//! 2. A forced promotion drops the token's write, and the cache follows.
+//! 3. The answer comes from the new epoch. It lacks the write, so the token must fail as lost.
 
 use std::time::Duration;
 
@@ -22,6 +28,7 @@ impl Graph {
         show: impl FnOnce(View<'_>) -> R,
     ) -> Option<R> {
         let cache = self.mirror.cache();
+        let forks = cache.forks();
         let has_seen = |mark| self.mirror.has_reached(mark) && !cache.is_lost(mark);
         if !self.serving.state(read.shard).is_admitted()
             || !self.is_within(read.shard, read.max_staleness)
@@ -31,7 +38,8 @@ impl Graph {
             return None;
         }
         let show = |view: View<'_>, _| {
-            self.is_within(read.shard, type_bound(&catalog.schema, &view)).then(|| show(view))
+            let is_fresh = self.is_within(read.shard, type_bound(&catalog.schema, &view));
+            (is_fresh && cache.forks() == forks).then(|| show(view))
         };
         self.mirror.try_read(&read.query, now, show)?
     }
@@ -44,7 +52,7 @@ impl Graph {
         mut show: impl FnMut(&Schema, View<'_>) -> R,
     ) -> Result<R> {
         self.admit(read.shard).await?;
-        self.reach_tokens(read).await?;
+        let mut forks = self.reach_tokens(read).await?;
         let mut is_caught_up = self.satisfy(read, read.max_staleness).await?;
         loop {
             // An object's type, and so its bound, is known only once it has been found. The answer
@@ -53,7 +61,9 @@ impl Graph {
             let show = |view: View<'_>, _| {
                 let schema = &self.mirror.catalog().schema;
                 let bound = type_bound(schema, &view);
-                if is_caught_up || bound.is_none_or(|bound| staleness < bound) {
+                if !read.at_least.is_empty() && self.mirror.cache().forks() != forks {
+                    Err(None)
+                } else if is_caught_up || bound.is_none_or(|bound| staleness < bound) {
                     Ok(show(schema, view))
                 } else {
                     Err(bound)
@@ -61,6 +71,7 @@ impl Graph {
             };
             match self.mirror.read(&read.query, fill, deadline, show).await? {
                 Ok(shown) => return Ok(shown),
+                Err(None) => forks = self.reach_tokens(read).await?,
                 Err(bound) => is_caught_up = self.satisfy(read, bound).await?,
             }
         }
@@ -77,7 +88,9 @@ impl Graph {
         self.serving.admit(shard, restart).await
     }
 
-    async fn reach_tokens(&self, read: &Read) -> Result<()> {
+    /// Returns the cache's count of forks from before the check.
+    async fn reach_tokens(&self, read: &Read) -> Result<u64> {
+        let forks = self.mirror.cache().forks();
         for mark in read.token_marks() {
             if !self.mirror.reach(mark).await? || self.mirror.cache().is_lost(mark) {
                 tracing::debug!("a token is lost");
@@ -86,7 +99,7 @@ impl Graph {
                 return Err(Reason::TokenLost.because(message));
             }
         }
-        Ok(())
+        Ok(forks)
     }
 
     /// Makes the shard no staler than `bound`. True if that took a look at the database.

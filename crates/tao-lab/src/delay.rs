@@ -18,6 +18,8 @@ const CHUNKS_IN_FLIGHT: usize = 1024;
 struct State {
     one_way: Duration,
     is_blocked: bool,
+    /// Each ends all connections.
+    cuts: u64,
 }
 
 pub struct Delay {
@@ -50,6 +52,10 @@ impl Delay {
         self.state.send_modify(|state| state.one_way = time / 2);
     }
 
+    pub fn cut(&self) {
+        self.state.send_modify(|state| state.cuts += 1);
+    }
+
     /// While it is blocked, nothing arrives and no connection ends.
     pub fn set_blocked(&self, is_blocked: bool) {
         self.state.send_modify(|state| state.is_blocked = is_blocked);
@@ -60,7 +66,14 @@ async fn relay(mut near: TcpStream, target: String, state: watch::Receiver<State
     let mut far = TcpStream::connect(target).await?;
     near.set_nodelay(true).and(far.set_nodelay(true))?;
     let ((from_near, to_near), (from_far, to_far)) = (near.split(), far.split());
-    tokio::try_join!(carry(from_near, to_far, &state), carry(from_far, to_near, &state)).map(drop)
+    let both = async {
+        tokio::try_join!(carry(from_near, to_far, &state), carry(from_far, to_near, &state))
+    };
+    let (cuts, mut changes) = (state.borrow().cuts, state.clone());
+    tokio::select! {
+        ended = both => ended.map(drop),
+        _ = changes.wait_for(|state| state.cuts > cuts) => Ok(()),
+    }
 }
 
 async fn carry(

@@ -4,6 +4,7 @@
 
 mod delay;
 mod process;
+pub mod workshop;
 
 pub use delay::Delay;
 pub use process::{Process, cpu_time, free_address, signal, tao_binary};

@@ -50,7 +50,9 @@ pub struct Process {
 impl Process {
     /// Returns once the server accepts connections on `address`.
     pub async fn start(mut command: Command, address: SocketAddr) -> anyhow::Result<Self> {
-        command.env("TAO_LOG", std::env::var_os("TAO_LOG").unwrap_or("error".into()));
+        if command.get_envs().all(|(name, _)| name != "TAO_LOG") {
+            command.env("TAO_LOG", std::env::var_os("TAO_LOG").unwrap_or("error".into()));
+        }
         let mut process = Self { child: command.stdout(Stdio::null()).spawn()?, address };
         while tokio::net::TcpStream::connect(address).await.is_err() {
             ensure!(process.child.try_wait()?.is_none(), "{command:?} ended at once");
@@ -60,9 +62,10 @@ impl Process {
     }
 
     /// Waits until its gRPC health is SERVING.
-    pub async fn ready(&self) -> anyhow::Result<()> {
+    pub async fn ready(&mut self) -> anyhow::Result<()> {
         let channel = tao_node::channel_to("", &self.address.to_string())?.connect_lazy();
         for _ in 0..1000 {
+            ensure!(self.child.try_wait()?.is_none(), "the server at {} has ended", self.address);
             let health =
                 HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await;
             if health.is_ok_and(|health| health.get_ref().status() == ServingStatus::Serving) {

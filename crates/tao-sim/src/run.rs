@@ -1,13 +1,11 @@
 //! One run: start a cluster, load it while faults come and go, let it settle, and check it all.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use tao_check::{Caller, Direct, History, Ledger, Library, Recorder, Workload, settle, verify};
-use tao_model::{Address, Catalog};
+use tao_check::{Caller, History, Ledger, Recorder, Workload, settle, verify};
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Cluster;
@@ -38,7 +36,8 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
     let catalog = cluster.catalog.borrow().clone();
     // For every server to meet every other.
     sleep(Duration::from_secs(1)).await;
-    let callers = callers(&cluster, &catalog).await?;
+    let network = |tier: &str| cluster.net.process(&format!("{tier}-app")).network();
+    let callers = Caller::for_every_tier(&catalog, network).await?;
     let recorder = Recorder::new(cluster.fleet.chronicle.started, plan.skew);
     recorder.excuse_unserved(&catalog);
     let workload = Workload::new(&catalog, &plan.shards, &recorder, &callers);
@@ -50,7 +49,10 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
     };
     let both = async { tokio::join!(faults.run(&kinds, FAULTS), workload.run(LOAD, PAUSE)).0 };
     let Ok(healed) = timeout(LONGEST_RUN, both).await else {
-        bail!("a server or a call is stuck, after this:\n{}", events(&recorder.finish()));
+        bail!(
+            "a server or a call is stuck, after this:\n{}",
+            History { calls: Vec::new(), ..recorder.finish() }
+        );
     };
     healed?;
     let settled = settle(&workload, &cluster.home()?, &cluster.network(), SETTLING).await;
@@ -58,47 +60,19 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
     let records = chronicle.records.lock().clone();
     let ledger = Ledger::new(catalog.clone(), records, &chronicle.forks.lock());
     if is_verbose {
-        eprintln!("{}", events(&history));
-        history
-            .calls
-            .iter()
-            .for_each(|call| eprintln!("{:8.3} {call}", call.span.start.as_secs_f64()));
+        eprintln!("{history}");
     }
     if let Err(violation) = verify(&history, &ledger).and(settled) {
         bail!(violation.account(&history, &ledger));
     }
     check_bounds(&cluster, &plan).await?;
     let mut hasher = DefaultHasher::new();
-    history.calls.iter().for_each(|call| (&call.span, call.to_string()).hash(&mut hasher));
+    history.to_string().hash(&mut hasher);
     Ok(Summary {
         calls: history.calls.len(),
         answered: history.answered(),
         fingerprint: hasher.finish(),
     })
-}
-
-fn events(history: &History) -> String {
-    history.events.iter().map(|(at, event)| format!("{:8.3} {event}\n", at.as_secs_f64())).collect()
-}
-
-/// One for each follower, and a `tao-client` for each tier.
-async fn callers(cluster: &Cluster, catalog: &Catalog) -> anyhow::Result<Vec<Caller>> {
-    let (schema, mut callers) = (Rc::new(catalog.schema.clone()), Vec::new());
-    for tier in &catalog.layout.tiers {
-        let network = cluster.net.process(&format!("{}-app", tier.name)).network();
-        for follower in tier.followers.iter().chain(&tier.gutter) {
-            callers.push(Caller::Direct(Direct::new(
-                network.clone(),
-                follower.clone(),
-                &tier.name,
-                &schema,
-            )));
-        }
-        let seeds = tier.followers.iter().map(Address::as_str);
-        let client = tao_client::Client::builder().connect_over(network, seeds).await?;
-        callers.push(Caller::Library(Library::new(&client, &tier.name, &schema)));
-    }
-    Ok(callers)
 }
 
 /// P8, as far as a light load can show it.

@@ -1,7 +1,9 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod mutants;
 mod sim;
 
+use std::path::PathBuf;
 use std::process::{Command, ExitCode};
 
 use clap::Parser;
@@ -42,6 +44,24 @@ enum Task {
         /// Use the build of the tests, which runs about ten times slower
         #[arg(long)]
         unoptimized: bool,
+    },
+    /// Check the promises on real servers and MySQL, while they are killed, paused and cut off
+    Faults {
+        /// How many runs to make, each on a new cluster
+        #[arg(long, default_value_t = 3)]
+        runs: u32,
+        /// How long the faults of each run go on
+        #[arg(long, default_value_t = 60)]
+        seconds: u32,
+        /// Use the build of the tests
+        #[arg(long)]
+        unoptimized: bool,
+    },
+    /// Break each safeguard in turn, in a copy of the tree, and see a check fail
+    Mutants {
+        /// Run only these
+        #[arg(long, value_delimiter = ',')]
+        only: Vec<String>,
     },
     /// Bring up two regions in Docker, and take a guided tour of them
     Demo {
@@ -94,14 +114,16 @@ fn perform(task: Task) -> anyhow::Result<()> {
             build_release()?;
             run(Command::new(target_dir().join("release/tao-drills")).args(args))
         }
-        Task::Sim { seeds, unoptimized: true } => {
-            build_for_tests()?;
-            seeds.run(&target_dir().join("debug/tao-sim"))
+        Task::Sim { seeds, unoptimized } => {
+            seeds.run(&build_for_checks(unoptimized, &["tao-sim"])?.join("tao-sim"))
         }
-        Task::Sim { seeds, unoptimized: false } => {
-            run(cargo().args(["build", "--profile=sim", "--package=tao-sim"]))?;
-            seeds.run(&target_dir().join("sim/tao-sim"))
+        Task::Faults { runs, seconds, unoptimized } => {
+            let packages = ["tao-lab", "tao-cli", "tao-leader", "tao-follower"];
+            let mut faults =
+                Command::new(build_for_checks(unoptimized, &packages)?.join("tao-faults"));
+            run(faults.arg(format!("--runs={runs}")).arg(format!("--seconds={seconds}")))
         }
+        Task::Mutants { only } => mutants::run_all(&only),
         Task::Demo { check } => {
             let mut demo = Command::new("bash");
             run(demo.arg(root().join("deploy/demo.sh")).args(check.then_some("--check")))
@@ -115,6 +137,15 @@ fn perform(task: Task) -> anyhow::Result<()> {
 
 fn build_for_tests() -> anyhow::Result<()> {
     run(cargo().args(["build", "--workspace", "--all-targets"]))
+}
+
+/// Returns the folder of the binaries.
+fn build_for_checks(is_unoptimized: bool, packages: &[&str]) -> anyhow::Result<PathBuf> {
+    if is_unoptimized {
+        return build_for_tests().map(|()| target_dir().join("debug"));
+    }
+    let packages = packages.iter().map(|name| format!("--package={name}"));
+    run(cargo().args(["build", "--profile=sim"]).args(packages)).map(|()| target_dir().join("sim"))
 }
 
 /// The simulation would give tokio its test features.

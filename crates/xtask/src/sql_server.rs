@@ -22,10 +22,11 @@ pub enum Flavour {
 pub struct SqlServer {
     pub flavour: Flavour,
     pub address: SocketAddr,
+    command: Command,
     process: Child,
     url: String,
     /// Removed after the process has been stopped.
-    _dir: TempDir,
+    dir: TempDir,
 }
 
 impl SqlServer {
@@ -36,7 +37,13 @@ impl SqlServer {
     /// MySQL with GTIDs. With a `source`, it is a read-only replica of the server there.
     pub fn start_replicable(server_id: u32, source: Option<SocketAddr>) -> anyhow::Result<Self> {
         let id = format!("--server-id={server_id}");
-        let args = [&id, "--gtid-mode=ON", "--enforce-gtid-consistency=ON", "--relay-log=relay"];
+        let args = [
+            &id,
+            "--gtid-mode=ON",
+            "--enforce-gtid-consistency=ON",
+            "--relay-log=relay",
+            "--relay-log-recovery=ON",
+        ];
         let follow = source.map(|source| {
             format!(
                 "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '{}', SOURCE_PORT = {}, SOURCE_USER = 'tao', \
@@ -56,8 +63,7 @@ impl SqlServer {
         let (data, log_path) = (dir.path().join("data"), dir.path().join("log"));
         let log = File::create(&log_path)?;
         let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
-        let failure =
-            |what: &str| format!("{what}:\n{}", fs::read_to_string(&log_path).unwrap_or_default());
+
         fs::create_dir(&data)?;
 
         let mut server = program.command(&data);
@@ -90,17 +96,34 @@ impl SqlServer {
         };
         let address = SocketAddr::from(([127, 0, 0, 1], port));
         let process = server.stdout(log.try_clone()?).stderr(log).spawn()?;
-        let mut server = Self { flavour: program.flavour, address, process, url, _dir: dir };
+        let mut server =
+            Self { flavour: program.flavour, address, command: server, process, url, dir };
+        server.wait_until_open()?;
+        eprintln!("started {} on port {port}", program.path.display());
+        Ok(server)
+    }
 
+    /// Kills it as `kill -9` does, and starts it again on the same data.
+    pub fn crash(&mut self, is_replica: bool) -> anyhow::Result<()> {
+        self.process.kill().and_then(|()| self.process.wait())?;
+        let init_sql = if is_replica { "SET GLOBAL super_read_only = ON;\n" } else { "" };
+        fs::write(self.dir.path().join("init.sql"), init_sql)?;
+        self.process = self.command.spawn()?;
+        self.wait_until_open()
+    }
+
+    fn wait_until_open(&mut self) -> anyhow::Result<()> {
         let started = Instant::now();
-        while TcpStream::connect(("127.0.0.1", port)).is_err() {
-            if server.process.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
-                bail!(failure("the SQL server did not start"));
+        while TcpStream::connect(self.address).is_err() {
+            if self.process.try_wait()?.is_some() || started.elapsed() > START_TIMEOUT {
+                bail!(
+                    "the SQL server did not start:\n{}",
+                    fs::read_to_string(self.dir.path().join("log"))?
+                );
             }
             std::thread::sleep(Duration::from_millis(50));
         }
-        eprintln!("started {} on port {port}", program.path.display());
-        Ok(server)
+        Ok(())
     }
 
     pub fn pid(&self) -> u32 {

@@ -18,7 +18,7 @@ pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::{CommitFault, Hooks};
 pub use node::{PATIENT, patient_options};
-pub use process::{Process, failure_of, output_of};
+pub use process::{Process, failure_of, outcome_of, output_of};
 pub use proxy::Stream;
 pub use regions::{EAST, Regions, WEST};
 pub use tiers::{Role, Shape, Tiers};

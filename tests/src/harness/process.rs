@@ -37,6 +37,12 @@ pub async fn output_of(args: &[&str]) -> String {
     String::from_utf8(output.stdout).unwrap()
 }
 
+/// Whether a command succeeds, and all that it prints.
+pub async fn outcome_of(args: &[&str]) -> (bool, String) {
+    let output = command(args).output().await.unwrap();
+    (output.status.success(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
 /// The one line with which a command fails.
 pub async fn failure_of(args: &[&str]) -> String {
     let output = command(args).output().await.unwrap();

@@ -3,9 +3,13 @@
 mod direct;
 mod library;
 
-pub use direct::Direct;
-pub use library::Library;
+use std::rc::Rc;
 
+use tao_link::Network;
+use tao_model::{Address, Catalog};
+
+use self::direct::Direct;
+use self::library::Library;
 use crate::Origin;
 use crate::op::{Op, Outcome, Stamp};
 
@@ -15,6 +19,29 @@ pub enum Caller {
 }
 
 impl Caller {
+    /// One for each follower, and a `tao-client` for each tier. `network` is given the tier's name.
+    pub async fn for_every_tier(
+        catalog: &Catalog,
+        network: impl Fn(&str) -> Network,
+    ) -> anyhow::Result<Vec<Self>> {
+        let (schema, mut callers) = (Rc::new(catalog.schema.clone()), Vec::new());
+        for tier in &catalog.layout.tiers {
+            let (name, network) = (&tier.name, network(&tier.name));
+            for follower in tier.followers.iter().chain(&tier.gutter) {
+                callers.push(Self::Direct(Direct::new(
+                    network.clone(),
+                    follower.clone(),
+                    name,
+                    &schema,
+                )));
+            }
+            let seeds = tier.followers.iter().map(Address::as_str);
+            let client = tao_client::Client::builder().connect_over(network, seeds).await?;
+            callers.push(Self::Library(Library::new(&client, name, &schema)));
+        }
+        Ok(callers)
+    }
+
     pub(crate) fn origin(&self) -> Origin {
         match self {
             Self::Direct(it) => {

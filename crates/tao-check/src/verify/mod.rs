@@ -11,6 +11,7 @@ use std::time::Duration;
 
 use tao_model::{Item, Reason};
 
+use crate::history::in_order;
 use crate::op::{Op, Outcome};
 use crate::workload::whole;
 use crate::{Call, History, Ledger};
@@ -75,8 +76,6 @@ impl Violation {
             }));
             _ = writeln!(text, "{item:?}, on shard {}:", ledger.catalog.shard(item.id()).0);
         }
-        lines.sort_by_key(|(at, _)| *at);
-        lines.iter().for_each(|(at, line)| _ = writeln!(text, "{:8.3} {line}", at.as_secs_f64()));
-        text
+        text + &in_order(lines)
     }
 }

@@ -54,7 +54,9 @@ fn change() -> impl Strategy<Value = Change> {
         let new = step.state.map(|(time, fields)| Assoc { id2: step.key.id2, time, fields });
         Change::Assoc(AssocChange { key: step.key, old_time, new, count })
     });
-    prop_oneof![written, dropped, assoc]
+    let recounted = (step(), any::<u64>())
+        .prop_map(|(step, count)| Change::Recounted { list: step.key.list, count });
+    prop_oneof![written, dropped, assoc, recounted]
 }
 
 proptest! {

@@ -118,7 +118,7 @@ async fn node(binary: &str, mut args: Vec<String>) -> anyhow::Result<Node> {
         args.push(format!("--listen={address}"));
         args
     };
-    let process = start_server(program, with_address).await?;
+    let mut process = start_server(program, with_address).await?;
     process.ready().await?;
     Ok(Node { tao: client(&process)?, process })
 }

@@ -5,12 +5,12 @@ use std::net::SocketAddr;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_client::{Client, NewObject};
+use tao_lab::workshop::{Workshop, stats};
 use tao_lab::{Process, free_address};
 use tao_model::{Id, Sharding};
 use xtask::{Flavour, SqlServer};
 
-use crate::workshop::{Workshop, stats};
-
+pub const SCHEMA: &str = "[objects.user]\n[assocs.viewed]\n[assocs.likes]\ninverse = 'liked_by'";
 /// Ids below this are users.
 pub const USERS: u64 = 20_000;
 pub const MAX_QUERIES: usize = 16;
@@ -34,7 +34,7 @@ impl Cluster {
     /// Applies the cluster file, and adds the users.
     pub async fn create() -> anyhow::Result<Self> {
         let start = || SqlServer::start(Some(Flavour::Mysql));
-        let (databases, workshop) = ([start()?, start()?], Workshop::new()?);
+        let (databases, workshop) = ([start()?, start()?], Workshop::new(SCHEMA)?);
         let addresses = (0..6).map(|_| free_address()).collect::<Result<_, _>>()?;
         let ((leaders, followers), catalog) = (Default::default(), databases[0].address);
         let mut cluster = Self { leaders, followers, databases, addresses, catalog, workshop };

@@ -5,12 +5,12 @@ use std::time::Duration;
 use anyhow::ensure;
 use futures_util::future::try_join_all;
 use tao_client::NewAssoc;
+use tao_lab::workshop::{channel, stats};
 use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tao_proto::v1::{AssocRangeRequest, GetStatsResponse};
 
 use crate::cluster::{Cluster, USERS};
 use crate::load::{RATE, any_user, ensure_none_failed, offer, read};
-use crate::workshop::{channel, stats};
 
 const KEYS: u64 = 20;
 const READERS: usize = 1000;

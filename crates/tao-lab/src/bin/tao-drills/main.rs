@@ -9,7 +9,6 @@ mod loss;
 mod outage;
 mod overload;
 mod regions;
-mod workshop;
 
 use clap::{Parser, ValueEnum};
 

@@ -6,13 +6,13 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use tao_client::{Client, Error, NewAssoc, NewObject};
+use tao_lab::workshop::{Workshop, stats};
 use tao_lab::{Delay, Process, free_address};
 use tokio::time::{Instant, sleep};
 use xtask::SqlServer;
 
-use crate::cluster::database_of;
+use crate::cluster::{SCHEMA, database_of};
 use crate::load::{during, ensure_none_failed, failed, offer, percentile_ms};
-use crate::workshop::{Workshop, stats};
 
 const ROUND_TRIP: Duration = Duration::from_millis(60);
 const PARTITION_SECONDS: u64 = 8;
@@ -80,7 +80,7 @@ impl Regions {
             wires.extend([feed, wan]);
         }
         wires.iter().for_each(|wire| wire.set_round_trip(ROUND_TRIP));
-        let workshop = Workshop::new()?;
+        let workshop = Workshop::new(SCHEMA)?;
         workshop.apply(servers[0].address, &file).await?;
         let (mut running, mut others, mut clients) = (Vec::new(), Vec::new(), Vec::new());
         for region in [EAST, WEST] {

@@ -4,24 +4,27 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::ensure;
-use tao_lab::{Process, tao_binary};
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::{GetStatsRequest, GetStatsResponse};
 use tempfile::TempDir;
 use tonic::transport::Channel;
 
-const SCHEMA: &str = "[objects.user]\n[assocs.viewed]\n[assocs.likes]\ninverse = 'liked_by'";
+use crate::{Process, tao_binary};
 
 pub struct Workshop(TempDir);
 
-fn db_flag(catalog: SocketAddr) -> String {
-    format!("--db=mysql://tao:hunter2@{catalog}/drills")
+pub fn database_url(server: SocketAddr) -> String {
+    format!("mysql://tao:hunter2@{server}/drills")
+}
+
+pub fn db_flag(catalog: SocketAddr) -> String {
+    format!("--db={}", database_url(catalog))
 }
 
 impl Workshop {
-    pub fn new() -> anyhow::Result<Self> {
+    pub fn new(schema: &str) -> anyhow::Result<Self> {
         let dir = tempfile::tempdir()?;
-        std::fs::write(dir.path().join("schema.toml"), SCHEMA)?;
+        std::fs::write(dir.path().join("schema.toml"), schema)?;
         Ok(Self(dir))
     }
 
@@ -57,10 +60,19 @@ impl Workshop {
         address: SocketAddr,
         args: &[&str],
     ) -> anyhow::Result<Process> {
+        let mut process = Process::start(self.command(binary, address, args)?, address).await?;
+        process.ready().await.map(|()| process)
+    }
+
+    pub fn command(
+        &self,
+        binary: &str,
+        address: SocketAddr,
+        args: &[&str],
+    ) -> anyhow::Result<Command> {
         let mut command = Command::new(tao_binary(binary)?);
         command.current_dir(&self.0).arg(format!("--listen={address}")).args(args);
-        let process = Process::start(command, address).await?;
-        process.ready().await.map(|()| process)
+        Ok(command)
     }
 }
 

@@ -1,0 +1,81 @@
+//! The safeguards, and how to break each one.
+
+pub struct Mutant {
+    pub name: &'static str,
+    /// Under `crates/`.
+    pub file: &'static str,
+    /// Occurs once in the file.
+    pub sound: &'static str,
+    pub broken: &'static str,
+    /// The test on MySQL that must fail. Without one, the simulation must.
+    pub test: Option<&'static str>,
+}
+
+const fn simulated(
+    name: &'static str,
+    file: &'static str,
+    [sound, broken]: [&'static str; 2],
+) -> Mutant {
+    Mutant { name, file, sound, broken, test: None }
+}
+
+pub const MUTANTS: [Mutant; 12] = [
+    simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
+    simulated(
+        "version-of-a-flight",
+        "tao-node/src/mirror/mod.rs",
+        ["if Some(fetched.position()) < oldest", "if false"],
+    ),
+    simulated(
+        "version-of-a-reset",
+        "tao-cache/src/cache.rs",
+        ["if head > state.position", "if head != state.position"],
+    ),
+    simulated(
+        "version-of-a-write",
+        "tao-leader/src/write/plan.rs",
+        ["if_version != object.version.0", "false"],
+    ),
+    simulated(
+        "gap-detection",
+        "tao-model/src/change.rs",
+        ["position.0.checked_sub(after.0)", "Some(position.0.saturating_sub(after.0))"],
+    ),
+    simulated("markers", "tao-leader/src/feed.rs", ["change.item() != item", "true"]),
+    simulated("floors", "tao-cache/src/cache.rs", ["if position < floor", "if false"]),
+    simulated(
+        "request-id-lookup",
+        "tao-leader/src/write/plan.rs",
+        ["(self.replay(write), action)", "(None, action)"],
+    ),
+    simulated(
+        "inverse-repair",
+        "tao-leader/src/write/repair.rs",
+        ["clock.unix_ms() - STALLED_MS", "clock.unix_ms() * 0"],
+    ),
+    simulated(
+        "epoch-of-a-token",
+        "tao-model/src/change.rs",
+        ["self.after < position && position < self.until", "false"],
+    ),
+    simulated(
+        "epoch-of-a-primary",
+        "tao-leader/src/role.rs",
+        ["self.standing.term < self.foreign_term", "false"],
+    ),
+    Mutant {
+        name: "shard-lock",
+        file: "tao-store/src/sql/log.rs",
+        sound: "\"FOR UPDATE\"",
+        broken: "\"\"",
+        test: Some("a_shard_has_one_writer_at_a_time::mysql"),
+    },
+];
+
+#[test]
+fn each_mutant_still_finds_its_safeguard() {
+    for Mutant { name, file, sound, .. } in MUTANTS {
+        let source = std::fs::read_to_string(xtask::root().join("crates").join(file)).unwrap();
+        assert_eq!(source.matches(sound).count(), 1, "{name}");
+    }
+}
