@@ -265,7 +265,11 @@ impl Transaction for Open {
 
     async fn apply(&mut self, _: &Catalog, effects: &Effects) -> Result<()> {
         self.effects = effects.clone();
-        self.look(|tables| tables.check_unique(effects)).await
+        let server = &self.client.server;
+        let insert = async {
+            server.check_writable().and_then(|()| server.state().tables.check_unique(effects))
+        };
+        self.client.trip(self.boot, insert).await
     }
 
     /// Once sent, a commit goes its way whatever becomes of its sender, and keeps its locks so long.
