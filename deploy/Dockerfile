@@ -5,7 +5,8 @@ ARG DEBIAN_IMAGE=debian:bookworm-slim
 FROM ${RUST_IMAGE} AS build
 WORKDIR /src
 COPY . .
-RUN cargo build --release --locked --workspace --bin tao --bin tao-leader --bin tao-follower --bin tao-wan
+RUN cargo build --release --locked --workspace --exclude tao-sim \
+    --bin tao --bin tao-leader --bin tao-follower --bin tao-wan
 
 FROM ${DEBIAN_IMAGE}
 COPY --from=build /src/target/release/tao /src/target/release/tao-leader \

@@ -11,6 +11,7 @@ on_every_backend!(
     an_altered_row_a_wrong_count_and_one_sided_edges_are_found_and_repaired,
     what_the_log_does_not_name_is_found_by_id_or_among_all,
     a_busy_cluster_is_found_consistent,
+    an_altered_entry_leads_to_its_inverse,
     a_cache_that_misses_its_changes_is_named,
     an_object_a_list_and_a_shard_are_invalidated_in_every_cache,
     bad_arguments_and_unreadable_rows_are_named,
@@ -114,25 +115,38 @@ async fn what_the_log_does_not_name_is_found_by_id_or_among_all(backend: Backend
 }
 
 async fn a_busy_cluster_is_found_consistent(backend: Backend) {
-    let cluster = Cluster::start(backend, ROOMY).await;
-    let (client, is_done) = (cluster.client(), Cell::new(false));
+    let tiers = Tiers::start(backend, Shape { leaders: 1, followers: 1, ..Shape::default() }).await;
+    let (client, is_done) = (tiers.follower(0), Cell::new(false));
     client.ok(obj_add(1, "note", named("0"))).await;
     let write = async {
         for n in (0..).take_while(|_| !is_done.get()) {
             client.ok(add(1, "likes", n % 7 + 2, n as i64)).await;
             client.ok(delete(1, "likes", n % 5 + 2)).await;
+            client.ok(add(1, "friend", 700, 0)).await;
+            client.ok(delete(1, "friend", 700)).await;
             client.ok(obj_update(1, named(&n.to_string()))).await;
             tokio::join!(client.list(1, "likes", 9), client.fields(1));
         }
     };
     let follow = async {
-        let outcome = audit_of(&cluster, &["--follow=2s"]).await;
+        let command = ["tao", "audit", "--follow=1s", "--db", &tiers.databases[0].url];
+        let outcome = outcome_of(&command).await;
         is_done.set(true);
         outcome
     };
     let ((is_clean, report), ()) = tokio::join!(follow, write);
     let copies = report.lines().find_map(|line| line.strip_prefix("cached copies"));
     assert!(is_clean && copies.unwrap().split_whitespace().next() != Some("0"), "{report}");
+}
+
+async fn an_altered_entry_leads_to_its_inverse(backend: Backend) {
+    let cluster = Cluster::start(backend, ROOMY).await;
+    cluster.client().ok(add(1, "likes", 2, 0)).await;
+    cluster.database.sql("DELETE FROM tao_log").await;
+    cluster.client().ok(add(1, "likes", 3, 0)).await;
+    cluster.client().list(1, "likes", 9).await;
+    cluster.database.sql("UPDATE tao_assocs SET time = 7 WHERE id1 = 1 AND time = 0").await;
+    assert_has(&audit_of(&cluster, &[]).await.1, &["list 2 \"liked_by\": its entry 1 is not like"]);
 }
 
 async fn a_cache_that_misses_its_changes_is_named(backend: Backend) {
@@ -172,12 +186,7 @@ async fn an_object_a_list_and_a_shard_are_invalidated_in_every_cache(backend: Ba
         }
     };
     expect([true; 4]).await;
-    cluster
-        .database
-        .sql(
-            "DELETE FROM tao_objects; DELETE FROM tao_assocs; DELETE FROM tao_counts WHERE id1 = 2",
-        )
-        .await;
+    cluster.database.sql("DELETE FROM tao_objects; DELETE FROM tao_assocs").await;
     for (args, line, expected) in [
         (&["--id=1"][..], "object 1", [false, true, true, true]),
         (&["--id=1", "--atype=viewed"], "list 1 \"viewed\"", [false, false, true, true]),
@@ -188,8 +197,12 @@ async fn an_object_a_list_and_a_shard_are_invalidated_in_every_cache(backend: Ba
         assert_eq!(output_of(&command).await, format!("invalidated {line}\n"));
         expect(expected).await;
     }
-    clients[1].ok(obj_add(2, "note", named("b"))).await;
+    let added = clients[1].ok(obj_add(2, "note", named("b"))).await;
     expect([false, false, true, false]).await;
+    output_of(&["tao", "cache", "invalidate", "--db", &cluster.database.url, "--shard=2"]).await;
+    let held = ObjGetRequest { known_version: added.version, options: critical(), ..obj_get(2) };
+    assert!(!clients[0].ok(held).await.not_modified);
+    assert_eq!(cluster.database.rows_in("tao_counts").await, 0);
 }
 
 async fn bad_arguments_and_unreadable_rows_are_named(backend: Backend) {
@@ -212,4 +225,14 @@ async fn bad_arguments_and_unreadable_rows_are_named(backend: Backend) {
     let (is_clean, report) = audit_of(&cluster, &["--repair"]).await;
     assert_has(&report, &["not repaired: list 2 \"liked_by\": its rows cannot be read"]);
     assert!(!is_clean);
+    cluster.client().ok(obj_add(3, "note", named("a"))).await;
+    cluster.client().ok(add(3, "viewed", 4, 0)).await;
+    let by_hand = "UPDATE tao_objects SET fields = X'02'; UPDATE tao_assocs SET fields = X'02' WHERE id1 = 3; INSERT INTO tao_counts VALUES (999, 7, 0, 1)";
+    cluster.database.sql(by_hand).await;
+    let findings = [
+        "object 3: its rows cannot",
+        "list 3 \"viewed\": its rows cannot",
+        "it has rows in shard 999",
+    ];
+    assert_has(&audit_of(&cluster, &["--all"]).await.1, &findings);
 }

@@ -1,9 +1,10 @@
 //! The course of an audit: note where the shards stand, wait out the grace period, and then check
 //! what is in scope, a batch at a time.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tao_model::{Holding, Item, Mark, Position, Query, Reading, Shard};
+use tao_model::{Change, Holding, Item, Mark, Position, Query, Reading, Shard};
 use tokio::time::sleep;
 
 use crate::compare::{self, Verdict};
@@ -13,8 +14,6 @@ use crate::selection::{Pair, Selection};
 use crate::{Fault, Finding, Primaries, Report, Server};
 
 const BATCH: usize = 256;
-/// Once this many pairs wait for their second look, they get it.
-const MAX_SUSPECTS: usize = 100_000;
 
 pub enum Scope<'a> {
     /// What the log has from this Unix millisecond on, and no earlier round has covered.
@@ -61,20 +60,13 @@ impl<'a> Audit<'a> {
             }
             Scope::Items(items) => self.select(items.iter().copied()).await?,
             Scope::Findings(findings) => {
-                for Finding { item, fault } in findings {
-                    self.selection.items.insert(*item);
-                    if let Fault::Unreadable(_) = fault {
-                        self.selection.add_whole(*item);
-                    }
-                    if let Fault::Unpaired { key, .. } = fault {
-                        self.selection.pairs.extend(Pair::of(*key, &self.primaries.catalog.schema));
-                    }
-                    self.check_if_full().await?;
+                for finding in findings {
+                    self.select_again(finding).await?;
                 }
             }
         }
         self.check().await?;
-        self.judge_suspects().await
+        self.rows().judge_suspects().await
     }
 
     async fn select_written(
@@ -83,12 +75,17 @@ impl<'a> Audit<'a> {
         head: Position,
         since_ms: i64,
     ) -> anyhow::Result<()> {
+        let (schema, mut seen) = (&self.primaries.catalog.schema, BTreeSet::new());
         while after.position < head {
             let store = self.primaries.of(after.shard);
             let changes = in_time(store.logged_since(after, since_ms)).await?;
             after.position = changes.last().map_or(head, |(position, _)| *position);
             for (_, change) in changes.iter().filter(|(position, _)| *position <= head) {
-                self.selection.add_change(change, &self.primaries.catalog.schema);
+                // A busy list is counted once, and not again for each batch of its pairs.
+                self.selection.items.extend(Some(change.item()).filter(|item| seen.insert(*item)));
+                if let Change::Assoc(change) = change {
+                    self.selection.pairs.extend(Pair::of(change.key, schema));
+                }
             }
             self.check_if_full().await?;
         }
@@ -97,11 +94,28 @@ impl<'a> Audit<'a> {
 
     /// A row that was deleted by hand is known only to the caches.
     async fn select_all(&mut self, shard: Shard) -> anyhow::Result<()> {
-        let mut items = in_time(self.primaries.of(shard).items(shard)).await?;
+        let mut items = self.primaries.items(shard).await?;
+        for item in items.extract_if(.., |item| self.primaries.catalog.shard(item.id()) != shard) {
+            self.report.note(|report| &mut report.items, item, Some(Fault::Misplaced(shard)));
+        }
         for server in self.servers {
             items.extend(server.items(shard).await?);
         }
         self.select(items).await
+    }
+
+    async fn select_again(&mut self, Finding { item, fault }: &Finding) -> anyhow::Result<()> {
+        match fault {
+            Fault::Unpaired { key, .. } => {
+                self.selection.items.insert(*item);
+                self.selection.pairs.extend(Pair::of(*key, &self.primaries.catalog.schema));
+            }
+            Fault::Misplaced(_) => {
+                self.report.note(|report| &mut report.items, *item, Some(fault.clone()))
+            }
+            _ => self.selection.add_whole(*item),
+        }
+        self.check_if_full().await
     }
 
     async fn select(&mut self, items: impl IntoIterator<Item = Item>) -> anyhow::Result<()> {
@@ -113,33 +127,28 @@ impl<'a> Audit<'a> {
     }
 
     async fn check_if_full(&mut self) -> anyhow::Result<()> {
-        if self.selection.len() >= BATCH {
-            self.check().await?;
-        }
-        if self.suspects.len() >= MAX_SUSPECTS {
-            self.judge_suspects().await?;
-        }
-        Ok(())
+        if self.selection.len() >= BATCH { self.check().await } else { Ok(()) }
     }
 
     async fn check(&mut self) -> anyhow::Result<()> {
-        let selection = std::mem::take(&mut self.selection);
-        let items: Vec<_> = selection.items.iter().copied().collect();
+        let mut selection = std::mem::take(&mut self.selection);
+        let (items, known): (Vec<_>, _) =
+            (selection.items.iter().copied().collect(), self.report.findings.len());
         for server in self.servers {
             self.check_cache(server, &items).await?;
+        }
+        // An entry that was altered by hand is no longer like its inverse either.
+        for Finding { item, fault } in &self.report.findings[known..] {
+            if let Fault::Differs(_) = fault {
+                selection.add_whole(*item);
+            }
         }
         self.rows().check(&selection).await
     }
 
-    async fn judge_suspects(&mut self) -> anyhow::Result<()> {
-        if !self.suspects.is_empty() {
-            sleep(self.grace).await;
-        }
-        self.rows().judge_suspects().await
-    }
-
     fn rows(&mut self) -> Rows<'_> {
-        Rows { primaries: self.primaries, report: &mut self.report, suspects: &mut self.suspects }
+        let Self { primaries, grace, report, suspects, .. } = self;
+        Rows { primaries, grace: *grace, report, suspects }
     }
 
     async fn check_cache(&mut self, server: &Server, items: &[Item]) -> anyhow::Result<()> {

@@ -3,9 +3,9 @@
 //! The cache is asked first, so the rows are no older than the copy. The log tells what has changed
 //! in between, and all the rest must be the same.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
-use tao_model::{Answer, Assoc, AssocChange, Change, Holding, Id, Item, Position, Query};
+use tao_model::{Answer, Assoc, AssocChange, Change, Holding, Id, Item, Position, Query, limits};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -25,7 +25,10 @@ pub fn queries(item: Item, held: &Holding) -> Vec<Query> {
         // One more shows an entry that a whole list lacks.
         Query::Head { list, len: len as u32 + 1 }
     });
-    let singles = held.singles.iter().map(|(id2, _)| Query::any_time(list, &[*id2]));
+    let id2s: Vec<_> = held.singles.keys().copied().collect();
+    let singles = id2s
+        .chunks(limits::REPLY_BYTES / limits::ASSOC_BYTES)
+        .map(|id2s| Query::any_time(list, id2s));
     head.into_iter().chain(singles).collect()
 }
 
@@ -48,9 +51,8 @@ pub fn judge(
     let edited: BTreeSet<Id> = edits.iter().map(|edit| edit.key.id2).collect();
     let agrees = match (query, rows, &held.whole) {
         (Query::Assocs { id2s, .. }, Answer::Page { assocs, .. }, _) => {
-            let singles: BTreeMap<_, _> = held.singles.iter().cloned().collect();
             let row = |id2: &Id| assocs.iter().find(|assoc| assoc.id2 == *id2).cloned();
-            id2s.iter().all(|id2| edited.contains(id2) || singles.get(id2) == Some(&row(id2)))
+            id2s.iter().all(|id2| edited.contains(id2) || held.singles.get(id2) == Some(&row(id2)))
         }
         (
             _,
@@ -112,7 +114,7 @@ mod tests {
             (head(&[5, 4], 2), head(&[9, 5, 4], 3), Some((7, &add)), Behind),
             (head(&[5], 1), head(&[5, 4], 2), Some((8, &recount)), Changed),
         ] {
-            let held = Holding { position: Position(6), whole: Some(own), singles: Vec::new() };
+            let held = Holding { position: Position(6), whole: Some(own), singles: [].into() };
             let changes = change.map(|(at, change)| (Position(at), change.clone()));
             let query = &queries(Item::List(LIST), &held)[0];
             assert_eq!(judge(&held, (query, &rows), changes.as_slice(), Position(7)), expected);
@@ -127,7 +129,8 @@ mod tests {
             (None, vec![entry(4)], Differs),
             (Some(Assoc { time: 1, ..entry(4) }), vec![entry(4)], Differs),
         ] {
-            let held = Holding { position: Position(6), whole: None, singles: vec![(Id(4), own)] };
+            let held =
+                Holding { position: Position(6), whole: None, singles: [(Id(4), own)].into() };
             let (query, rows) =
                 (&queries(Item::List(LIST), &held)[0], Answer::Page { assocs: rows, more: false });
             assert_eq!(judge(&held, (query, &rows), &[], Position(6)), expected);

@@ -1,6 +1,6 @@
 //! The primary of each database, and reads from them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,11 +8,14 @@ use anyhow::{Context, anyhow};
 use futures_util::future::{join_all, try_join_all};
 use tao_model::layout::{CopyPlan, DatabasePlan};
 use tao_model::{
-    Answer, Assoc, AssocKey, Catalog, Change, Mark, Position, Query, Reading, Shard, UpdateBody,
+    Answer, Assoc, AssocKey, Catalog, Change, Item, ListKey, Mark, Position, Query, Reading, Shard,
+    UpdateBody,
 };
-use tao_store::{Store, StoreError};
+use tao_store::{Store, StoreError, Tally};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// For all the pages of a shard.
+const SCAN_TIMEOUT: Duration = Duration::from_mins(10);
 const READ_BATCH: usize = 128;
 
 pub type Heads = BTreeMap<Shard, Position>;
@@ -24,8 +27,15 @@ pub struct Primaries {
 }
 
 pub async fn in_time<T>(work: impl Future<Output = tao_store::Result<T>>) -> tao_store::Result<T> {
+    within(TIMEOUT, work).await
+}
+
+async fn within<T>(
+    time: Duration,
+    work: impl Future<Output = tao_store::Result<T>>,
+) -> tao_store::Result<T> {
     let late = |_| Err(StoreError::Unavailable("it did not answer in time".into()));
-    tokio::time::timeout(TIMEOUT, work).await.unwrap_or_else(late)
+    tokio::time::timeout(time, work).await.unwrap_or_else(late)
 }
 
 impl Primaries {
@@ -49,6 +59,14 @@ impl Primaries {
             heads.extend(own.map(|update| (update.shard, update.head)));
         }
         Ok(heads)
+    }
+
+    pub(crate) async fn items(&self, shard: Shard) -> anyhow::Result<BTreeSet<Item>> {
+        Ok(within(SCAN_TIMEOUT, self.of(shard).items(shard)).await?)
+    }
+
+    pub(crate) async fn tally(&self, list: ListKey) -> anyhow::Result<Tally> {
+        Ok(in_time(self.of(self.catalog.shard(list.id1)).tally(&self.catalog, list)).await?)
     }
 
     /// Answers in order. A query whose rows cannot be read gets the cause instead.
@@ -76,12 +94,12 @@ impl Primaries {
     pub(crate) async fn entries(
         &self,
         keys: &[AssocKey],
-    ) -> anyhow::Result<Vec<Result<Option<Assoc>, String>>> {
+    ) -> anyhow::Result<Vec<Result<(Option<Assoc>, Position), String>>> {
         let queries: Vec<_> =
             keys.iter().map(|key| Query::any_time(key.list, &[key.id2])).collect();
         let entry = |reading: Reading| match reading.answer {
-            Answer::Page { mut assocs, .. } => assocs.pop(),
-            _ => None,
+            Answer::Page { mut assocs, .. } => (assocs.pop(), reading.position),
+            _ => (None, reading.position),
         };
         Ok(self.read(&queries).await?.into_iter().map(|found| found.map(entry)).collect())
     }

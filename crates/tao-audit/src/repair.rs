@@ -14,19 +14,50 @@ use crate::primaries::in_time;
 use crate::selection::Pair;
 use crate::{Fault, Finding, Primaries};
 
+const RENEWED_AT_ONCE: usize = 256;
+/// A transaction may read 4 MiB, and one more object may take 1 MiB.
+const RENEWED_BYTES: usize = 2 << 20;
+
 impl Primaries {
     /// Makes every cache drop an item. An object gets a new version, and a list is counted afresh.
     pub async fn invalidate(&self, item: Item, now_ms: i64) -> anyhow::Result<()> {
         let mut edit = self.edit(self.catalog.shard(item.id()), now_ms).await?;
         match item {
-            Item::Object(id) => edit.renew(id).await?,
+            Item::Object(id) => _ = edit.renew(id).await?,
             Item::List(list) => _ = edit.recount(list).await?,
         }
         edit.commit().await
     }
 
-    /// Makes every cache drop a shard.
-    pub async fn invalidate_shard(&self, shard: Shard) -> anyhow::Result<()> {
+    /// Does for all of a shard what [`Self::invalidate`] does for an item.
+    pub async fn invalidate_shard(&self, shard: Shard, now_ms: i64) -> anyhow::Result<()> {
+        let (mut ids, items) = (Vec::new(), self.items(shard).await?);
+        for item in items.into_iter().filter(|item| self.catalog.shard(item.id()) == shard) {
+            match item {
+                Item::Object(id) => ids.push(id),
+                Item::List(list) => {
+                    let tally = self.tally(list).await?;
+                    if tally.count != tally.length {
+                        self.invalidate(item, now_ms).await?;
+                    }
+                }
+            }
+        }
+        while !ids.is_empty() {
+            let (mut edit, mut bytes) = (self.edit(shard, now_ms).await?, 0);
+            while bytes < RENEWED_BYTES
+                && edit.effects.log.len() < RENEWED_AT_ONCE
+                && let Some(id) = ids.pop()
+            {
+                bytes += edit.renew(id).await?;
+            }
+            edit.commit().await?;
+        }
+        self.drop_shard(shard).await
+    }
+
+    /// Makes every cache drop a shard, and changes no row.
+    pub async fn drop_shard(&self, shard: Shard) -> anyhow::Result<()> {
         let mut edit = self.edit(shard, 0).await?;
         edit.effects.holes.push(edit.next());
         edit.commit().await
@@ -42,8 +73,9 @@ impl Primaries {
                     // The row that came or went by hand may be the home's.
                     items.insert(Item::List(pair.home.list));
                 }
-                Fault::Unreadable(_) => {}
-                _ => _ = items.insert(*item),
+                Fault::Differs(_) | Fault::Miscounted(_) => _ = items.insert(*item),
+                // A cache that is behind would get a repair no sooner than the write.
+                Fault::Behind(_) | Fault::Unreadable(_) | Fault::Misplaced(_) => {}
             }
         }
         for item in items {
@@ -58,7 +90,7 @@ impl Primaries {
         let mut edit = self.edit(self.catalog.shard(far.list.id1), now_ms).await?;
         // First, since a cache could not patch a list that it has wrong.
         let length = edit.recount(far.list).await?;
-        let home = self.entries(&[home]).await?.remove(0).map_err(|cause| anyhow!(cause))?;
+        let (home, _) = self.entries(&[home]).await?.remove(0).map_err(|cause| anyhow!(cause))?;
         edit.set(far, home.map(|home| Assoc { id2: far.id2, ..home }), length).await?;
         edit.commit().await
     }
@@ -87,15 +119,17 @@ impl Edit<'_> {
         self.effects.log.push((self.next(), change));
     }
 
-    /// With its old version, a client that holds a copy would be told that it is current.
-    async fn renew(&mut self, id: Id) -> anyhow::Result<()> {
+    /// With its old version, a client that holds a copy would be told that it is current. Returns
+    /// the size of its fields.
+    async fn renew(&mut self, id: Id) -> anyhow::Result<usize> {
         let needs = Needs { objects: [id].into(), ..Needs::default() };
         let found = in_time(self.transaction.load(self.catalog, &needs)).await?.objects.remove(&id);
         let (otype, version) =
             (found.as_ref().map_or(Otype(0), |it| it.otype), Version(self.next().position.0));
+        let bytes = found.as_ref().map_or(0, |object| object.fields.len());
         self.effects.objects.extend(found.map(|object| (id, Some(Object { version, ..object }))));
         self.log(Change::Object { id, otype, state: ObjectState::Invalidated });
-        Ok(())
+        Ok(bytes)
     }
 
     async fn recount(&mut self, list: ListKey) -> anyhow::Result<u64> {

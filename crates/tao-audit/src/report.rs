@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tao_model::{Address, Assoc, AssocKey, Excerpt, Item, Schema};
+use tao_model::{Address, Assoc, AssocKey, Excerpt, Item, Schema, Shard};
 use tao_store::Tally;
 
 /// Where the findings would fill memory, there is more wrong than a list can tell.
@@ -11,7 +11,8 @@ const MAX_FINDINGS: usize = 100_000;
 #[derive(Debug, Default)]
 pub struct Report {
     pub copies: Score,
-    pub counts: Score,
+    /// Objects and lists, each of which must be readable and rightly counted.
+    pub items: Score,
     pub pairs: Score,
     /// Copies that were replaced while they were compared.
     pub skipped: u64,
@@ -44,11 +45,13 @@ pub enum Fault {
         home: Option<Assoc>,
     },
     Unreadable(String),
+    /// It has rows under this shard, where no read looks for them.
+    Misplaced(Shard),
 }
 
 impl Report {
     pub fn total(&self) -> Score {
-        let scores = [self.copies, self.counts, self.pairs];
+        let scores = [self.copies, self.items, self.pairs];
         let sum = |part: fn(&Score) -> u64| scores.iter().map(part).sum();
         Score { checked: sum(|score| score.checked), wrong: sum(|score| score.wrong) }
     }
@@ -108,6 +111,9 @@ impl Fault {
                 ),
                 _ => format!("its entry {id2} is not like its inverse; a repair copies that"),
             },
+            Self::Misplaced(shard) => {
+                format!("it has rows in shard {}, which is not its own; mend them in SQL", shard.0)
+            }
             Self::Unreadable(cause) => {
                 format!("its rows cannot be read ({cause}); mend them in SQL")
             }

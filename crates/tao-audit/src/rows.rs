@@ -1,68 +1,77 @@
-//! Checks the databases against themselves: counts against lists, and associations against inverses.
+//! Checks the databases against themselves: that rows can be read, counts against lists, and
+//! associations against inverses.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use tao_model::{Answer, Assoc, AssocKey, Item, ListKey, Query, Window};
+use tao_model::{Answer, Assoc, AssocKey, Change, Item, ListKey, Mark, Position, Query, Window};
 
-use crate::primaries::in_time;
 use crate::selection::{Pair, Selection};
 use crate::{Fault, Primaries, Report};
 
 const PAGE: u32 = 512;
+/// Once this many pairs wait for their second look, they get it.
+const MAX_SUSPECTS: usize = 100_000;
 
-/// The home's entry and the far one.
-type Sides = [Option<Assoc>; 2];
+/// The home's entry and the far one, each with the position at which it was read.
+type Sides = [(Option<Assoc>, Position); 2];
 
 /// Pairs whose sides differed. One side may have been on its way, so they get a second look.
 pub type Suspects = BTreeMap<Pair, Sides>;
 
 pub struct Rows<'a> {
     pub primaries: &'a Primaries,
+    pub grace: Duration,
     pub report: &'a mut Report,
     pub suspects: &'a mut Suspects,
 }
 
 fn are_alike(sides: &Sides) -> bool {
-    let [home, far] = sides.each_ref().map(|side| side.as_ref().map(|it| (it.time, &it.fields)));
+    let [home, far] =
+        sides.each_ref().map(|(side, _)| side.as_ref().map(|it| (it.time, &it.fields)));
     home == far
 }
 
 impl Rows<'_> {
     pub async fn check(&mut self, selection: &Selection) -> anyhow::Result<()> {
-        let catalog = &self.primaries.catalog;
+        let mut objects = Vec::new();
         for &item in &selection.items {
-            let Item::List(list) = item else { continue };
-            let store = self.primaries.of(catalog.shard(list.id1));
-            let tally = in_time(store.tally(catalog, list)).await?;
-            let fault = (tally.count != tally.length).then_some(Fault::Miscounted(tally));
-            // A row that came or went by hand may have no inverse either.
-            if fault.is_some() || selection.whole_lists.contains(&list) {
-                self.check_entries(list).await?;
+            match item {
+                Item::Object(id) => objects.push(Query::Object(id)),
+                Item::List(list) => {
+                    self.check_list(list, selection.whole_lists.contains(&list)).await?
+                }
             }
-            self.report.note(|report| &mut report.counts, item, fault);
+        }
+        for (query, found) in objects.iter().zip(self.primaries.read(&objects).await?) {
+            self.report.note(
+                |report| &mut report.items,
+                query.item(),
+                found.err().map(Fault::Unreadable),
+            );
         }
         self.check_pairs(selection.pairs.iter().copied().collect()).await
     }
 
-    async fn check_entries(&mut self, list: ListKey) -> anyhow::Result<()> {
+    async fn check_list(&mut self, list: ListKey, is_whole: bool) -> anyhow::Result<()> {
+        let tally = self.primaries.tally(list).await?;
+        let mut fault = (tally.count != tally.length).then_some(Fault::Miscounted(tally));
         let (schema, mut window) = (&self.primaries.catalog.schema, Window::first(PAGE));
-        while schema.assoc_type(list.atype).is_ok_and(|atype| atype.inverse.is_some()) {
+        // A row that came or went by hand may have no inverse either.
+        let mut has_more = tally.length > 0 && (is_whole || fault.is_some());
+        while std::mem::take(&mut has_more) {
             let page = self.primaries.read(&[Query::Range { list, window }]).await?.remove(0);
-            let (assocs, more) = match page.map(|reading| reading.answer) {
-                Ok(Answer::Page { assocs, more }) => (assocs, more),
-                other => {
-                    let fault = other.err().map(Fault::Unreadable);
-                    self.report.note(|report| &mut report.pairs, Item::List(list), fault);
-                    break;
+            match page.map(|reading| reading.answer) {
+                Ok(Answer::Page { assocs, more }) => {
+                    let keys = assocs.iter().map(|assoc| AssocKey { list, id2: assoc.id2 });
+                    self.check_pairs(keys.filter_map(|key| Pair::of(key, schema)).collect())
+                        .await?;
+                    (window.after, has_more) = (assocs.last().map(Assoc::cursor), more);
                 }
-            };
-            let keys = assocs.iter().map(|assoc| AssocKey { list, id2: assoc.id2 });
-            self.check_pairs(keys.filter_map(|key| Pair::of(key, schema)).collect()).await?;
-            window.after = assocs.last().map(Assoc::cursor);
-            if !more {
-                break;
+                other => fault = other.err().map(Fault::Unreadable),
             }
         }
+        self.report.note(|report| &mut report.items, Item::List(list), fault);
         Ok(())
     }
 
@@ -74,19 +83,44 @@ impl Rows<'_> {
                 self.suspects.insert(pair, sides);
             }
         }
+        if self.suspects.len() >= MAX_SUSPECTS {
+            self.judge_suspects().await?;
+        }
         Ok(())
     }
 
-    /// A pair is wrong if it stands just as it stood at the first look.
+    /// A pair is wrong if neither side has moved for a grace period.
     pub async fn judge_suspects(&mut self) -> anyhow::Result<()> {
         let suspects = std::mem::take(self.suspects);
+        if !suspects.is_empty() {
+            tokio::time::sleep(self.grace).await;
+        }
         for (pair, sides) in self.sides(suspects.keys().copied().collect()).await? {
-            let is_stuck = suspects[&pair] == sides;
-            let [home, found] = sides;
+            let mut is_stuck = true;
+            for ((key, first), second) in
+                [pair.home, pair.far].into_iter().zip(&suspects[&pair]).zip(&sides)
+            {
+                is_stuck = is_stuck
+                    && first.0 == second.0
+                    && !self.was_written(key, first.1, second.1).await?;
+            }
+            let [(home, _), (found, _)] = sides;
             let fault = is_stuck.then_some(Fault::Unpaired { key: pair.far, found, home });
             self.report.note(|report| &mut report.pairs, Item::List(pair.far.list), fault);
         }
         Ok(())
+    }
+
+    /// An association that comes and goes all the time may look the same twice.
+    async fn was_written(
+        &self,
+        key: AssocKey,
+        position: Position,
+        until: Position,
+    ) -> anyhow::Result<bool> {
+        let shard = self.primaries.catalog.shard(key.list.id1);
+        let changes = self.primaries.changes(Mark { shard, position }, until).await?;
+        Ok(changes.iter().flatten().any(|(_, it)| matches!(it, Change::Assoc(it) if it.key == key)))
     }
 
     /// Reports those that cannot be read, and leaves them out.
@@ -100,9 +134,9 @@ impl Rows<'_> {
             }
             entries.push(entry.ok());
         }
-        let both = |(pair, [home, far]): (Pair, &[Option<Option<Assoc>>; 2])| {
-            Some((pair, [home.clone()?, far.clone()?]))
-        };
-        Ok(pairs.into_iter().zip(entries.as_chunks().0).filter_map(both).collect())
+        let both = pairs.into_iter().zip(entries.as_chunks().0);
+        Ok(both
+            .filter_map(|(pair, [home, far])| Some((pair, [home.clone()?, far.clone()?])))
+            .collect())
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tao_model::{AssocKey, Change, Item, ListKey, Schema};
+use tao_model::{AssocKey, Item, ListKey, Schema};
 
 #[derive(Default)]
 pub struct Selection {
@@ -28,13 +28,6 @@ impl Pair {
 }
 
 impl Selection {
-    pub fn add_change(&mut self, change: &Change, schema: &Schema) {
-        self.items.insert(change.item());
-        if let Change::Assoc(change) = change {
-            self.pairs.extend(Pair::of(change.key, schema));
-        }
-    }
-
     pub fn add_whole(&mut self, item: Item) {
         self.items.insert(item);
         if let Item::List(list) = item {

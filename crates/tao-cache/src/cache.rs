@@ -156,7 +156,7 @@ impl Cache {
         let (mut stripe, place) = self.lock_item(item);
         let (position, floor) = (stripe.shards[place].position, stripe.shards[place].floor);
         let (whole, singles) = match item {
-            Item::Object(id) => (stripe.objects.holding(id, now), Vec::new()),
+            Item::Object(id) => (stripe.objects.holding(id, now), Default::default()),
             Item::List(list) => {
                 let arena = stripe.assocs.get_mut(usize::from(list.atype.0))?;
                 (arena.holding(list.id1, now), arena.singles(list.id1, now))

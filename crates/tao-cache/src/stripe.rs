@@ -143,9 +143,9 @@ impl Stripe {
                     self.objects.apply(*id, state, room);
                 }
             }
-            Change::Recounted { list, .. } => {
+            Change::Recounted { list, count } => {
                 if let Some(arena) = self.assocs.get_mut(usize::from(list.atype.0)) {
-                    arena.retain(|id1| id1 != list.id1);
+                    arena.recount(list.id1, *count);
                 }
             }
             Change::Assoc(change) => {

@@ -19,4 +19,4 @@ pub use history::{Call, Excuse, History, Origin, Recorder};
 pub use ledger::{Fork, Ledger, Record};
 pub use settle::settle;
 pub use verify::{Violation, verify};
-pub use workload::{SCHEMA, Workload};
+pub use workload::{SCHEMA, Workload, pick};

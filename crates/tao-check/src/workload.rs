@@ -68,7 +68,8 @@ pub(crate) fn register_of(side: AssocKey, schema: &Schema) -> Option<(AssocKey, 
     }
 }
 
-fn pick<T>(choices: &[T]) -> &T {
+/// One of some choices, at random.
+pub fn pick<T>(choices: &[T]) -> &T {
     &choices[random_range(..choices.len())]
 }
 

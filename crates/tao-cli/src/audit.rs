@@ -37,7 +37,7 @@ pub struct AuditSettings {
     #[arg(long, value_delimiter = ',', conflicts_with_all = ["since", "follow"])]
     id: Vec<u64>,
     /// How long a write may take to reach every cache and its inverse
-    #[arg(long, value_name = "TIME", default_value = "2s", value_parser = short_time)]
+    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = short_time)]
     grace: Duration,
     /// Drop wrong copies, correct counts, and make each inverse like the side of the smaller id
     #[arg(long)]
@@ -65,7 +65,10 @@ pub async fn run(follower: &str, settings: AuditSettings) -> anyhow::Result<()> 
             () if items.is_empty() => Scope::WrittenSince(since_ms),
             () => Scope::Items(&items),
         };
-        audit.round(scope).await?;
+        if let Err(error) = audit.round(scope).await {
+            print(audit.report.lines(schema));
+            return Err(error.context("the audit stopped early"));
+        }
         if is_last {
             break;
         }
@@ -130,7 +133,7 @@ fn summary(report: &Report, servers: usize) -> Vec<String> {
     let mut lines = vec![
         format!("{:<14} {:>10} {:>8}", "", "CHECKED", "WRONG"),
         line("cached copies", report.copies),
-        line("counts", report.counts),
+        line("objects, lists", report.items),
         line("inverses", report.pairs),
     ];
     if report.skipped > 0 {

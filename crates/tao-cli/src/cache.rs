@@ -10,10 +10,10 @@ use crate::cluster::CatalogSettings;
 
 #[derive(clap::Subcommand)]
 pub enum CacheCommand {
-    /// Make every cache in every region drop an object, a list or a shard
+    /// Make every cache drop an object, a list or a shard. Objects get new versions, and counts are corrected
     #[command(after_help = "Examples:
   tao cache invalidate --id 42                 object 42
-  tao cache invalidate --id 42 --atype likes   one of its lists, which is also counted afresh
+  tao cache invalidate --id 42 --atype likes   one of its lists
   tao cache invalidate --shard 7               all of shard 7")]
     Invalidate {
         #[command(flatten)]
@@ -54,7 +54,7 @@ pub async fn run(command: CacheCommand) -> anyhow::Result<()> {
         done(tao_audit::name(item, schema));
     }
     for shard in target.shard {
-        primaries.invalidate_shard(Shard(shard)).await?;
+        primaries.invalidate_shard(Shard(shard), Clock::default().unix_ms()).await?;
         done(format!("shard {shard}"));
     }
     Ok(())

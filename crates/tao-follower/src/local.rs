@@ -16,6 +16,14 @@ use tao_node::Fill;
 use crate::graph::Graph;
 use crate::read::Read;
 
+/// Why an answer may not be shown yet.
+enum Doubt {
+    /// An epoch has begun since the tokens were checked.
+    Fork,
+    /// The shard may be staler than this bound of the object's type.
+    Staleness(Option<Duration>),
+}
+
 impl Graph {
     /// Answers at once if memory holds an answer that is fresh enough. Otherwise returns `None`
     /// without having called `show`.
@@ -62,17 +70,17 @@ impl Graph {
                 let schema = &self.mirror.catalog().schema;
                 let bound = type_bound(schema, &view);
                 if !read.at_least.is_empty() && self.mirror.cache().forks() != forks {
-                    Err(None)
+                    Err(Doubt::Fork)
                 } else if is_caught_up || bound.is_none_or(|bound| staleness < bound) {
                     Ok(show(schema, view))
                 } else {
-                    Err(bound)
+                    Err(Doubt::Staleness(bound))
                 }
             };
             match self.mirror.read(&read.query, fill, deadline, show).await? {
                 Ok(shown) => return Ok(shown),
-                Err(None) => forks = self.reach_tokens(read).await?,
-                Err(bound) => is_caught_up = self.satisfy(read, bound).await?,
+                Err(Doubt::Fork) => forks = self.reach_tokens(read).await?,
+                Err(Doubt::Staleness(bound)) => is_caught_up = self.satisfy(read, bound).await?,
             }
         }
     }

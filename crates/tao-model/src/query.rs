@@ -1,5 +1,7 @@
 //! Reads and their answers. Followers, leaders and stores all take the same queries.
 
+use std::collections::BTreeMap;
+
 use crate::{Assoc, Cursor, Id, Item, ListKey, Object, Position};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -70,7 +72,7 @@ pub struct Holding {
     /// An [`Answer::Object`] or an [`Answer::Head`].
     pub whole: Option<Answer>,
     /// Single associations, or their absences, by id2.
-    pub singles: Vec<(Id, Option<Assoc>)>,
+    pub singles: BTreeMap<Id, Option<Assoc>>,
 }
 
 impl Query {

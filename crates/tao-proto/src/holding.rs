@@ -1,5 +1,7 @@
 //! Conversions between the model and the messages of an audit.
 
+use std::collections::BTreeMap;
+
 use tao_model::{Assoc, Atype, Error, Holding, Id, Item, ListKey, Position, Reading, Result};
 
 use crate::convert::small;
@@ -41,7 +43,7 @@ impl peer::Holding {
     pub fn unless_empty(self) -> Result<Option<Holding>> {
         let whole = self.whole.map(Reading::try_from).transpose()?.map(|reading| reading.answer);
         let present = self.present.into_iter().map(|wire| (Id(wire.id2), Some(Assoc::from(wire))));
-        let singles: Vec<_> =
+        let singles: BTreeMap<_, _> =
             present.chain(self.absent.into_iter().map(|id2| (Id(id2), None))).collect();
         let is_held = whole.is_some() || !singles.is_empty();
         Ok(is_held.then_some(Holding { position: Position(self.position), whole, singles }))

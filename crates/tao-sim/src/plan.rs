@@ -40,7 +40,7 @@ pub struct Site {
 }
 
 pub fn one_of<T: Clone>(choices: &[T]) -> T {
-    choices[random_range(..choices.len())].clone()
+    tao_check::pick(choices).clone()
 }
 
 pub fn address(host: &str) -> anyhow::Result<Address> {

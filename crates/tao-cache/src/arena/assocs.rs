@@ -1,5 +1,7 @@
 //! The arena of one association type: heads, bare counts, and single associations.
 
+use std::collections::BTreeMap;
+
 use tao_model::schema::ArenaPolicy;
 use tao_model::{Answer, Assoc, AssocChange, AssocRef, Id, ListKey, Query};
 
@@ -157,7 +159,7 @@ impl AssocArena {
     }
 
     /// It searches all of the arena's probes.
-    pub fn singles(&self, id1: Id, now: Now) -> Vec<(Id, Option<Assoc>)> {
+    pub fn singles(&self, id1: Id, now: Now) -> BTreeMap<Id, Option<Assoc>> {
         let probes =
             self.probes.iter().filter(|(key, _, expiry)| key.0 == id1 && !expiry.has_passed(now));
         probes
@@ -218,6 +220,13 @@ impl AssocArena {
                 self.store_head(id1, head, expiry);
             }
         }
+    }
+
+    /// Keeps nothing of a list but its new count.
+    pub fn recount(&mut self, id1: Id, count: u64) {
+        self.heads.update(id1, |head| *head = Head::new(&[], count));
+        self.counts.remove(id1);
+        self.probes.retain(|key| key.0 != id1);
     }
 
     pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {

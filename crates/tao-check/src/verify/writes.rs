@@ -1,18 +1,24 @@
 //! P1 and P6: what writes were told, against what the logs have.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use tao_model::{Item, Mark, Reason};
+use tao_model::{AssocKey, Item, Mark, Reason};
 
 use super::{Verdict, Violation};
+use crate::ledger::State;
 use crate::op::{Op, Outcome, Write, position_in};
 use crate::workload::is_movable;
 use crate::{Call, History, Ledger};
+
+/// The log has whole milliseconds.
+const LOG_TICK: Duration = Duration::from_millis(1);
 
 pub fn verify(history: &History, ledger: &Ledger) -> Verdict {
     for call in &history.calls {
         if let Op::Write(write) = call.op {
             is_logged_as_told(call, write, ledger)?;
+            removes_as_told(call, write, history, ledger)?;
         }
     }
     is_applied_once(ledger)?;
@@ -46,6 +52,34 @@ fn is_logged_as_told(call: &Call, write: Write, ledger: &Ledger) -> Verdict {
     Ok(())
 }
 
+/// A delete or a type change has no stamp, so it is known in the log by its time.
+fn removes_as_told(call: &Call, write: Write, history: &History, ledger: &Ledger) -> Verdict {
+    let (Write::DeleteAssoc(key) | Write::ChangeType(key, _), Outcome::Wrote { flag: true, .. }) =
+        (write, &call.outcome)
+    else {
+        return Ok(());
+    };
+    let is_removed = |side: AssocKey| {
+        let states = ledger.timeline(Item::List(side.list));
+        let has_it = |state: &State| state.entries.iter().any(|entry| entry.id2 == side.id2);
+        states.iter().zip(&states[1..]).any(|(old, new)| {
+            call.span.start <= new.since + history.skew + LOG_TICK
+                && new.since <= call.span.end
+                && has_it(old)
+                && !has_it(new)
+        })
+    };
+    if ledger.catalog.schema.sides(key).any(is_removed) {
+        return Ok(());
+    }
+    Err(Violation::by(
+        call,
+        Some(Item::List(key.list)),
+        "P1",
+        "an acknowledged removal is not in the log",
+    ))
+}
+
 /// A stamp comes back by right when a type is changed back, or when a far side is mended.
 fn is_applied_once(ledger: &Ledger) -> Verdict {
     let mut applied = BTreeSet::new();
@@ -73,7 +107,7 @@ fn is_applied_once(ledger: &Ledger) -> Verdict {
                     promise: "P1",
                     message,
                     item: Some(item),
-                    at: after(new.since),
+                    at: new.since + LOG_TICK,
                 });
             }
         }
@@ -89,13 +123,9 @@ fn counts_are_lengths(ledger: &Ledger) -> Verdict {
                 promise: "P6",
                 message,
                 item: Some(item),
-                at: after(state.since),
+                at: state.since + LOG_TICK,
             });
         }
     }
     Ok(())
-}
-
-fn after(time: std::time::Duration) -> std::time::Duration {
-    time + std::time::Duration::from_millis(1)
 }

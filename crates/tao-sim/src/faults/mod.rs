@@ -36,6 +36,7 @@ pub enum Kind {
     CrashDatabase,
     DropConnections,
     HideCommits,
+    Cramp,
     StopReplication,
     ClockJump,
     ChangeLayout,
@@ -101,6 +102,7 @@ impl Faults<'_> {
             Kind::HideCommits => {
                 self.ail("hides its commits' outcomes", |it| &mut it.hides_commits).await
             }
+            Kind::Cramp => self.ail("has no room for batches", |it| &mut it.is_cramped).await,
             Kind::StopReplication => {
                 self.ail("stops replicating", |it| &mut it.stops_replicating).await
             }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::ensure;
 use rand::random_bool;
 use tao_audit::Primaries;
 use tao_check::Excuse;
@@ -14,6 +15,9 @@ use crate::store::{Ailments, Server, Succession};
 
 /// For what a replaced primary has confirmed to grow older than any bound, and its answers to land.
 const AFTERMATH: Duration = Duration::from_secs(4);
+
+/// Longer than any fault that could keep its leaders from hearing of the new one.
+const FENCING: Duration = Duration::from_secs(20);
 
 impl Faults<'_> {
     pub(super) async fn crash(&self, role: &str) -> anyhow::Result<()> {
@@ -67,8 +71,8 @@ impl Faults<'_> {
             self.recorder.note(format!("{item:?} is invalidated"));
             _ = primaries.invalidate(item, self.cluster.clock().unix_ms()).await;
         } else {
-            self.recorder.note(format!("the shard of {} is invalidated", item.id()));
-            _ = primaries.invalidate_shard(primaries.catalog.shard(item.id())).await;
+            self.recorder.note(format!("the shard of {} is dropped", item.id()));
+            _ = primaries.drop_shard(primaries.catalog.shard(item.id())).await;
         }
         Ok(())
     }
@@ -128,7 +132,7 @@ impl Faults<'_> {
         }
         pause(1500).await;
         if random_bool(0.5) {
-            self.bring_back(&old).await;
+            self.bring_back(&old).await?;
         }
         self.recorder.note(format!("{} is replaced by a fresh copy", old.host));
         old.change(|state| {
@@ -141,17 +145,23 @@ impl Faults<'_> {
     }
 
     /// A lost primary returns as it was, until its leaders shut it or it is lost again.
-    async fn bring_back(&self, old: &Server) {
+    async fn bring_back(&self, old: &Server) -> anyhow::Result<()> {
+        let patience = one_of(&[Duration::from_millis(300), FENCING]);
         let fault = async {
             old.change(|state| state.ailments.is_down -= 1);
-            _ = timeout(Duration::from_secs(2), old.until(|state| state.is_read_only)).await;
+            _ = timeout(patience, old.until(|state| state.is_read_only)).await;
             pause(500).await;
             old.crash();
         };
         let began = self.during(format!("{} is back as it was", old.host), fault).await;
+        ensure!(
+            patience < FENCING || old.check_writable().is_err(),
+            "P5 is broken: a replaced primary is never shut"
+        );
         for shard in old.state().tables.positions.keys() {
             self.recorder
                 .excuse(began..self.recorder.now() + AFTERMATH, Excuse::TwoPrimaries(*shard));
         }
+        Ok(())
     }
 }

@@ -9,15 +9,20 @@ use async_trait::async_trait;
 use rand::{random_bool, random_range};
 use tao_model::{
     Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
-    Update,
+    Update, UpdateBody,
 };
-use tao_store::{Effects, INTENT_PAGE, Needs, Result, Rows, Standing, Store, Tally, Transaction};
+use tao_store::{
+    Effects, INTENT_PAGE, Needs, Result, Rows, Standing, Store, StoreError, Tally, Transaction,
+};
 use tokio::sync::OwnedMutexGuard;
 
 use super::Fleet;
 use super::server::{Server, Succession, unavailable};
 use super::tables::{Event, Tables};
 use crate::net::{Path, Process};
+
+/// As the SQL store sets it.
+const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Client {
@@ -43,8 +48,27 @@ struct Open {
     boot: u64,
     marks: Vec<Mark>,
     effects: Effects,
-    locks: Vec<OwnedMutexGuard<()>>,
+    locks: Locks,
     _load: Load,
+}
+
+/// A server keeps a transaction's locks until it hears that its connection has ended, or until that
+/// has been silent for too long.
+struct Locks {
+    held: Vec<OwnedMutexGuard<()>>,
+    forth: Arc<Path>,
+}
+
+impl Drop for Locks {
+    fn drop(&mut self) {
+        let (held, forth) = (std::mem::take(&mut self.held), Arc::clone(&self.forth));
+        if !held.is_empty() {
+            tokio::spawn(async move {
+                _ = tokio::time::timeout(WAIT_TIMEOUT, forth.cross()).await;
+                drop(held);
+            });
+        }
+    }
 }
 
 impl Client {
@@ -92,6 +116,14 @@ impl Client {
         self.trip(boot, work).await
     }
 
+    fn is_cramped(&self) -> bool {
+        self.server.state().ailments.is_cramped > 0
+    }
+
+    fn fit(&self, batch_len: usize) -> Result<()> {
+        if batch_len > 1 && self.is_cramped() { Err(StoreError::TooLarge) } else { Ok(()) }
+    }
+
     async fn look<T>(&self, look: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
         self.call(async { look(&self.server.state().tables) }).await
     }
@@ -133,6 +165,7 @@ impl Store for Client {
     }
 
     async fn read(&self, _: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
+        self.fit(queries.len())?;
         self.look(|tables| queries.iter().map(|query| tables.read(query)).collect()).await
     }
 
@@ -151,14 +184,22 @@ impl Store for Client {
     }
 
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
-        self.look(|tables| marks.iter().map(|mark| tables.tail(*mark)).collect()).await
+        let is_cramped = self.is_cramped();
+        let tail = |tables: &Tables, (index, mark): (usize, &Mark)| {
+            let body = UpdateBody::Changes { after: mark.position, changes: Vec::new() };
+            tables
+                .tail(*mark)
+                .map(|whole| if index > 0 && is_cramped { Update { body, ..whole } } else { whole })
+        };
+        self.look(|tables| marks.iter().enumerate().map(|mark| tail(tables, mark)).collect()).await
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
         let (_load, boot) = (self.enter(), self.server.state().boot);
         let lock = async {
             self.server.check_writable()?;
-            let locks = self.server.lock(shards).await?;
+            let locks =
+                Locks { held: self.server.lock(shards).await?, forth: Arc::clone(&self.forth) };
             let marks: Result<_> =
                 shards.iter().map(|it| self.server.state().tables.mark(*it)).collect();
             Ok((locks, marks?))
@@ -252,6 +293,7 @@ impl Transaction for Open {
     }
 
     async fn load(&mut self, _: &Catalog, needs: &Needs) -> Result<Rows> {
+        self.client.fit(needs.receipts.len())?;
         self.look(|tables| Ok(tables.load(needs))).await
     }
 
@@ -274,12 +316,12 @@ impl Transaction for Open {
 
     /// Once sent, a commit goes its way whatever becomes of its sender, and keeps its locks so long.
     async fn commit(self: Box<Self>) -> Result<()> {
-        let Self { client, boot, effects, locks, _load, .. } = *self;
+        let Self { client, boot, effects, mut locks, _load, .. } = *self;
         client.process.live().await;
         let is_hidden = client.server.state().ailments.hides_commits > 0 && random_bool(0.4);
         let sender = client.clone();
         let commit = tokio::spawn(async move {
-            let _locks = locks;
+            let _held = std::mem::take(&mut locks.held);
             sender.cross(&sender.forth, boot).await?;
             if is_hidden {
                 tokio::time::sleep(Duration::from_millis(random_range(0..40))).await;

@@ -10,13 +10,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
-use xtask::{Flavour, SqlServer, root, run, target_dir};
+use xtask::{Flavour, SqlServer, root, target_dir};
 
 use self::table::{MUTANTS, Mutant};
 use crate::sim::Seeds;
 use crate::{URL_VARIABLE, cargo};
 
-const SEEDS: Seeds = Seeds { seeds: 3000, first_seed: 0 };
+const SEEDS: Seeds = Seeds { seeds: 10_000, first_seed: 0 };
 
 struct Copy {
     tree: PathBuf,
@@ -47,6 +47,13 @@ pub fn run_all(only: &[String]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Keeps quiet about the code that a mutant leaves unused.
+fn build(mut cargo: Command) -> anyhow::Result<()> {
+    let output = cargo.output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
+}
+
 impl Copy {
     /// Writes only the files that differ, so that only those are built again.
     fn refresh(&self) -> anyhow::Result<()> {
@@ -71,24 +78,17 @@ impl Copy {
         let path = self.tree.join("crates").join(mutant.file);
         let source = fs::read_to_string(&path)?;
         ensure!(source.matches(mutant.sound).count() == 1, "{} no longer applies", mutant.name);
-        Ok(fs::write(
-            path,
-            format!("#![allow(unused)]\n{}", source.replace(mutant.sound, mutant.broken)),
-        )?)
+        Ok(fs::write(path, source.replace(mutant.sound, mutant.broken))?)
     }
 
     fn cargo(&self, args: &[&str]) -> Command {
         let mut cargo = cargo();
-        cargo
-            .current_dir(&self.tree)
-            .env("CARGO_TARGET_DIR", &self.build)
-            .arg("--quiet")
-            .args(args);
+        cargo.current_dir(&self.tree).env("CARGO_TARGET_DIR", &self.build).args(args);
         cargo
     }
 
     fn build_sim(&self) -> anyhow::Result<PathBuf> {
-        run(&mut self.cargo(&["build", "--profile=sim", "--package=tao-sim"]))?;
+        build(self.cargo(&["build", "--profile=sim", "--package=tao-sim"]))?;
         Ok(self.build.join("sim/tao-sim"))
     }
 
@@ -112,7 +112,7 @@ impl Copy {
             || anyhow::Ok(test(name).env(URL_VARIABLE, server.url()).output()?.status.success());
         ensure!(passes()?, "{name} fails without a mutant too");
         self.break_it(mutant)?;
-        run(&mut test("--no-run"))?;
+        build(test("--no-run"))?;
         Ok((!passes()?).then(|| format!("The test `{name}`")))
     }
 }

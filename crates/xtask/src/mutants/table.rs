@@ -55,8 +55,8 @@ pub const MUTANTS: [Mutant; 12] = [
     ),
     simulated(
         "epoch-of-a-token",
-        "tao-model/src/change.rs",
-        ["self.after < position && position < self.until", "false"],
+        "tao-cache/src/cache.rs",
+        ["gap.contains(mark.position)", "false"],
     ),
     simulated(
         "epoch-of-a-primary",

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::try_join_all;
 use rand::random_range;
 use sqlx::{Connection, Executor, MySqlConnection};
-use tao_check::{Excuse, Recorder};
+use tao_check::{Excuse, Recorder, pick};
 use tao_lab::workshop::database_url;
 use tao_lab::{Delay, signal};
 use tokio::time::{Instant, sleep};
@@ -26,10 +26,6 @@ enum Blow {
 struct Faults<'a> {
     cluster: &'a Cluster,
     recorder: &'a Recorder,
-}
-
-fn pick<T>(choices: &[T]) -> &T {
-    &choices[random_range(..choices.len())]
 }
 
 /// Some are shorter than the time after which a server is marked down, and some longer.
