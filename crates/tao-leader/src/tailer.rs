@@ -122,9 +122,6 @@ impl Tailer {
                 gate.probe(patience, store.take_over(clock.unix_us())).await?;
             }
             Some(Duty::Fence) => {
-                if self.failures == 0 {
-                    tracing::warn!("shutting a replaced primary of {}", self.title());
-                }
                 knowledge.lock().standing = standing;
                 gate.probe(patience, store.fence()).await.map_err(|error| {
                     let cause = error.cause();
@@ -132,6 +129,7 @@ impl Tailer {
                         "it is no longer the primary; make it read-only ({cause})"
                     ))
                 })?;
+                tracing::warn!("shut a replaced primary of {}", self.title());
             }
             // It may have been replaced, and a new epoch would then depose the true primary.
             None if has_gone_back && known.is_replicated => {

@@ -29,7 +29,7 @@ const PATHS: [&str; 21] = [
     "the repair job has finished intents",
     "mended the pairs",
     "taking over as the primary",
-    "shutting a replaced primary",
+    "shut a replaced primary",
     "a token is lost",
     "a read passes through to the leader",
     "standing in for another follower",

@@ -17,7 +17,7 @@ const SEED_TIMEOUT: Duration = Duration::from_mins(2);
 /// One seed in this many is run twice.
 const REPLAYED: u64 = 25;
 /// With fewer seeds, a rare path may well be missed.
-const SEEDS_FOR_ALL_PATHS: u64 = 200;
+const SEEDS_FOR_ALL_PATHS: u64 = 100;
 const MIN_ANSWERED_PERCENT: u64 = 70;
 const MAX_FAILURES: usize = 5;
 

@@ -37,6 +37,7 @@ pub enum Kind {
     DropConnections,
     HideCommits,
     Cramp,
+    DelayReads,
     StopReplication,
     ClockJump,
     ChangeLayout,
@@ -103,6 +104,7 @@ impl Faults<'_> {
                 self.ail("hides its commits' outcomes", |it| &mut it.hides_commits).await
             }
             Kind::Cramp => self.ail("has no room for batches", |it| &mut it.is_cramped).await,
+            Kind::DelayReads => self.ail("is slow to read", |it| &mut it.delays_reads).await,
             Kind::StopReplication => {
                 self.ail("stops replicating", |it| &mut it.stops_replicating).await
             }

@@ -166,7 +166,15 @@ impl Store for Client {
 
     async fn read(&self, _: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
         self.fit(queries.len())?;
-        self.look(|tables| queries.iter().map(|query| tables.read(query)).collect()).await
+        self.call(async {
+            let readings =
+                queries.iter().map(|query| self.server.state().tables.read(query)).collect();
+            if self.server.state().ailments.delays_reads > 0 {
+                tokio::time::sleep(Duration::from_millis(random_range(0..300))).await;
+            }
+            readings
+        })
+        .await
     }
 
     async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {

@@ -40,6 +40,8 @@ pub struct Ailments {
     pub is_down: u32,
     pub drops_connections: u32,
     pub hides_commits: u32,
+    /// A read takes its snapshot at once, but is slow to return.
+    pub delays_reads: u32,
     /// It turns batches away as too large, or answers only part of them.
     pub is_cramped: u32,
     pub stops_replicating: u32,

@@ -19,7 +19,7 @@ const fn simulated(
     Mutant { name, file, sound, broken, test: None }
 }
 
-pub const MUTANTS: [Mutant; 12] = [
+pub const MUTANTS: [Mutant; 13] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
         "version-of-a-flight",
@@ -63,6 +63,13 @@ pub const MUTANTS: [Mutant; 12] = [
         "tao-leader/src/role.rs",
         ["self.standing.term < self.foreign_term", "false"],
     ),
+    Mutant {
+        name: "epoch-during-a-read",
+        file: "tao-follower/src/local.rs",
+        sound: "self.mirror.cache().forks() != forks",
+        broken: "false",
+        test: Some("p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read::mysql"),
+    },
     Mutant {
         name: "shard-lock",
         file: "tao-store/src/sql/log.rs",
