@@ -117,8 +117,31 @@ pub struct Standing {
 pub struct Term {
     /// Zero before any. After a promotion, its Unix microsecond, or else one more than the last.
     pub number: u64,
-    /// Writes after this time may have been lost when it began. Zero if none were.
+    /// Writes after this time may have been lost when it, or a term shortly before it, began. Zero if
+    /// none were.
     pub forked_ms: i64,
+}
+
+impl Term {
+    /// Leaders have this long to mend the pairs that a fork broke, before a new term hides it.
+    const MENDING_US: u64 = 24 * 3600 * 1_000_000;
+
+    /// `forked_ms` is `None` if no write was lost. A recent fork is handed on, since leaders look only
+    /// at the newest term:
+    ///
+    /// 1. A forced promotion loses one side of a pair.
+    /// 2. Before a leader has mended that, a planned promotion moves the primary back.
+    /// 3. If its term told of no fork, the pair would stay one-sided for ever.
+    #[must_use]
+    pub fn next(self, now_us: u64, forked_ms: Option<i64>) -> Self {
+        let is_recent = self.forked_ms > 0 && now_us.saturating_sub(self.number) < Self::MENDING_US;
+        let forks =
+            forked_ms.map(|ms| ms.max(1)).into_iter().chain(is_recent.then_some(self.forked_ms));
+        Self {
+            number: now_us.max(self.number.saturating_add(1)),
+            forked_ms: forks.min().unwrap_or(0),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,4 +210,17 @@ pub struct ReceiptKey {
 pub struct Receipt {
     pub fingerprint: [u8; 16],
     pub response: Vec<u8>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn p6_a_promotion_soon_after_a_fork_still_tells_of_that_fork() {
+        let forked = Term::default().next(50, Some(7));
+        assert_eq!(forked.next(60, None), Term { number: 60, forked_ms: 7 });
+        assert_eq!(forked.next(40, Some(9)), Term { number: 51, forked_ms: 7 });
+        assert_eq!(forked.next(50 + Term::MENDING_US, None).forked_ms, 0);
+    }
 }

@@ -143,18 +143,14 @@ impl Server {
         let shards = self.state().tables.positions.keys().copied().collect();
         let _held = self.lock(&shards).await?;
         let Standing { is_named, term: old, heartbeat_ms, .. } = self.standing();
-        let number = now_us.max(old.number + 1);
         let (term, epoch) = match how {
             Succession::Unknown if is_named => return Ok(()),
             Succession::Unknown if old.number == 0 => (Term { number: 1, forked_ms: 0 }, None),
-            Succession::Whole => (Term { number, forked_ms: 0 }, None),
+            Succession::Whole => (old.next(now_us, None), None),
             Succession::Forked | Succession::Unknown => {
                 let last =
                     self.state().tables.positions.values().copied().max().unwrap_or_default();
-                (
-                    Term { number, forked_ms: heartbeat_ms.max(1) },
-                    Some(last.plus(1).max(Position(now_us))),
-                )
+                (old.next(now_us, Some(heartbeat_ms)), Some(last.plus(1).max(Position(now_us))))
             }
         };
         self.commit(Event::Succession { server_id: self.id, term, epoch });

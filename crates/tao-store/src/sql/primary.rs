@@ -51,14 +51,13 @@ pub enum Succession {
 pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) -> Result<()> {
     log::lock_all(connection).await?;
     let Standing { is_named, term: old, heartbeat_ms, .. } = standing(connection).await?;
-    let number = now_us.max(old.number.saturating_add(1));
     let term = match how {
         Succession::Unknown if is_named => return Ok(()),
         Succession::Unknown if old.number == 0 => Term { number: 1, forked_ms: 0 },
-        Succession::Whole => Term { number, forked_ms: 0 },
+        Succession::Whole => old.next(now_us, None),
         Succession::Forked | Succession::Unknown => {
             log::start_epoch(connection, now_us).await?;
-            Term { number, forked_ms: heartbeat_ms.max(1) }
+            old.next(now_us, Some(heartbeat_ms))
         }
     };
     let ids = [1, server(connection).await?.1, term.number].map(Param::Unsigned);
