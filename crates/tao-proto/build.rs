@@ -7,8 +7,16 @@ use prost::Message;
 use prost_build::{Service, ServiceGenerator};
 
 const ROOT: &str = "../../proto";
-const FILES: [&str; 4] =
-    ["tao/v1/tao.proto", "tao/v1/routing.proto", "tao/v1/stats.proto", "tao/peer/v1/peer.proto"];
+const FILES: [&str; 8] = [
+    "tao/v1/tao.proto",
+    "tao/v1/export.proto",
+    "tao/v1/query.proto",
+    "tao/v1/routing.proto",
+    "tao/v1/schema.proto",
+    "tao/v1/stats.proto",
+    "tao/v1/watch.proto",
+    "tao/peer/v1/peer.proto",
+];
 
 /// Requests that are lists of independent calls, which servers decode one by one.
 const FRAMED: [&str; 3] = ["BatchRequest", "PipelineRequest", "ExchangeRequest"];
@@ -26,6 +34,8 @@ impl ServiceGenerator for Generator {
             method.output_type = "crate::Encoded".into();
             if FRAMED.contains(&method.input_type.as_str()) {
                 method.input_type = "crate::Frames".into();
+            } else if method.input_type == "QueryRequest" {
+                method.input_type = "crate::FramedQuery".into();
             }
         }
         self.servers.generate(service, out);

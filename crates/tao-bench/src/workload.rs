@@ -20,6 +20,8 @@ pub enum Mix {
     /// `Tao` without its 0.2% of writes.
     TaoReads,
     LinkBench,
+    /// Nothing but new edges, as in an import.
+    Writes,
 }
 
 #[derive(Clone, Copy)]
@@ -75,6 +77,7 @@ impl Mix {
             Self::Tao => [&TAO_READS[..], &writes].concat(),
             Self::TaoReads => TAO_READS.into(),
             Self::LinkBench => LINKBENCH.into(),
+            Self::Writes => vec![(Add, 1.0)],
         }
     }
 }

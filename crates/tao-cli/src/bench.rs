@@ -17,6 +17,8 @@ enum WorkloadName {
     Tao,
     /// LinkBench's mix: 31% writes
     Linkbench,
+    /// Nothing but new associations, which stay
+    Writes,
 }
 
 #[derive(clap::Args)]
@@ -106,7 +108,11 @@ pub async fn run(address: &str, settings: BenchSettings) -> anyhow::Result<()> {
     let types =
         Types { otype: settings.otype, atype: settings.atype, other_atype: settings.other_atype };
     let tao = Tao { channel, types, options: None };
-    let mix = if let WorkloadName::Tao = settings.workload { Mix::Tao } else { Mix::LinkBench };
+    let mix = match settings.workload {
+        WorkloadName::Tao => Mix::Tao,
+        WorkloadName::Linkbench => Mix::LinkBench,
+        WorkloadName::Writes => Mix::Writes,
+    };
     let dataset = Dataset { shape: mix.shape(), nodes: settings.nodes };
     check_types(&tao, dataset).await?;
 

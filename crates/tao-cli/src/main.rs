@@ -1,23 +1,34 @@
 //! The `tao` binary.
 
+mod arguments;
+mod assoc;
 mod audit;
 mod bench;
 mod cache;
+mod checkpoint;
 mod cluster;
 mod dev;
+mod exit;
+mod export;
+mod import;
+mod obj;
+mod output;
 mod primaries;
+mod remote;
 mod sample;
+mod schema;
+mod watch;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A graph cache over MySQL that understands objects and associations
 #[derive(Parser)]
-#[command(name = "tao", version)]
+#[command(name = "tao", version, after_help = exit::HELP)]
 struct Settings {
     /// Address of the follower that commands talk to
     #[arg(long, global = true, env = "TAO_ADDR", value_name = "ADDR", default_value = dev::DEFAULT_LISTEN)]
@@ -31,6 +42,20 @@ struct Settings {
 enum Command {
     /// Run a leader and a follower in one process, on SQLite unless told otherwise
     Dev(dev::DevSettings),
+    /// Add, read, update or delete an object
+    Obj(obj::ObjSettings),
+    /// Add, read, count or delete associations
+    Assoc(assoc::AssocSettings),
+    /// Load objects or associations from CSV, TSV, an edge list or JSON Lines
+    #[command(subcommand)]
+    Import(import::ImportCommand),
+    /// Print the graph, or some of its types, as JSON Lines
+    Export(export::ExportSettings),
+    /// Show or change the graph's types while the cluster runs
+    #[command(subcommand)]
+    Schema(schema::SchemaCommand),
+    /// Print the graph's changes as they happen
+    Watch(watch::WatchSettings),
     /// Set or show where the databases, leaders and followers of a cluster are, or move a primary
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
@@ -43,15 +68,36 @@ enum Command {
     Sample,
     /// Write a synthetic graph to a cluster, and measure a workload on it
     Bench(bench::BenchSettings),
+    /// Print a script that completes this command's words in a shell
+    #[command(after_help = "Examples:
+  source <(tao completions bash)
+  tao completions fish > ~/.config/fish/completions/tao.fish")]
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
-    tao_node::process::run(async |settings: Settings| match settings.command {
-        Command::Dev(dev) => dev::run(dev).await,
-        Command::Cluster(command) => cluster::run(command).await,
-        Command::Audit(audit) => audit::run(&settings.addr, audit).await,
-        Command::Cache(command) => cache::run(command).await,
-        Command::Sample => sample::send(&settings.addr).await,
-        Command::Bench(bench) => bench::run(&settings.addr, bench).await,
+    let is_endless =
+        |settings: &Settings| matches!(settings.command, Command::Dev(_) | Command::Watch(_));
+    tao_node::process::run_command(is_endless, async |Settings { addr, command }| {
+        let result = match command {
+            Command::Dev(dev) => dev::run(dev).await,
+            Command::Obj(obj) => obj::run(&addr, obj).await,
+            Command::Assoc(assoc) => assoc::run(&addr, assoc).await,
+            Command::Import(command) => import::run(&addr, command).await,
+            Command::Export(export) => export::run(&addr, export).await,
+            Command::Schema(command) => schema::run(&addr, command).await,
+            Command::Watch(watch) => watch::run(&addr, watch).await,
+            Command::Cluster(command) => cluster::run(command).await,
+            Command::Audit(audit) => audit::run(&addr, audit).await,
+            Command::Cache(command) => cache::run(command).await,
+            Command::Sample => sample::send(&addr).await,
+            Command::Bench(bench) => bench::run(&addr, bench).await,
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Settings::command(), "tao", &mut script);
+                output::write(&script)
+            }
+        };
+        output::unless_unread(result)
     })
 }

@@ -8,19 +8,27 @@ use tao_model::{Address, Reason, Result, limits};
 use tao_node::{Listeners, Membership, Readiness, inspection_service, stats_service};
 use tao_proto::PEER_MESSAGE_BYTES;
 use tao_proto::peer::follower_service_server::FollowerServiceServer;
+use tao_proto::v1::export_service_server::{self, ExportServiceServer};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::query_service_server::{self, QueryServiceServer};
 use tao_proto::v1::routing_service_server::{self, RoutingServiceServer};
+use tao_proto::v1::schema_service_server::{self, SchemaServiceServer};
 use tao_proto::v1::tao_service_server::{self, TaoServiceServer};
+use tao_proto::v1::watch_service_server::{self, WatchServiceServer};
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 use tonic::service::Routes;
 
+use crate::export::Exports;
 use crate::graph::Graph;
 use crate::join::first_contact;
+use crate::query::Queries;
 use crate::report::Routing;
+use crate::schema::Schemas;
 use crate::service::Service;
 use crate::tier::{Neighbours, Steward};
+use crate::watch::Watches;
 
 /// Longer than the tier takes to switch to a new file, but a stuck member must not keep us out.
 const HANDOVER_WAIT: Duration = Duration::from_secs(5);
@@ -72,7 +80,14 @@ impl Follower {
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
         let readiness = self.readiness.clone();
-        let public = [tao_service_server::SERVICE_NAME, routing_service_server::SERVICE_NAME];
+        let public = [
+            tao_service_server::SERVICE_NAME,
+            export_service_server::SERVICE_NAME,
+            query_service_server::SERVICE_NAME,
+            routing_service_server::SERVICE_NAME,
+            schema_service_server::SERVICE_NAME,
+            watch_service_server::SERVICE_NAME,
+        ];
         listeners.serve(self.routes(), &public, readiness).await
     }
 
@@ -91,6 +106,10 @@ impl Follower {
         Routes::new(service)
             .add_service(neighbours)
             .add_service(inspection)
+            .add_service(QueryServiceServer::new(Queries(Arc::clone(&self))))
+            .add_service(SchemaServiceServer::new(Schemas(Arc::clone(&self))))
+            .add_service(ExportServiceServer::new(Exports::new(Arc::clone(&self))))
+            .add_service(WatchServiceServer::new(Watches::new(Arc::clone(&self))))
             .add_service(RoutingServiceServer::new(Routing(Arc::clone(&self))))
             .add_service(stats_service(move || Ok(self.graph()?.stats())))
     }

@@ -4,6 +4,7 @@
 //! Internal: the API may change in any release.
 
 mod batch;
+mod export;
 mod follower;
 mod freshness;
 mod graph;
@@ -13,11 +14,16 @@ mod local;
 mod operation;
 mod pipeline;
 mod preview;
+mod query;
 mod read;
 mod render;
 mod report;
+mod schema;
+mod selection;
 mod service;
+mod streams;
 mod tier;
 mod upstream;
+mod watch;
 
 pub use follower::{Follower, FollowerOptions};

@@ -99,9 +99,57 @@ fn list<'a>(
     Ok((list, catalog.schema.assoc_type(list.atype)?))
 }
 
-fn page(atype: &AssocType, limit: u32, after: Option<v1::Cursor>) -> Window {
+pub fn page(atype: &AssocType, limit: u32, after: Option<v1::Cursor>) -> Window {
     let limit = if limit == 0 { DEFAULT_PAGE } else { limit };
     Window { after: after.map(Into::into), ..Window::first(limit.min(atype.limit)) }
+}
+
+/// `ReadOptions`, checked.
+#[derive(Default)]
+pub struct Options {
+    marks: Vec<Mark>,
+    max_staleness: Option<Duration>,
+    no_fill: bool,
+}
+
+impl Options {
+    #[inline]
+    pub fn parse(catalog: &Catalog, options: Option<v1::ReadOptions>) -> Result<Self> {
+        options.map_or(Ok(Self::default()), |options| Self::check(catalog, options))
+    }
+
+    fn check(catalog: &Catalog, options: v1::ReadOptions) -> Result<Self> {
+        if options.at_least.len() > limits::TOKENS {
+            let given = options.at_least.len();
+            return Err(Reason::OverLimit
+                .because(format!("at_least has {given} tokens; send the newest 100 at most")));
+        }
+        let mut marks = Vec::new();
+        for text in &options.at_least {
+            marks.extend(token_marks(catalog, text)?);
+        }
+        let asked = options.max_staleness.map(Duration::try_from).transpose();
+        let asked = asked.map_err(|_| {
+            Reason::Malformed.because("max_staleness is negative; send zero or more")
+        })?;
+        let max_staleness = if options.critical { Some(Duration::ZERO) } else { asked };
+        Ok(Self { marks, max_staleness, no_fill: options.no_fill })
+    }
+
+    /// `type_bound` is the schema's bound on staleness, if the query's type is known.
+    #[inline]
+    pub fn read(&self, catalog: &Catalog, query: Query, type_bound: Option<Duration>) -> Read {
+        let shard = catalog.shard(query.item().id());
+        let marks = self.marks.iter().filter(|mark| mark.shard == shard);
+        Read {
+            query,
+            shard,
+            known_version: 0,
+            at_least: marks.map(|mark| mark.position).collect(),
+            max_staleness: type_bound.into_iter().chain(self.max_staleness).min(),
+            no_fill: self.no_fill,
+        }
+    }
 }
 
 impl Read {
@@ -109,43 +157,10 @@ impl Read {
     fn new(
         catalog: &Catalog,
         query: Query,
-        max_staleness: Option<Duration>,
+        type_bound: Option<Duration>,
         options: Option<v1::ReadOptions>,
     ) -> Result<Self> {
-        let shard = catalog.shard(query.item().id());
-        let read = Self {
-            query,
-            shard,
-            known_version: 0,
-            at_least: Vec::new(),
-            max_staleness,
-            no_fill: false,
-        };
-        match options {
-            None => Ok(read),
-            Some(options) => read.with_options(catalog, options),
-        }
-    }
-
-    fn with_options(mut self, catalog: &Catalog, options: v1::ReadOptions) -> Result<Self> {
-        if options.at_least.len() > limits::TOKENS {
-            let given = options.at_least.len();
-            return Err(Reason::OverLimit
-                .because(format!("at_least has {given} tokens; send the newest 100 at most")));
-        }
-        for text in &options.at_least {
-            let marks = token_marks(catalog, text)?.into_iter();
-            self.at_least
-                .extend(marks.filter(|mark| mark.shard == self.shard).map(|mark| mark.position));
-        }
-        let asked = options.max_staleness.map(Duration::try_from).transpose();
-        let asked = asked.map_err(|_| {
-            Reason::Malformed.because("max_staleness is negative; send zero or more")
-        })?;
-        let bounds = [self.max_staleness, asked, options.critical.then_some(Duration::ZERO)];
-        self.max_staleness = bounds.into_iter().flatten().min();
-        self.no_fill = options.no_fill;
-        Ok(self)
+        Ok(Options::parse(catalog, options)?.read(catalog, query, type_bound))
     }
 
     pub fn token_marks(&self) -> impl Iterator<Item = Mark> {

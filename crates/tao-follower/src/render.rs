@@ -2,7 +2,7 @@
 
 use tao_cache::{Assocs, View};
 use tao_model::schema::FieldRules;
-use tao_model::{Error, Item, Object, Query, Reason, Result, Schema};
+use tao_model::{Assoc, Error, Id, Item, Object, Query, Reason, Result, Schema};
 use tao_proto::wire;
 
 use crate::read::Read;
@@ -10,6 +10,9 @@ use crate::read::Read;
 /// What an object and an association typically take in a response, beside their fields.
 const OBJECT_BYTES: usize = 32;
 const ASSOC_BYTES: usize = 16;
+
+/// A type's name, and the rules that supply its defaults.
+pub type Type<'a> = (&'a str, &'a FieldRules);
 
 /// A guess at the size of the response.
 #[inline]
@@ -38,7 +41,8 @@ pub fn response(
             if object.version.0 == read.known_version {
                 wire::varint(out, 2, 1);
             } else {
-                self::object(out, schema, object)?;
+                let otype = schema.object_type(object.otype)?;
+                self::object(out, 1, (&otype.name, &otype.fields), object);
             }
             wire::varint(out, 3, is_hot.into());
         }
@@ -61,21 +65,29 @@ pub fn response(
     if out.len() > end { Err(too_large()) } else { Ok(()) }
 }
 
-fn too_large() -> Error {
+pub fn too_large() -> Error {
     Reason::ReplyTooLarge.because("the reply would be larger than 4 MiB; ask for less at a time")
 }
 
 #[inline]
-fn object(out: &mut Vec<u8>, schema: &Schema, object: &Object) -> Result<()> {
-    let otype = schema.object_type(object.otype)?;
-    wire::nested(out, 1, OBJECT_BYTES + object.fields.len(), |out| {
+pub fn object(out: &mut Vec<u8>, number: u8, (name, rules): Type<'_>, object: &Object) {
+    wire::nested(out, number, OBJECT_BYTES + object.fields.len(), |out| {
         wire::varint(out, 1, object.id.0);
-        wire::string(out, 2, &otype.name);
-        fields(out, &otype.fields, object.fields.as_bytes());
+        wire::string(out, 2, name);
+        fields(out, rules, object.fields.as_bytes());
         wire::varint(out, 4, object.version.0);
         wire::varint(out, 5, object.created_ms.cast_unsigned());
     });
-    Ok(())
+}
+
+pub fn association(out: &mut Vec<u8>, number: u8, (name, rules): Type<'_>, id1: Id, assoc: &Assoc) {
+    wire::nested(out, number, OBJECT_BYTES + assoc.fields.len(), |out| {
+        wire::varint(out, 1, id1.0);
+        wire::string(out, 2, name);
+        fields(out, rules, assoc.fields.as_bytes());
+        wire::varint(out, 4, assoc.id2.0);
+        wire::varint(out, 5, assoc.time.cast_unsigned());
+    });
 }
 
 /// True if some entries were left out because they would have passed `end`.
@@ -97,7 +109,7 @@ fn assocs(out: &mut Vec<u8>, rules: &FieldRules, assocs: Assocs<'_>, end: usize)
 }
 
 #[inline]
-fn fields(out: &mut Vec<u8>, rules: &FieldRules, stored: &[u8]) {
+pub fn fields(out: &mut Vec<u8>, rules: &FieldRules, stored: &[u8]) {
     out.extend_from_slice(stored);
     rules.defaults_for(stored).for_each(|default| out.extend_from_slice(default));
 }

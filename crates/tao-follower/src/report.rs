@@ -32,7 +32,7 @@ impl Graph {
         let addresses =
             |pool: &Pool| pool.0.iter().map(|server| server.address.to_string()).collect();
         let inverses = catalog.schema.assoc_types().iter().filter_map(|atype| {
-            Some((atype.name.clone(), catalog.schema.assoc_type(atype.inverse?).ok()?.name.clone()))
+            Some((atype.name.clone(), catalog.schema.inverse_of(atype)?.name.clone()))
         });
         v1::GetRoutesResponse {
             cluster_id: catalog.cluster.to_string(),

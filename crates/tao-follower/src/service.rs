@@ -22,7 +22,7 @@ use crate::{Follower, batch, render};
 
 const MAX_PIPELINES: usize = 4096;
 
-type Unary = Result<Response<Encoded>, Status>;
+pub type Unary = Result<Response<Encoded>, Status>;
 
 pub struct Service {
     follower: Arc<Follower>,
@@ -72,7 +72,7 @@ impl Service {
 }
 
 /// tonic enforces a call's deadline, but does not tell it to the handler.
-fn deadline(headers: &MetadataMap) -> Deadline {
+pub fn deadline(headers: &MetadataMap) -> Deadline {
     let timeout = || {
         let text = headers.get("grpc-timeout")?.to_str().ok()?;
         let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
@@ -90,7 +90,7 @@ fn deadline(headers: &MetadataMap) -> Deadline {
     timeout().map_or(Deadline::NONE, Deadline::after)
 }
 
-fn respond(result: Result<Encoded>) -> Unary {
+pub fn respond(result: Result<Encoded>) -> Unary {
     result.map(Response::new).map_err(to_status)
 }
 

@@ -24,7 +24,7 @@ impl Upstream {
         Self { freshness: Freshness::new(sharding), maps: ArcSwap::default(), sharding }
     }
 
-    fn leader(&self, shard: Shard) -> Result<Arc<Link>> {
+    pub fn leader(&self, shard: Shard) -> Result<Arc<Link>> {
         self.maps.load().current.leader(shard, None).cloned().ok_or_else(|| {
             Reason::Unreachable
                 .because("no leader can be reached; retry, with the same request_id for a write")
@@ -32,7 +32,7 @@ impl Upstream {
     }
 
     /// If the leader is lost meanwhile, the one that stands in is asked, once.
-    async fn ask(
+    pub async fn ask(
         &self,
         shard: Shard,
         call: impl Fn() -> call::Kind,

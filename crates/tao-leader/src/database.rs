@@ -131,6 +131,11 @@ impl Database {
         if is_costly { &self.costly_reads } else { &self.reads }.ask(query.clone(), deadline).await
     }
 
+    /// Makes one call of the store, in its turn.
+    pub async fn run<T>(&self, call: impl Future<Output = tao_store::Result<T>>) -> Result<T> {
+        self.gate.run(call).await.map_err(|error| Error::from(&error))
+    }
+
     pub async fn tail(&self, after: Mark) -> Result<Update> {
         self.pulls.ask(after, Deadline::NONE).await
     }

@@ -38,6 +38,11 @@ impl Placement {
         &self.databases[self.catalog.layout.database_of(shard)]
     }
 
+    /// The one that has the catalog.
+    pub fn home(&self) -> &Arc<Database> {
+        self.databases.iter().find(|database| database.url.is_none()).unwrap_or(&self.databases[0])
+    }
+
     pub fn holds(&self, database: &Arc<Database>, shard: Shard) -> bool {
         Arc::ptr_eq(self.of(shard), database)
     }
@@ -76,7 +81,8 @@ impl Placement {
         });
         let (down_databases, primaries) =
             (down.map(|(index, _)| index).collect(), primaries.collect());
-        peer::Pong { down_databases, primaries, ..Default::default() }
+        let schema_version = self.catalog.schema_version();
+        peer::Pong { down_databases, primaries, schema_version, ..Default::default() }
     }
 
     pub fn stats(&self) -> Vec<v1::DatabaseStats> {
@@ -139,10 +145,14 @@ impl Databases {
 
     /// Where a shard can be written: here, or else at a master.
     pub fn writer(&self, shard: Shard) -> Result<Option<Master>> {
-        let database = self.of(shard);
+        self.primary_of(&self.of(shard), shard)
+    }
+
+    /// `None` if the database's primary is here. `shard` picks among the masters.
+    pub fn primary_of(&self, database: &Arc<Database>, shard: Shard) -> Result<Option<Master>> {
         match database.check_primary() {
             Ok(()) => Ok(None),
-            Err(error) => self.master(&database, shard).map(Some).ok_or(error),
+            Err(error) => self.master(database, shard).map(Some).ok_or(error),
         }
     }
 

@@ -11,8 +11,8 @@ use tao_node::exchange::{self, Step};
 use tao_node::{Deferred, Fill, Handler};
 use tao_proto::peer::{call, reply};
 
-use crate::Leader;
 use crate::write::{self, Intention};
+use crate::{Leader, history, scan, schema};
 
 impl Handler for Leader {
     /// More than a follower ever sends, so that its writes cannot hold up its reads or its pings.
@@ -62,6 +62,15 @@ impl Leader {
                 Ok(Step::Write(written.map(|written| written.map(Into::into)).boxed()))
             }
             call::Kind::Relay(relay) => self.take_relayed(relay, deadline, now),
+            call::Kind::Scan(scan) => {
+                Ok(Step::Read(scan::page(Arc::clone(&self.mirror), scan).boxed()))
+            }
+            call::Kind::Recall(recall) => {
+                Ok(Step::Read(history::recall(Arc::clone(&self.mirror), recall).boxed()))
+            }
+            call::Kind::ApplySchema(request) => {
+                Ok(Step::Write(schema::apply(Arc::clone(&self.mirror), request).boxed()))
+            }
             call::Kind::Ping(_) => {
                 Ok(Step::Now(reply::Kind::Pong(self.mirror.source().placement().pong())))
             }

@@ -42,6 +42,14 @@ impl Leader {
                     .check_primary()?;
                 return self.dispatch(call::Kind::Pull(pull), deadline, now);
             }
+            relay::Kind::Scan(scan) => {
+                placement.of(scan.within(sharding)?.shard).check_primary()?;
+                return self.dispatch(call::Kind::Scan(scan), deadline, now);
+            }
+            relay::Kind::ApplySchema(request) => {
+                placement.home().check_primary()?;
+                return self.dispatch(call::Kind::ApplySchema(request), deadline, now);
+            }
             relay::Kind::HeadsOf(name) => {
                 let database = placement.named(&name).ok_or_else(no_primary)?;
                 database.check_primary()?;

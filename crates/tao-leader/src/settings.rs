@@ -90,7 +90,16 @@ impl LeaderSettings {
         let schema = self.read_schema()?;
         let open = SqlStore::open(url, schema.as_deref().or(fallback_schema));
         match (tokio::time::timeout(CONNECT_TIMEOUT, open).await, &self.schema) {
-            (Ok(Ok(store)), _) => Ok(Arc::new(store)),
+            (Ok(Ok(store)), _) => {
+                let stored = store.catalog(None).await.ok().flatten();
+                if schema.zip(stored).is_some_and(|(given, stored)| given != stored.schema.source())
+                {
+                    tracing::warn!(
+                        "--schema is not the schema in force; `tao schema show` prints that"
+                    );
+                }
+                Ok(Arc::new(store))
+            }
             (Ok(Err(StoreError::Schema(error))), Some(path)) => {
                 Err(anyhow!("{}: {error}", path.display()))
             }

@@ -25,6 +25,11 @@ impl Catalog {
     pub fn shard(&self, id: Id) -> Shard {
         self.sharding.shard(id)
     }
+
+    /// Counts the schemas that the cluster has adopted.
+    pub fn schema_version(&self) -> u64 {
+        self.version.saturating_sub(self.layout.version)
+    }
 }
 
 impl FromStr for ClusterId {

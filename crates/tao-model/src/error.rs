@@ -30,6 +30,8 @@ pub enum Reason {
     TooStale,
     Expired,
     StoreFault,
+    HistoryLost,
+    SchemaRefused,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

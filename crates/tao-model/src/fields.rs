@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::Message;
 
-use crate::Corrupt;
+use crate::{Corrupt, Reason, Result};
 
 #[derive(Clone, PartialEq, prost::Oneof)]
 pub enum Value {
@@ -79,6 +79,17 @@ impl Fields {
         let entries = WireFields::decode(self.as_bytes())?.fields.into_iter();
         let map = entries.map(|(name, wire)| Some((name, wire.value?))).collect::<Option<_>>();
         map.ok_or_else(|| Corrupt("a field has no value".into()))
+    }
+
+    /// Refuses fields that are too large for their `owner`.
+    pub fn within(self, max_bytes: usize, owner: &str) -> Result<Self> {
+        if self.len() > max_bytes {
+            return Err(Reason::OverLimit.because(format!(
+                "fields take {} bytes, but {owner} may have {max_bytes}; store less",
+                self.len()
+            )));
+        }
+        Ok(self)
     }
 
     pub fn as_bytes(&self) -> &[u8] {

@@ -11,8 +11,24 @@ use crate::settings;
 /// With the allocator's own second, tables that have grown leave a third as much again behind.
 const PURGE_DELAY_MS: std::ffi::c_long = 10;
 
+/// An error that has an exit code of its own. Any other has 1.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub struct Failure {
+    pub code: u8,
+    pub message: String,
+}
+
 /// Stopping at once is safe: a write is acknowledged only after it has been committed.
 pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> ExitCode {
+    run_command(|_| true, main)
+}
+
+/// A signal is a failure, unless `is_endless` says that nothing else would have ended the command.
+pub fn run_command<T: clap::Parser>(
+    is_endless: impl FnOnce(&T) -> bool,
+    main: impl AsyncFnOnce(T) -> anyhow::Result<()>,
+) -> ExitCode {
     let settings = match settings::parse() {
         Ok(settings) => settings,
         Err(error) => return fail(&error, 2),
@@ -22,20 +38,29 @@ pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> 
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
     logs.with_ansi(std::io::stderr().is_terminal()).init();
 
+    let is_endless = is_endless(&settings);
+    let stopped = |code| {
+        if is_endless {
+            Ok(())
+        } else {
+            Err(Failure { code, message: "stopped before the end".into() }.into())
+        }
+    };
     let result = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let result = runtime.block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;
             tokio::select! {
                 result = main(settings) => result,
-                _ = terminate.recv() => Ok(()),
-                _ = interrupt.recv() => Ok(()),
+                _ = terminate.recv() => stopped(143),
+                _ = interrupt.recv() => stopped(130),
             }
         });
         runtime.shutdown_background();
         result
     });
-    result.map_or_else(|error| fail(&error, 1), |()| ExitCode::SUCCESS)
+    let code = |error: &anyhow::Error| error.downcast_ref().map_or(1, |it: &Failure| it.code);
+    result.map_or_else(|error| fail(&error, code(&error)), |()| ExitCode::SUCCESS)
 }
 
 fn fail(error: &anyhow::Error, code: u8) -> ExitCode {

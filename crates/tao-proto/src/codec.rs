@@ -14,7 +14,7 @@ use tonic::Status;
 use tonic::codec::{Codec, DecodeBuf, Decoder, EncodeBuf, Encoder};
 
 use crate::request::{check_size, malformed};
-use crate::to_status;
+use crate::{to_status, v1};
 
 /// A reply message in protobuf's wire form.
 #[derive(Debug, Default)]
@@ -29,6 +29,15 @@ impl Encoded {
 /// The entries of a message's repeated field number 1, each still encoded.
 #[derive(Debug)]
 pub struct Frames(pub Vec<Bytes>);
+
+/// A `QueryRequest` whose steps are still encoded.
+#[derive(Message)]
+pub struct FramedQuery {
+    #[prost(bytes = "bytes", repeated, tag = "1")]
+    pub steps: Vec<Bytes>,
+    #[prost(message, optional, tag = "2")]
+    pub options: Option<v1::ReadOptions>,
+}
 
 pub trait Incoming: Sized + Send + 'static {
     fn read(input: &mut impl Buf) -> Result<Self>;

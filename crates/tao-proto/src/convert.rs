@@ -170,6 +170,32 @@ impl peer::Fetch {
     }
 }
 
+impl From<Object> for peer::Object {
+    fn from(object: Object) -> Self {
+        Self {
+            id: object.id.0,
+            otype: object.otype.0.into(),
+            version: object.version.0,
+            created: object.created_ms,
+            fields: object.fields.into_bytes(),
+        }
+    }
+}
+
+impl TryFrom<peer::Object> for Object {
+    type Error = Error;
+
+    fn try_from(object: peer::Object) -> Result<Self> {
+        Ok(Self {
+            id: Id(object.id),
+            otype: Otype(small(object.otype)?),
+            version: Version(object.version),
+            created_ms: object.created,
+            fields: Fields::from_encoded(object.fields),
+        })
+    }
+}
+
 impl From<Assoc> for peer::Assoc {
     fn from(Assoc { id2, time, fields }: Assoc) -> Self {
         Self { id2: id2.0, time, fields: fields.into_bytes() }
@@ -188,13 +214,7 @@ impl From<Reading> for peer::Reading {
         let wire = |assocs: Vec<Assoc>| assocs.into_iter().map(Into::into).collect();
         let answer = match reading.answer {
             Answer::Object(None) => Wire::NoObject(peer::NoObject {}),
-            Answer::Object(Some(object)) => Wire::Object(peer::Object {
-                id: object.id.0,
-                otype: object.otype.0.into(),
-                version: object.version.0,
-                created: object.created_ms,
-                fields: object.fields.into_bytes(),
-            }),
+            Answer::Object(Some(object)) => Wire::Object(object.into()),
             Answer::Count(count) => Wire::Count(count),
             Answer::Head { assocs, count } => {
                 Wire::Head(peer::Head { assocs: wire(assocs), count })
@@ -213,13 +233,7 @@ impl TryFrom<peer::Reading> for Reading {
         let model = |assocs: Vec<peer::Assoc>| assocs.into_iter().map(Into::into).collect();
         let answer = match reading.answer.ok_or_else(|| bad("an answer of an unknown kind"))? {
             Wire::NoObject(_) => Answer::Object(None),
-            Wire::Object(object) => Answer::Object(Some(Object {
-                id: Id(object.id),
-                otype: Otype(small(object.otype)?),
-                version: Version(object.version),
-                created_ms: object.created,
-                fields: Fields::from_encoded(object.fields),
-            })),
+            Wire::Object(object) => Answer::Object(Some(object.try_into()?)),
             Wire::Count(count) => Answer::Count(count),
             Wire::Head(head) => Answer::Head { assocs: model(head.assocs), count: head.count },
             Wire::Page(page) => Answer::Page { assocs: model(page.assocs), more: page.more },

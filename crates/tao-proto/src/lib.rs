@@ -7,10 +7,12 @@ mod convert;
 mod holding;
 pub mod request;
 pub mod routing;
+mod scan;
+mod schema;
 mod status;
 pub mod wire;
 
-pub use codec::{Encoded, Frames};
+pub use codec::{Encoded, FramedQuery, Frames};
 pub use convert::{shard_within, updates_within};
 pub use generated::tao::peer::v1 as peer;
 pub use generated::tao::v1;

@@ -44,23 +44,28 @@ pub fn list(schema: &Schema, id1: Option<u64>, atype: &str) -> Result<ListKey> {
 
 pub fn fields(fields: BTreeMap<String, v1::Value>) -> Result<FieldMap> {
     let converted = fields.into_iter().map(|(name, value)| {
-        let value = match value.kind {
-            Some(Kind::StringValue(text)) => Value::String(text),
-            Some(Kind::IntValue(n)) => Value::Int(n),
-            Some(Kind::FloatValue(x)) => Value::Float(x),
-            Some(Kind::BoolValue(flag)) => Value::Bool(flag),
-            Some(Kind::BytesValue(bytes)) => Value::Bytes(bytes),
-            None => {
-                return Err(Reason::WrongKind.because(format!(
-                    "field {} has no value; set one of string_value, int_value, float_value, \
+        let value = value.into_model().ok_or_else(|| {
+            Reason::WrongKind.because(format!(
+                "field {} has no value; set one of string_value, int_value, float_value, \
                      bool_value and bytes_value",
-                    Excerpt(&name)
-                )));
-            }
-        };
+                Excerpt(&name)
+            ))
+        })?;
         Ok((name, value))
     });
     converted.collect()
+}
+
+impl v1::Value {
+    pub fn into_model(self) -> Option<Value> {
+        Some(match self.kind? {
+            Kind::StringValue(text) => Value::String(text),
+            Kind::IntValue(n) => Value::Int(n),
+            Kind::FloatValue(x) => Value::Float(x),
+            Kind::BoolValue(flag) => Value::Bool(flag),
+            Kind::BytesValue(bytes) => Value::Bytes(bytes),
+        })
+    }
 }
 
 impl From<Value> for v1::Value {

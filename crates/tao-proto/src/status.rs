@@ -22,7 +22,7 @@ fn code(reason: Reason) -> Code {
         Reason::NoObject => Code::NotFound,
         Reason::IdTaken | Reason::AssocExists => Code::AlreadyExists,
         Reason::VersionMismatch => Code::Aborted,
-        Reason::TokenLost => Code::FailedPrecondition,
+        Reason::TokenLost | Reason::HistoryLost | Reason::SchemaRefused => Code::FailedPrecondition,
         Reason::ReplyTooLarge => Code::OutOfRange,
         Reason::Overloaded => Code::ResourceExhausted,
         Reason::Expired => Code::DeadlineExceeded,

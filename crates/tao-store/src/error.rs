@@ -21,6 +21,9 @@ pub enum StoreError {
     /// The rows are too large to hold at once. Ask for fewer.
     #[error("the answer is too large; ask for less")]
     TooLarge,
+    /// The rows were written under a schema that the caller does not know yet.
+    #[error("this server has not received the newest schema yet; retry")]
+    Outdated,
     #[error(transparent)]
     Schema(#[from] SchemaError),
     #[error(transparent)]
@@ -41,7 +44,7 @@ impl StoreError {
 
     /// Whether a batch that failed like this should be split and tried again.
     pub fn is_about_content(&self) -> bool {
-        matches!(self, Self::Fault(_) | Self::TooLarge)
+        matches!(self, Self::Fault(_) | Self::TooLarge | Self::Outdated)
     }
 }
 
@@ -86,7 +89,9 @@ impl From<Corrupt> for StoreError {
 impl From<&StoreError> for Error {
     fn from(error: &StoreError) -> Self {
         let reason = match error {
-            StoreError::Conflict(_) | StoreError::Unavailable(_) => Reason::Unreachable,
+            StoreError::Conflict(_) | StoreError::Unavailable(_) | StoreError::Outdated => {
+                Reason::Unreachable
+            }
             StoreError::TooLarge => Reason::ReplyTooLarge,
             _ => Reason::StoreFault,
         };

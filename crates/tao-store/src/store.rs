@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tao_model::{
-    Assoc, AssocKey, Catalog, Change, Id, Intent, Item, ListKey, Mark, Object, Position, Query,
-    Reading, Route, Sequence, Shard, Update,
+    Assoc, AssocKey, Atype, Catalog, Change, Id, Intent, Item, ListKey, Mark, Object, Position,
+    Query, Reading, Route, Scan, Scanned, Schema, Sequence, Shard, Update,
 };
 use uuid::Uuid;
 
@@ -26,6 +26,17 @@ pub trait Store: Send + Sync + 'static {
     /// The catalog, unless it is still at `known_version`.
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>>;
 
+    /// Stores a schema that has evolved from `old`'s as the next version, with its tables. False if
+    /// another has been stored since `old`.
+    async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool>;
+
+    /// Ends the writes to these types that were checked under a schema before `schema_version`:
+    /// those under way commit first, and later ones find [`Rows::fences`].
+    async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()>;
+
+    /// Whether a shard has any association of the type.
+    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool>;
+
     /// Another database of the cluster, reached with this one's user. It connects when first used.
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>>;
 
@@ -34,6 +45,9 @@ pub trait Store: Send + Sync + 'static {
 
     /// Answers the queries in order, from one snapshot.
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
+
+    /// One page, from one snapshot. It is too large only if the limit is above one.
+    async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned>;
 
     /// Every item of a shard that has a row.
     async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>>;
@@ -159,6 +173,7 @@ pub struct Needs {
     pub receipts: BTreeSet<ReceiptKey>,
     /// Each starts at a locked shard.
     pub routes: BTreeSet<Route>,
+    pub fences: BTreeSet<Atype>,
 }
 
 /// Those of the needed rows that exist.
@@ -169,6 +184,8 @@ pub struct Rows {
     pub counts: BTreeMap<ListKey, u64>,
     pub receipts: BTreeMap<ReceiptKey, Receipt>,
     pub routes: BTreeMap<Route, RouteState>,
+    /// The oldest version of the schema under which each type may be written.
+    pub fences: BTreeMap<Atype, u64>,
 }
 
 /// What a transaction stores. Associations, counts and positions all follow from the log.

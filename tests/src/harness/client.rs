@@ -66,7 +66,7 @@ calls! {
     assoc_time_range AssocTimeRange AssocTimeRangeRequest AssocTimeRangeResponse,
 }
 
-fn error_of(status: &Status) -> Error {
+pub fn error_of(status: &Status) -> Error {
     Error { code: status.code().into(), ..tao_proto::from_status(status).into() }
 }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tao_model::{
-    Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
-    Update,
+    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
+    Scanned, Schema, Sequence, Shard, Update,
 };
 use tao_store::{Effects, Needs, Result, Rows, Standing, Store, StoreError, Tally, Transaction};
 use tokio::sync::watch;
@@ -29,6 +29,8 @@ pub struct Hooks {
     pub commits: Gate,
     /// Holds the polls by which a leader hears of the other's writes.
     pub polls: Gate,
+    /// Holds a change of schema between its first look for data and its fence.
+    pub fences: Gate,
     pub queries: AtomicUsize,
     pub catalog_reads: AtomicUsize,
     pub fail_reads: AtomicBool,
@@ -136,6 +138,19 @@ impl Store for Hooked {
         Ok(catalog.filter(|_| known_version.is_none() || !self.hooks.hide_catalog.load(SeqCst)))
     }
 
+    async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool> {
+        self.run(self.inner.save_schema(old, schema)).await
+    }
+
+    async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
+        self.hooks.fences.pass().await;
+        self.run(self.inner.fence_types(atypes, schema_version)).await
+    }
+
+    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
+        self.run(self.inner.has_assocs(shard, atype)).await
+    }
+
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
         Ok(Self::store(self.inner.sibling(url)?, self.hooks.sibling(url)))
     }
@@ -150,6 +165,10 @@ impl Store for Hooked {
         let readings = self.inner.read(catalog, queries).await;
         self.hooks.reads.pass().await;
         if self.hooks.fail_reads.load(SeqCst) { Err(injected()) } else { readings }
+    }
+
+    async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
+        self.run(self.inner.scan(catalog, scan)).await
     }
 
     async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {

@@ -9,6 +9,7 @@ mod node;
 mod process;
 mod proxy;
 mod regions;
+mod services;
 mod tiers;
 
 use std::time::Duration;
@@ -18,9 +19,10 @@ pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::{CommitFault, Hooks};
 pub use node::{PATIENT, patient_options};
-pub use process::{Process, failure_of, outcome_of, output_of};
+pub use process::{Process, Ran, failure_of, outcome_of, output_of, run};
 pub use proxy::Stream;
 pub use regions::{EAST, Regions, WEST};
+
 pub use tiers::{Role, Shape, Tiers};
 
 /// Waits for something that must come true. The deadline only keeps a failure from hanging.

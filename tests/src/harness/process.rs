@@ -4,6 +4,7 @@ use std::net::SocketAddr;
 use std::process::Stdio;
 
 use tempfile::NamedTempFile;
+use tokio::io::AsyncWriteExt;
 use tokio::process::{Child, Command};
 
 use super::eventually;
@@ -28,6 +29,31 @@ fn command(args: &[&str]) -> Command {
         };
     }
     command
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    pub code: Option<i32>,
+    pub out: String,
+    pub err: String,
+}
+
+/// Runs a command to its end, with `input` as its standard input.
+pub async fn run(args: &[&str], input: &[u8]) -> Ran {
+    let mut child = command(args)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut stdin = child.stdin.take().unwrap();
+    // It may end without having read all.
+    let output =
+        tokio::join!(async move { _ = stdin.write_all(input).await }, child.wait_with_output())
+            .1
+            .unwrap();
+    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+    Ran { code: output.status.code(), out, err }
 }
 
 /// The standard output of a command that succeeds.
@@ -56,12 +82,16 @@ pub async fn failure_of(args: &[&str]) -> String {
 }
 
 impl Process {
-    /// Waits until the server says where it listens.
-    pub async fn start(args: &[&str]) -> Self {
+    pub fn spawn(args: &[&str]) -> Self {
         let output = NamedTempFile::new().unwrap();
         let file = || output.as_file().try_clone().unwrap();
         let child = command(args).stdout(file()).stderr(file()).spawn().unwrap();
-        let mut process = Self { child, output, address: ([0; 4], 0).into() };
+        Self { child, output, address: ([0; 4], 0).into() }
+    }
+
+    /// Waits until the server says where it listens.
+    pub async fn start(args: &[&str]) -> Self {
+        let mut process = Self::spawn(args);
         let says_where = async || {
             let output = process.output();
             assert!(process.child.try_wait().unwrap().is_none(), "{args:?} ended: {output}");
@@ -75,6 +105,13 @@ impl Process {
 
     pub fn output(&self) -> String {
         std::fs::read_to_string(self.output.path()).unwrap()
+    }
+
+    /// Sends a signal, as `kill -s` names it, and returns the exit code.
+    pub async fn stop(&mut self, signal: &str) -> Option<i32> {
+        let kill = format!("kill -s {signal} {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+        self.child.wait().await.unwrap().code()
     }
 
     pub async fn kill_9(mut self) {

@@ -7,7 +7,7 @@ use tao_model::{Position, Token};
 
 use super::{AS_PLANNED, tolerant, until_named};
 use crate::harness::calls::*;
-use crate::harness::{EAST, NO_CACHE, ROOMY, Regions, Tiers, WEST, eventually, output_of};
+use crate::harness::{EAST, NO_CACHE, ROOMY, Regions, SCHEMA, Tiers, WEST, eventually, output_of};
 use crate::model;
 
 #[tokio::test]
@@ -115,4 +115,29 @@ async fn p5_p6_regions_equal_the_model_and_converge_after_races_and_a_partition(
     regions.launch(WEST, tolerant(ROOMY)).await;
     regions.expect_roles(AS_PLANNED).await;
     model::converge(&[east], &regions.follower(WEST)).await;
+}
+
+#[tokio::test]
+async fn the_region_without_the_catalogs_primary_applies_a_schema_watches_and_exports() {
+    let regions = Regions::start(tolerant(ROOMY)).await;
+    let (east, west) = (regions.follower(EAST), regions.follower(WEST));
+    let mut watch = west.watch_from("").await;
+    west.apply_schema(&format!("[assocs.follows]\ninverse = 'followed_by'\n{SCHEMA}"))
+        .await
+        .unwrap();
+    for client in [&east, &west] {
+        eventually("it has the schema", async || client.try_to(count(1, "follows")).await.is_ok())
+            .await;
+    }
+    east.ok(add(1, "follows", 700, 0)).await;
+    let mut types: Vec<_> = watch.take(2).await.into_iter().map(|change| change.r#type).collect();
+    types.sort();
+    assert_eq!(types, ["followed_by", "follows"]);
+
+    regions.copies[0][WEST].run("STOP REPLICA SQL_THREAD").await;
+    east.ok(obj_add(1, "note", named("a"))).await;
+    let exported = west.export().await;
+    assert_eq!((exported.objects.len(), exported.assocs.len()), (1, 1));
+    let source = west.schema().await.source.replace("limit = 7", "inverse = 'viewed_by'");
+    assert!(west.apply_schema(&source).await.unwrap_err().message.contains("every primary"));
 }

@@ -43,6 +43,8 @@ on_every_store!(
     a_list_is_read_by_every_kind_of_query,
     a_recount_and_a_hole_go_through_the_log,
     the_first_leader_takes_over_without_an_epoch,
+    a_scan_brings_each_row_once_at_any_page_size,
+    a_schema_is_saved_once_and_a_fence_only_rises,
 );
 
 const ROUTE: Route = Route { from: Shard(889), to: Shard(0) };
@@ -240,4 +242,70 @@ async fn the_first_leader_takes_over_without_an_epoch(fixture: Fixture) {
     // The pairs of the first fork may not have been mended yet.
     store.beat(8).await.and(store.start_epoch(80).await).unwrap();
     assert_eq!(store.standing().await.unwrap().term, Term { number: 80, forked_ms: 7 });
+}
+
+async fn a_scan_brings_each_row_once_at_any_page_size(fixture: Fixture) {
+    let (shard, catalog) = (fixture.shard, &fixture.catalog);
+    // On both sides of 2^63, where SQLite's order differs.
+    let here = |from: u64| (from..).map(Id).filter(|id| catalog.shard(*id) == shard).take(2);
+    let ids: Vec<_> = here(0).chain(here(1 << 63)).collect();
+    let otype = catalog.schema.object_type_named("note").unwrap().number;
+    let objects = ids.iter().map(|&id| Object {
+        id,
+        otype,
+        version: Version(1),
+        created_ms: 0,
+        fields: Fields::default(),
+    });
+    let lists =
+        ids.iter().flat_map(|&id1| [0, 1].map(|atype| ListKey { id1, atype: Atype(atype) }));
+    let assocs: Vec<_> =
+        lists.flat_map(|list| [0, 5, u64::MAX].map(|id2| (list, entry(id2)))).collect();
+    let added = assocs.iter().map(|(list, new)| {
+        let key = AssocKey { list: *list, id2: new.id2 };
+        Change::Assoc(AssocChange { key, old_time: None, new: Some(new.clone()), count: 3 })
+    });
+    let effects = Effects {
+        objects: objects.clone().map(|it| (it.id, Some(it))).collect(),
+        ..Effects::default()
+    };
+    fixture.stage(added.collect(), effects).await.commit().await.unwrap();
+
+    for limit in [1, 2, 5, 100] {
+        let mut all = Scanned::default();
+        for sweep in [Sweep::Objects { after: None }, Sweep::Assocs { after: None }] {
+            let mut next = Some(Scan { shard, sweep, limit });
+            while let Some(scan) = next {
+                let page = fixture.store.scan(catalog, scan).await.unwrap();
+                next = scan.after(&page);
+                all.objects.extend(page.objects);
+                all.assocs.extend(page.assocs);
+            }
+        }
+        all.objects.sort_by_key(|object| object.id);
+        all.assocs.sort_by_key(|(list, assoc)| (*list, assoc.id2));
+        assert_eq!(all, Scanned { objects: objects.clone().collect(), assocs: assocs.clone() });
+    }
+    for (shard, atype, expected) in [(shard, 1, true), (shard, 2, false), (Shard(0), 1, false)] {
+        assert_eq!(fixture.store.has_assocs(shard, Atype(atype)).await.unwrap(), expected);
+    }
+}
+
+async fn a_schema_is_saved_once_and_a_fence_only_rises(
+    Fixture { store, catalog, shard, .. }: Fixture,
+) {
+    let schema =
+        catalog.schema.evolve(&format!("[objects.new]\n{}", catalog.schema.source())).unwrap();
+    for is_first in [true, false] {
+        assert_eq!(store.save_schema(&catalog, &schema).await.unwrap(), is_first);
+    }
+    let stored = store.catalog(None).await.unwrap().unwrap();
+    assert_eq!((stored.schema_version(), stored.schema.numbering()), (2, schema.numbering()));
+
+    for version in [10, 10, 9] {
+        store.fence_types(&[Atype(0), Atype(1)], version).await.unwrap();
+    }
+    let needs = Needs { fences: [Atype(1), Atype(2)].into(), ..Needs::default() };
+    let rows = store.begin(&[shard].into()).await.unwrap().load(&catalog, &needs).await.unwrap();
+    assert_eq!(rows.fences, [(Atype(1), 10)].into());
 }

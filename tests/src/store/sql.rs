@@ -14,6 +14,7 @@ on_every_backend!(
     an_interrupted_setup_is_finished_and_a_foreign_table_is_left_alone,
     a_database_of_format_1_opens_whole,
     an_object_moves_between_tables_with_its_type,
+    a_database_of_format_3_opens_whole_with_its_typed_rows,
     unreadable_rows_are_faults_and_never_absences,
     the_items_of_a_large_shard_are_listed_across_pages,
 );
@@ -62,7 +63,9 @@ async fn an_interrupted_setup_is_finished_and_a_foreign_table_is_left_alone(back
 async fn a_database_of_format_1_opens_whole(backend: Backend) {
     let (mut fixture, database) = Fixture::on(backend).await;
     fixture.append(0..3, 0).await;
-    for table in ["layouts", "membership", "routes", "intents", "primary"] {
+    for table in
+        ["layouts", "membership", "routes", "intents", "primary", "fences", "widths", "applied"]
+    {
         database.sql(&format!("DROP TABLE tao_{table}")).await;
     }
     database.sql("DELETE FROM tao_migrations WHERE version > 1").await;
@@ -73,6 +76,7 @@ async fn a_database_of_format_1_opens_whole(backend: Backend) {
     assert!(fixture.store.catalog(Some(fixture.catalog.version)).await.unwrap().is_none());
     assert_eq!(fixture.read(Query::Count(LIST)).await.unwrap(), Answer::Count(3));
     assert_eq!(fixture.store.stalled_routes(i64::MAX).await.unwrap(), []);
+    assert_eq!(database.rows_in("tao_fences").await, 0);
 }
 
 async fn an_object_moves_between_tables_with_its_type(backend: Backend) {
@@ -133,4 +137,22 @@ async fn the_items_of_a_large_shard_are_listed_across_pages(backend: Backend) {
     database.sql(&format!("INSERT INTO tao_counts {rows}")).await;
     database.sql("INSERT INTO tao_counts VALUES (0, 9999, 10, 1), (0, 10000, 0, 1)").await;
     assert_eq!(fixture.store.items(Shard(0)).await.unwrap().len(), 100_002);
+}
+
+async fn a_database_of_format_3_opens_whole_with_its_typed_rows(backend: Backend) {
+    let (mut fixture, database) = Fixture::on(backend).await;
+    let otype = fixture.catalog.schema.object_type_named("place").unwrap().number;
+    let fields = Fields::encode([("open".into(), Value::Bool(true))].into());
+    let place = Object { id: LIST.id1, otype, version: Version(1), created_ms: 0, fields };
+    let effects =
+        Effects { objects: [(place.id, Some(place.clone()))].into(), ..Effects::default() };
+    fixture.stage(vec![Change::written(place.clone())], effects).await.commit().await.unwrap();
+    database
+        .sql(
+            "DROP TABLE tao_fences; DROP TABLE tao_widths; DROP TABLE tao_applied; \
+          DELETE FROM tao_migrations WHERE version > 3",
+        )
+        .await;
+    fixture.store = Arc::new(database.open(Some(SCHEMA)).await.unwrap());
+    assert_eq!(fixture.read(Query::Object(place.id)).await.unwrap(), Answer::Object(Some(place)));
 }

@@ -148,6 +148,7 @@ impl Direct {
                     if let Write::AddObject(id) = write { Some(Placement::Id(id.0)) } else { None };
                 let otype = OTYPE.into();
                 Call::ObjAdd(v1::ObjAddRequest {
+                    replace: false,
                     otype,
                     fields,
                     placement,

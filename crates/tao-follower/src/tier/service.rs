@@ -84,6 +84,7 @@ impl Exchange {
                 Ok(Step::Now(reply::Kind::Pong(peer::Pong {
                     hot_shards: hot.shards(Instant::now()).map(|shard| shard.0.into()).collect(),
                     layout_version: graph.maps().current.layout.version,
+                    schema_version: graph.mirror.catalog().schema_version(),
                     ..Default::default()
                 })))
             }

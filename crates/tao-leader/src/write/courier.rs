@@ -10,7 +10,7 @@
 use std::sync::Arc;
 
 use tao_link::Deadline;
-use tao_model::{Error, Intent, Reason, Result, Route, Sequence, Sharding, Step, Update};
+use tao_model::{Intent, Reason, Result, Route, Sequence, Sharding, Step, Update};
 use tao_node::unexpected;
 use tao_proto::peer::{relay, reply};
 use tao_proto::{peer, shard_within, updates_within};
@@ -140,8 +140,7 @@ pub async fn pending(
     until: Sequence,
 ) -> Result<Parcel> {
     let home = mirror.source().of(route.from);
-    let intents = home.gate.run(home.store.intents(route, after)).await;
-    let intents = intents.map_err(|error| Error::from(&error))?;
+    let intents = home.run(home.store.intents(route, after)).await?;
     let until = if intents.len() < INTENT_PAGE { Sequence(0) } else { until };
     Ok(Parcel { route, after: Sequence(0), intents, until })
 }

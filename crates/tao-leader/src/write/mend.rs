@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_link::Deadline;
-use tao_model::{AssocKey, Change, Error, Mark, Position, Result, Shard};
+use tao_model::{AssocKey, Change, Mark, Position, Result, Shard};
 use tao_proto::v1;
 
 use super::Intention;
@@ -57,12 +57,11 @@ async fn mend_shard(
     since_ms: i64,
 ) -> Result<()> {
     let placement = Arc::clone(&mirror.source().placement());
-    let (Database { store, gate, .. }, catalog) = (&**placement.of(shard), &placement.catalog);
+    let (database, catalog) = (placement.of(shard), &placement.catalog);
     // Later changes, those of this job included, were made with both databases as they are now.
     let (mut after, end) = (Mark { shard, position: Position(0) }, mirror.mark(shard).position);
     while after.position < end {
-        let changes = gate.run(store.logged_since(after, since_ms)).await;
-        let changes = changes.map_err(|error| Error::from(&error))?;
+        let changes = database.run(database.store.logged_since(after, since_ms)).await?;
         after.position = changes.last().map_or(end, |(position, _)| *position);
         let keys = changes.iter().filter_map(|(_, change)| match change {
             Change::Assoc(change) if placement.holds(other, catalog.shard(change.key.id2)) => {

@@ -14,13 +14,24 @@ use tao_model::{
 
 use super::courier::Parcel;
 use super::plan::{Outcome, Planner};
-use super::request::assoc_fields;
+use super::request::{Action, Write};
 
 impl Planner<'_> {
     /// The association, as told by whichever of its sides is in this database.
     pub(super) fn assoc(&self, key: AssocKey) -> Option<&Assoc> {
         let near = self.catalog.schema.sides(key).find(|side| !self.is_far(*side))?;
         self.rows.assocs.get(&near)
+    }
+
+    /// Refuses a write that may not know of a type's present inverse.
+    pub(super) fn check_fences(&self, write: &Write, action: &Action) -> Result<()> {
+        let is_fenced = |key: &AssocKey| {
+            self.rows.fences.get(&key.list.atype).is_some_and(|it| *it > write.schema_version)
+        };
+        if self.rows.fences.is_empty() || !action.named_assocs().iter().any(is_fenced) {
+            return Ok(());
+        }
+        Err(Reason::Unreachable.because("the type's inverse is being changed; retry, and if this lasts, run `tao schema apply` again"))
     }
 
     fn is_far(&self, key: AssocKey) -> bool {
@@ -37,7 +48,7 @@ impl Planner<'_> {
                 new_type.name, key.list.id1, key.id2
             )));
         }
-        let fields = assoc_fields(new_type, fields.decode()?)?;
+        let fields = new_type.encode(fields.decode()?)?;
         self.put_pair(key, None);
         self.put_pair(new_key, Some((time, fields)));
         Ok(true)

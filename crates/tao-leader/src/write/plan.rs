@@ -7,15 +7,15 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use prost::Message;
 use tao_model::{
-    Catalog, Change, Error, FieldMap, Id, Mark, Object, ObjectState, Position, Reason, Result,
-    Route, Sequence, Shard, Step, Token, Update, Version,
+    Catalog, Change, Error, FieldMap, Id, Mark, Object, ObjectState, Otype, Position, Reason,
+    Result, Route, Sequence, Shard, Step, Token, Update, Version,
 };
 use tao_proto::v1;
 use tao_proto::v1::outcome::Reply;
 use tao_store::{Effects, Needs, Receipt, Rows};
 
 use super::courier::Parcel;
-use super::request::{Action, Task, Write, object_fields};
+use super::request::{Action, Task, Write};
 
 /// What one transaction did for a write.
 pub struct Written {
@@ -47,6 +47,7 @@ pub fn needs<'a>(catalog: &Catalog, writes: impl Iterator<Item = &'a Write>) -> 
         let assocs = write.near_assocs(catalog);
         if let Task::Act(action) = &write.task {
             needs.objects.extend(action.object());
+            needs.fences.extend(action.named_assocs().iter().map(|key| key.list.atype));
         }
         needs.routes.extend(write.route);
         needs.counts.extend(assocs.iter().map(|key| key.list));
@@ -146,21 +147,15 @@ impl<'a> Planner<'a> {
     }
 
     fn act(&mut self, write: &Write, action: &Action) -> Result<Reply> {
+        self.check_fences(write, action)?;
         Ok(match action {
-            &Action::AddObject { id, otype, ref fields, created_ms, .. } => {
-                if self.rows.objects.contains_key(&id) {
-                    return Err(Reason::IdTaken.because(format!(
-                        "id {id} is taken; update that object, or use another id"
-                    )));
-                }
-                let created_ms = created_ms.unwrap_or(self.effects.now_ms);
-                let version = self.put_object(Object {
-                    id,
-                    otype,
-                    version: Version(0),
-                    created_ms,
-                    fields: fields.clone(),
-                });
+            &Action::AddObject { id, may_replace, otype, ref fields, created_ms, .. } => {
+                let old = self.replaced_object(id, may_replace.then_some(otype))?;
+                let created_ms =
+                    created_ms.or(old.map(|old| old.created_ms)).unwrap_or(self.effects.now_ms);
+                let version = old.map_or(Version(0), |old| old.version);
+                let new = Object { id, otype, version, created_ms, fields: fields.clone() };
+                let version = if old == Some(&new) { version.0 } else { self.put_object(new) };
                 Reply::ObjAdd(v1::ObjAddResponse { id: id.0, version, token: self.token(write) })
             }
             Action::UpdateObject { id, set, remove, if_version } => {
@@ -200,6 +195,20 @@ impl<'a> Planner<'a> {
         })
     }
 
+    /// The object that has an id, if one does. Only one of `otype` may be replaced.
+    fn replaced_object(&self, id: Id, otype: Option<Otype>) -> Result<Option<&Object>> {
+        match self.rows.objects.get(&id) {
+            Some(old) if Some(old.otype) != otype => {
+                let holder =
+                    self.catalog.schema.object_type(old.otype).map_or("newer", |it| &it.name);
+                Err(Reason::IdTaken.because(format!(
+                    "id {id} is taken by an object of type {holder}; update that, or use another id"
+                )))
+            }
+            old => Ok(old),
+        }
+    }
+
     /// The object, if it exists and is at `if_version`.
     fn expect_object(&self, id: Id, if_version: u64) -> Result<&Object> {
         let object = self.rows.objects.get(&id).ok_or_else(|| Error::no_object(id))?;
@@ -227,7 +236,7 @@ impl<'a> Planner<'a> {
             fields.remove(name);
         }
         fields.extend(set.clone());
-        let new = Object { fields: object_fields(otype, fields)?, ..*old };
+        let new = Object { fields: otype.encode(fields)?, ..*old };
         Ok(self.put_object(new))
     }
 

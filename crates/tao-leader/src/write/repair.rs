@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use tao_model::{Error, Result, Route, Sequence};
+use tao_model::{Result, Route, Sequence};
 
 use super::courier::{self, Parcel};
 use crate::database::Database;
@@ -53,15 +53,15 @@ pub async fn repair(mirror: LeaderMirror, database: Arc<Database>) {
 }
 
 async fn pass(mirror: &LeaderMirror, database: &Database) -> Result<()> {
-    let Database { store, gate, outbox, .. } = database;
+    let Database { store, outbox, .. } = database;
     let mut discarded = std::mem::take(&mut *outbox.discarded.lock());
     // In the table's order, so that two leaders cannot deadlock.
     discarded.sort_unstable();
     for keys in discarded.chunks(DELETE_ROWS) {
-        gate.run(store.delete_intents(keys)).await.map_err(|error| Error::from(&error))?;
+        database.run(store.delete_intents(keys)).await?;
     }
-    let stalled = gate.run(store.stalled_routes(database.clock.unix_ms() - STALLED_MS)).await;
-    let stalled = stream::iter(stalled.map_err(|error| Error::from(&error))?);
+    let stalled = database.run(store.stalled_routes(database.clock.unix_ms() - STALLED_MS)).await;
+    let stalled = stream::iter(stalled?);
     let results =
         stalled.map(|route| finish(mirror, outbox, route)).buffer_unordered(ROUTES_AT_ONCE);
     // One route's trouble must not hold up the others.

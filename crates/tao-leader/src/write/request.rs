@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
-use tao_model::schema::{AssocType, ObjectType};
+
 use tao_model::{
     AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Intent, Otype, Reason, Result, Route,
-    Schema, Shard, Value, limits,
+    Schema, Shard, limits,
 };
 use tao_proto::v1::operation::Call;
 use tao_proto::{request, routing, v1};
@@ -26,6 +26,8 @@ pub struct Write {
     pub route: Option<Route>,
     pub identity: Option<Identity>,
     pub request_bytes: usize,
+    /// That of the schema by which its shards were found.
+    pub schema_version: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,6 +55,7 @@ pub enum Action {
     AddObject {
         id: Id,
         is_allocated: bool,
+        may_replace: bool,
         otype: Otype,
         fields: Fields,
         created_ms: Option<i64>,
@@ -123,7 +126,8 @@ impl Write {
         let route = other.filter(is_far).map(|to| Route { from, to });
         let mut shards: Vec<_> = other.filter(|to| !is_far(to)).into_iter().chain([from]).collect();
         shards.sort_unstable();
-        Ok(Self { task: Task::Act(action), home: from, shards, route, identity, request_bytes })
+        let (task, schema_version) = (Task::Act(action), catalog.schema_version());
+        Ok(Self { task, home: from, shards, route, identity, request_bytes, schema_version })
     }
 
     pub fn delivery(parcel: Arc<Parcel>) -> Self {
@@ -134,6 +138,7 @@ impl Write {
             route: Some(route),
             identity: None,
             request_bytes: parcel.intents.iter().map(Intent::weight_bytes).sum(),
+            schema_version: u64::MAX,
             task: Task::Deliver(parcel),
         }
     }
@@ -164,16 +169,20 @@ impl Action {
         }
     }
 
-    /// Every association that it may change, inverses included.
-    fn assocs(&self, schema: &Schema) -> Vec<AssocKey> {
-        let named = match *self {
+    /// The associations that it names.
+    pub fn named_assocs(&self) -> Vec<AssocKey> {
+        match *self {
             Self::AddAssoc { key, .. } | Self::DeleteAssoc { key } | Self::MendPair { key } => {
                 vec![key]
             }
             Self::ChangeAssocType { key, new_atype } => vec![key, key.with_type(new_atype)],
             _ => Vec::new(),
-        };
-        named.into_iter().flat_map(|key| schema.sides(key)).collect()
+        }
+    }
+
+    /// Every association that it may change, inverses included.
+    fn assocs(&self, schema: &Schema) -> Vec<AssocKey> {
+        self.named_assocs().into_iter().flat_map(|key| schema.sides(key)).collect()
     }
 }
 
@@ -201,14 +210,24 @@ fn add_object(
     entropy: u64,
 ) -> Result<Action> {
     let otype = catalog.schema.object_type_named(&add.otype)?;
-    let fields = object_fields(otype, request::fields(add.fields)?)?;
+    let fields = otype.encode(request::fields(add.fields)?)?;
     let is_allocated = !matches!(add.placement, Some(v1::obj_add_request::Placement::Id(_)));
+    if add.replace && is_allocated {
+        return Err(Reason::MissingId.because("replace is set, but id is missing; set it"));
+    }
     let id = if is_allocated {
         catalog.sharding.allocate(catalog.shard(anchor), entropy)
     } else {
         anchor
     };
-    Ok(Action::AddObject { id, is_allocated, otype: otype.number, fields, created_ms: add.created })
+    Ok(Action::AddObject {
+        id,
+        is_allocated,
+        may_replace: add.replace,
+        otype: otype.number,
+        fields,
+        created_ms: add.created,
+    })
 }
 
 fn other_action(call: Call, schema: &Schema) -> Result<Option<Action>> {
@@ -220,7 +239,7 @@ fn other_action(call: Call, schema: &Schema) -> Result<Option<Action>> {
             let id = request::id("id", update.id)?;
             check_disjoint(&update.fields, &update.remove)?;
             let set = request::fields(update.fields)?;
-            within_limit(set.clone(), limits::OBJECT_BYTES, "an object")?;
+            Fields::encode(set.clone()).within(limits::OBJECT_BYTES, "an object")?;
             let remove = update.remove.into_iter().collect();
             Action::UpdateObject { id, set, remove, if_version: update.if_version }
         }
@@ -230,8 +249,7 @@ fn other_action(call: Call, schema: &Schema) -> Result<Option<Action>> {
         },
         Call::AssocAdd(add) => {
             let key = key(add.id1, &add.atype, add.id2)?;
-            let fields =
-                assoc_fields(schema.assoc_type(key.list.atype)?, request::fields(add.fields)?)?;
+            let fields = schema.assoc_type(key.list.atype)?.encode(request::fields(add.fields)?)?;
             Action::AddAssoc { key, time: add.time, fields }
         }
         Call::AssocDelete(delete) => {
@@ -249,39 +267,4 @@ fn check_disjoint(set: &BTreeMap<String, v1::Value>, remove: &[String]) -> Resul
     let Some(name) = remove.iter().find(|name| set.contains_key(*name)) else { return Ok(()) };
     Err(Reason::Malformed
         .because(format!("field {} is in both fields and remove; drop it from one", Excerpt(name))))
-}
-
-pub fn object_fields(otype: &ObjectType, mut fields: FieldMap) -> Result<Fields> {
-    otype.fields.check(&otype.name, &fields)?;
-    // A cache must hold exactly what the column will give back.
-    for (name, value) in fields.iter_mut().filter(|_| otype.table.is_some()) {
-        match value {
-            Value::Float(x) if !x.is_finite() => {
-                let message = format!(
-                    "field {name:?} is {x}, which its SQL column cannot hold; send a finite number"
-                );
-                return Err(Reason::Malformed.because(message));
-            }
-            Value::Float(x) if *x == 0.0 => *x = 0.0,
-            _ => {}
-        }
-    }
-    within_limit(fields, limits::OBJECT_BYTES, "an object")
-}
-
-pub fn assoc_fields(atype: &AssocType, fields: FieldMap) -> Result<Fields> {
-    atype.fields.check(&atype.name, &fields)?;
-    within_limit(fields, limits::ASSOC_BYTES, "an association")
-}
-
-fn within_limit(fields: FieldMap, max_bytes: usize, owner: &str) -> Result<Fields> {
-    let fields = Fields::encode(fields);
-    if fields.len() > max_bytes {
-        let message = format!(
-            "fields take {} bytes, but {owner} may have {max_bytes}; store less",
-            fields.len()
-        );
-        return Err(Reason::OverLimit.because(message));
-    }
-    Ok(fields)
 }

@@ -1,10 +1,23 @@
 //! Decides whether a new schema may replace the one that data was stored under.
 
 use super::{FieldRules, Schema, SchemaError};
+use crate::Atype;
 
 impl Schema {
     /// The schema in `source`, if everything stored under `self` means the same under it.
     pub fn evolve(&self, source: &str) -> Result<Self, SchemaError> {
+        let (next, rewired) = self.rewire(source)?;
+        let Some(atype) = rewired.first() else { return Ok(next) };
+        Err(SchemaError(format!(
+            "assocs.{}: its inverse cannot change at start; while the type has no data, \
+                `tao schema apply` can change it",
+            self.assocs[usize::from(atype.0)].name
+        )))
+    }
+
+    /// As [`Self::evolve`], but inverses may change. That is safe only for types without data, so
+    /// those concerned are returned too.
+    pub fn rewire(&self, source: &str) -> Result<(Self, Vec<Atype>), SchemaError> {
         let next = Self::parse(source, &self.numbering())?;
         let refuse = |group: &str, name: &str, problem: String| {
             SchemaError(format!("{group}.{name}: {problem}, as that would alter stored data"))
@@ -16,13 +29,14 @@ impl Schema {
             }
         }
         for (old, new) in self.assocs.iter().zip(&next.assocs) {
-            let problem =
-                (old.inverse != new.inverse).then(|| "its inverse cannot change".to_owned());
-            if let Some(problem) = problem.or_else(|| field_conflict(&old.fields, &new.fields)) {
+            if let Some(problem) = field_conflict(&old.fields, &new.fields) {
                 return Err(refuse("assocs", &old.name, problem));
             }
         }
-        Ok(next)
+        let rewired =
+            self.assocs.iter().zip(&next.assocs).filter(|(old, new)| old.inverse != new.inverse);
+        let rewired = rewired.map(|(old, _)| old.number).collect();
+        Ok((next, rewired))
     }
 }
 
@@ -30,7 +44,7 @@ fn field_conflict(old: &FieldRules, new: &FieldRules) -> Option<String> {
     if old.accepts_any() != new.accepts_any() {
         return Some("it cannot switch between declared fields and any fields".into());
     }
-    old.declared().find_map(|(name, was)| match new.rule("", name).ok().flatten() {
+    old.declared().find_map(|(name, was)| match new.get(name) {
         None => Some(format!("field {name} cannot be removed")),
         Some(is) if is.kind != was.kind => {
             Some(format!("field {name} cannot change from {} to {}", was.kind, is.kind))

@@ -35,6 +35,8 @@ pub struct ObjectSection {
 pub struct AssocSection {
     pub fields: Option<FieldsSection>,
     pub inverse: Option<Name>,
+    #[serde(skip)]
+    pub is_implied: bool,
     pub limit: Option<u32>,
     pub share: Option<f64>,
     pub lifetime: Option<Span>,

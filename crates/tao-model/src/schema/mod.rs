@@ -3,6 +3,7 @@
 //! A [`Schema`] is a TOML text plus a [`Numbering`]. Rows store type numbers, and a name keeps its
 //! number for ever, so the order of the text does not matter.
 
+mod diff;
 mod evolve;
 mod file;
 mod resolve;
@@ -40,6 +41,8 @@ pub struct AssocType {
     pub name: String,
     pub fields: FieldRules,
     pub inverse: Option<Atype>,
+    /// Its inverse names it, and it does not name that in turn.
+    pub is_implied: bool,
     /// The most entries in one answer.
     pub limit: u32,
     pub arena: ArenaPolicy,
@@ -114,6 +117,10 @@ impl Schema {
         found.ok_or_else(|| unknown_type(field, name, self.numbering().assocs))
     }
 
+    pub fn inverse_of(&self, atype: &AssocType) -> Option<&AssocType> {
+        self.assocs.get(usize::from(atype.inverse?.0))
+    }
+
     pub fn has_inverse(&self, atype: &str) -> bool {
         self.assocs.iter().any(|t| t.name == atype && t.inverse.is_some())
     }
@@ -133,7 +140,7 @@ fn not_yet_known() -> Error {
 fn unknown_type(field: &str, name: &str, mut known: Vec<String>) -> Error {
     known.sort();
     let remedy = if known.is_empty() {
-        "the schema declares none; start the leader with a --schema that does".to_owned()
+        "the schema declares none; add some with `tao schema apply`".to_owned()
     } else {
         format!("use one of: {}", known.join(", "))
     };

@@ -35,12 +35,16 @@ impl Schema {
         });
         let assocs = assocs.collect::<Result<Vec<_>, _>>()?;
 
-        // Unless told otherwise, objects get as much as all associations together.
-        let half = assocs.iter().map(|t| t.arena.share).sum::<f64>().clamp(1.0, 1e6);
+        let half = Self::default_object_share(&assocs);
         let object_arena =
             arena(file.object_arena.share.or(Some(half)), file.object_arena.lifetime)
                 .map_err(at("object_arena".into()))?;
         Ok(Self { source: source.to_owned(), objects, assocs, object_arena })
+    }
+
+    /// Unless told otherwise, objects get as much as all associations together.
+    pub(super) fn default_object_share(assocs: &[AssocType]) -> f64 {
+        assocs.iter().map(|t| t.arena.share).sum::<f64>().clamp(1.0, 1e6)
     }
 }
 
@@ -58,6 +62,7 @@ fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), Sch
             return Err(fail(format!("its inverse {} differs only in case; {remedy}", inverse.0)));
         }
         let other = assocs.entry(inverse.clone()).or_default();
+        other.is_implied |= other.inverse.is_none();
         let back = other.inverse.get_or_insert_with(|| name.clone());
         if *back != name {
             return Err(fail(format!("{} is already the inverse of {}", inverse.0, back.0)));
@@ -121,6 +126,7 @@ fn assoc_type(
         name: name.to_owned(),
         fields: section.fields.map(FieldRules::from).unwrap_or_default(),
         inverse: section.inverse.and_then(|inverse| numbers.get(&inverse.0).copied()),
+        is_implied: section.is_implied,
         limit,
         arena: arena(section.share, section.lifetime)?,
         max_staleness: section.max_staleness.map(|span| span.0),

@@ -112,3 +112,29 @@ fn a_change_that_would_alter_stored_data_is_refused() {
     }
     old.evolve(&BASE.replace("name =", "age = { type = 'int', default = 1 }\nname =")).unwrap();
 }
+
+#[test]
+fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
+    let old = parse(BASE).unwrap();
+    assert_eq!(old.changes_to(&old.evolve(&format!("# a remark{BASE}")).unwrap()), [""; 0]);
+    let source = BASE
+        .replace("name =", "age = 'int'\nname =")
+        .replace("inverse = \"friend\"", "inverse = 'friend_of'\nlimit = 9");
+    let (new, rewired) =
+        old.rewire(&format!("{source}[objects.page]\n[object_arena]\nlifetime = '1h'")).unwrap();
+    let expected = [
+        "+ objects.user.fields.age: int",
+        "+ objects.page",
+        "~ assocs.friend.inverse: from friend to friend_of",
+        "~ assocs.friend.limit: from 6000 to 9",
+        "+ assocs.friend_of",
+        "~ object_arena.lifetime: from 1day to 1h",
+    ];
+    assert_eq!(
+        (old.changes_to(&new), rewired),
+        (expected.map(String::from).into(), vec![Atype(0)])
+    );
+    let parted =
+        BASE.replace("inverse = \"liked_by\"", "") + "[assocs.liked_by.fields]\nweight = 'float'";
+    assert_eq!(old.rewire(&parted).unwrap().1, [Atype(1), Atype(2)]);
+}

@@ -4,8 +4,9 @@ use proptest::collection::{btree_map, vec};
 use proptest::option;
 use proptest::prelude::*;
 use tao_model::{
-    Assoc, AssocChange, AssocKey, Atype, Change, ClusterId, FieldMap, Fields, Id, Intent, Mark,
-    Object, ObjectState, Otype, Position, Sequence, Shard, Step, Token, Value, Version,
+    Assoc, AssocChange, AssocKey, Atype, Change, Checkpoint, ClusterId, FieldMap, Fields, Id,
+    Intent, Mark, Object, ObjectState, Otype, Position, Sequence, Shard, Step, Token, Value,
+    Version,
 };
 use uuid::Uuid;
 
@@ -70,6 +71,18 @@ proptest! {
         if let Some(other) = Token::decode(&damaged) {
             prop_assert_eq!(other.encode(), damaged);
         }
+    }
+
+    #[test]
+    fn a_damaged_checkpoint_is_none(
+        (id, positions) in (any::<u128>(), vec(any::<u64>().prop_map(Position), 0..40)),
+        damage in damage(any::<char>()),
+    ) {
+        let checkpoint = Checkpoint { cluster: ClusterId(Uuid::from_u128(id)), positions };
+        let text = checkpoint.encode();
+        let damaged = String::from_iter(damage.done_to(&Vec::from_iter(text.chars())));
+        prop_assert_eq!(Checkpoint::decode(&damaged).is_some(), damaged == text);
+        prop_assert_eq!(Checkpoint::decode(&text), Some(checkpoint));
     }
 
     #[test]

@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rand::{random_bool, random_range};
 use tao_model::{
-    Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
-    Update, UpdateBody,
+    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
+    Scanned, Schema, Sequence, Shard, Update, UpdateBody,
 };
 use tao_store::{
     Effects, INTENT_PAGE, Needs, Result, Rows, Standing, Store, StoreError, Tally, Transaction,
@@ -156,6 +156,31 @@ impl Store for Client {
             .await
     }
 
+    async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool> {
+        self.call(async {
+            self.server.check_writable()?;
+            let found = self.server.state().tables.catalog.clone();
+            let is_next = found.schema_version() == old.schema_version();
+            if is_next {
+                let next = Catalog { version: found.version + 1, schema: schema.clone(), ..found };
+                self.server.commit(Event::Catalog(Box::new(next)));
+            }
+            Ok(is_next)
+        })
+        .await
+    }
+
+    async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
+        let shards = self.look(|tables| Ok(tables.positions.keys().copied().collect())).await?;
+        let _locked = self.begin(&shards).await?;
+        self.write(Event::Fence { atypes: atypes.to_vec(), schema_version }).await
+    }
+
+    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
+        let is_of_type = |item: &Item| matches!(item, Item::List(list) if list.atype == atype);
+        Ok(self.items(shard).await?.iter().any(is_of_type))
+    }
+
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
         self.fleet.store(&self.process, url.trim_start_matches("sim://"))
     }
@@ -175,6 +200,11 @@ impl Store for Client {
             readings
         })
         .await
+    }
+
+    async fn scan(&self, _: &Catalog, scan: Scan) -> Result<Scanned> {
+        self.fit(scan.limit as usize)?;
+        self.look(|tables| tables.scan(scan)).await
     }
 
     async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {

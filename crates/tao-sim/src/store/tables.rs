@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tao_model::{
-    Answer, Assoc, AssocKey, Catalog, Change, Gap, Id, Intent, Item, ListKey, Mark, Object,
-    Position, Query, Reading, Route, Sequence, Shard, Update, UpdateBody,
+    Answer, Assoc, AssocKey, Atype, Catalog, Change, Gap, Id, Intent, Item, ListKey, Mark, Object,
+    Position, Query, Reading, Route, Scan, Scanned, Sequence, Shard, Sweep, Update, UpdateBody,
 };
 use tao_store::{Effects, Needs, Receipt, ReceiptKey, Result, RouteState, Rows, StoreError, Term};
 
@@ -27,6 +27,10 @@ pub enum Event {
         epoch: Option<Position>,
     },
     Beat(i64),
+    Fence {
+        atypes: Vec<Atype>,
+        schema_version: u64,
+    },
     Trim {
         shard: Shard,
         log_before_ms: i64,
@@ -58,6 +62,7 @@ pub struct Tables {
     counts: BTreeMap<ListKey, u64>,
     receipts: BTreeMap<ReceiptKey, (Receipt, i64)>,
     routes: BTreeMap<Route, RouteState>,
+    fences: BTreeSet<(Atype, u64)>,
 }
 
 fn set<K: Ord, V>(table: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
@@ -74,7 +79,7 @@ impl Tables {
         let own =
             catalog.sharding.shards().filter(|it| catalog.layout.database_of(*it) == database);
         let (log, intents, server_id, term, heartbeat_ms, gaps) = Default::default();
-        let (objects, assocs, counts, receipts, routes) = Default::default();
+        let (objects, assocs, counts, receipts, routes, fences) = Default::default();
         let (catalog, positions) = (catalog.clone(), own.map(|it| (it, Position(0))).collect());
         Self {
             catalog,
@@ -90,6 +95,7 @@ impl Tables {
             counts,
             receipts,
             routes,
+            fences,
         }
     }
 
@@ -104,6 +110,9 @@ impl Tables {
                     let after = std::mem::replace(position, until);
                     self.gaps.entry(*shard).or_default().push(Gap { after, until });
                 }
+            }
+            Event::Fence { atypes, schema_version } => {
+                self.fences.extend(atypes.iter().map(|atype| (*atype, *schema_version)));
             }
             Event::Beat(now_ms) => self.heartbeat_ms = *now_ms,
             &Event::Trim { shard, log_before_ms, receipts_before_ms } => {
@@ -162,6 +171,12 @@ impl Tables {
             counts: pick(&self.counts, &needs.counts),
             receipts: receipts.map(|(key, (receipt, _))| (key, receipt)).collect(),
             routes: pick(&self.routes, &needs.routes),
+            fences: self
+                .fences
+                .iter()
+                .copied()
+                .filter(|(it, _)| needs.fences.contains(it))
+                .collect(),
         }
     }
 
@@ -169,6 +184,26 @@ impl Tables {
         let lists = self.assocs.keys().map(|key| key.list).chain(self.counts.keys().copied());
         let items = self.objects.keys().copied().map(Item::Object).chain(lists.map(Item::List));
         items.filter(|item| self.catalog.shard(item.id()) == shard).collect()
+    }
+
+    pub fn scan(&self, Scan { shard, sweep, limit }: Scan) -> Result<Scanned> {
+        self.mark(shard)?;
+        let (mut page, is_here) = (Scanned::default(), |id| self.catalog.shard(id) == shard);
+        match sweep {
+            Sweep::Objects { after } => {
+                let rest = self.objects.values().filter(|it| is_here(it.id) && Some(it.id) > after);
+                page.objects.extend(rest.take(limit as usize).cloned());
+            }
+            Sweep::Assocs { after } => {
+                let rest = self
+                    .assocs
+                    .iter()
+                    .filter(|(key, _)| is_here(key.list.id1) && Some(**key) > after);
+                page.assocs
+                    .extend(rest.take(limit as usize).map(|(key, it)| (key.list, it.clone())));
+            }
+        }
+        Ok(page)
     }
 
     pub fn count(&self, list: ListKey) -> u64 {

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{
-    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, TimeSpan,
-    Window, within_bytes,
+    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, Shard,
+    TimeSpan, Window, within_bytes,
 };
 
 use super::connection::{Connection, Dialect, Param, Row};
@@ -38,7 +38,7 @@ fn list_key(row: &Row) -> Result<ListKey> {
     Ok(ListKey { id1: Id(row.unsigned(1)?), atype: Atype(row.small(2)?) })
 }
 
-fn keyed_assoc(row: &Row) -> Result<(AssocKey, Assoc)> {
+pub fn keyed_assoc(row: &Row) -> Result<(AssocKey, Assoc)> {
     let fields = row.fields(5)?.ok_or_else(|| Corrupt("an association has no fields".into()))?;
     let assoc = Assoc { id2: row.ranked(3)?, time: row.int(4)?, fields };
     Ok((AssocKey { list: list_key(row)?, id2: assoc.id2 }, assoc))
@@ -73,6 +73,11 @@ pub async fn length(connection: &mut Connection, catalog: &Catalog, list: ListKe
     let sql = "SELECT COUNT(*) FROM tao_assocs WHERE shard = ? AND id1 = ? AND atype = ?";
     let rows = connection.select(sql, &list_tuple(catalog, list), |row| row.int(0)).await?;
     Ok(rows.into_iter().sum::<i64>().cast_unsigned())
+}
+
+pub async fn exist(connection: &mut Connection, shard: Shard, atype: Atype) -> Result<bool> {
+    let sql = "SELECT 1 FROM tao_counts WHERE shard = ? AND atype = ? LIMIT 1";
+    Ok(!connection.select(sql, &[shard.into(), atype.into()], |_| Ok(())).await?.is_empty())
 }
 
 /// Reads many lists that are known to be short in one statement, and puts each in order.

@@ -4,7 +4,7 @@ use tao_model::schema::Numbering;
 use tao_model::{Catalog, ClusterId, Layout, Schema, Sharding};
 use uuid::Uuid;
 
-use super::connection::{Connection, Param};
+use super::connection::{Connection, Param, Row};
 use super::table::Table;
 use super::{log, membership, migrate, objects};
 use crate::{Result, StoreError};
@@ -115,12 +115,38 @@ pub async fn adopt(connection: &mut Connection, source: Option<&str>) -> Result<
             "it holds shards of a cluster whose catalog is elsewhere; give --db the catalog's database".into(),
         ));
     }
-    let (version, old_schema) =
-        old.map(|old| (old.version - old.layout.version, old.schema)).unwrap_or_default();
-    let schema = old_schema.evolve(source.unwrap_or_default())?;
+    let (source, empty) = (source.unwrap_or_default(), Schema::default());
+    if was_replaced_live(connection, source).await? {
+        return Ok(());
+    }
+    let schema = old.as_ref().map_or(&empty, |old| &old.schema).evolve(source)?;
+    save_schema(connection, old.as_ref(), &schema).await
+}
+
+/// Whether a schema was applied to the running cluster since `source` was last in force.
+async fn was_replaced_live(connection: &mut Connection, source: &str) -> Result<bool> {
+    let sql = "SELECT source FROM tao_schemas WHERE version < (SELECT MAX(schema_version) FROM tao_applied)";
+    let is_it = |row: &Row| Ok(row.text(0)?.is_some_and(|stored| stored == source));
+    Ok(connection.select(sql, &[], is_it).await?.contains(&true))
+}
+
+pub async fn apply_live(connection: &mut Connection, old: &Catalog, schema: &Schema) -> Result<()> {
+    save_schema(connection, Some(old), schema).await?;
+    connection
+        .execute("INSERT INTO tao_applied VALUES (?)", &[Param::Unsigned(old.schema_version() + 1)])
+        .await
+}
+
+/// Without `old`, it creates the catalog.
+async fn save_schema(
+    connection: &mut Connection,
+    old: Option<&Catalog>,
+    schema: &Schema,
+) -> Result<()> {
+    let (version, empty) = (old.map_or(0, Catalog::schema_version), Schema::default());
 
     // DDL first: MySQL commits around it, and the rows below must commit together.
-    objects::create_tables(connection, &old_schema, &schema).await?;
+    objects::create_tables(connection, old.map_or(&empty, |old| &old.schema), schema).await?;
     if version == 0 {
         create_cluster(connection).await?;
     }

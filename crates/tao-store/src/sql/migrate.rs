@@ -2,18 +2,22 @@
 //!
 //! MySQL cannot roll DDL back, so every migration is written to be run again after a crash.
 
-use super::connection::{Connection, Dialect, Param};
+use std::collections::BTreeMap;
+
+use super::connection::{Connection, Dialect, Param, Row};
 use crate::{Result, StoreError};
 
 const MYSQL: &[&str] = &[
     include_str!("../../../../migrations/mysql/0001_graph.sql"),
     include_str!("../../../../migrations/mysql/0002_layout.sql"),
     include_str!("../../../../migrations/mysql/0003_primary.sql"),
+    include_str!("../../../../migrations/mysql/0004_fences.sql"),
 ];
 const SQLITE: &[&str] = &[
     include_str!("../../../../migrations/sqlite/0001_graph.sql"),
     include_str!("../../../../migrations/sqlite/0002_layout.sql"),
     include_str!("../../../../migrations/sqlite/0003_primary.sql"),
+    include_str!("../../../../migrations/sqlite/0004_fences.sql"),
 ];
 
 pub async fn run(connection: &mut Connection) -> Result<()> {
@@ -55,15 +59,21 @@ pub async fn format_of(connection: &mut Connection) -> Result<i64> {
     Ok(found)
 }
 
-/// A table's column names in lower case. Empty if there is no such table.
-pub async fn columns_of(connection: &mut Connection, table: &str) -> Result<Vec<String>> {
+/// A table's columns and their types, all in lower case. Empty if there is no such table.
+pub async fn columns_of(
+    connection: &mut Connection,
+    table: &str,
+) -> Result<BTreeMap<String, String>> {
     let sql = match connection.dialect() {
         Dialect::MySql => {
-            "SELECT column_name FROM information_schema.columns \
+            "SELECT column_name, data_type FROM information_schema.columns \
              WHERE table_schema = DATABASE() AND table_name = ?"
         }
-        Dialect::Sqlite => "SELECT name FROM pragma_table_info(?)",
+        Dialect::Sqlite => "SELECT name, type FROM pragma_table_info(?)",
     };
-    let name = |row: &super::connection::Row| Ok(row.text(0)?.unwrap_or_default().to_lowercase());
-    connection.select(sql, &[Param::Text(table.into())], name).await
+    let lower =
+        |row: &Row, column| row.text(column).map(|text| text.unwrap_or_default().to_lowercase());
+    let params = [Param::Text(table.into())];
+    let columns = connection.select(sql, &params, |row| Ok((lower(row, 0)?, lower(row, 1)?)));
+    Ok(columns.await?.into_iter().collect())
 }

@@ -6,6 +6,7 @@ mod catalog;
 mod connection;
 #[cfg(test)]
 mod cost_tests;
+mod fences;
 mod intents;
 mod items;
 mod log;
@@ -17,6 +18,7 @@ mod primary;
 mod promote;
 mod read;
 mod receipts;
+mod scan;
 mod table;
 mod transaction;
 
@@ -25,8 +27,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use tao_model::{
-    Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Sequence, Shard,
-    Update,
+    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
+    Scanned, Schema, Sequence, Shard, Update,
 };
 
 use self::pool::Pools;
@@ -100,6 +102,28 @@ impl Store for SqlStore {
         snapshot.commit().await.map(|()| catalog)
     }
 
+    async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool> {
+        let mut connection = self.pools.setup().await?;
+        let found = catalog::require(&mut connection).await?;
+        if found.schema_version() != old.schema_version() {
+            return Ok(false);
+        }
+        catalog::apply_live(&mut connection, &found, schema).await?;
+        connection.finish_setup().await.map(|()| true)
+    }
+
+    async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        fences::raise(&mut connection, atypes, schema_version).await?;
+        connection.commit().await
+    }
+
+    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let exist = assocs::exist(&mut snapshot, shard, atype).await?;
+        snapshot.commit().await.map(|()| exist)
+    }
+
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
         Ok(Arc::new(Self::lazy(&self.sibling_url(url)?)))
     }
@@ -114,6 +138,12 @@ impl Store for SqlStore {
         let mut snapshot = self.pools.snapshot().await?;
         let readings = read::answer(&mut snapshot, catalog, queries).await?;
         snapshot.commit().await.map(|()| readings)
+    }
+
+    async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let page = scan::page(&mut snapshot, catalog, scan).await?;
+        snapshot.commit().await.map(|()| page)
     }
 
     async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {

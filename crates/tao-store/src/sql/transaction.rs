@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use tao_model::{Catalog, ListKey, Mark, Shard, TimeSpan};
 
 use super::connection::Connection;
-use super::{assocs, intents, log, objects, read, receipts};
+use super::{assocs, fences, intents, log, objects, read, receipts};
 use crate::{Effects, Needs, Result, Rows, Transaction};
 
 pub struct SqlTransaction {
@@ -37,6 +37,7 @@ impl Transaction for SqlTransaction {
             counts: assocs::counts(connection, catalog, &needs.counts).await?,
             receipts: receipts::load(connection, catalog, &needs.receipts).await?,
             routes: intents::load_routes(connection, &needs.routes).await?,
+            fences: fences::load(connection, &needs.fences).await?,
         })
     }
 

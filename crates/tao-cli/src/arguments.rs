@@ -1,0 +1,92 @@
+//! The arguments that several commands take.
+
+use std::time::Duration;
+
+use tao_files::time::Times;
+use tao_files::{field_named, value};
+use tao_model::Excerpt;
+use tao_model::schema::FieldRules;
+use tao_proto::v1;
+
+use crate::exit;
+use crate::output::FieldMap;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Freshness")]
+pub struct Freshness {
+    /// See every write that has been acknowledged anywhere
+    #[arg(long)]
+    critical: bool,
+    /// See the write that gave this token. May be repeated
+    #[arg(long, value_name = "TOKEN", allow_hyphen_values = true)]
+    at_least: Vec<String>,
+    /// See every write that was acknowledged longer ago than this, such as 500ms
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    max_staleness: Option<Duration>,
+    /// Leave the caches as they are on a miss
+    #[arg(long)]
+    no_fill: bool,
+}
+
+impl Freshness {
+    pub fn options(&self) -> Option<v1::ReadOptions> {
+        Some(v1::ReadOptions {
+            critical: self.critical,
+            at_least: self.at_least.clone(),
+            max_staleness: self.max_staleness.and_then(|bound| bound.try_into().ok()),
+            no_fill: self.no_fill,
+        })
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Retry {
+    /// A UUID. If the command is repeated with the same one, it applies once
+    #[arg(long, value_name = "UUID", default_value = "", hide_default_value = true)]
+    pub request_id: String,
+}
+
+#[derive(clap::Args)]
+pub struct Assignments {
+    /// Fields. Bytes are in base64. Where a type declares no fields, each is a string unless it is
+    /// written as NAME:int=VALUE, or with float, bool or bytes
+    #[arg(value_name = "NAME=VALUE")]
+    pub fields: Vec<String>,
+}
+
+impl Assignments {
+    pub fn parse(&self, type_name: &str, rules: &FieldRules) -> anyhow::Result<FieldMap> {
+        let mut fields = FieldMap::new();
+        for assignment in &self.fields {
+            let parts = assignment.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+            let (title, text) = parts.ok_or_else(|| {
+                exit::invalid(format!(
+                    "{} is not a field; write NAME=VALUE, in quotes if it has spaces",
+                    Excerpt(assignment)
+                ))
+            })?;
+            let (name, kind) = field_named(type_name, rules, title).map_err(exit::invalid)?;
+            let problem = |cause: &str| exit::invalid(format!("field {}: {cause}", Excerpt(&name)));
+            let value = value::parse(kind, text).map_err(|cause| problem(&cause))?;
+            if fields.insert(name.clone(), value.into()).is_some() {
+                return Err(problem("it is given twice"));
+            }
+        }
+        Ok(fields)
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Types {
+    /// Only these object types, with commas between them
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    pub otype: Vec<String>,
+    /// Only these association types, with commas between them
+    #[arg(long, value_name = "TYPE", value_delimiter = ',')]
+    pub atype: Vec<String>,
+}
+
+/// An integer, or ISO 8601 for its Unix millisecond.
+pub fn time(text: &str) -> Result<i64, String> {
+    Times::default().parse(text).map(|(time, _)| time)
+}

@@ -1,0 +1,40 @@
+//! Exit codes, by which a script can tell failures apart.
+
+use tao_model::{Error, Reason};
+use tao_node::process::Failure;
+
+pub const HELP: &str = "Exit codes:
+  0  done
+  1  another failure
+  2  a bad argument, file or request
+  3  not found
+  4  a conflict: the id is taken, the version has moved, or the schema is refused
+  5  the cluster is unavailable or overloaded; a write may have happened
+  6  the history that a token or checkpoint names is lost";
+
+pub fn invalid(message: impl ToString) -> anyhow::Error {
+    Failure { code: 2, message: message.to_string() }.into()
+}
+
+pub fn not_found(message: String) -> anyhow::Error {
+    Failure { code: 3, message }.into()
+}
+
+pub fn failed(Error { reason, message, .. }: Error) -> anyhow::Error {
+    let code = match reason {
+        Reason::NoObject => 3,
+        Reason::IdTaken | Reason::AssocExists | Reason::VersionMismatch | Reason::SchemaRefused => {
+            4
+        }
+        Reason::TokenLost | Reason::HistoryLost => 6,
+        Reason::StoreFault => 1,
+        reason if may_pass(reason) => 5,
+        _ => 2,
+    };
+    Failure { code, message }.into()
+}
+
+/// Whether the same call may succeed later.
+pub fn may_pass(reason: Reason) -> bool {
+    matches!(reason, Reason::Unreachable | Reason::Overloaded | Reason::TooStale | Reason::Expired)
+}

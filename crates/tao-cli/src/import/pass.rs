@@ -1,0 +1,131 @@
+//! One pass over a file: a thread reads its rows and deals them out to the [lanes](super::lane).
+//!
+//! Rows with the same key always go to the same lane, which finishes one batch before it sends the
+//! next. So a later row wins, although many are under way at once.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use futures_util::future::join_all;
+
+use parking_lot::Mutex;
+use tao_files::{Key, Problem, Reader};
+use tao_model::{Error, Reason, Sharding};
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc};
+
+use super::batch::{self, Queued};
+use super::progress::Progress;
+use super::{Job, counted, lane};
+
+pub const MAX_PROBLEMS: usize = 20;
+const LANES: usize = 4;
+/// For the rows that have been read, and are not done with yet.
+const QUEUED_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// Finds bad rows, and ids that objects of another type have.
+    Check,
+    Write,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub rows: u64,
+    pub left_out: u64,
+    /// Some writes were sent again, when it was not known whether they had happened.
+    pub has_repeated: bool,
+    pub notes: Vec<String>,
+    pub problems: Vec<(Problem, Reason)>,
+    /// The cluster's, and no row's.
+    pub failure: Option<Error>,
+}
+
+pub struct Pass {
+    pub job: Arc<Job>,
+    pub goal: Goal,
+    pub progress: Progress,
+    pub outcome: Mutex<Outcome>,
+    /// Closed when the pass is to end early.
+    room: Arc<Semaphore>,
+}
+
+pub async fn run(
+    job: &Arc<Job>,
+    goal: Goal,
+    input: impl Read + Send + 'static,
+    bytes: Option<u64>,
+) -> anyhow::Result<Outcome> {
+    let progress = Progress::new(if goal == Goal::Check { "checked" } else { "wrote" }, bytes)?;
+    let room = Arc::new(Semaphore::new(QUEUED_BYTES));
+    let pass =
+        Arc::new(Pass { job: Arc::clone(job), goal, progress, outcome: Mutex::default(), room });
+    let (senders, receivers): (Vec<_>, Vec<_>) =
+        (0..LANES).map(|_| mpsc::unbounded_channel()).unzip();
+    let (reading, runtime) = (Arc::clone(&pass), Handle::current());
+    let reader = tokio::task::spawn_blocking(move || reading.read(input, &senders, &runtime));
+    let lanes = join_all(receivers.into_iter().map(|rows| lane::run(&pass, rows)));
+    tokio::select! {
+        _ = lanes => reader.await?,
+        () = pass.progress.show() => {}
+    }
+    let outcome = std::mem::take(&mut *pass.outcome.lock());
+    Ok(Outcome { rows: pass.progress.rows.load(Ordering::Relaxed), ..outcome })
+}
+
+impl Pass {
+    /// A check goes on for a while, so that several problems can be mended at once.
+    pub fn report(&self, problem: Problem, reason: Reason) {
+        let problems = &mut self.outcome.lock().problems;
+        problems.push((problem, reason));
+        if self.goal == Goal::Write || problems.len() >= MAX_PROBLEMS {
+            self.room.close();
+        }
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.outcome.lock().failure.get_or_insert(error);
+        self.room.close();
+    }
+
+    fn read(&self, input: impl Read, lanes: &[mpsc::UnboundedSender<Queued>], runtime: &Handle) {
+        let Job { schema, options, .. } = &*self.job;
+        let mut reader = match Reader::new(self.progress.bar.wrap_read(input), schema, options) {
+            Ok(reader) => reader,
+            Err(problem) => return self.report(problem, Reason::Malformed),
+        };
+        while !self.room.is_closed()
+            && let Some(row) = reader.next()
+        {
+            match row {
+                Err(problem) => self.report(problem, Reason::Malformed),
+                Ok(row) if self.goal == Goal::Check && matches!(row.key, Key::Assoc(_)) => {
+                    self.progress.rows.fetch_add(1, Ordering::Relaxed);
+                }
+                Ok(row) => {
+                    let bytes = batch::weight_bytes(&row).min(QUEUED_BYTES) as u32;
+                    let Ok(room) =
+                        runtime.block_on(Arc::clone(&self.room).acquire_many_owned(bytes))
+                    else {
+                        break;
+                    };
+                    // By shard, so that the lanes' transactions seldom wait for each other.
+                    let shard =
+                        Sharding::default().shard(batch::home(batch::identity(schema, row.key)));
+                    _ = lanes[shard.index() % lanes.len()].send(Queued { row, room });
+                }
+            }
+        }
+        let mut outcome = self.outcome.lock();
+        outcome.notes = reader.notes();
+        for (name, rows) in reader.left_out() {
+            outcome.left_out += rows;
+            outcome.notes.push(format!(
+                "{} of type {name} left out; `tao import graph` takes all types",
+                counted(rows, "row")
+            ));
+        }
+    }
+}

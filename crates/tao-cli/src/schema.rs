@@ -1,0 +1,60 @@
+//! `tao schema`: shows, compares and replaces the schema of a running cluster.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use tao_model::Schema;
+use tao_node::settings::read_file;
+use tao_proto::v1;
+use tao_proto::v1::schema_service_client::SchemaServiceClient;
+
+use crate::remote::{Remote, answer};
+use crate::{exit, output};
+
+#[derive(clap::Subcommand)]
+pub enum SchemaCommand {
+    /// Print the schema in force, as the TOML file that it came from
+    #[command(after_help = "Examples:
+  tao schema show > schema.toml")]
+    Show,
+    /// Print what a file would change, or why it would be refused
+    #[command(after_help = "Examples:
+  tao schema diff schema.toml")]
+    Diff { file: PathBuf },
+    /// Make a file the cluster's schema, with no restart
+    #[command(after_help = "Examples:
+  tao schema apply schema.toml")]
+    Apply {
+        file: PathBuf,
+        /// Only if the schema is at this version, as `diff` printed it
+        #[arg(long, value_name = "VERSION", default_value_t = 0, hide_default_value = true)]
+        if_version: u64,
+    },
+}
+
+pub async fn run(address: &str, command: SchemaCommand) -> anyhow::Result<()> {
+    match command {
+        SchemaCommand::Show => {
+            output::write(Remote::connect(address).await?.listing().await?.source.as_bytes())
+        }
+        SchemaCommand::Diff { file } => send(address, &file, true, 0).await,
+        SchemaCommand::Apply { file, if_version } => send(address, &file, false, if_version).await,
+    }
+}
+
+async fn send(address: &str, file: &Path, dry_run: bool, if_version: u64) -> anyhow::Result<()> {
+    let in_file = || file.display().to_string();
+    let source =
+        read_file("the schema", file).map_err(|error| exit::invalid(format!("{error:#}")))?;
+    Schema::default().evolve(&source).map_err(exit::invalid).with_context(in_file)?;
+    let mut service = SchemaServiceClient::new(Remote::connect(address).await?.0);
+    let applied =
+        answer(service.apply_schema(v1::ApplySchemaRequest { source, dry_run, if_version })).await;
+    let v1::ApplySchemaResponse { changes, version } = applied.with_context(in_file)?;
+    let verdict = match (changes.is_empty(), dry_run) {
+        (true, _) => format!("no type or setting differs; the schema is at version {version}"),
+        (false, true) => format!("this can be applied to version {version}"),
+        (false, false) => format!("applied; the schema is at version {version}"),
+    };
+    output::lines(changes.into_iter().chain([verdict]))
+}

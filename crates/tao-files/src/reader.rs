@@ -1,0 +1,150 @@
+//! Reads a file's rows one by one, whichever of the formats it has.
+
+use std::io::Read;
+
+use tao_model::Schema;
+
+use crate::lines::{Line, Lines};
+use crate::row::Assembler;
+use crate::table::Table;
+use crate::{Options, Problem, Row, Subject, cells, json_in, shape};
+
+/// The header or the first row must be among this many lines, beside blank ones and comments.
+const FIRST_LINES: usize = 50;
+const FIRST_BYTES: usize = 1 << 20;
+/// A header may be among the last comments before the rows.
+const KEPT_COMMENTS: usize = 10;
+
+/// After a problem with one row, it goes on with the next.
+pub struct Reader<'a> {
+    lines: Lines<'a>,
+    /// `None` for JSON Lines.
+    table: Option<Table<'a>>,
+    assembler: Assembler<'a>,
+}
+
+impl<'a> Reader<'a> {
+    /// Fails if it cannot tell what the file's columns are.
+    pub fn new(
+        input: impl Read + 'a,
+        schema: &'a Schema,
+        options: &'a Options,
+    ) -> Result<Self, Problem> {
+        let mut reader = Self {
+            lines: Lines::new(input)?,
+            table: None,
+            assembler: Assembler::new(schema, options),
+        };
+        let mut ahead = reader.look_ahead()?;
+        let mut options = options.clone();
+        // Excel's way to name the delimiter.
+        if let Some(named) =
+            ahead.first().and_then(|line| line.text.strip_prefix("sep=")?.parse().ok())
+        {
+            options.delimiter.get_or_insert(named);
+            ahead.remove(0);
+        }
+        let telling: Vec<_> = ahead.iter().filter(|line| !is_blank(line)).cloned().collect();
+        let has_hash = |line: &&Line| cells::starts_with_hash(&line.text);
+        let may_be_row = |line: &&Line| !cells::is_remark(&line.text);
+        let Some(first) =
+            telling.iter().find(|line| !has_hash(line)).or(telling.iter().find(may_be_row))
+        else {
+            reader.assembler.comments += telling.len() as u64;
+            return Ok(reader);
+        };
+        let start: String = first.text.chars().filter(|c| !c.is_whitespace()).take(2).collect();
+        let refuse = |cause: &str| Err(Problem::at(first.number, cause));
+        match (start.as_str(), options.subject) {
+            ("[" | "[{" | "[[" | "[]", _) => {
+                return refuse(
+                    "this is a JSON array; put each row on its own line, as `jq -c '.[]'` does",
+                );
+            }
+            (start, _) if start.starts_with('{') && !options.columns.is_empty() => {
+                return refuse(
+                    "this is JSON, whose rows name their own columns; leave out --columns",
+                );
+            }
+            (start, _) if start.starts_with('{') => {}
+            (_, Subject::Graph) => {
+                return refuse("this is not JSON; import a table as objects or as assocs");
+            }
+            _ => {
+                let mut shape = shape::find(&telling, &options)?;
+                let last = shape.preamble.checked_sub(1).map_or(0, |last| telling[last].number);
+                ahead.retain(|line| line.number > last);
+                reader.assembler.comments +=
+                    telling[..shape.preamble].iter().filter(has_hash).count() as u64;
+                reader.assembler.notes = std::mem::take(&mut shape.notes);
+                reader.table = Some(Table::new(shape, &mut reader.assembler)?);
+            }
+        }
+        reader.lines.ahead = ahead.into();
+        Ok(reader)
+    }
+
+    /// What has been assumed about the file.
+    pub fn notes(&self) -> Vec<String> {
+        let Assembler { notes, comments, .. } = &self.assembler;
+        let comments = (*comments > 0)
+            .then(|| format!("lines that start with # and are taken as comments: {comments}"));
+        notes.iter().cloned().chain(comments).collect()
+    }
+
+    /// By type, how many rows so far were of another than was asked for.
+    pub fn left_out(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.assembler.left_out.iter().map(|(name, rows)| (*name, *rows))
+    }
+
+    fn look_ahead(&mut self) -> Result<Vec<Line>, Problem> {
+        let (mut ahead, mut counted, mut bytes) = (Vec::new(), 0, 0);
+        while (counted == 0 || (counted < FIRST_LINES && bytes < FIRST_BYTES))
+            && let Some(line) = self.lines.next()?
+        {
+            let is_blank = is_blank(&line);
+            counted += usize::from(!is_blank && !cells::is_remark(&line.text));
+            if counted == 0 && is_blank {
+                continue;
+            }
+            if counted == 0 && ahead.len() == KEPT_COMMENTS {
+                ahead.remove(0);
+                self.assembler.comments += 1;
+            }
+            bytes += if counted == 0 { 0 } else { size_of::<Line>() + line.text.len() };
+            ahead.push(line);
+        }
+        Ok(ahead)
+    }
+
+    fn next_row(&mut self) -> Result<Option<Row>, Problem> {
+        while let Some(line) = self.lines.next()? {
+            let row = match &mut self.table {
+                Some(table) => table.row(line, &mut self.lines, &mut self.assembler)?,
+                None if line.text.trim().is_empty() => None,
+                None if cells::starts_with_hash(&line.text) => {
+                    self.assembler.comments += 1;
+                    None
+                }
+                None => json_in::row(&line, &mut self.assembler)?,
+            };
+            if row.is_some() {
+                return Ok(row);
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A spreadsheet saves an empty row as its delimiters.
+fn is_blank(line: &Line) -> bool {
+    line.text.chars().all(|c| c.is_whitespace() || ",;|\"".contains(c))
+}
+
+impl Iterator for Reader<'_> {
+    type Item = Result<Row, Problem>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.next_row().transpose()
+    }
+}

@@ -1,0 +1,92 @@
+//! Ids and the values of fields, from text. Whatever could be read in two ways is an error.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use tao_model::{Excerpt, Kind, Value};
+
+/// Below this, a program that holds numbers as floats has lost no digit.
+pub(crate) const EXACT_IN_FLOAT: u64 = 1 << 53;
+
+pub fn id(text: &str) -> Result<u64, String> {
+    whole(text, "an id", "a whole number from 0 to 18446744073709551615")
+}
+
+pub fn int(text: &str) -> Result<i64, String> {
+    whole(text, "an int", "a whole number that fits in 64 bits")
+}
+
+fn whole<T: TryFrom<i128>>(text: &str, what: &str, wanted: &str) -> Result<T, String> {
+    let text = text.trim();
+    // As a table with gaps has them, once it has been through a data frame.
+    let as_float = || {
+        let (digits, zeros) = text.split_once('.')?;
+        let number = digits.parse::<i128>().ok().filter(|_| zeros == "0" || zeros == "00")?;
+        (number.unsigned_abs() < EXACT_IN_FLOAT.into()).then_some(number)
+    };
+    let number =
+        text.parse().ok().or_else(as_float).and_then(|number: i128| number.try_into().ok());
+    number.ok_or_else(|| {
+        let is_rounded = text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok();
+        match Excerpt(text) {
+            _ if text.is_empty() => format!("it is empty, but must be {what}"),
+            shown if is_rounded => format!(
+                "{shown} is in scientific notation, so a spreadsheet may have rounded it; \
+                 take the column from its source again, as text"
+            ),
+            shown => format!("{shown} is not {what}; write {wanted}"),
+        }
+    })
+}
+
+pub fn parse(kind: Kind, text: &str) -> Result<Value, String> {
+    let (trimmed, shown) = (text.trim(), Excerpt(text));
+    Ok(match kind {
+        Kind::String => Value::String(text.to_owned()),
+        Kind::Int => Value::Int(int(text)?),
+        Kind::Float => Value::Float(float(trimmed)?),
+        Kind::Bool => match trimmed.to_ascii_lowercase().as_str() {
+            "true" | "t" | "yes" | "1" => Value::Bool(true),
+            "false" | "f" | "no" | "0" => Value::Bool(false),
+            _ => return Err(format!("{shown} is not a bool; write true or false")),
+        },
+        Kind::Bytes => Value::Bytes(
+            STANDARD
+                .decode(trimmed)
+                .map_err(|_| format!("{shown} is not bytes; write them in base64"))?,
+        ),
+    })
+}
+
+fn float(text: &str) -> Result<f64, String> {
+    let shown = Excerpt(text);
+    if let Some((before, after)) = text.trim_start_matches(['-', '+']).split_once(',')
+        && (1..=3).contains(&before.len())
+        && !before.starts_with('0')
+        && after.len() == 3
+    {
+        return Err(format!(
+            "the comma in {shown} may mark decimals or thousands; write a point, or none"
+        ));
+    }
+    let is_numeral = text.contains(|c: char| c.is_ascii_digit());
+    let number = text.replace(',', ".").parse().ok().filter(|x: &f64| x.is_finite() || !is_numeral);
+    number.ok_or_else(|| format!("{shown} is not a float; write one such as 1234.5"))
+}
+
+/// Whether a cell stands for no value: it is empty, or is a database's way to write NULL.
+pub(crate) fn is_unset(kind: Kind, cell: &str) -> bool {
+    let trimmed = if kind == Kind::String { cell } else { cell.trim() };
+    matches!(trimmed, "" | "\\N")
+        || (trimmed == "NULL" && !matches!(kind, Kind::String | Kind::Bytes))
+}
+
+/// The text from which [`parse`] makes the value again.
+pub fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Int(n) => n.to_string(),
+        Value::Float(x) => format!("{x:?}"),
+        Value::Bool(flag) => flag.to_string(),
+        Value::Bytes(bytes) => STANDARD.encode(bytes),
+    }
+}

@@ -1,0 +1,43 @@
+//! `Query`: a request is checked and becomes a [plan](plan), whose steps [run](run) concurrently.
+//! Pages come from a [merge](merge) of lists.
+
+mod merge;
+mod plan;
+mod reader;
+mod response;
+mod run;
+
+use std::sync::Arc;
+
+use tao_link::Deadline;
+use tao_model::Result;
+use tao_proto::v1::query_service_server::QueryService;
+use tao_proto::{Encoded, FramedQuery};
+use tonic::Request;
+
+use self::reader::Reader;
+use crate::Follower;
+use crate::read::Options;
+use crate::service::{Unary, deadline, respond};
+
+pub struct Queries(pub Arc<Follower>);
+
+#[tonic::async_trait]
+impl QueryService for Queries {
+    async fn query(&self, request: Request<FramedQuery>) -> Unary {
+        let deadline = deadline(request.metadata());
+        respond(self.answer(request.into_inner(), deadline).await)
+    }
+}
+
+impl Queries {
+    async fn answer(&self, request: FramedQuery, deadline: Deadline) -> Result<Encoded> {
+        let graph = self.0.graph()?;
+        let catalog = Arc::clone(&graph.mirror.catalog());
+        let steps = plan::parse(&catalog.schema, &request.steps)?;
+        let reader =
+            Reader::new(graph, &catalog, Options::parse(&catalog, request.options)?, deadline);
+        let results = run::run(&reader, &steps).await?;
+        response::encode(&graph.mirror.catalog().schema, &steps, &results)
+    }
+}

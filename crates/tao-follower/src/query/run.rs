@@ -1,0 +1,207 @@
+//! Runs a query's steps, each as soon as those that feed it are done.
+
+use std::collections::HashSet;
+
+use futures_util::future::try_join_all;
+use tao_model::{
+    Answer, Atype, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, TimeSpan, Value,
+    Window,
+};
+use tokio::sync::SetOnce;
+
+use super::merge::{Entry, Merge, Page, Place};
+use super::plan::{Action, Filter, Step, within};
+use super::reader::Reader;
+use crate::link::unexpected;
+
+/// The entries that a step's filters may pass over.
+const MAX_LOOKED_AT: usize = 20_000;
+/// More than this in one lookup would go to a database by the slow lane.
+const LOOKUP_IDS: usize = 1000;
+
+#[derive(Default)]
+pub struct Found {
+    pub ids: Vec<Id>,
+    pub objects: Vec<Object>,
+    /// One for each of `ids`, or none.
+    pub counts: Vec<u64>,
+    pub entries: Vec<Entry>,
+    pub next: Vec<Place>,
+}
+
+pub async fn run(reader: &Reader<'_>, steps: &[Step]) -> Result<Vec<Found>> {
+    let results: Vec<SetOnce<Found>> = steps.iter().map(|_| SetOnce::new()).collect();
+    let run = async |step: &Step, result: &SetOnce<Found>| {
+        let mut ids = step.ids.clone();
+        for source in &step.sources {
+            ids.extend(results[*source].wait().await.ids_in(step.id_field.as_deref())?);
+        }
+        _ = result
+            .set(Run { reader, filters: &step.filters }.step(&step.action, distinct(ids)).await?);
+        Ok(())
+    };
+    let mut runs = Vec::new();
+    for (step, result) in steps.iter().zip(&results) {
+        runs.push(async { run(step, result).await.map_err(|error| within(&step.name, error)) });
+    }
+    try_join_all(runs).await?;
+    Ok(results.into_iter().filter_map(SetOnce::into_inner).collect())
+}
+
+fn distinct(ids: impl IntoIterator<Item = Id>) -> Vec<Id> {
+    let mut seen = HashSet::new();
+    ids.into_iter().filter(|id| seen.insert(*id)).collect()
+}
+
+impl Found {
+    fn of_entries(entries: Vec<Entry>, next: Vec<Place>) -> Self {
+        let ids = distinct(entries.iter().map(|entry| entry.assoc.id2));
+        Self { ids, entries, next, ..Self::default() }
+    }
+
+    fn ids_in(&self, field: Option<&str>) -> Result<Vec<Id>> {
+        let Some(field) = field else { return Ok(self.ids.clone()) };
+        let id_in = |fields: &Fields| match fields.decode()?.remove(field) {
+            None => Ok(None),
+            Some(Value::Int(id)) => Ok(Some(Id(id.cast_unsigned()))),
+            Some(other) => Err(Reason::WrongKind.because(format!(
+                "id_field {} is of type {}, but ids come only from int fields",
+                Excerpt(field),
+                other.kind()
+            ))),
+        };
+        let objects = self.objects.iter().map(|object| &object.fields);
+        let all = objects.chain(self.entries.iter().map(|entry| &entry.assoc.fields));
+        all.filter_map(|fields| id_in(fields).transpose()).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Run<'a> {
+    reader: &'a Reader<'a>,
+    filters: &'a [Filter],
+}
+
+impl Run<'_> {
+    async fn step(self, action: &Action, ids: Vec<Id>) -> Result<Found> {
+        match action {
+            Action::Gather => {
+                Ok(Found { ids: self.sift(ids, |id| *id).await?, ..Found::default() })
+            }
+            Action::Objects => self.objects(self.sift(ids, |id| *id).await?).await,
+            Action::Count(atype) => self.counts(self.sift(ids, |id| *id).await?, *atype).await,
+            Action::Get(atype, id2s) => self.get(&ids, *atype, id2s).await,
+            Action::Range(page) => self.ranges(&ids, *page).await,
+            Action::Merge(page) => {
+                let (entries, next) = self.page(&ids, *page, MAX_LOOKED_AT).await?;
+                Ok(Found::of_entries(entries, next.into_iter().collect()))
+            }
+        }
+    }
+
+    async fn objects(self, ids: Vec<Id>) -> Result<Found> {
+        let answers = self.reader.answers(ids.into_iter().map(Query::Object).collect()).await?;
+        let object = |answer| if let Answer::Object(object) = answer { object } else { None };
+        let objects: Vec<_> = answers.into_iter().filter_map(object).collect();
+        Ok(Found {
+            ids: objects.iter().map(|object| object.id).collect(),
+            objects,
+            ..Found::default()
+        })
+    }
+
+    async fn counts(self, ids: Vec<Id>, atype: Atype) -> Result<Found> {
+        let queries = ids.iter().map(|&id1| Query::Count(ListKey { id1, atype })).collect();
+        let count =
+            |answer| if let Answer::Count(count) = answer { Ok(count) } else { unexpected() };
+        let counts =
+            self.reader.answers(queries).await?.into_iter().map(count).collect::<Result<_>>()?;
+        Ok(Found { ids, counts, ..Found::default() })
+    }
+
+    async fn get(self, id1s: &[Id], atype: Atype, id2s: &[u64]) -> Result<Found> {
+        let query = |&id1: &Id| Query::assocs(ListKey { id1, atype }, id2s.to_vec(), TimeSpan::ALL);
+        let pages = self.reader.pages(id1s.iter().map(query).collect()).await?;
+        let entries = id1s.iter().zip(pages).flat_map(|(&id1, (assocs, _))| {
+            assocs.into_iter().map(move |assoc| Entry { id1, assoc })
+        });
+        let entries: Vec<_> = entries.collect();
+        Ok(Found::of_entries(self.sift(entries, |entry| entry.assoc.id2).await?, Vec::new()))
+    }
+
+    async fn ranges(self, id1s: &[Id], page: Page) -> Result<Found> {
+        let allowance = MAX_LOOKED_AT / id1s.len().max(1);
+        let range = async |id1: Id| {
+            let after = page.after.map(|after| Place { id1, ..after });
+            self.page(&[id1], Page { after, ..page }, allowance).await
+        };
+        let (mut entries, mut next) = (Vec::new(), Vec::new());
+        for (some, last) in try_join_all(id1s.iter().copied().map(range)).await? {
+            entries.extend(some);
+            next.extend(last);
+        }
+        Ok(Found::of_entries(entries, next))
+    }
+
+    /// The entries that pass the filters, and where to go on if there may be more.
+    async fn page(
+        self,
+        id1s: &[Id],
+        page: Page,
+        mut allowance: usize,
+    ) -> Result<(Vec<Entry>, Option<Place>)> {
+        let (mut merge, mut kept, mut last) = (Merge::new(page, id1s), Vec::new(), None);
+        // With filters, only one entry more than the limit proves that there are more.
+        let enough = page.limit + usize::from(!self.filters.is_empty());
+        let mut batch_len = enough;
+        while kept.len() < enough && allowance > 0 && !merge.has_ended() {
+            let mut batch = Vec::new();
+            while batch.len() < batch_len.min(allowance) && !merge.has_ended() {
+                match merge.pop() {
+                    Some(entry) => batch.push(entry),
+                    None => merge.supply(self.reader.pages(merge.wanted()).await?),
+                }
+            }
+            (allowance, last) = (allowance - batch.len(), batch.last().map(Entry::place));
+            kept.extend(self.sift(batch, |entry| entry.assoc.id2).await?);
+            batch_len = LOOKUP_IDS.min(batch_len * 2);
+        }
+        if kept.len() > page.limit {
+            kept.truncate(page.limit);
+            let next = kept.last().map(Entry::place);
+            return Ok((kept, next));
+        }
+        Ok((kept, last.filter(|_| !merge.has_ended())))
+    }
+
+    /// The candidates whose ids pass every filter.
+    async fn sift<T>(self, mut candidates: Vec<T>, id_of: impl Fn(&T) -> Id) -> Result<Vec<T>> {
+        for filter in self.filters {
+            let mut members =
+                self.members(filter, candidates.iter().map(&id_of).collect()).await?.into_iter();
+            candidates.retain(|_| members.next() == Some(filter.keeps_members));
+        }
+        Ok(candidates)
+    }
+
+    /// For each id, whether it is in the filter's list.
+    async fn members(self, filter: &Filter, ids: Vec<Id>) -> Result<Vec<bool>> {
+        let sought: Vec<Option<Id>> = match filter.via {
+            None => ids.into_iter().map(Some).collect(),
+            Some(atype) => {
+                let newest =
+                    |id1| Query::Range { list: ListKey { id1, atype }, window: Window::first(1) };
+                let pages = self.reader.pages(ids.into_iter().map(newest).collect()).await?;
+                pages.iter().map(|(assocs, _)| assocs.first().map(|assoc| assoc.id2)).collect()
+            }
+        };
+        let id2s: Vec<_> = sought.iter().flatten().map(|id| id.0).collect();
+        let lookups = id2s
+            .chunks(LOOKUP_IDS)
+            .map(|some| Query::assocs(filter.list, some.to_vec(), TimeSpan::ALL));
+        let found = self.reader.pages(lookups.collect()).await?;
+        let found: HashSet<_> =
+            found.iter().flat_map(|(assocs, _)| assocs).map(|assoc| assoc.id2).collect();
+        Ok(sought.iter().map(|id| id.is_some_and(|id| found.contains(&id))).collect())
+    }
+}

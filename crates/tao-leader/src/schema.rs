@@ -1,0 +1,141 @@
+//! Changes the schema of a running cluster. Other servers find it in the catalog, each in its time.
+//!
+//! An inverse may change only on a type without data. A fence closes this race:
+//!
+//! 1. The type is found empty, and gets an inverse.
+//! 2. A leader that has not heard yet adds an association of that type.
+//! 3. It has no inverse, and never will.
+//!
+//! So every database first refuses the type's writes under older schemas, and only then is the type
+//! looked at for the last time. A fence is never taken down: the next version of the schema passes it.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tao_link::Deadline;
+use tao_model::{Atype, Catalog, Error, Reason, Result, Schema, Shard};
+use tao_proto::peer::{relay, reply};
+use tao_proto::v1;
+use tao_store::{Needs, StoreError};
+
+use crate::database::Database;
+use crate::databases::{LeaderMirror, Placement};
+
+const SHARDS_AT_ONCE: usize = 4;
+
+pub async fn apply(mirror: LeaderMirror, request: v1::ApplySchemaRequest) -> Result<reply::Kind> {
+    let placement = Arc::clone(&mirror.source().placement());
+    let home = placement.home();
+    if let Some(master) = mirror.source().primary_of(home, Shard(0))? {
+        return master.relay(relay::Kind::ApplySchema(request), Vec::new(), Deadline::NONE).await;
+    }
+    let mut old = home.run(home.store.catalog(None)).await?.ok_or_else(changed_meanwhile)?;
+    let mut version = old.schema_version();
+    if request.if_version != 0 && request.if_version != version {
+        return Err(Reason::VersionMismatch.because(format!(
+            "if_version is {}, but the schema is at version {version}; compare them again",
+            request.if_version
+        )));
+    }
+    if !request.dry_run && has_stray_fence(&placement, &old).await? {
+        save(home, &old, &old.schema).await?;
+        (old.version, version) = (old.version + 1, version + 1);
+    }
+    let (schema, rewired) = old.schema.rewire(&request.source).map_err(refused)?;
+    if !rewired.is_empty() {
+        check_primaries(&placement, &old)?;
+        check_empty(&placement, &old.schema, &rewired).await?;
+    }
+    if !request.dry_run && request.source != old.schema.source() {
+        let saved = async {
+            fence(&placement, &old, &rewired).await?;
+            save(home, &old, &schema).await
+        };
+        if let Err(error) = saved.await {
+            if !rewired.is_empty() {
+                _ = save(home, &old, &old.schema).await;
+            }
+            return Err(error);
+        }
+        version += 1;
+        tracing::info!("stored version {version} of the schema");
+    }
+    let changes = old.schema.changes_to(&schema);
+    Ok(reply::Kind::AppliedSchema(v1::ApplySchemaResponse { changes, version }))
+}
+
+fn refused(why: impl ToString) -> Error {
+    Reason::SchemaRefused.because(why.to_string())
+}
+
+fn changed_meanwhile() -> Error {
+    Reason::VersionMismatch.because("the catalog has changed meanwhile; compare the schemas again")
+}
+
+fn check_primaries(placement: &Placement, catalog: &Catalog) -> Result<()> {
+    if placement.catalog.layout.version != catalog.layout.version {
+        return Err(changed_meanwhile());
+    }
+    match placement.databases.iter().find(|database| database.check_primary().is_err()) {
+        None => Ok(()),
+        Some(database) => Err(refused(format!(
+            "an inverse can change only while every primary is up and in one region, and that of {} is not",
+            placement.title(database)
+        ))),
+    }
+}
+
+async fn check_empty(placement: &Placement, schema: &Schema, atypes: &[Atype]) -> Result<()> {
+    for &atype in atypes {
+        let name = &schema.assoc_type(atype)?.name;
+        let check = |shard| async move {
+            let database = placement.of(shard);
+            if database.run(database.store.has_assocs(shard, atype)).await? {
+                return Err(refused(format!(
+                    "assocs.{name}: its inverse cannot change, as the type has data; \
+                     add a new type, and export and import the data"
+                )));
+            }
+            Ok(())
+        };
+        let checks = stream::iter(placement.catalog.sharding.shards()).map(check);
+        checks.buffer_unordered(SHARDS_AT_ONCE).boxed().try_collect::<()>().await?;
+    }
+    Ok(())
+}
+
+/// An apply that was interrupted leaves one, and with it a type that cannot be written.
+async fn has_stray_fence(placement: &Placement, catalog: &Catalog) -> Result<bool> {
+    let fences = catalog.schema.assoc_types().iter().map(|atype| atype.number).collect();
+    let needs = Needs { fences, ..Needs::default() };
+    for database in placement.databases.iter().filter(|database| database.check_primary().is_ok()) {
+        let look = async {
+            let mut transaction = database.store.begin(&Default::default()).await?;
+            let rows = transaction.load(catalog, &needs).await?;
+            transaction.commit().await.map(|()| rows.fences)
+        };
+        if database.run(look).await?.values().any(|fence| *fence > catalog.schema_version()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
+async fn fence(placement: &Placement, old: &Catalog, atypes: &[Atype]) -> Result<()> {
+    for database in placement.databases.iter().filter(|_| !atypes.is_empty()) {
+        database.run(database.store.fence_types(atypes, old.schema_version() + 1)).await?;
+    }
+    check_empty(placement, &old.schema, atypes).await
+}
+
+/// Not through the gate, whose time limit is too short for new tables.
+async fn save(home: &Database, old: &Catalog, schema: &Schema) -> Result<()> {
+    match home.store.save_schema(old, schema).await {
+        Ok(true) => Ok(()),
+        Ok(false) => Err(changed_meanwhile()),
+        Err(StoreError::Refused(why)) => {
+            Err(refused(format!("the database cannot take it: {why}")))
+        }
+        Err(error) => Err(Error::from(&error)),
+    }
+}

@@ -1,0 +1,53 @@
+//! Conversions between a schema and its public listing.
+
+use std::time::Duration;
+
+use tao_model::schema::{FieldRules, Numbering, SchemaError};
+use tao_model::{Catalog, Schema};
+
+use crate::v1;
+
+impl From<&Catalog> for v1::GetSchemaResponse {
+    fn from(catalog: &Catalog) -> Self {
+        let schema = &catalog.schema;
+        let bound = |bound: Option<Duration>| bound?.try_into().ok();
+        let objects = schema.object_types().iter().map(|otype| v1::ObjectType {
+            name: otype.name.clone(),
+            any_fields: otype.fields.accepts_any(),
+            fields: fields(&otype.fields),
+            max_staleness: bound(otype.max_staleness),
+            table: otype.table.clone().unwrap_or_default(),
+        });
+        let assocs = schema.assoc_types().iter().map(|atype| v1::AssocType {
+            name: atype.name.clone(),
+            any_fields: atype.fields.accepts_any(),
+            fields: fields(&atype.fields),
+            max_staleness: bound(atype.max_staleness),
+            inverse: schema.inverse_of(atype).map(|it| it.name.clone()).unwrap_or_default(),
+            limit: atype.limit,
+        });
+        Self {
+            version: catalog.schema_version(),
+            source: schema.source().to_owned(),
+            object_types: objects.collect(),
+            assoc_types: assocs.collect(),
+        }
+    }
+}
+
+fn fields(rules: &FieldRules) -> Vec<v1::Field> {
+    let fields = rules.declared().map(|(name, rule)| v1::Field {
+        name: name.to_owned(),
+        r#type: rule.kind.to_string(),
+        default_value: rule.default.clone().map(Into::into),
+    });
+    fields.collect()
+}
+
+impl v1::GetSchemaResponse {
+    pub fn schema(&self) -> Result<Schema, SchemaError> {
+        let objects = self.object_types.iter().map(|otype| otype.name.clone()).collect();
+        let assocs = self.assoc_types.iter().map(|atype| atype.name.clone()).collect();
+        Schema::parse(&self.source, &Numbering { objects, assocs })
+    }
+}

@@ -1,0 +1,35 @@
+//! Fences: association types that a leader with an old schema must not write.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use tao_model::Atype;
+
+use super::connection::{Connection, Param};
+use super::log;
+use super::table::{Suffix, Table};
+use crate::Result;
+
+const FENCES: Table = Table { name: "tao_fences", key: &["atype", "schema_version"], values: &[] };
+const BY_TYPE: Table = Table { key: &["atype"], values: &["schema_version"], ..FENCES };
+
+pub async fn raise(
+    connection: &mut Connection,
+    atypes: &[Atype],
+    schema_version: u64,
+) -> Result<()> {
+    log::lock_all(connection).await?;
+    let rows = atypes.iter().map(|atype| vec![(*atype).into(), Param::Unsigned(schema_version)]);
+    FENCES.upsert(connection, rows.collect()).await
+}
+
+pub async fn load(
+    connection: &mut Connection,
+    atypes: &BTreeSet<Atype>,
+) -> Result<BTreeMap<Atype, u64>> {
+    let keys = atypes.iter().map(|atype| vec![(*atype).into()]).collect();
+    let rows = BY_TYPE.select(connection, keys, Suffix::default(), |row| {
+        Ok((Atype(row.small(0)?), row.unsigned(1)?))
+    });
+    // In order, so that each type is left with its highest.
+    Ok(BTreeSet::from_iter(rows.await?).into_iter().collect())
+}

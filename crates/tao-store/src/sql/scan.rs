@@ -1,0 +1,59 @@
+//! Walks a shard's objects or associations by their primary key.
+
+use tao_model::{AssocKey, Catalog, Id, Scan, Scanned, Sweep};
+
+use super::connection::{Connection, Dialect, Param};
+use super::{assocs, log, objects};
+use crate::{Result, StoreError};
+
+/// Room for the largest object.
+const PAGE_BYTES: usize = 2 << 20;
+
+pub async fn page(connection: &mut Connection, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
+    // A database that lacks the shard must not pass for one in which it is empty.
+    log::positions(connection, &[scan.shard].into()).await?;
+    connection.limit_reads(PAGE_BYTES);
+    let (table, key, values, (condition, after)) = match scan.sweep {
+        Sweep::Objects { after } => {
+            let after = after.map_or(("", Vec::new()), |id| ("AND id > ?", vec![id.into()]));
+            ("tao_objects", "id", "", after)
+        }
+        Sweep::Assocs { after } => {
+            let after = after.map(|key| after_assoc(connection.dialect(), key));
+            ("tao_assocs", "id1, atype, id2", ", time, fields", after.unwrap_or_default())
+        }
+    };
+    let hint = if connection.dialect() == Dialect::MySql { "FORCE INDEX (PRIMARY)" } else { "" };
+    let sql = format!(
+        "SELECT shard, {key}{values} FROM {table} {hint} WHERE shard = ? {condition} ORDER BY {key} LIMIT ?"
+    );
+    let params = [vec![scan.shard.into()], after, vec![Param::Int(scan.limit.into())]].concat();
+
+    let mut page = Scanned::default();
+    if let Sweep::Objects { .. } = scan.sweep {
+        let ids = connection.select(&sql, &params, |row| Ok(Id(row.unsigned(1)?))).await?;
+        let mut found = objects::load(connection, catalog, &ids.iter().copied().collect()).await?;
+        page.objects.extend(ids.iter().filter_map(|id| found.remove(id)));
+        if page.objects.len() < ids.len() {
+            return Err(StoreError::Fault("an object is stored under the wrong shard".into()));
+        }
+    } else {
+        let rows = connection.select(&sql, &params, assocs::keyed_assoc).await?;
+        page.assocs.extend(rows.into_iter().map(|(key, assoc)| (key.list, assoc)));
+    }
+    Ok(page)
+}
+
+/// Each server seeks straight to a key only when it is spelled its own way.
+fn after_assoc(dialect: Dialect, key: AssocKey) -> (&'static str, Vec<Param<'static>>) {
+    let (id1, atype, id2) = (key.list.id1, key.list.atype, Param::Ranked(key.id2));
+    match dialect {
+        Dialect::MySql => (
+            "AND (id1 > ? OR (id1 = ? AND (atype > ? OR (atype = ? AND id2 > ?))))",
+            vec![id1.into(), id1.into(), atype.into(), atype.into(), id2],
+        ),
+        Dialect::Sqlite => {
+            ("AND (id1, atype, id2) > (?, ?, ?)", vec![id1.into(), atype.into(), id2])
+        }
+    }
+}
