@@ -1,8 +1,10 @@
 //! What is measured. `docs/performance.md` explains each scenario.
 
 mod eviction;
+mod import;
 mod latency;
 mod memory;
+mod page;
 mod reads;
 mod scale;
 mod writes;
@@ -24,6 +26,8 @@ pub enum Scenario {
     Resident,
     Scan,
     Scale,
+    Page,
+    Import,
 }
 
 impl Scenario {
@@ -38,6 +42,8 @@ impl Scenario {
             Self::Resident => eviction::resident(lab, report).await,
             Self::Scan => eviction::scan_resistance(lab, report).await,
             Self::Scale => scale::run(lab, report).await,
+            Self::Page => page::run(lab, report).await,
+            Self::Import => import::run(lab, report).await,
         }
     }
 }
