@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Writes two real graphs into MySQL with grpcurl, and checks known answers warm and after a restart.
+# Imports two real graphs into MySQL as they are, and checks known answers warm and after a restart.
 set -euo pipefail
 source .ci/cluster.sh
 data=../shared/data
@@ -10,25 +10,16 @@ assocs.friend.inverse = "friend"
 END
 
 start_cluster() {
-    start leader "$bin/tao-leader" --db "$TAO_TEST_MYSQL_URL/graphs" --schema "$scratch/schema.toml"
+    start leader "$bin/tao-leader" --db "$TAO_TEST_MYSQL_URL/graphs"
     start follower "$bin/tao-follower" --leader "$address"
 }
 
-call() {
-    grpcurl -plaintext -emit-defaults -d "${2:-@}" "$address" "tao.v1.TaoService/$1"
+tao() {
+    "$bin/tao" --addr "$address" "$@"
 }
 
-# pipeline FORMAT: one operation for each line of input, whose columns fill in the format.
-pipeline() {
-    awk -v format="$1" '
-        { printf "%s{" format "}", (NR % 500 == 1 ? "{\"operations\":[" : ","), $1, $2, $3 }
-        NR % 500 == 0 { print "]}" }
-        END { if (NR % 500) print "]}" }' | call Pipeline
-}
-
-load() {
-    pipeline "\"assoc_add\":{\"atype\":\"$1\",\"id1\":%s,\"id2\":%s,\"time\":%d}" <"$data/$2" >"$scratch/outcomes"
-    expect "writes of $2" "$(wc -l <"$data/$2")" "$(grep -c '"token"' "$scratch/outcomes")"
+query() {
+    grpcurl -plaintext -d "{\"steps\": [{\"name\": \"it\", $1}]}" "$address" tao.v1.QueryService/Query
 }
 
 expect() {
@@ -36,38 +27,39 @@ expect() {
     [ "$2" = "$3" ] || { echo "expected $2" >&2 && exit 1; }
 }
 
-values() {
-    sed -n "s/.*\"$1\": \"\([0-9]*\)\".*/\1/p"
-}
-
-# total ATYPE LAST [FIRST]: the sum of the counts of the lists from id FIRST, or 0, to LAST.
+# total ATYPE: the sum of the counts of all lists of the type.
 total() {
-    seq "${3:-0}" "$2" | pipeline "\"assoc_count\":{\"atype\":\"$1\",\"id1\":%s}" | values count |
-        awk '{ sum += $1 } END { print sum }'
+    query "\"ids\": [$(seq -s, 0 4100)], \"count\": {\"atype\": \"$1\"}" |
+        awk -F'"' '/^ *"[0-9]+": / { sum += $4 } END { print sum }'
 }
 
 list() {
-    call AssocRange "{\"atype\": \"$1\", \"id1\": $2, \"limit\": 6000}" | values "${3:-id2}"
+    tao assoc range "$1" "$2" --all | tail -n +2
+}
+
+sizes() {
+    echo "$(tao assoc count "$1" "$2") $(list "$1" "$2" | wc -l)"
 }
 
 check() {
-    expect "distinct messages" 20296 "$(total messaged 2000)"
-    expect "their inverses" 20296 "$(total messaged_by 2000)"
-    expect "sent by 9" "237 237" "$(total messaged 9 9) $(list messaged 9 | wc -l)"
-    expect "received by 32" "137 137" "$(total messaged_by 32 32) $(list messaged_by 32 | wc -l)"
+    expect "distinct messages" 20296 "$(total messaged)"
+    expect "their inverses" 20296 "$(total messaged_by)"
+    expect "sent by 9" "237 237" "$(sizes 9 messaged)"
+    expect "received by 32" "137 137" "$(sizes 32 messaged_by)"
     expect "later rows replace earlier ones" \
-        "$(awk '$1 == 9 { last[$2] = $3 } END { for (id in last) print last[id] }' "$data/CollegeMsg.txt" | sort -rn | cksum)" \
-        "$(list messaged 9 time | cksum)"
-    expect "friend entries" 176468 "$(total friend 4100)"
-    expect "friends of 107" "1045 1045" "$(total friend 107 107) $(list friend 107 | wc -l)"
-    expect "friends of 0" "347 347" "$(total friend 0) $(list friend 0 | wc -l)"
+        "$(awk '{ last[$1 " " $2] = $3 } END { for (pair in last) print pair, last[pair] }' "$data/CollegeMsg.txt" | sort | cksum)" \
+        "$(tao export --atype messaged | awk -F'[:,]' '{ print $2, $6, $8 }' | sort | cksum)"
+    expect "friend entries" 176468 "$(total friend)"
+    expect "friends of 107" "1045 1045" "$(sizes 107 friend)"
+    expect "friends of 0" "347 347" "$(sizes 0 friend)"
     expect "common to 107 and 1684" 14 \
-        "$(call AssocGet "{\"atype\": \"friend\", \"id1\": 107, \"id2s\": [$(list friend 1684 | paste -sd,)]}" | grep -c '^    {')"
+        "$(query '"ids": [107], "range": {"atype": "friend"}, "intersect": [{"id1": 1684, "atype": "friend"}]' | grep -c '"id2"')"
 }
 
 start_cluster
-load messaged CollegeMsg.txt
-load friend facebook_combined.txt
+tao schema apply "$scratch/schema.toml"
+tao import assocs --atype messaged "$data/CollegeMsg.txt"
+tao import assocs --atype friend "$data/facebook_combined.txt"
 check
 echo "warm:"
 check
