@@ -18,7 +18,7 @@ const STRIPE_BYTES: usize = 8 << 20;
 const PREFETCH_ITEMS: usize = 32;
 
 pub struct Cache {
-    sharding: Sharding,
+    pub(crate) sharding: Sharding,
     memory_bytes: usize,
     /// A power of two in number. A shard's low bits pick the stripe, the rest its place there.
     stripes: Box<[Mutex<Stripe>]>,
@@ -290,13 +290,13 @@ impl Cache {
     }
 
     #[inline]
-    fn locate(&self, shard: Shard) -> (usize, usize) {
+    pub(crate) fn locate(&self, shard: Shard) -> (usize, usize) {
         let stripes = self.stripes.len();
         (shard.index() & (stripes - 1), shard.index() >> stripes.trailing_zeros())
     }
 
     #[inline]
-    fn lock(&self, shard: Shard) -> (MutexGuard<'_, Stripe>, usize) {
+    pub(crate) fn lock(&self, shard: Shard) -> (MutexGuard<'_, Stripe>, usize) {
         let (stripe, place) = self.locate(shard);
         (self.stripes[stripe].lock(), place)
     }

@@ -35,6 +35,11 @@ impl Lifetime {
         Expiry(now.0.saturating_add(self.seconds - jitter))
     }
 
+    /// At least as long as it is since an entry with this expiry was filled.
+    pub fn age_s(self, expiry: Expiry, now: Now) -> u32 {
+        self.seconds.saturating_sub(expiry.0.saturating_sub(now.0))
+    }
+
     /// An entry that is read in its last quarter is refreshed in the background.
     pub fn is_due(self, expiry: Expiry, now: Now) -> bool {
         expiry.0.saturating_sub(now.0) <= self.seconds / 4

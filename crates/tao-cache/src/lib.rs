@@ -26,10 +26,12 @@ mod stripe;
 mod table;
 #[cfg(test)]
 mod tests;
+mod transfer;
 mod view;
 
 pub use cache::{ArenaStats, Cache, Lookup, Visit};
 pub use expiry::Now;
 pub use fetched::Fetched;
 pub use lease::Lease;
+pub use transfer::{Copied, Key, Piece};
 pub use view::{Assocs, View};

@@ -11,7 +11,7 @@ use tao_model::{Catalog, Layout, Sharding};
 use tao_node::settings::read_file;
 use tao_store::{DatabaseUrl, SqlStore, StoreError};
 
-use crate::primaries;
+use crate::{primaries, rebalance};
 
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -21,6 +21,23 @@ pub enum ClusterCommand {
     Apply {
         /// TOML file that names the regions, databases and tiers
         file: PathBuf,
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
+    /// Move shards between databases, while the cluster serves, until they are where a cluster file says
+    #[command(
+        after_help = "After an interruption, run it again: with the same file to finish, or with the old shards to go back.
+
+Examples:
+  tao cluster rebalance cluster.toml --dry-run
+  tao cluster rebalance cluster.toml"
+    )]
+    Rebalance {
+        /// The cluster file as it is to be. It must still list the databases that shards leave
+        file: PathBuf,
+        /// Print the plan, and change nothing
+        #[arg(long)]
+        dry_run: bool,
         #[command(flatten)]
         catalog: CatalogSettings,
     },
@@ -66,13 +83,22 @@ impl CatalogSettings {
 }
 
 pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
-    use ClusterCommand::{Apply, Promote, Show, Status};
-    let (Apply { catalog, .. } | Show { catalog } | Status { catalog } | Promote { catalog, .. }) =
-        &command;
+    use ClusterCommand::{Apply, Promote, Rebalance, Show, Status};
+    let (Apply { catalog, .. }
+    | Show { catalog }
+    | Status { catalog }
+    | Promote { catalog, .. }
+    | Rebalance { catalog, .. }) = &command;
     let url = tao_leader::parse_url(&catalog.db)?;
     let report = async {
         match &command {
             Apply { file, .. } => apply(file, &url).await,
+            Rebalance { file, dry_run, .. } => {
+                read_catalog(&url).await?;
+                rebalance::run(&url, read_layout(file, &url)?, *dry_run)
+                    .await
+                    .with_context(|| file.display().to_string())
+            }
             Show { .. } => Ok(show(read_catalog(&url).await?)),
             Status { .. } => Ok(primaries::status(&url, &read_catalog(&url).await?.layout).await),
             Promote { database, to, force, .. } => {
@@ -81,7 +107,8 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
             }
         }
     };
-    let report = tokio::time::timeout(TIMEOUT, report).await;
+    let patience = if let Rebalance { .. } = command { Duration::MAX } else { TIMEOUT };
+    let report = tokio::time::timeout(patience, report).await;
     let report = report.map_err(|_| anyhow!("a database does not answer; run this again"))??;
     _ = std::io::stdout().write_all(report.as_bytes());
     Ok(())
@@ -91,13 +118,16 @@ fn cannot_use(url: &DatabaseUrl, error: &StoreError) -> anyhow::Error {
     anyhow!("cannot use {url}: {}", error.cause())
 }
 
-async fn apply(file: &Path, url: &DatabaseUrl) -> anyhow::Result<String> {
-    let source = read_file("the cluster file", file)?;
-    let in_file = || file.display().to_string();
-    // By itself first, so that a bad file never touches a database.
+/// Checked by itself, so that a bad file never touches a database.
+fn read_layout(file: &Path, url: &DatabaseUrl) -> anyhow::Result<Layout> {
+    let (source, in_file) = (read_file("the cluster file", file)?, || file.display().to_string());
     let layout = Layout::parse(&source, Sharding::default()).with_context(in_file)?;
-    url.check_siblings(&layout).with_context(in_file)?;
+    url.check_siblings(&layout).with_context(in_file).map(|()| layout)
+}
 
+async fn apply(file: &Path, url: &DatabaseUrl) -> anyhow::Result<String> {
+    let (source, in_file) =
+        (read_layout(file, url)?.source().to_owned(), || file.display().to_string());
     let store = SqlStore::open(url, None).await.map_err(|error| cannot_use(url, &error))?;
     let (Catalog { cluster, layout, .. }, is_new) = match store.apply_layout(&source).await {
         Ok(applied) => applied,

@@ -60,7 +60,9 @@ pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
     let leaders = vec![back.address().to_string().parse().map_err(anyhow::Error::msg)?];
     let (follower, memory_bytes) = (Follower::new().await, settings.node.memory - leader_bytes);
     let serve_applications = async {
-        follower.join(FollowerOptions { leaders, memory_bytes, membership }).await?;
+        follower
+            .join(FollowerOptions { leaders, memory_bytes, membership, warm: Default::default() })
+            .await?;
         // Before the port is served, so that nobody sees half of the sample.
         if is_sample && is_unwritten {
             sample::load(&follower).await.context("cannot load the sample graph")?;

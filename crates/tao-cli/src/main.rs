@@ -14,6 +14,7 @@ mod import;
 mod obj;
 mod output;
 mod primaries;
+mod rebalance;
 mod remote;
 mod sample;
 mod schema;

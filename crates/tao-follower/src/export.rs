@@ -40,7 +40,10 @@ impl Exports {
         let graph = Arc::clone(self.follower.graph()?);
         let first = Arc::clone(&graph.mirror.catalog());
         let selection = Selection::parse(&first.schema, &request.otypes, &request.atypes)?;
-        Ok(self.streams.reserve()?.open(|outlet| Export { graph, selection, first }.run(outlet)))
+        Ok(self
+            .streams
+            .reserve()?
+            .open(&self.follower.stop, |outlet| Export { graph, selection, first }.run(outlet)))
     }
 }
 

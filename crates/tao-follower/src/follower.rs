@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use tao_link::Deadline;
 use tao_model::{Address, Reason, Result, limits};
-use tao_node::{Listeners, Membership, Readiness, inspection_service, stats_service};
+use tao_node::warm::WarmSettings;
+use tao_node::{Listeners, Membership, Readiness, Stop, inspection_service, stats_service};
 use tao_proto::PEER_MESSAGE_BYTES;
 use tao_proto::peer::follower_service_server::FollowerServiceServer;
 use tao_proto::v1::export_service_server::{self, ExportServiceServer};
@@ -38,34 +39,55 @@ pub struct FollowerOptions {
     pub leaders: Vec<Address>,
     pub memory_bytes: usize,
     pub membership: Membership,
+    pub warm: WarmSettings,
 }
 
 pub struct Follower {
-    /// Set once the follower is ready, with the task of its steward.
-    graph: OnceLock<(Arc<Graph>, JoinSet<()>)>,
+    /// Set once the follower is ready, with the tasks of its steward and its warmer.
+    graph: OnceLock<(Arc<Graph>, [JoinSet<()>; 2])>,
     readiness: Readiness,
+    pub(crate) stop: Stop,
 }
 
 impl Follower {
     /// It refuses calls until it has joined.
     pub async fn new() -> Arc<Self> {
         let readiness = Readiness::new(tao_service_server::SERVICE_NAME).await;
-        Arc::new(Self { graph: OnceLock::new(), readiness })
+        Arc::new(Self { graph: OnceLock::new(), readiness, stop: Stop::default() })
     }
 
     /// Waits for a leader, which need not be up yet, and then follows until it is dropped.
     pub async fn join(&self, options: FollowerOptions) -> anyhow::Result<()> {
-        let FollowerOptions { leaders, memory_bytes, membership } = options;
+        tokio::select! { joined = self.get_ready(options) => joined, _ = self.stop.requested() => Ok(()) }
+    }
+
+    /// Ends its streams, and saves its cache. [`Self::serve`] returns once the last call is answered.
+    pub async fn stop(&self) {
+        self.stop.request();
+        if let Ok(graph) = self.graph() {
+            graph.warmer.save().await;
+        }
+    }
+
+    async fn get_ready(&self, options: FollowerOptions) -> anyhow::Result<()> {
+        let FollowerOptions { leaders, memory_bytes, membership, warm } = options;
         anyhow::ensure!(!leaders.is_empty(), "--leader is empty; give it at least one HOST:PORT");
         let (catalog, starts) = first_contact(&leaders, &membership).await?;
-        let graph = Arc::new(Graph::new(catalog, &starts, memory_bytes, membership));
+        let graph = Arc::new(Graph::new(catalog, &starts, memory_bytes, membership, warm));
         let mut steward = JoinSet::new();
         steward.spawn(Steward::new(&graph, leaders).run());
         let (started, map) = (Instant::now(), || Arc::clone(&graph.maps().current));
+        while !map().is_ready() {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
+        let owned =
+            graph.mirror.catalog().sharding.shards().filter(|shard| map().owns(*shard)).collect();
+        let warmer =
+            graph.warmer.start(owned, map().lenders(graph.membership.address.as_ref())).await;
         while !map().is_ready() || (map().is_ahead_of_tier() && started.elapsed() < HANDOVER_WAIT) {
             tokio::time::sleep(Duration::from_millis(5)).await;
         }
-        self.graph.get_or_init(|| (graph, steward));
+        self.graph.get_or_init(|| (graph, [steward, warmer]));
         self.readiness.set(true).await;
         Ok(())
     }
@@ -88,7 +110,8 @@ impl Follower {
             schema_service_server::SERVICE_NAME,
             watch_service_server::SERVICE_NAME,
         ];
-        listeners.serve(self.routes(), &public, readiness).await
+        let stop = self.stop.clone();
+        listeners.serve(self.routes(), &public, readiness, &stop).await
     }
 
     pub fn routes(self: Arc<Self>) -> Routes {
@@ -98,6 +121,7 @@ impl Follower {
             move |shard| {
                 serving.graph().is_ok_and(|graph| graph.serving.state(shard).is_admitted())
             },
+            self.stop.clone(),
         );
         let service = TaoServiceServer::new(Service::new(Arc::clone(&self)))
             .max_decoding_message_size(limits::REQUEST_BYTES);

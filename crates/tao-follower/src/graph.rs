@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Catalog, Error, Id, Reason, Result, Schema, Shard, Update};
+use tao_node::warm::{WarmSettings, Warmer};
 use tao_node::{Fill, Membership, Mirror};
 use tao_proto::routing;
 use tao_proto::v1::operation::Call;
@@ -25,6 +26,7 @@ pub struct Graph {
     pub mirror: Arc<Mirror<Upstream>>,
     pub membership: Membership,
     pub serving: Serving,
+    pub warmer: Arc<Warmer<Upstream>>,
     pub hot: Mutex<Hot>,
     pub streamed_changes: AtomicU64,
     pub forwarded_reads: AtomicU64,
@@ -37,10 +39,13 @@ impl Graph {
         starts: &[Update],
         memory_bytes: usize,
         membership: Membership,
+        warm: WarmSettings,
     ) -> Self {
         let sharding = catalog.sharding;
+        let mirror = Mirror::start(Upstream::new(sharding), catalog, starts, memory_bytes);
         Self {
-            mirror: Mirror::start(Upstream::new(sharding), catalog, starts, memory_bytes),
+            warmer: Warmer::new(&mirror, "follower", warm, membership.network.clone()),
+            mirror,
             membership,
             serving: Serving::new(sharding),
             hot: Mutex::default(),

@@ -7,6 +7,7 @@ use clap::Parser;
 use tao_follower::{Follower, FollowerOptions};
 use tao_model::Address;
 use tao_node::settings::NodeSettings;
+use tao_node::warm::WarmSettings;
 use tao_node::{Listeners, MemberSettings};
 
 #[global_allocator]
@@ -29,18 +30,27 @@ struct Settings {
 
     #[command(flatten)]
     member: MemberSettings,
+
+    #[command(flatten)]
+    warm: WarmSettings,
 }
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
         let listeners = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
+        let deadline = settings.warm.drain_timeout;
         let options = FollowerOptions {
+            warm: settings.warm,
             leaders: settings.leader,
             memory_bytes: settings.node.memory,
             membership: settings.member.membership(&settings.listen),
         };
         tracing::info!("following; {}", listeners.announcement());
         let follower = Follower::new().await;
-        tokio::try_join!(follower.join(options), Arc::clone(&follower).serve(listeners)).map(drop)
+        let serving = async {
+            tokio::try_join!(follower.join(options), Arc::clone(&follower).serve(listeners))
+                .map(drop)
+        };
+        tao_node::process::drained(serving, follower.stop(), deadline).await
     })
 }

@@ -155,7 +155,8 @@ impl TaoService for Service {
         let graph = self.follower.graph().map_err(to_status)?;
         let full = |_| to_status(Error::overloaded("this follower has too many open pipelines"));
         let place = Arc::clone(&self.pipelines).try_acquire_owned().map_err(full)?;
-        let outcomes = Multiplexer::new(Arc::clone(graph), request.into_inner());
+        let outcomes =
+            Multiplexer::new(Arc::clone(graph), self.follower.stop.ends(request.into_inner()));
         // The closure keeps the place until the stream is dropped.
         Ok(Response::new(
             outcomes

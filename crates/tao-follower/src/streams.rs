@@ -2,13 +2,15 @@
 
 use std::sync::Arc;
 
+use futures_util::stream::BoxStream;
 use tao_model::{Error, Result};
+use tao_node::Stop;
 use tao_proto::{Encoded, to_status};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status};
 
-pub type Responses = ReceiverStream<Result<Encoded, Status>>;
+pub type Responses = BoxStream<'static, Result<Encoded, Status>>;
 
 /// Caps the open streams of one kind.
 pub struct Streams {
@@ -39,8 +41,8 @@ impl Streams {
 }
 
 impl Reserved {
-    /// Runs `fill` until it ends or the caller goes.
-    pub fn open<F>(self, fill: impl FnOnce(Outlet) -> F) -> Response<Responses>
+    /// Runs `fill` until it ends, the caller goes or the server stops.
+    pub fn open<F>(self, stop: &Stop, fill: impl FnOnce(Outlet) -> F) -> Response<Responses>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
@@ -55,6 +57,6 @@ impl Reserved {
                 }
             }
         });
-        Response::new(receiver.into())
+        Response::new(stop.ends(ReceiverStream::new(receiver)))
     }
 }

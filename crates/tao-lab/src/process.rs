@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, TcpListener};
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -74,6 +74,23 @@ impl Process {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         bail!("the server at {} did not become ready", self.address)
+    }
+
+    /// Sends SIGTERM, and fails unless the process then exits with 0.
+    pub async fn stop(&mut self) -> anyhow::Result<()> {
+        signal(self.pid(), "TERM")?;
+        let status = self.exit().await?;
+        ensure!(status.success(), "the server at {} ended with {status}", self.address);
+        Ok(())
+    }
+
+    async fn exit(&mut self) -> anyhow::Result<ExitStatus> {
+        loop {
+            if let Some(status) = self.child.try_wait()? {
+                return Ok(status);
+            }
+            tokio::time::sleep(Duration::from_millis(10)).await;
+        }
     }
 
     pub fn pid(&self) -> u32 {

@@ -29,13 +29,29 @@ impl Workshop {
     }
 
     pub async fn apply(&self, catalog: SocketAddr, file: &str) -> anyhow::Result<()> {
-        std::fs::write(self.0.path().join("cluster.toml"), file)?;
-        let mut apply = Command::new(tao_binary("tao")?);
-        apply.current_dir(&self.0).args(["cluster", "apply", "cluster.toml", &db_flag(catalog)]);
-        // Off this thread, which may be relaying its connections.
-        let applied = tokio::task::spawn_blocking(move || apply.output()).await??;
-        ensure!(applied.status.success(), "{}", String::from_utf8_lossy(&applied.stderr));
-        Ok(())
+        self.with_file("apply", catalog, file).await.map(drop)
+    }
+
+    /// Runs `tao cluster apply` or `rebalance`.
+    pub async fn with_file(
+        &self,
+        command: &str,
+        catalog: SocketAddr,
+        file: &str,
+    ) -> anyhow::Result<String> {
+        let name = format!("{command}.toml");
+        std::fs::write(self.0.path().join(&name), file)?;
+        self.tao(&["cluster", command, &name, &db_flag(catalog)]).await
+    }
+
+    /// Returns what the command prints. Dropping the future kills it.
+    pub async fn tao(&self, args: &[&str]) -> anyhow::Result<String> {
+        let mut tao = tokio::process::Command::new(tao_binary("tao")?);
+        let output = tao.current_dir(&self.0).args(args).kill_on_drop(true).output().await?;
+        let [out, err] = [output.stdout, output.stderr]
+            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        ensure!(output.status.success(), "{out}{err}");
+        Ok(out)
     }
 
     pub async fn leader(
@@ -54,7 +70,7 @@ impl Workshop {
         self.start("tao-follower", address, &[&format!("--leader={leader}")]).await
     }
 
-    async fn start(
+    pub async fn start(
         &self,
         binary: &str,
         address: SocketAddr,

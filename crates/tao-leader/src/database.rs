@@ -19,6 +19,9 @@ use crate::{Clock, LeaderOptions};
 
 /// Covers the wait in a queue too. Shorter than a follower's, so that it hears the real cause.
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(8);
+/// How long a call waits for a shard that is between two databases, and how often it looks.
+pub const MOVING_PATIENCE: Duration = Duration::from_secs(2);
+pub const MOVING_PAUSE: Duration = Duration::from_millis(40);
 const PULL_WORKERS: usize = 2;
 const BATCH: usize = 128;
 

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use futures_util::future::join_all;
-use tao_model::{Catalog, Shard, owner};
+use tao_model::{Address, Catalog, Shard, owner};
 use tao_node::Mirror;
+use tao_node::warm::Warmer;
 use tao_store::{Store, StoreError};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -24,6 +25,8 @@ const STAND_IN_MEMORY: Duration = Duration::from_secs(10);
 
 pub struct Keeper {
     pub mirror: LeaderMirror,
+    pub warmer: Arc<Warmer<Databases>>,
+    warming: JoinSet<()>,
     opener: Opener,
     /// Each database of the layout, with its background work.
     tended: Vec<(Arc<Database>, JoinSet<()>)>,
@@ -52,8 +55,18 @@ impl Keeper {
 
         let placement = Arc::clone(&mirror.source().placement());
         let cached_shards = placement.catalog.sharding.shards().collect();
-        let mut keeper =
-            Self { mirror, opener, tended: Vec::new(), regions: Regions::default(), cached_shards };
+        let LeaderOptions { warm, membership, .. } = opener.options.clone();
+        let (warmer, warming) =
+            (Warmer::new(&mirror, "leader", warm, membership.network), JoinSet::new());
+        let mut keeper = Self {
+            mirror,
+            warmer,
+            warming,
+            opener,
+            tended: Vec::new(),
+            regions: Regions::default(),
+            cached_shards,
+        };
         keeper.regions.follow_layout(&keeper.mirror, &keeper.opener.options.membership);
         keeper.regions.tried().await;
         let mut tailers: Vec<_> = placement.databases.iter().map(|db| keeper.tailer(db)).collect();
@@ -78,6 +91,39 @@ impl Keeper {
         }
         keeper.apportion();
         Ok(keeper)
+    }
+
+    /// The shards that this leader owns by a catalog, and the other leaders of its region.
+    pub fn share(&self, catalog: &Catalog) -> (Vec<Shard>, Vec<Address>) {
+        let me = self.opener.options.membership.address.as_ref();
+        let leaders = me
+            .and_then(|me| catalog.layout.region_of(me))
+            .map_or(&[][..], |region| &region.leaders);
+        let owned = catalog
+            .sharding
+            .shards()
+            .filter(|shard| leaders.is_empty() || owner(leaders, *shard) == me);
+        (owned.collect(), leaders.iter().filter(|leader| Some(*leader) != me).cloned().collect())
+    }
+
+    /// Fills the shards that this leader has gained since `old` from those who had them.
+    fn warm_up(&mut self, old: &Catalog) {
+        let ((had, others), (mut arriving, _)) =
+            (self.share(old), self.share(&self.mirror.catalog()));
+        arriving.retain(|shard| had.binary_search(shard).is_err());
+        let is_listed = self
+            .opener
+            .options
+            .membership
+            .address
+            .as_ref()
+            .is_some_and(|me| self.mirror.catalog().layout.region_of(me).is_some());
+        if is_listed && !arriving.is_empty() {
+            self.apportion();
+            let warmer = Arc::clone(&self.warmer);
+            while self.warming.try_join_next().is_some() {}
+            self.warming.spawn(async move { warmer.take_over(&arriving, &others).await });
+        }
     }
 
     fn tailer(&self, database: &Arc<Database>) -> Tailer {
@@ -146,6 +192,7 @@ impl Keeper {
         self.mirror.source().set_placement(placement);
         self.mirror.set_catalog(catalog);
         self.regions.follow_layout(&self.mirror, &self.opener.options.membership);
+        self.warm_up(&old.catalog);
         self.tended.retain(|(tended, _)| databases.iter().any(|db| Arc::ptr_eq(db, tended)));
         for database in &databases {
             if !old.databases.iter().any(|known| Arc::ptr_eq(known, database)) {
@@ -157,11 +204,9 @@ impl Keeper {
 
     fn apportion(&mut self) {
         let (catalog, feed) = (self.mirror.catalog(), &self.mirror.source().feed);
-        let me = self.opener.options.membership.address.as_ref();
-        let region = me.and_then(|me| catalog.layout.region_of(me));
+        let (owned, _) = self.share(&catalog);
         let is_cached = |shard: &Shard| {
-            region.is_none_or(|region| owner(&region.leaders, *shard) == me)
-                || feed.was_wanted_within(*shard, STAND_IN_MEMORY)
+            owned.binary_search(shard).is_ok() || feed.was_wanted_within(*shard, STAND_IN_MEMORY)
         };
         let shards: Vec<_> = catalog.sharding.shards().filter(is_cached).collect();
         if shards != self.cached_shards {

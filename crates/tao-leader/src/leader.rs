@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_node::{Listeners, Membership, Readiness, inspection_service, stats_service};
+use tao_node::warm::{WarmSettings, Warmer};
+use tao_node::{Listeners, Membership, Readiness, Stop, inspection_service, stats_service};
 use tao_proto::peer::leader_service_server::{LeaderServiceServer, SERVICE_NAME};
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 use tao_store::Store;
@@ -11,7 +12,7 @@ use tokio::task::JoinSet;
 use tonic::service::Routes;
 
 use crate::Clock;
-use crate::databases::LeaderMirror;
+use crate::databases::{Databases, LeaderMirror};
 use crate::keeper::Keeper;
 use crate::service::Service;
 
@@ -29,6 +30,7 @@ pub struct LeaderOptions {
     pub trim_interval: Duration,
     /// Begins an epoch in every database whose primary is here.
     pub restored: bool,
+    pub warm: WarmSettings,
 }
 
 impl LeaderOptions {
@@ -45,34 +47,47 @@ impl LeaderOptions {
             log_retention: Duration::from_hours(1),
             trim_interval: Duration::from_mins(1),
             restored: false,
+            warm: WarmSettings::default(),
         }
     }
 }
 
 pub struct Leader {
     pub(crate) mirror: LeaderMirror,
-    _keeper: JoinSet<()>,
+    pub(crate) stop: Stop,
+    warmer: Arc<Warmer<Databases>>,
+    _tasks: [JoinSet<()>; 2],
 }
 
 impl Leader {
     /// Starts the leader's background work, which runs until it is dropped. `store` is the
     /// database that holds the catalog.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Arc<Self>> {
-        let (keeper, mut _keeper) = (Keeper::start(store, options).await?, JoinSet::new());
-        let mirror = Arc::clone(&keeper.mirror);
-        _keeper.spawn(keeper.run());
-        Ok(Arc::new(Self { mirror, _keeper }))
+        let (keeper, mut keeping) = (Keeper::start(store, options).await?, JoinSet::new());
+        let (mirror, warmer) = (Arc::clone(&keeper.mirror), Arc::clone(&keeper.warmer));
+        let (owned, others) = keeper.share(&mirror.catalog());
+        keeping.spawn(keeper.run());
+        let warming = warmer.start(owned, others).await;
+        Ok(Arc::new(Self { mirror, stop: Stop::default(), warmer, _tasks: [keeping, warming] }))
+    }
+
+    /// Ends its streams, and saves its cache. [`Self::serve`] returns once the last call is answered.
+    pub async fn stop(&self) {
+        self.stop.request();
+        self.warmer.save().await;
     }
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
         let readiness = Readiness::new(SERVICE_NAME).await;
         readiness.set(true).await;
-        listeners.serve(self.routes(), &[SERVICE_NAME], readiness).await
+        let stop = self.stop.clone();
+        listeners.serve(self.routes(), &[SERVICE_NAME], readiness, &stop).await
     }
 
     pub fn routes(self: Arc<Self>) -> Routes {
         let (mirror, inspected) = (Arc::clone(&self.mirror), Arc::clone(&self.mirror));
-        let inspection = inspection_service(move || Ok(Arc::clone(&inspected)), |_| true);
+        let inspection =
+            inspection_service(move || Ok(Arc::clone(&inspected)), |_| true, self.stop.clone());
         let stats = stats_service(move || {
             let databases = mirror.source().placement().stats();
             Ok(v1::GetStatsResponse { databases, ..mirror.stats() })

@@ -1,10 +1,12 @@
 //! The `tao-leader` binary.
 
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use clap::Parser;
-use tao_leader::{Leader, LeaderSettings};
+use tao_leader::{Leader, LeaderOptions, LeaderSettings};
 use tao_node::settings::NodeSettings;
+use tao_node::warm::WarmSettings;
 use tao_node::{Listeners, MemberSettings};
 
 #[global_allocator]
@@ -30,6 +32,9 @@ struct Settings {
 
     #[command(flatten)]
     member: MemberSettings,
+
+    #[command(flatten)]
+    warm: WarmSettings,
 }
 
 fn main() -> ExitCode {
@@ -40,9 +45,12 @@ fn main() -> ExitCode {
         settings.leader.read_schema()?;
         tao_leader::check_cluster(&url, &membership).await?;
         let store = settings.leader.open_store(&url, None).await?;
-        let options = settings.leader.options(settings.node.memory, membership);
+        let (deadline, warm) = (settings.warm.drain_timeout, settings.warm);
+        let options =
+            LeaderOptions { warm, ..settings.leader.options(settings.node.memory, membership) };
         let leader = Leader::start(store, options).await?;
         tracing::info!("leading {url}; {}", listeners.announcement());
-        leader.serve(listeners).await
+        tao_node::process::drained(Arc::clone(&leader).serve(listeners), leader.stop(), deadline)
+            .await
     })
 }

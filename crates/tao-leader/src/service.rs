@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::stream::BoxStream;
 use tao_node::Multiplexer;
 use tao_node::exchange::check_cluster;
 use tao_proto::peer::leader_service_server::LeaderService;
@@ -24,7 +25,7 @@ impl Service {
 #[tonic::async_trait]
 impl LeaderService for Service {
     type SubscribeStream = ReceiverStream<Result<Encoded, Status>>;
-    type ExchangeStream = Multiplexer<Leader, Streaming<Frames>>;
+    type ExchangeStream = Multiplexer<Leader, BoxStream<'static, Result<Frames, Status>>>;
 
     async fn describe(
         &self,
@@ -58,6 +59,8 @@ impl LeaderService for Service {
         &self,
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
-        Ok(Response::new(Multiplexer::new(Arc::clone(&self.0), self.admit(request)?)))
+        // A follower ends its subscription when this ends, and not before, or it would drop its calls.
+        let calls = self.0.stop.ends(self.admit(request)?);
+        Ok(Response::new(Multiplexer::new(Arc::clone(&self.0), calls)))
     }
 }

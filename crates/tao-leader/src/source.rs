@@ -15,7 +15,7 @@ use tao_node::{Source, unexpected};
 use tao_proto::peer;
 use tao_proto::peer::{relay, reply};
 
-use crate::database::{Database, no_primary};
+use crate::database::{Database, MOVING_PATIENCE, MOVING_PAUSE, no_primary};
 use crate::databases::Databases;
 use crate::role::Role;
 
@@ -25,6 +25,35 @@ fn without_master(database: &Database) -> Error {
 
 impl Source for Databases {
     async fn fetch(
+        &self,
+        query: &Query,
+        at_least: Position,
+        no_fill: bool,
+        deadline: Deadline,
+    ) -> Result<Reading> {
+        while_moving(|| self.fetch_once(query, at_least, no_fill, deadline)).await
+    }
+
+    async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
+        while_moving(|| self.pull_once(after, until)).await
+    }
+}
+
+/// Tries again until the layout that names the shard's new database has arrived.
+async fn while_moving<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
+    let deadline = Deadline::after(MOVING_PATIENCE);
+    loop {
+        match attempt().await {
+            Err(error) if error.is_moving() && !deadline.has_passed() => {
+                tokio::time::sleep(MOVING_PAUSE).await
+            }
+            result => return result,
+        }
+    }
+}
+
+impl Databases {
+    async fn fetch_once(
         &self,
         query: &Query,
         at_least: Position,
@@ -50,6 +79,7 @@ impl Source for Databases {
                 }
                 Ok(_) => tracing::debug!("a replica's answer is outdated"),
                 Err(error) if error.reason != Reason::Unreachable => return Err(error),
+                Err(error) if error.is_moving() && master.is_none() => return Err(error),
                 Err(_) => {}
             }
         }
@@ -61,7 +91,7 @@ impl Source for Databases {
         }
     }
 
-    async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
+    async fn pull_once(&self, after: Mark, until: Option<Position>) -> Result<Update> {
         let database = self.of(after.shard);
         let near = match (database.role(), until) {
             (Role::Primary, Some(until)) => {

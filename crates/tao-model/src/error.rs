@@ -53,6 +53,18 @@ impl Error {
         Self { retry_after, ..Reason::Overloaded.because(format!("{full}; retry later")) }
     }
 
+    /// A shard is between two databases, for a moment. Nothing was written.
+    pub fn moving(message: String) -> Self {
+        Self {
+            retry_after: Some(Duration::from_millis(20)),
+            ..Reason::Unreachable.because(message)
+        }
+    }
+
+    pub fn is_moving(&self) -> bool {
+        self.reason == Reason::Unreachable && self.retry_after.is_some()
+    }
+
     pub fn expired() -> Self {
         Reason::Expired.because("the call's deadline passed; allow more time")
     }

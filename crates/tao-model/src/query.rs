@@ -102,6 +102,20 @@ impl Query {
     }
 }
 
+impl Answer {
+    /// Roughly the memory that this takes.
+    pub fn weight_bytes(&self) -> usize {
+        size_of::<Self>()
+            + match self {
+                Self::Object(object) => object.as_ref().map_or(0, |object| object.fields.len()),
+                Self::Count(_) => 0,
+                Self::Head { assocs, .. } | Self::Page { assocs, .. } => {
+                    assocs.iter().map(|it| size_of::<Assoc>() + it.fields.len()).sum()
+                }
+            }
+    }
+}
+
 impl Window {
     pub fn first(limit: u32) -> Self {
         Self { after: None, span: TimeSpan::ALL, skip: 0, limit }

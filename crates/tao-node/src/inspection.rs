@@ -1,29 +1,41 @@
-//! The `InspectionService` of both servers, by which an audit sees what a cache holds.
+//! The `InspectionService` of both servers, by which audits and peers see what a cache holds.
 
 use std::sync::Arc;
 
+use futures_util::stream::{self, BoxStream, StreamExt};
 use prost::Message;
-use tao_model::{Item, Result, Shard, within_bytes};
+use tao_model::{Error, Item, Result, Shard, within_bytes};
 use tao_proto::peer::inspection_service_server::{InspectionService, InspectionServiceServer};
 use tao_proto::{Encoded, peer, shard_within, to_status};
+use tokio::sync::Semaphore;
 use tonic::{Request, Response, Status};
 
 use crate::exchange::check_cluster;
-use crate::{Mirror, Source};
+use crate::{Mirror, Source, Stop, warm};
 
 const REPLY_BYTES: usize = 1 << 20;
+/// Each holds the keys of a whole stripe.
+const MAX_LOANS: usize = 16;
 
 struct Inspection<M, F> {
     mirror: M,
     is_served: F,
+    stop: Stop,
+    loans: Arc<Semaphore>,
 }
 
 /// Entries of shards that are not served are left out, since they are not kept right.
 pub fn inspection_service<S: Source>(
     mirror: impl Fn() -> Result<Arc<Mirror<S>>> + Send + Sync + 'static,
     is_served: impl Fn(Shard) -> bool + Send + Sync + 'static,
+    stop: Stop,
 ) -> InspectionServiceServer<impl InspectionService> {
-    InspectionServiceServer::new(Inspection { mirror, is_served })
+    InspectionServiceServer::new(Inspection {
+        mirror,
+        is_served,
+        stop,
+        loans: Arc::new(Semaphore::new(MAX_LOANS)),
+    })
 }
 
 #[tonic::async_trait]
@@ -33,6 +45,33 @@ where
     M: Fn() -> Result<Arc<Mirror<S>>> + Send + Sync + 'static,
     F: Fn(Shard) -> bool + Send + Sync + 'static,
 {
+    type LendStream = BoxStream<'static, Result<Encoded, Status>>;
+
+    async fn lend(
+        &self,
+        request: Request<peer::LendRequest>,
+    ) -> Result<Response<Self::LendStream>, Status> {
+        let mirror = (self.mirror)().map_err(to_status)?;
+        check_cluster(&request, mirror.catalog().cluster)?;
+        let shards = request
+            .get_ref()
+            .shards
+            .iter()
+            .map(|shard| shard_within(*shard, mirror.catalog().sharding));
+        let shards: Vec<_> = shards.collect::<Result<_>>().map_err(to_status)?;
+        let full = |_| to_status(Error::overloaded("too many servers are warming up from it"));
+        let place = Arc::clone(&self.loans).try_acquire_owned().map_err(full)?;
+        let pieces = warm::pieces(mirror, &shards).inspect(move |_| {
+            let _held = &place;
+        });
+        let pieces = stream::iter(pieces).then(async |piece| {
+            // Copying waits for nothing, and must leave the thread to readers in between.
+            tokio::task::yield_now().await;
+            Ok(Encoded::of(&piece))
+        });
+        Ok(Response::new(self.stop.ends(pieces)))
+    }
+
     async fn list_items(
         &self,
         request: Request<peer::ListItemsRequest>,

@@ -13,6 +13,8 @@ pub mod process;
 mod server;
 pub mod settings;
 mod stats;
+mod stop;
+pub mod warm;
 
 pub use inspection::inspection_service;
 pub use link::{Link, unexpected};
@@ -21,3 +23,4 @@ pub use mirror::{Fill, Mirror, Source};
 pub use multiplex::{Deferred, Handler, Multiplexer};
 pub use server::{Listeners, Readiness, channel_to, grpc_server};
 pub use stats::stats_service;
+pub use stop::Stop;

@@ -1,15 +1,48 @@
 //! What every `main` does: read the settings, log, run, and stop on a signal or with one line.
 
 use std::io::IsTerminal;
+use std::pin::pin;
 use std::process::ExitCode;
+use std::sync::LazyLock;
+use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::RwLock;
 use tracing_subscriber::EnvFilter;
 
-use crate::settings;
+use crate::{Stop, settings};
 
 /// With the allocator's own second, tables that have grown leave a third as much again behind.
 const PURGE_DELAY_MS: std::ffi::c_long = 10;
+
+static SIGNALLED: LazyLock<Stop> = LazyLock::new(Stop::default);
+static HOLDS: RwLock<()> = RwLock::const_new(());
+
+/// Runs `work` to its end although a signal comes. A second signal still stops it.
+pub async fn uninterrupted<T>(work: impl Future<Output = T>) -> T {
+    let _hold = HOLDS.read().await;
+    work.await
+}
+
+/// Runs a server. After a signal, `stop` and the rest of `serving` have until the deadline.
+pub async fn drained(
+    serving: impl Future<Output = anyhow::Result<()>>,
+    stop: impl Future<Output = ()>,
+    deadline: Duration,
+) -> anyhow::Result<()> {
+    let mut serving = pin!(serving);
+    let drain = async {
+        tokio::select! {
+            result = &mut serving => return result,
+            _ = SIGNALLED.requested() => tracing::info!("shutting down"),
+        }
+        if tokio::time::timeout(deadline, async { tokio::join!(serving, stop) }).await.is_err() {
+            tracing::warn!("stopping with work left, as --drain-timeout has passed");
+        }
+        Ok(())
+    };
+    uninterrupted(drain).await
+}
 
 /// An error that has an exit code of its own. Any other has 1.
 #[derive(Debug, thiserror::Error)]
@@ -50,10 +83,23 @@ pub fn run_command<T: clap::Parser>(
         let result = runtime.block_on(async {
             let mut terminate = signal(SignalKind::terminate())?;
             let mut interrupt = signal(SignalKind::interrupt())?;
+            let mut signal = async || {
+                tokio::select! {
+                    _ = terminate.recv() => 143,
+                    _ = interrupt.recv() => 130,
+                }
+            };
+            let mut main = pin!(main(settings));
+            let code = tokio::select! {
+                result = &mut main => return result,
+                code = signal() => code,
+            };
+            SIGNALLED.request();
             tokio::select! {
-                result = main(settings) => result,
-                _ = terminate.recv() => stopped(143),
-                _ = interrupt.recv() => stopped(130),
+                biased;
+                _ = HOLDS.write() => stopped(code),
+                result = main => result,
+                code = signal() => stopped(code),
             }
         });
         runtime.shutdown_background();

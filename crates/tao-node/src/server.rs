@@ -11,7 +11,7 @@ use tonic::transport::{Endpoint, Server};
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, HealthService};
 
-use crate::admin;
+use crate::{Stop, admin};
 
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
@@ -83,13 +83,14 @@ impl Listeners {
         self.address
     }
 
-    /// Serves `routes` with health and reflection, until the future is dropped. Reflection lists
+    /// Serves `routes` with health and reflection, until the stop has drained it. Reflection lists
     /// `services` beside those that every server has.
     pub async fn serve(
         self,
         routes: Routes,
         services: &[&str],
         readiness: Readiness,
+        stop: &Stop,
     ) -> anyhow::Result<()> {
         let reflection = || {
             let builder = tonic_reflection::server::Builder::configure();
@@ -106,9 +107,13 @@ impl Listeners {
             .add_service(tonic_health::pb::health_server::HealthServer::new(health))
             .add_service(reflection().build_v1()?)
             .add_service(reflection().build_v1alpha()?);
-        let grpc = grpc_server()
-            .add_routes(routes)
-            .serve_with_incoming(TcpIncoming::from(self.grpc).with_nodelay(Some(true)));
+        let (incoming, draining) =
+            (TcpIncoming::from(self.grpc).with_nodelay(Some(true)), readiness.clone());
+        let stopped = async {
+            stop.requested().await;
+            draining.set(false).await;
+        };
+        let grpc = grpc_server().add_routes(routes).serve_with_incoming_shutdown(incoming, stopped);
         let admin = async {
             match self.admin {
                 Some(listener) => admin::serve(listener, readiness).await,

@@ -12,6 +12,7 @@ use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Clock, Leader, LeaderOptions};
 use tao_link::{Network, lost};
 use tao_model::Catalog;
+use tao_node::warm::WarmSettings;
 use tao_node::{Membership, grpc_server};
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::{GetStatsRequest, GetStatsResponse};
@@ -58,6 +59,16 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         self.process.kill();
+    }
+}
+
+/// From peers only, since files are real. Some servers are ready before they are warm.
+fn warm() -> WarmSettings {
+    let warm_timeout = one_of(&[Duration::ZERO, Duration::from_secs(1)]);
+    WarmSettings {
+        warm_rate: one_of(&[0, 1 << 10, 1 << 20]),
+        warm_timeout,
+        ..WarmSettings::default()
     }
 }
 
@@ -110,6 +121,7 @@ impl Cluster {
             let mut options = LeaderOptions {
                 clock: Clock(Arc::new(move || clock.unix_us() + skew_us.load(Relaxed))),
                 max_lag: plan.max_lag,
+                warm: warm(),
                 membership,
                 ..LeaderOptions::new(one_of(&plan.memories))
             };
@@ -133,7 +145,7 @@ impl Cluster {
         let leaders = site.leaders.iter().map(|host| address(host)).collect::<Result<_, _>>()?;
         let (follower, memory_bytes) = (Follower::new().await, one_of(&plan.memories));
         node.serve(Arc::clone(&follower).routes());
-        follower.join(FollowerOptions { leaders, memory_bytes, membership }).await?;
+        follower.join(FollowerOptions { leaders, memory_bytes, membership, warm: warm() }).await?;
         Ok(node)
     }
 

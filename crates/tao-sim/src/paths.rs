@@ -13,7 +13,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 /// How each line begins.
-const PATHS: [&str; 21] = [
+const PATHS: [&str; 23] = [
     "a commit in doubt had gone through",
     "a commit in doubt had not gone through",
     "a retry is answered from its receipt",
@@ -35,6 +35,8 @@ const PATHS: [&str; 21] = [
     "standing in for another follower",
     "cloning a hot shard",
     "adopting version",
+    "warmed up from peers",
+    "the log brings a copied piece up to date",
 ];
 
 #[derive(Clone)]

@@ -3,7 +3,7 @@
 use sqlx::mysql::MySqlDatabaseError;
 use tao_model::layout::LayoutError;
 use tao_model::schema::SchemaError;
-use tao_model::{Corrupt, Error, Reason};
+use tao_model::{Corrupt, Error, Reason, Shard};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -24,6 +24,9 @@ pub enum StoreError {
     /// The rows were written under a schema that the caller does not know yet.
     #[error("this server has not received the newest schema yet; retry")]
     Outdated,
+    /// These shards are not in this database: they are on their way to or from another.
+    #[error("shard {} is moving between databases; retry", .0.first().map_or(0, |shard| shard.0))]
+    Moving(Vec<Shard>),
     #[error(transparent)]
     Schema(#[from] SchemaError),
     #[error(transparent)]
@@ -44,7 +47,7 @@ impl StoreError {
 
     /// Whether a batch that failed like this should be split and tried again.
     pub fn is_about_content(&self) -> bool {
-        matches!(self, Self::Fault(_) | Self::TooLarge | Self::Outdated)
+        matches!(self, Self::Fault(_) | Self::TooLarge | Self::Outdated | Self::Moving(_))
     }
 }
 
@@ -88,6 +91,9 @@ impl From<Corrupt> for StoreError {
 
 impl From<&StoreError> for Error {
     fn from(error: &StoreError) -> Self {
+        if let StoreError::Moving(_) = error {
+            return Self::moving(error.to_string());
+        }
         let reason = match error {
             StoreError::Conflict(_) | StoreError::Unavailable(_) | StoreError::Outdated => {
                 Reason::Unreachable

@@ -10,7 +10,7 @@ mod store;
 mod url;
 
 pub use error::{Result, StoreError};
-pub use sql::{Copies, SqlStore};
+pub use sql::{Batch, Copies, Move, Rebalance, SqlStore};
 pub use store::{
     Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing, Store, Tally,
     Term, Transaction,

@@ -151,8 +151,13 @@ impl Client {
     }
 
     pub async fn report(&self) -> GetStatsResponse {
+        self.try_report().await.unwrap()
+    }
+
+    /// `None` unless the server is ready.
+    pub async fn try_report(&self) -> Option<GetStatsResponse> {
         let mut stub = StatsServiceClient::new(self.channel.clone());
-        stub.get_stats(GetStatsRequest {}).await.unwrap().into_inner()
+        Some(stub.get_stats(GetStatsRequest {}).await.ok()?.into_inner())
     }
 
     pub async fn follower_stats(&self) -> FollowerStats {

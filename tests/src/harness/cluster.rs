@@ -65,9 +65,10 @@ impl Cluster {
 
     pub async fn add_follower_of(&mut self, leader: SocketAddr) -> Client {
         let link = Proxy::start(leader).await;
-        let LeaderOptions { memory_bytes, membership, .. } = self.options.clone();
+        let LeaderOptions { memory_bytes, membership, warm, .. } = self.options.clone();
         let leaders = vec![link.name()];
-        let node = Node::follower(FollowerOptions { leaders, memory_bytes, membership }).await;
+        let node =
+            Node::follower(FollowerOptions { leaders, memory_bytes, membership, warm }).await;
         let client = Client::new(node.address);
         self.followers.push(FollowerNode { client: client.clone(), link, node });
         client

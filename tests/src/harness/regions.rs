@@ -130,7 +130,13 @@ impl Regions {
             Node::leader(&self.copies[0][region].url(), SCHEMA, &Arc::default(), options).await;
         [&site.lan, &site.wan].into_iter().for_each(|wire| wire.point_at(leader.address));
         let leaders = vec![site.lan.name()];
-        let follower = Node::follower(FollowerOptions { leaders, memory_bytes, membership }).await;
+        let follower = Node::follower(FollowerOptions {
+            leaders,
+            memory_bytes,
+            membership,
+            warm: Default::default(),
+        })
+        .await;
         site.nodes = Some([follower, leader]);
     }
 

@@ -47,6 +47,7 @@ struct Server {
     role: Role,
     wire: Proxy,
     node: Option<Node>,
+    is_listed: bool,
 }
 
 pub struct Tiers {
@@ -86,7 +87,12 @@ impl Tiers {
     pub async fn add(&mut self, role: Role) {
         let wire = Proxy::start(([127, 0, 0, 1], 0).into()).await;
         wire.cut();
-        self.servers.push(Server { role, wire, node: None });
+        self.servers.push(Server { role, wire, node: None, is_listed: true });
+    }
+
+    /// Leaves a server running, but out of the files that follow.
+    pub fn unlist(&mut self, role: Role) {
+        self.server_mut(role).is_listed = false;
     }
 
     /// The part of the file that stays the same whatever the servers are.
@@ -138,9 +144,9 @@ impl Tiers {
         let node = if let Role::Leader(_) = role {
             Node::leader(&self.databases[0].url, SCHEMA, hooks, options).await
         } else {
-            let LeaderOptions { memory_bytes, membership, .. } = options;
+            let LeaderOptions { memory_bytes, membership, warm, .. } = options;
             let leaders = self.names(|role| matches!(role, Role::Leader(_)));
-            Node::follower(FollowerOptions { leaders, memory_bytes, membership }).await
+            Node::follower(FollowerOptions { leaders, memory_bytes, membership, warm }).await
         };
         self.wire(role).point_at(node.address);
         self.wire(role).heal();
@@ -226,7 +232,11 @@ impl Tiers {
     }
 
     fn names(&self, is_it: impl Fn(Role) -> bool) -> Vec<Address> {
-        self.servers.iter().filter(|s| is_it(s.role)).map(|server| server.wire.name()).collect()
+        self.servers
+            .iter()
+            .filter(|s| s.is_listed && is_it(s.role))
+            .map(|server| server.wire.name())
+            .collect()
     }
 
     fn server(&self, role: Role) -> &Server {

@@ -63,9 +63,17 @@ async fn an_interrupted_setup_is_finished_and_a_foreign_table_is_left_alone(back
 async fn a_database_of_format_1_opens_whole(backend: Backend) {
     let (mut fixture, database) = Fixture::on(backend).await;
     fixture.append(0..3, 0).await;
-    for table in
-        ["layouts", "membership", "routes", "intents", "primary", "fences", "widths", "applied"]
-    {
+    for table in [
+        "layouts",
+        "membership",
+        "routes",
+        "intents",
+        "primary",
+        "fences",
+        "widths",
+        "applied",
+        "moves",
+    ] {
         database.sql(&format!("DROP TABLE tao_{table}")).await;
     }
     database.sql("DELETE FROM tao_migrations WHERE version > 1").await;
@@ -149,7 +157,7 @@ async fn a_database_of_format_3_opens_whole_with_its_typed_rows(backend: Backend
     fixture.stage(vec![Change::written(place.clone())], effects).await.commit().await.unwrap();
     database
         .sql(
-            "DROP TABLE tao_fences; DROP TABLE tao_widths; DROP TABLE tao_applied; \
+            "DROP TABLE tao_fences; DROP TABLE tao_widths; DROP TABLE tao_moves; DROP TABLE tao_applied; \
           DELETE FROM tao_migrations WHERE version > 3",
         )
         .await;

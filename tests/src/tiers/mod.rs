@@ -6,6 +6,7 @@ mod inverses;
 mod joining;
 mod overload;
 mod routing;
+mod warming;
 
 use crate::harness::Client;
 use crate::harness::calls::*;

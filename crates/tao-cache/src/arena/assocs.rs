@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 
 use tao_model::schema::ArenaPolicy;
-use tao_model::{Answer, Assoc, AssocChange, AssocRef, Id, ListKey, Query};
+use tao_model::{Answer, Assoc, AssocChange, AssocRef, Atype, Id, ListKey, Query};
 
 use super::{Counters, Found, Room};
 use crate::expiry::{Expiry, Lifetime};
 use crate::list::Head;
 use crate::share::{self, Claim, allocated};
 use crate::table::{QueuedTable, SmallTable, Weighed};
-use crate::{Now, View, Visit};
+use crate::{Key, Now, View, Visit};
 
 const HEADS: usize = 0;
 const COUNTS: usize = 1;
@@ -171,6 +171,47 @@ impl AssocArena {
     pub fn ids(&self) -> impl Iterator<Item = Id> {
         let probed = self.probes.iter().map(|((id1, _), ..)| id1);
         self.heads.iter().map(|(id1, ..)| id1).chain(self.counts.ids()).chain(probed)
+    }
+
+    pub fn keys(&self, atype: Atype, now: Now) -> impl Iterator<Item = Key> {
+        let list = move |id1| ListKey { id1, atype };
+        let heads = self.heads.ranked().map(move |(id1, head, expiry, rank)| {
+            let query = match head.len() {
+                0 => Query::Count(list(id1)),
+                len => Query::Head { list: list(id1), len: len as u32 },
+            };
+            (query, expiry, rank)
+        });
+        let counts = self
+            .counts
+            .ranked()
+            .map(move |(id1, expiry, rank)| (Query::Count(list(id1)), expiry, rank));
+        let probes = self.probes.ranked().map(move |((id1, id2), _, expiry, rank)| {
+            (Query::any_time(list(id1), &[id2]), expiry, rank)
+        });
+        heads.chain(counts).chain(probes).map(move |(query, expiry, rank)| Key {
+            query,
+            age_s: self.lifetime().age_s(expiry, now),
+            rank,
+        })
+    }
+
+    /// What is held under one of [`Self::keys`], as a query with its answer.
+    pub fn copy(&mut self, list: ListKey, key: Query, now: Now) -> Option<(Query, Answer)> {
+        if let Query::Assocs { id2s, span, .. } = &key {
+            let id2 = *id2s.first()?;
+            let (probe, _) = self.probes.get((list.id1, id2), now, false)?;
+            let answer = View::picked(probe.entry(id2).into_iter().collect(), *span).into_answer();
+            return Some((key, answer));
+        }
+        Some(match (self.holding(list.id1, now)?, &key) {
+            (Answer::Head { count: count @ 1.., .. }, Query::Count(_)) => {
+                (key, Answer::Count(count))
+            }
+            // As a head, an empty list takes in the entries that it gains on the way.
+            (whole, Query::Count(_)) => (Query::Head { list, len: 1 }, whole),
+            (whole, _) => (key, whole),
+        })
     }
 
     pub fn fill_head(&mut self, id1: Id, mut head: Head, room: Room) {

@@ -7,7 +7,7 @@ use super::{Counters, Found, Room};
 use crate::expiry::{Expiry, Lifetime};
 use crate::share::{self, Claim};
 use crate::table::{ObjectTable, SmallTable};
-use crate::{Now, View};
+use crate::{Key, Now, View};
 
 const PRESENT: usize = 0;
 const ABSENT: usize = 1;
@@ -79,6 +79,16 @@ impl ObjectArena {
 
     pub fn ids(&self) -> impl Iterator<Item = Id> {
         self.present.ids().chain(self.absent.ids())
+    }
+
+    pub fn keys(&self, now: Now) -> impl Iterator<Item = Key> {
+        let lifetime = Lifetime::new(self.policy.lifetime);
+        let all = self.present.ranked().chain(self.absent.ranked());
+        all.map(move |(id, expiry, rank)| Key {
+            query: Query::Object(id),
+            age_s: lifetime.age_s(expiry, now),
+            rank,
+        })
     }
 
     pub fn fill(&mut self, id: Id, object: Option<&Object>, room: Room) {

@@ -113,6 +113,11 @@ impl ObjectTable {
         self.index.keys().copied()
     }
 
+    /// Each id with how often it was read, from 0 to 3.
+    pub fn ranked(&self) -> impl Iterator<Item = (Id, Expiry, u8)> {
+        self.index.iter().map(|(id, cached)| (*id, cached.expiry, cached.hits.min(3) as u8))
+    }
+
     pub fn expiry(&self, id: Id) -> Option<Expiry> {
         self.index.get(&id).map(|cached| cached.expiry)
     }

@@ -68,6 +68,11 @@ impl<K: Copy + Eq + Hash, V: Weighed> QueuedTable<K, V> {
         self.entries.iter().map(|(key, entry)| (*key, &entry.value, entry.expiry))
     }
 
+    /// As [`Self::iter`], with how often each was read lately, from 0 to 3.
+    pub fn ranked(&self) -> impl Iterator<Item = (K, &V, Expiry, u8)> {
+        self.entries.iter().map(|(key, entry)| (*key, &entry.value, entry.expiry, entry.uses))
+    }
+
     /// Changes the value of a key that is present.
     pub fn update(&mut self, key: K, change: impl FnOnce(&mut V)) {
         if let Some(entry) = self.entries.get_mut(&key) {

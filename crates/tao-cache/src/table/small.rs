@@ -144,6 +144,18 @@ impl SmallTable {
         self.buckets.iter().flat_map(|bucket| &bucket.ids[..bucket.len()]).copied().map(Id)
     }
 
+    /// Each id with how lately it was read, from 0 for never to 3.
+    pub fn ranked(&self) -> impl Iterator<Item = (Id, Expiry, u8)> {
+        let slots = self
+            .buckets
+            .iter()
+            .flat_map(|bucket| (0..bucket.len()).map(|way| (way, bucket.get(way))));
+        slots.map(|(way, slot)| {
+            let rank = if slot.stamp & READ == 0 { 0 } else { 3 - way.min(2) as u8 };
+            (Id(slot.id), self.expiry(slot.stamp), rank)
+        })
+    }
+
     pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
         for bucket in &mut self.buckets {
             for way in (0..bucket.len()).rev() {

@@ -3,4 +3,5 @@
 mod answers;
 mod eviction;
 mod races;
+mod transfer;
 mod world;

@@ -79,13 +79,7 @@ impl<'a> Reader<'a> {
 
     fn keep(&self, view: View<'_>) -> Result<Answer> {
         let answer = view.into_answer();
-        let bytes = match &answer {
-            Answer::Object(Some(object)) => object.fields.len(),
-            Answer::Page { assocs, .. } => {
-                assocs.iter().map(|it| size_of::<Assoc>() + it.fields.len()).sum()
-            }
-            _ => 0,
-        };
+        let bytes = answer.weight_bytes();
         if self.bytes.fetch_add(bytes, Ordering::Relaxed) + bytes > MAX_BYTES {
             return Err(Reason::ReplyTooLarge
                 .because("the query reads over 32 MiB; ask for less at a time"));

@@ -63,6 +63,10 @@ impl Map {
         members.any(|link| link.pong.load().layout_version < self.layout.version)
     }
 
+    pub fn has_servers_of(&self, other: &Self) -> bool {
+        self.layout.tiers == other.layout.tiers && self.layout.regions == other.layout.regions
+    }
+
     /// The leader with the best claim among those that are up, if possible one that can reach the
     /// shard's database. `joining` counts as up.
     pub fn leader(&self, shard: Shard, joining: Option<&Link>) -> Option<&Arc<Link>> {
@@ -87,6 +91,17 @@ impl Map {
             Some(server) => server.link.clone().map_or(Place::Here, Place::Elsewhere),
             None => Place::PassThrough,
         }
+    }
+
+    /// The other followers of the region, any of which may have entries of shards that are new here.
+    pub fn lenders(&self, me: Option<&Address>) -> Vec<Address> {
+        let region = self.layout.tier(&self.tier).map(|tier| &tier.region);
+        let tiers = self.layout.tiers.iter().filter(|tier| Some(&tier.region) == region);
+        tiers
+            .flat_map(|tier| tier.followers.iter().chain(&tier.gutter))
+            .filter(|it| Some(*it) != me)
+            .cloned()
+            .collect()
     }
 
     pub fn neighbours(&self) -> impl Iterator<Item = &Arc<Link>> {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
+use futures_util::stream::BoxStream;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Position, Reading, Reason, Result};
@@ -27,7 +28,7 @@ pub struct Exchange(Arc<Graph>);
 
 #[tonic::async_trait]
 impl FollowerService for Neighbours {
-    type ExchangeStream = Multiplexer<Exchange, Streaming<Frames>>;
+    type ExchangeStream = Multiplexer<Exchange, BoxStream<'static, Result<Frames, Status>>>;
 
     async fn exchange(
         &self,
@@ -43,7 +44,7 @@ impl FollowerService for Neighbours {
             return Err(to_status(Reason::Unreachable.because(message)));
         }
         let exchange = Arc::new(Exchange(Arc::clone(graph)));
-        Ok(Response::new(Multiplexer::new(exchange, request.into_inner())))
+        Ok(Response::new(Multiplexer::new(exchange, self.0.stop.ends(request.into_inner()))))
     }
 }
 

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use tao_model::layout::Tier;
 use tao_model::{Address, Layout, Shard};
 use tokio::task::JoinSet;
@@ -20,6 +21,9 @@ const HANDOVER: Duration = Duration::from_secs(1);
 /// A shard that is neither owned nor cloned is given up after this long without a read.
 const GUEST_IDLE: Duration = Duration::from_secs(5);
 
+/// A shard that changes hands has memory on both sides for this long, to be warm when it arrives.
+const MOVING: Duration = Duration::from_mins(2);
+
 pub struct Steward {
     graph: Arc<Graph>,
     /// The leaders to use while there is no cluster file.
@@ -33,6 +37,9 @@ pub struct Steward {
     window_began: Instant,
     /// By shard.
     read_at: Vec<Instant>,
+    /// Shards that come or go, and until when they have memory for that.
+    moving: BTreeMap<Shard, Instant>,
+    warming: JoinSet<()>,
 }
 
 enum Handover {
@@ -53,6 +60,8 @@ impl Steward {
             cached: catalog.sharding.shards().collect(),
             window_began: now,
             read_at: vec![now; catalog.sharding.count()],
+            moving: BTreeMap::new(),
+            warming: JoinSet::new(),
         };
         let current = steward.map(&catalog.layout).unwrap_or_default();
         steward.publish(Maps { current, other: None });
@@ -99,12 +108,41 @@ impl Steward {
                     && let Some(next) = self.map(&catalog.layout)
                 {
                     tracing::info!("adopting version {version} of the cluster file");
+                    // A rebalance makes many versions, whose handovers would hold up a real one.
+                    if next.has_servers_of(&current) {
+                        return self.publish(Maps { current: next, other: None });
+                    }
+                    self.warm_up(&current, &next, now);
                     self.publish(Maps { current, other: Some(next) });
                     self.start_links();
                     self.handover = Some(Handover::SwitchAt(now + HANDOVER));
                 }
             }
         }
+    }
+
+    fn warm_up(&mut self, current: &Map, next: &Map, now: Instant) {
+        let shards = self.graph.mirror.catalog().sharding.shards();
+        let moving: Vec<_> =
+            shards.filter(|shard| current.owns(*shard) != next.owns(*shard)).collect();
+        if !self.graph.warmer.takes_from_peers() {
+            return;
+        }
+        self.moving.extend(moving.iter().map(|shard| (*shard, now + MOVING)));
+        self.assign(now);
+        let arriving: Vec<_> = moving.into_iter().filter(|shard| next.owns(*shard)).collect();
+        let owners = arriving.iter().filter_map(|shard| current.followers.owner(*shard));
+        let owners = Vec::from_iter(BTreeSet::from_iter(owners.map(|owner| owner.address.clone())));
+        let graph = Arc::clone(&self.graph);
+        while self.warming.try_join_next().is_some() {}
+        self.warming.spawn(async move {
+            // They stand where this follower last served them, which may be far back.
+            let restart =
+                async |shard| graph.mirror.source().restart(graph.mirror.mark(shard), false).await;
+            let updates = join_all(arriving.iter().copied().map(restart)).await;
+            graph.mirror.adopt(&updates.into_iter().flatten().collect::<Vec<_>>());
+            graph.warmer.take_over(&arriving, &owners).await;
+        });
     }
 
     /// `None` if the layout has no place for this follower, which then carries on as it was.
@@ -189,7 +227,8 @@ impl Steward {
         for shard in mirror.catalog().sharding.shards() {
             serving
                 .assign(shard, self.owned.binary_search(&shard).is_ok() || clones.contains(&shard));
-            cached.extend(serving.state(shard).is_cached().then_some(shard));
+            let is_moving = self.moving.get(&shard).is_some_and(|until| now < *until);
+            cached.extend((is_moving || serving.state(shard).is_cached()).then_some(shard));
         }
         if cached != self.cached {
             mirror.cache().apportion(&cached);

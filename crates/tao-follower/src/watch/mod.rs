@@ -54,7 +54,7 @@ impl Watches {
             stall.map_or(Ok(()), Err)?;
             starts.iter().for_each(|start| watcher.stand_at(start.head_mark()));
         }
-        Ok(place.open(|outlet| run(graph, watcher, outlet)))
+        Ok(place.open(&self.follower.stop, |outlet| run(graph, watcher, outlet)))
     }
 }
 

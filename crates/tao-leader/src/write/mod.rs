@@ -68,7 +68,7 @@ pub fn start(
     let Some(master) = mirror.source().writer(write.home)? else {
         return Ok(queue_here(mirror, write, deadline)?.boxed());
     };
-    let shards = write.shards.iter().copied().chain(write.route.map(|route| route.to));
+    let shards = write.shards.iter().copied().chain(write.far_route().map(|route| route.to));
     let kind = if intention == Intention::Mend { relay::Kind::Mend } else { relay::Kind::Write };
     let sent =
         master.relay(kind(operation), shards.map(|shard| mirror.mark(shard)).collect(), deadline);
@@ -114,7 +114,7 @@ fn queue_here(
     deadline: Deadline,
 ) -> Result<impl Future<Output = Result<Acknowledged>> + use<>> {
     // Half a pair is better not begun while the other half is known to be impossible.
-    if let Some(route) = write.route {
+    if let Some(route) = write.far_route() {
         mirror.source().writer(route.to)?;
     }
     let (mirror, cluster) = (Arc::clone(mirror), mirror.catalog().cluster);

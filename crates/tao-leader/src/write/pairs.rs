@@ -34,6 +34,18 @@ impl Planner<'_> {
         Err(Reason::Unreachable.because("the type's inverse is being changed; retry, and if this lasts, run `tao schema apply` again"))
     }
 
+    /// Two shards that have come to share a database go on by intents until none is under way, which
+    /// closes this race:
+    ///
+    /// 1. An add commits at home, and its intent waits.
+    /// 2. The home shard moves to the far one's database, where a delete changes both sides at once.
+    /// 3. The intent arrives, and leaves one side for ever.
+    pub(super) fn has_intents_under_way(&self, route: Route) -> bool {
+        let [forth, back] = [route, route.reversed()]
+            .map(|it| self.rows.routes.get(&it).copied().unwrap_or_default());
+        forth.sent > back.received || back.sent > forth.received
+    }
+
     fn is_far(&self, key: AssocKey) -> bool {
         self.route.is_some_and(|route| route.to == self.catalog.shard(key.list.id1))
     }

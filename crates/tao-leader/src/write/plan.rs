@@ -50,6 +50,9 @@ pub fn needs<'a>(catalog: &Catalog, writes: impl Iterator<Item = &'a Write>) -> 
             needs.fences.extend(action.named_assocs().iter().map(|key| key.list.atype));
         }
         needs.routes.extend(write.route);
+        needs
+            .routes
+            .extend(write.route.filter(|_| write.far_route().is_none()).map(Route::reversed));
         needs.counts.extend(assocs.iter().map(|key| key.list));
         needs.assocs.extend(assocs);
         needs.receipts.extend(write.identity.map(|identity| identity.key));
@@ -95,7 +98,8 @@ impl<'a> Planner<'a> {
 
     fn write(&mut self, write: &Write) -> Option<Written> {
         let (before, logged) = (self.marks(write), self.effects.log.len());
-        self.route = write.route;
+        self.route =
+            write.far_route().or(write.route.filter(|route| self.has_intents_under_way(*route)));
         let outcome = match &write.task {
             Task::Deliver(parcel) => self.deliver(parcel),
             Task::Act(action) => {
@@ -114,7 +118,7 @@ impl<'a> Planner<'a> {
             }
         };
         let has_parcel = matches!(write.task, Task::Act(_)) || !self.far_steps.is_empty();
-        let parcel = write.route.filter(|_| has_parcel).map(|route| self.pack(route));
+        let parcel = self.route.filter(|_| has_parcel).map(|route| self.pack(route));
         let update = |after: Mark| {
             let own =
                 self.effects.log[logged..].iter().filter(|(mark, _)| mark.shard == after.shard);
@@ -131,8 +135,14 @@ impl<'a> Planner<'a> {
             return Some(Err(Reason::RequestIdReused.because(message)));
         }
         tracing::debug!("a retry is answered from its receipt");
-        let first =
+        let mut first =
             v1::Outcome::decode(receipt.response.as_slice()).ok().and_then(|outcome| outcome.reply);
+        // A receipt names only the shards that were in its database, and another may have joined them.
+        if let Some(token) = first.as_mut().and_then(tao_proto::routing::token_of)
+            && Token::decode(token).is_some_and(|old| old.marks.len() < write.shards.len())
+        {
+            *token = self.token(write);
+        }
         Some(first.ok_or_else(|| {
             Reason::StoreFault.because("the first response to this request is unreadable")
         }))

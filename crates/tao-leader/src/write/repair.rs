@@ -41,7 +41,7 @@ pub async fn repair(mirror: LeaderMirror, database: Arc<Database>) {
     let mut last_cause = String::new();
     loop {
         tokio::time::sleep(INTERVAL).await;
-        if mirror.source().placement().databases.len() == 1 || database.check_primary().is_err() {
+        if !mirror.catalog().layout.has_file() || database.check_primary().is_err() {
             continue;
         }
         let cause = pass(&mirror, &database).await.err().map(|error| error.message);

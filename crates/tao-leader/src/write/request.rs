@@ -6,8 +6,8 @@ use std::sync::Arc;
 use sha2::{Digest, Sha256};
 
 use tao_model::{
-    AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Intent, Otype, Reason, Result, Route,
-    Schema, Shard, limits,
+    AssocKey, Atype, Catalog, Excerpt, FieldMap, Fields, Id, Intent, Layout, Otype, Reason, Result,
+    Route, Schema, Shard, limits,
 };
 use tao_proto::v1::operation::Call;
 use tao_proto::{request, routing, v1};
@@ -22,7 +22,7 @@ pub struct Write {
     pub home: Shard,
     /// Every shard that it may change in the home's database, in order.
     pub shards: Vec<Shard>,
-    /// From its home to a shard of another database that it concerns.
+    /// From its home to the other shard that it concerns.
     pub route: Option<Route>,
     pub identity: Option<Identity>,
     pub request_bytes: usize,
@@ -118,16 +118,33 @@ impl Write {
             (_, action) => action,
         };
         // A write names two ids at most, so there is one other shard at most.
-        let from = catalog.shard(anchor);
+        let home = catalog.shard(anchor);
         let assocs = action.assocs(&catalog.schema);
-        let other = assocs.iter().map(|key| catalog.shard(key.list.id1)).find(|to| *to != from);
-        let is_far =
-            |to: &Shard| catalog.layout.database_of(*to) != catalog.layout.database_of(from);
-        let route = other.filter(is_far).map(|to| Route { from, to });
-        let mut shards: Vec<_> = other.filter(|to| !is_far(to)).into_iter().chain([from]).collect();
-        shards.sort_unstable();
-        let (task, schema_version) = (Task::Act(action), catalog.schema_version());
-        Ok(Self { task, home: from, shards, route, identity, request_bytes, schema_version })
+        let other = assocs.iter().map(|key| catalog.shard(key.list.id1)).find(|to| *to != home);
+        let mut write = Self {
+            task: Task::Act(action),
+            home,
+            shards: vec![home],
+            route: other.map(|to| Route { from: home, to }),
+            identity,
+            request_bytes,
+            schema_version: catalog.schema_version(),
+        };
+        write.place(&catalog.layout);
+        Ok(write)
+    }
+
+    /// Decides whether its other shard is in the database of its home.
+    pub fn place(&mut self, layout: &Layout) {
+        if let (Task::Act(_), Some(Route { from, to })) = (&self.task, self.route) {
+            let is_near = layout.database_of(from) == layout.database_of(to);
+            self.shards = if is_near { vec![from.min(to), from.max(to)] } else { vec![from] };
+        }
+    }
+
+    /// Its route, if that leads to another database.
+    pub fn far_route(&self) -> Option<Route> {
+        self.route.filter(|route| !self.shards.contains(&route.to))
     }
 
     pub fn delivery(parcel: Arc<Parcel>) -> Self {

@@ -10,6 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tao_link::Deadline;
 use tao_model::{Error, Result, Shard, Update};
+use tao_store::StoreError;
 use tokio::sync::oneshot;
 
 use super::commit::commit;
@@ -17,7 +18,7 @@ use super::courier::{self, Dispatched};
 use super::plan::{Outcome, Plan, Written};
 use super::queue::{Queue, Queued};
 use super::request::{Action, Task, Write};
-use crate::database::Database;
+use crate::database::{Database, MOVING_PATIENCE, MOVING_PAUSE};
 use crate::databases::LeaderMirror;
 use crate::pending::Place;
 
@@ -51,6 +52,8 @@ struct Job {
     deadline: Deadline,
     reply_to: oneshot::Sender<Result<Committed>>,
     _place: Place,
+    /// Set once it has found one of its shards moving: when it is to give up.
+    patience: Option<Deadline>,
 }
 
 impl Queued for Job {
@@ -64,18 +67,39 @@ impl Queued for Job {
 }
 
 pub fn submit(mirror: &LeaderMirror, write: Write, deadline: Deadline) -> Result<Ticket> {
-    let database = mirror.source().of(write.home);
-    database.check_primary()?;
     let _place = mirror.source().pending_writes.enter(write.home)?;
     let (reply_to, ticket) = oneshot::channel();
+    enqueue(mirror, Job { write, deadline, reply_to, _place, patience: None }).map(|()| ticket)
+}
+
+/// A job that is refused is dropped, which its ticket tells as an outcome that is unknown.
+fn enqueue(mirror: &LeaderMirror, job: Job) -> Result<()> {
+    let database = mirror.source().of(job.write.home);
+    database.check_primary()?;
     let mut state = database.lanes.0.lock();
-    if !state.queue.push(Job { write, deadline, reply_to, _place }) {
+    if !state.queue.push(job) {
         return Err(Error::overloaded("too many writes are waiting for the database"));
     }
     if state.lanes == 0 || state.queue.len() > (state.starting_lanes + 1) * WRITES_PER_LANE {
         Lane { mirror: Arc::clone(mirror), database: Arc::clone(&database) }.open(&mut state);
     }
-    Ok(ticket)
+    Ok(())
+}
+
+/// Queues writes again, wherever the layout has their shards by then.
+async fn follow_move(mirror: LeaderMirror, jobs: Vec<Job>, error: Error) {
+    tokio::time::sleep(MOVING_PAUSE).await;
+    for mut job in jobs {
+        // If the new primary is in another region, the caller's retry is relayed there.
+        if job.patience.get_or_insert(Deadline::after(MOVING_PATIENCE)).has_passed()
+            || mirror.source().of(job.write.home).check_primary().is_err()
+        {
+            _ = job.reply_to.send(Err(error.clone()));
+        } else {
+            job.write.place(&mirror.source().placement().catalog.layout);
+            _ = enqueue(&mirror, job);
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -141,6 +165,14 @@ impl Lane {
             let catalog = Arc::clone(&self.mirror.source().placement().catalog);
             match commit(&turn, &self.database, &catalog, &known, &writes).await {
                 Ok(plan) => parts.push(self.acknowledge(jobs, plan)),
+                Err(ref error @ StoreError::Moving(ref shards)) => {
+                    let is_moving =
+                        |job: &mut Job| job.write.shards.iter().any(|shard| shards.contains(shard));
+                    let moving: Vec<_> = jobs.extract_if(.., is_moving).collect();
+                    tracing::debug!("writes wait for a shard that is moving");
+                    tokio::spawn(follow_move(Arc::clone(&self.mirror), moving, error.into()));
+                    parts.push(jobs);
+                }
                 Err(error) if error.is_about_content() && jobs.len() > 1 => {
                     parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
                 }

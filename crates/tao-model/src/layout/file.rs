@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use serde::Deserialize;
 use toml::Spanned;
 
+use crate::Shard;
+
 pub type Text = Spanned<String>;
 
 #[derive(Deserialize)]
@@ -51,4 +53,13 @@ pub fn shard_ranges(text: &str) -> Option<Vec<RangeInclusive<usize>>> {
         Some(first.trim().parse().ok()?..=last.trim().parse().ok()?).filter(|r| !r.is_empty())
     };
     text.split(',').filter(|part| !part.trim().is_empty()).map(range).collect()
+}
+
+/// Writes sorted shards as such a list.
+pub fn shard_list(shards: &[Shard]) -> String {
+    let runs = shards.chunk_by(|a, b| a.index() + 1 == b.index()).map(|run| match run {
+        [first, .., last] => format!("{}-{}", first.0, last.0),
+        _ => run.iter().map(|only| only.0.to_string()).collect(),
+    });
+    runs.collect::<Vec<_>>().join(", ")
 }

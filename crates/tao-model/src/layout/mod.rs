@@ -7,7 +7,8 @@ mod file;
 #[cfg(test)]
 mod tests;
 
-use crate::{Address, Shard};
+pub use self::file::shard_list;
+use crate::{Address, Shard, Sharding};
 
 /// The default is that of a cluster without a file: one database, and every follower by itself.
 #[derive(Clone, Debug, Default)]
@@ -24,7 +25,7 @@ pub struct Layout {
     placement: Vec<usize>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Region {
     pub name: String,
     pub leaders: Vec<Address>,
@@ -106,6 +107,25 @@ impl Layout {
     /// The index of a shard's database.
     pub fn database_of(&self, shard: Shard) -> usize {
         self.placement.get(shard.index()).copied().unwrap_or(0)
+    }
+
+    /// This file's text with other `shards`. `database_of` gives an index into `databases`.
+    pub fn source_with(
+        &self,
+        sharding: Sharding,
+        database_of: impl Fn(Shard) -> usize,
+    ) -> Result<String, LayoutError> {
+        let file: file::ClusterFile = crate::parse_toml(&self.source).map_err(LayoutError)?;
+        let mut lists: Vec<_> =
+            file.databases.values().map(|section| section.shards.span()).enumerate().collect();
+        lists.sort_by_key(|(_, span)| std::cmp::Reverse(span.start));
+        let mut source = self.source.clone();
+        for (index, span) in lists {
+            let shards: Vec<_> =
+                sharding.shards().filter(|shard| database_of(*shard) == index).collect();
+            source.replace_range(span, &format!("\"{}\"", shard_list(&shards)));
+        }
+        Ok(source)
     }
 
     /// In every region.

@@ -24,6 +24,8 @@ use self::refresh::RefreshQueue;
 
 /// After this many fetches that were chosen for the cache's sake, a read fetches just what it needs.
 const MAX_WIDE_FETCHES: usize = 2;
+/// Above the longest lifetime, since an entry from another cache was filled before this one began.
+const FIRST_SECOND: u32 = 1 << 25;
 
 /// Which caches may keep what a read had to fetch.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -113,7 +115,7 @@ impl<S: Source> Mirror<S> {
 
     #[inline]
     pub fn now(&self) -> Now {
-        Now(self.started.elapsed().as_secs() as u32)
+        Now(FIRST_SECOND + self.started.elapsed().as_secs() as u32)
     }
 
     pub fn mark(&self, shard: Shard) -> Mark {

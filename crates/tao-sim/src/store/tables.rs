@@ -159,7 +159,7 @@ impl Tables {
     }
 
     pub fn mark(&self, shard: Shard) -> Result<Mark> {
-        let missing = || StoreError::Unavailable(format!("it does not hold shard {}", shard.0));
+        let missing = || StoreError::Moving(vec![shard]);
         Ok(Mark { shard, position: *self.positions.get(&shard).ok_or_else(missing)? })
     }
 

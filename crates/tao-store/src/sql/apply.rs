@@ -23,6 +23,12 @@ struct Member<'a> {
 impl SqlStore {
     /// Makes `source` the cluster's file. Returns the catalog then, and whether it has changed.
     pub async fn apply_layout(&self, source: &str) -> Result<(Catalog, bool)> {
+        // A rebalance ends by storing its own file, which would undo this one.
+        let _exclusive = self.pools.exclusive(&self.url).await?;
+        self.store_layout(source).await
+    }
+
+    pub(super) async fn store_layout(&self, source: &str) -> Result<(Catalog, bool)> {
         let mut connection = self.pools.setup().await?;
         let mut catalog = catalog::require(&mut connection).await?;
         if primary::is_read_only(&mut connection).await? {
@@ -60,7 +66,7 @@ impl SqlStore {
     }
 
     /// This database's name in the file. It only looks, so that a wrong `--db` claims no other.
-    async fn find_in(&self, layout: &Layout, own_id: Uuid) -> Result<String> {
+    pub(super) async fn find_in(&self, layout: &Layout, own_id: Uuid) -> Result<String> {
         for plan in &layout.databases {
             let is_this = async {
                 let url = self.sibling_url(&plan.first().url)?;
@@ -87,7 +93,7 @@ impl SqlStore {
     }
 }
 
-fn fault(plan: &DatabasePlan, error: &StoreError) -> LayoutError {
+pub(super) fn fault(plan: &DatabasePlan, error: &StoreError) -> LayoutError {
     LayoutError::at(
         plan.first().line,
         format!("cannot use database {}: {}", plan.name, error.cause()),
@@ -100,7 +106,7 @@ fn is_written(shards: &Positions) -> bool {
 
 fn cannot_move(shard: Shard, from: &Member<'_>) -> StoreError {
     let (shard, name) = (shard.0, &from.plan.name);
-    let rule = "shards can be placed only before the cluster's first write";
+    let rule = "once the cluster has data, shards are moved by `tao cluster rebalance`";
     LayoutError::at(
         from.plan.first().line,
         format!("database {name} must keep shard {shard}: {rule}"),

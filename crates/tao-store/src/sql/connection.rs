@@ -11,7 +11,7 @@ use sqlx::mysql::{MySqlArguments, MySqlRow};
 use sqlx::pool::PoolConnection;
 use sqlx::query::Query;
 use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{AssertSqlSafe, Decode, Executor, MySql, Row as _, Sqlite};
+use sqlx::{AssertSqlSafe, Decode, Executor, MySql, Row as _, Sqlite, ValueRef};
 use tao_model::{Atype, Fields, Id, Position, Sequence, Shard, seal, unseal};
 use uuid::Uuid;
 
@@ -27,7 +27,7 @@ pub enum Dialect {
     Sqlite,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Param<'a> {
     Null,
     Int(i64),
@@ -204,6 +204,13 @@ impl Row {
         Ok(match &self.cells {
             Cells::MySql(row) => row.try_get_unchecked(column)?,
             Cells::Sqlite(row) => row.try_get_unchecked(column)?,
+        })
+    }
+
+    pub fn is_null(&self, column: usize) -> Result<bool> {
+        Ok(match &self.cells {
+            Cells::MySql(row) => row.try_get_raw(column)?.is_null(),
+            Cells::Sqlite(row) => row.try_get_raw(column)?.is_null(),
         })
     }
 

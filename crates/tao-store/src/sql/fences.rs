@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::Atype;
 
-use super::connection::{Connection, Param};
+use super::connection::{Connection, Param, Row};
 use super::log;
 use super::table::{Suffix, Table};
 use crate::Result;
@@ -20,6 +20,14 @@ pub async fn raise(
     log::lock_all(connection).await?;
     let rows = atypes.iter().map(|atype| vec![(*atype).into(), Param::Unsigned(schema_version)]);
     FENCES.upsert(connection, rows.collect()).await
+}
+
+pub async fn copy(from: &mut Connection, to: &mut Connection) -> Result<()> {
+    let fence =
+        |row: &Row| Ok(vec![Param::Unsigned(row.unsigned(0)?), Param::Unsigned(row.unsigned(1)?)]);
+    FENCES
+        .upsert(to, from.select("SELECT atype, schema_version FROM tao_fences", &[], fence).await?)
+        .await
 }
 
 pub async fn load(

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use tao_model::{Atype, Id, Item, ListKey, Shard};
 
 use super::connection::{Param, Row};
+use super::log;
 use super::pool::Pools;
 use crate::Result;
 
@@ -37,6 +38,7 @@ async fn scan(
     let (mut items, mut from) = (BTreeSet::new(), Param::Int(i64::MIN));
     loop {
         let mut snapshot = pools.snapshot().await?;
+        log::positions(&mut snapshot, &[shard].into()).await?;
         let page = snapshot.select(&sql, &[shard.into(), from], item).await?;
         snapshot.commit().await?;
         items.extend(&page);

@@ -59,17 +59,16 @@ async fn select_positions(
     let keys = shards.iter().map(|shard| vec![(*shard).into()]).collect();
     let found = SHARDS.select(connection, keys, Suffix { sql, params: &[] }, position).await?;
     let found: Positions = found.into_iter().collect();
-    match shards.iter().find(|shard| !found.contains_key(shard)) {
-        Some(shard) => Err(StoreError::Unavailable(format!("it does not hold shard {}", shard.0))),
-        None => Ok(found),
-    }
+    let missing: Vec<_> =
+        shards.iter().copied().filter(|shard| !found.contains_key(shard)).collect();
+    if missing.is_empty() { Ok(found) } else { Err(StoreError::Moving(missing)) }
 }
 
 pub async fn all_positions(connection: &mut Connection) -> Result<Vec<(Shard, Position)>> {
     connection.select("SELECT shard, position FROM tao_shards ORDER BY shard", &[], position).await
 }
 
-async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
+pub async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
     let rows = positions.into_iter().map(|(shard, position)| vec![shard.into(), position.into()]);
     SHARDS.upsert(connection, rows.collect()).await
 }
@@ -220,6 +219,11 @@ pub async fn logged_since(
 
 pub async fn start_epoch(connection: &mut Connection, now_us: u64) -> Result<()> {
     let old = lock_all(connection).await?;
+    jump(connection, old, now_us).await
+}
+
+/// Moves shards from these positions to the present microsecond, and records the gaps.
+pub async fn jump(connection: &mut Connection, old: Positions, now_us: u64) -> Result<()> {
     // No shard changes a million times a second, so none can have overtaken the clock.
     let until = old.values().map(|position| position.plus(1)).fold(Position(now_us), Position::max);
     let gaps = old.iter().map(|(&shard, &after)| vec![shard.into(), after.into(), until.into()]);

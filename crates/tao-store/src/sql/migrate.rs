@@ -12,12 +12,14 @@ const MYSQL: &[&str] = &[
     include_str!("../../../../migrations/mysql/0002_layout.sql"),
     include_str!("../../../../migrations/mysql/0003_primary.sql"),
     include_str!("../../../../migrations/mysql/0004_fences.sql"),
+    include_str!("../../../../migrations/mysql/0005_moves.sql"),
 ];
 const SQLITE: &[&str] = &[
     include_str!("../../../../migrations/sqlite/0001_graph.sql"),
     include_str!("../../../../migrations/sqlite/0002_layout.sql"),
     include_str!("../../../../migrations/sqlite/0003_primary.sql"),
     include_str!("../../../../migrations/sqlite/0004_fences.sql"),
+    include_str!("../../../../migrations/sqlite/0005_moves.sql"),
 ];
 
 pub async fn run(connection: &mut Connection) -> Result<()> {

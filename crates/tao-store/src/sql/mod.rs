@@ -17,6 +17,7 @@ mod pool;
 mod primary;
 mod promote;
 mod read;
+mod rebalance;
 mod receipts;
 mod scan;
 mod table;
@@ -34,6 +35,7 @@ use tao_model::{
 use self::pool::Pools;
 use self::primary::Succession;
 pub use self::promote::Copies;
+pub use self::rebalance::{Batch, Move, Rebalance};
 use self::transaction::SqlTransaction;
 use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Tally, Transaction};
 
@@ -81,6 +83,12 @@ impl SqlStore {
         connection.commit().await
     }
 
+    async fn require_catalog(&self) -> Result<Catalog> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let catalog = catalog::require(&mut snapshot).await?;
+        snapshot.commit().await.map(|()| catalog)
+    }
+
     fn sibling_url(&self, url: &str) -> Result<DatabaseUrl> {
         self.url.sibling(url).map_err(|problem| StoreError::Refused(problem.into()))
     }
@@ -120,6 +128,7 @@ impl Store for SqlStore {
 
     async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
         let mut snapshot = self.pools.snapshot().await?;
+        log::positions(&mut snapshot, &[shard].into()).await?;
         let exist = assocs::exist(&mut snapshot, shard, atype).await?;
         snapshot.commit().await.map(|()| exist)
     }
@@ -152,6 +161,7 @@ impl Store for SqlStore {
 
     async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally> {
         let mut snapshot = self.pools.snapshot().await?;
+        log::positions(&mut snapshot, &[catalog.shard(list.id1)].into()).await?;
         let count =
             assocs::counts(&mut snapshot, catalog, &[list].into()).await?.into_values().sum();
         let length = assocs::length(&mut snapshot, catalog, list).await?;
@@ -202,6 +212,7 @@ impl Store for SqlStore {
 
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
         let mut snapshot = self.pools.snapshot().await?;
+        log::positions(&mut snapshot, &[after.shard].into()).await?;
         let changes = log::logged_since(&mut snapshot, after, since_ms).await?;
         snapshot.commit().await.map(|()| changes)
     }
@@ -220,6 +231,8 @@ impl Store for SqlStore {
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {
         let mut snapshot = self.pools.snapshot().await?;
+        // What a shard has left behind may lack some, which would pass for delivered.
+        log::positions(&mut snapshot, &[route.from].into()).await?;
         let intents = intents::after(&mut snapshot, route, after).await?;
         snapshot.commit().await.map(|()| intents)
     }

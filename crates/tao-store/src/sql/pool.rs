@@ -1,11 +1,14 @@
 //! Connection pools: one for snapshots and one for writes, so that neither can starve the other.
 
+use std::fs::File;
 use std::path::Path;
 use std::time::Duration;
 
 use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, MySqlPool, SqlitePool};
+
+use tokio::sync::Mutex;
 
 use super::connection::{Brackets, Connection, Link};
 use crate::url::Location;
@@ -36,6 +39,23 @@ const SQLITE_WRITE: Brackets = ["BEGIN IMMEDIATE", "COMMIT"];
 pub enum Pools {
     MySql { readers: MySqlPool, writers: MySqlPool },
     Sqlite { readers: SqlitePool, writer: SqlitePool },
+}
+
+const REBALANCE_LOCK: &str = "CONCAT('tao moves ', LEFT(DATABASE(), 50))";
+
+pub enum Exclusive {
+    Session(Box<Mutex<Connection>>),
+    File { _locked: File },
+}
+
+impl Exclusive {
+    /// Fails if the lock has gone with its connection.
+    pub async fn check(&self) -> Result<()> {
+        match self {
+            Self::Session(connection) => connection.lock().await.script("DO 0").await,
+            Self::File { .. } => Ok(()),
+        }
+    }
 }
 
 impl Pools {
@@ -123,6 +143,26 @@ impl Pools {
             .script(if let Self::MySql { .. } = self { MYSQL_WRITE[1] } else { SQLITE_WRITE[1] })
             .await?;
         Ok(connection)
+    }
+
+    /// The right to change the layout, which ends with the process at the latest.
+    pub async fn exclusive(&self, url: &DatabaseUrl) -> Result<Exclusive> {
+        let taken = || StoreError::Refused("a rebalance is running; wait for its end".into());
+        if let Location::Sqlite(path) = &url.0 {
+            let file =
+                File::create(path.with_added_extension("rebalance")).map_err(sqlx::Error::Io)?;
+            for _ in 0..300 {
+                if file.try_lock().is_ok() {
+                    return Ok(Exclusive::File { _locked: file });
+                }
+                tokio::time::sleep(Duration::from_millis(10)).await;
+            }
+            return Err(taken());
+        }
+        let mut connection = self.admin().await?;
+        let lock = format!("SELECT GET_LOCK({REBALANCE_LOCK}, 3)");
+        let is_ours = connection.select(&lock, &[], |row| row.int(0)).await? == [1];
+        is_ours.then(|| Exclusive::Session(Box::new(connection.into()))).ok_or_else(taken)
     }
 
     /// A connection that excludes every other server's set-up until [`Connection::finish_setup`].

@@ -1,8 +1,9 @@
 //! Walks a shard's objects or associations by their primary key.
 
-use tao_model::{AssocKey, Catalog, Id, Scan, Scanned, Sweep};
+use tao_model::{Catalog, Id, Scan, Scanned, Sweep};
 
 use super::connection::{Connection, Dialect, Param};
+use super::table::following;
 use super::{assocs, log, objects};
 use crate::{Result, StoreError};
 
@@ -13,16 +14,19 @@ pub async fn page(connection: &mut Connection, catalog: &Catalog, scan: Scan) ->
     // A database that lacks the shard must not pass for one in which it is empty.
     log::positions(connection, &[scan.shard].into()).await?;
     connection.limit_reads(PAGE_BYTES);
-    let (table, key, values, (condition, after)) = match scan.sweep {
+    let (table, key, values, after) = match scan.sweep {
         Sweep::Objects { after } => {
-            let after = after.map_or(("", Vec::new()), |id| ("AND id > ?", vec![id.into()]));
-            ("tao_objects", "id", "", after)
+            ("tao_objects", &["id"][..], "", after.map(|id| vec![id.into()]))
         }
         Sweep::Assocs { after } => {
-            let after = after.map(|key| after_assoc(connection.dialect(), key));
-            ("tao_assocs", "id1, atype, id2", ", time, fields", after.unwrap_or_default())
+            let after = after.map(|key| {
+                vec![key.list.id1.into(), key.list.atype.into(), Param::Ranked(key.id2)]
+            });
+            ("tao_assocs", &["id1", "atype", "id2"][..], ", time, fields", after)
         }
     };
+    let (condition, after) = following(connection.dialect(), key, after.unwrap_or_default());
+    let key = key.join(", ");
     let hint = if connection.dialect() == Dialect::MySql { "FORCE INDEX (PRIMARY)" } else { "" };
     let sql = format!(
         "SELECT shard, {key}{values} FROM {table} {hint} WHERE shard = ? {condition} ORDER BY {key} LIMIT ?"
@@ -42,18 +46,4 @@ pub async fn page(connection: &mut Connection, catalog: &Catalog, scan: Scan) ->
         page.assocs.extend(rows.into_iter().map(|(key, assoc)| (key.list, assoc)));
     }
     Ok(page)
-}
-
-/// Each server seeks straight to a key only when it is spelled its own way.
-fn after_assoc(dialect: Dialect, key: AssocKey) -> (&'static str, Vec<Param<'static>>) {
-    let (id1, atype, id2) = (key.list.id1, key.list.atype, Param::Ranked(key.id2));
-    match dialect {
-        Dialect::MySql => (
-            "AND (id1 > ? OR (id1 = ? AND (atype > ? OR (atype = ? AND id2 > ?))))",
-            vec![id1.into(), id1.into(), atype.into(), atype.into(), id2],
-        ),
-        Dialect::Sqlite => {
-            ("AND (id1, atype, id2) > (?, ?, ?)", vec![id1.into(), atype.into(), id2])
-        }
-    }
 }

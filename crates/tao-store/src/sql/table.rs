@@ -164,3 +164,19 @@ fn fitting_rows(rows: &[Tuple<'_>]) -> usize {
     let most = MAX_BATCH_ROWS.min(MAX_BATCH_PARAMS / rows.first().map_or(1, Vec::len));
     within_bytes(rows.iter().take(most), MAX_BATCH_BYTES, |row| row.iter().map(size).sum()).count()
 }
+
+/// The condition for rows whose `key` follows `after`, if that is not empty. Each server seeks
+/// straight to a key only when it is spelled its own way.
+pub fn following<'a>(dialect: Dialect, key: &[&str], after: Tuple<'a>) -> (String, Tuple<'a>) {
+    let Some((last, firsts)) = key.split_last().filter(|_| !after.is_empty()) else {
+        return Default::default();
+    };
+    if dialect == Dialect::Sqlite {
+        return (format!("AND ({}) > {}", key.join(", "), placeholders(key.len())), after);
+    }
+    let nest = |inner, column| format!("({column} > ? OR ({column} = ? AND {inner}))");
+    let condition = firsts.iter().rev().fold(format!("{last} > ?"), nest);
+    let mut params: Vec<_> = after.into_iter().flat_map(|value| [value.clone(), value]).collect();
+    params.pop();
+    (format!("AND {condition}"), params)
+}

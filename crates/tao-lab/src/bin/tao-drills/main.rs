@@ -4,6 +4,7 @@
 
 mod cluster;
 mod crowd;
+mod growth;
 mod load;
 mod loss;
 mod outage;
@@ -29,6 +30,7 @@ enum Drill {
     ColdStart,
     Database,
     Regions,
+    Growth,
 }
 
 #[derive(Parser)]
@@ -49,6 +51,11 @@ async fn main() -> anyhow::Result<()> {
             (Drill::Regions, last) => {
                 drop(last);
                 regions::run().await?;
+                continue;
+            }
+            (Drill::Growth, last) => {
+                drop(last);
+                growth::run().await?;
                 continue;
             }
             (_, Some(cluster)) => cluster,
@@ -88,7 +95,7 @@ impl Drill {
             Self::Database => {
                 ("One of two databases hangs, returns and is killed", outage::run(cluster).await?)
             }
-            Self::Regions => anyhow::bail!("regions have a cluster of their own"),
+            Self::Regions | Self::Growth => anyhow::bail!("that has a cluster of its own"),
         })
     }
 }

@@ -26,6 +26,7 @@ pub struct Cluster {
     pub long_wires: Vec<Delay>,
     workshop: Workshop,
     logs: PathBuf,
+    file: String,
 }
 
 pub struct Node {
@@ -74,9 +75,10 @@ impl Cluster {
             long_wires,
             workshop: Workshop::new(tao_check::SCHEMA)?,
             logs: logs.into(),
+            file: String::new(),
         };
-        let file = cluster.plan().await?;
-        cluster.workshop.apply(cluster.databases[0].wire.address, &file).await?;
+        cluster.file = cluster.plan().await?;
+        cluster.workshop.apply(cluster.databases[0].wire.address, &cluster.file).await?;
         // The east has the catalog's primary, so its first leader brings the schema.
         for node in &cluster.nodes {
             cluster.launch(node).await?;
@@ -145,6 +147,8 @@ impl Cluster {
                 self.workshop.command(binary, node.address, &[&source, "--peer-timeout=2s"])?;
             let log = File::options().create(true).append(true).open(self.logs.join(&node.name))?;
             command.env("TAO_ADVERTISE", node.wire.address.to_string()).stderr(log);
+            command.env("TAO_SNAPSHOT_DIR", &node.name).env("TAO_SNAPSHOT_INTERVAL", "1s");
+            command.env("TAO_WARM_TIMEOUT", "2s").env("TAO_DRAIN_TIMEOUT", "2s");
             command.env("TAO_SCHEMA", "schema.toml").env("TAO_LOG", "warn,tao=debug");
             command.env("TAO_MEMORY", if rand::random() { "2KiB" } else { "16MiB" });
             if let Ok(mut process) = Process::start(command, node.address).await
@@ -155,6 +159,17 @@ impl Cluster {
             }
             sleep(Duration::from_millis(300)).await;
         }
+    }
+
+    /// Moves one of the workload's shards of each database to the other, or back.
+    pub async fn rebalance(&self, is_swapped: bool) -> anyhow::Result<()> {
+        let mut file = self.file.clone();
+        if is_swapped {
+            file = file
+                .replace("'0-511'", "'0-2, 4-511, 603'")
+                .replace("'512-1023'", "'3, 512-602, 604-1023'");
+        }
+        self.workshop.with_file("rebalance", self.databases[0].wire.address, &file).await.map(drop)
     }
 
     pub fn primaries(&self) -> Vec<SocketAddr> {

@@ -1,4 +1,4 @@
-//! The faults. Two go on at a time, and each heals before the next begins.
+//! The faults. Two go on at a time, and each heals before the next begins. Shards move meanwhile.
 
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use sqlx::{Connection, Executor, MySqlConnection};
 use tao_check::{Excuse, Recorder, pick};
 use tao_lab::workshop::database_url;
 use tao_lab::{Delay, signal};
-use tokio::time::{Instant, sleep};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::{Cluster, Database, Node, REGIONS};
 
@@ -18,6 +18,8 @@ const RECOVERY: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy)]
 enum Blow {
     Kill,
+    /// SIGTERM for a leader or follower.
+    Stop,
     Pause,
     Block,
     Cut,
@@ -47,7 +49,7 @@ pub async fn run(
     let lane = async |_| {
         let mut count = 0;
         while Instant::now() < end {
-            let blow = *pick(&[Blow::Kill, Blow::Kill, Blow::Pause, Blow::Block, Blow::Cut]);
+            let blow = *pick(&[Blow::Kill, Blow::Stop, Blow::Pause, Blow::Block, Blow::Cut]);
             let has_struck = match random_range(0..10) {
                 0..=5 => faults.strike_node(nodes[random_range(..nodes.len())], blow).await?,
                 6 | 7 => faults.strike_database(pick(&cluster.databases), blow).await?,
@@ -59,16 +61,58 @@ pub async fn run(
         }
         anyhow::Ok(count)
     };
-    Ok(try_join_all((0..2).map(lane)).await?.into_iter().sum())
+    let (counts, moves) =
+        tokio::try_join!(try_join_all((0..2).map(lane)), faults.move_shards(end))?;
+    Ok(counts.into_iter().sum::<usize>() + moves)
 }
 
 /// Each returns false if its victim is in the hands of another fault.
 impl Faults<'_> {
+    /// Beside the other faults. Most runs of the command are killed, and it is then run again.
+    async fn move_shards(&self, end: Instant) -> anyhow::Result<usize> {
+        let (mut count, mut is_swapped) = (0, true);
+        loop {
+            let is_last = Instant::now() >= end;
+            let life = if is_last || rand::random_bool(0.3) {
+                Duration::MAX
+            } else {
+                Duration::from_millis(random_range(500..5000))
+            };
+            self.recorder.note(format!(
+                "a rebalance begins, to {}",
+                if is_swapped { "swap two shards" } else { "put them back" }
+            ));
+            let ended = timeout(life, self.cluster.rebalance(is_swapped)).await;
+            self.recorder.note(format!(
+                "the rebalance has ended: {}",
+                match &ended {
+                    Ok(Ok(())) => "done".into(),
+                    Ok(Err(error)) => error.to_string(),
+                    Err(_) => "killed".into(),
+                }
+            ));
+            count += 1;
+            match ended {
+                Ok(Ok(())) if is_last => return Ok(count),
+                Ok(Ok(())) => is_swapped = !is_swapped,
+                _ => {
+                    is_swapped ^= rand::random_bool(0.3);
+                    sleep(Duration::from_millis(200)).await;
+                }
+            }
+        }
+    }
+
     async fn strike_node(&self, node: &Node, blow: Blow) -> anyhow::Result<bool> {
-        let Some(process) = node.process.take() else { return Ok(false) };
+        let Some(mut process) = node.process.take() else { return Ok(false) };
         let began = self.recorder.now();
-        if let Blow::Kill = blow {
-            self.recorder.note(format!("{} is killed", node.name));
+        if let Blow::Kill | Blow::Stop = blow {
+            if let Blow::Stop = blow {
+                self.recorder.note(format!("{} is stopped", node.name));
+                process.stop().await?;
+            } else {
+                self.recorder.note(format!("{} is killed", node.name));
+            }
             drop(process);
             a_while().await;
             self.cluster.launch(node).await?;
@@ -88,7 +132,7 @@ impl Faults<'_> {
 
     async fn strike_database(&self, database: &Database, blow: Blow) -> anyhow::Result<bool> {
         let Some(mut server) = database.server.take() else { return Ok(false) };
-        if let Blow::Kill = blow {
+        if let Blow::Kill | Blow::Stop = blow {
             self.recorder.note(format!("{} is killed", database.name));
             let is_replica = database.is_replica;
             server = tokio::task::spawn_blocking(move || server.crash(is_replica).map(|()| server))

@@ -1,0 +1,131 @@
+//! Entries on their way to another cache: a peer's, or this server's own after a restart.
+//!
+//! A [`Piece`] is right at a position, which the other cache may have passed. It is taken only
+//! together with every change in between, so it cannot bring back what a write has replaced.
+
+use std::collections::{BTreeMap, HashMap};
+
+use tao_model::{Answer, Atype, Change, Gap, Item, Mark, Position, Query, Reading, Shard};
+
+use crate::{Cache, Fetched, Now};
+
+/// Names an entry by the query that would fill it again.
+pub struct Key {
+    pub query: Query,
+    /// It goes along, so that no entry outlives its lifetime by being handed on.
+    pub age_s: u32,
+    /// From 0 for a cold entry to [`Key::HOTTEST`].
+    pub rank: u8,
+}
+
+impl Key {
+    pub const HOTTEST: u8 = 3;
+}
+
+pub struct Copied {
+    pub query: Query,
+    pub answer: Answer,
+    pub age_s: u32,
+}
+
+/// Some entries of one shard.
+pub struct Piece {
+    pub mark: Mark,
+    pub entries: Vec<Copied>,
+}
+
+impl Cache {
+    pub fn gaps(&self, shard: Shard) -> Vec<Gap> {
+        let (stripe, place) = self.lock(shard);
+        stripe.shards[place].gaps.clone()
+    }
+
+    /// False if the shard surely has none.
+    pub fn has_entries(&self, shard: Shard) -> bool {
+        let (stripe, place) = self.lock(shard);
+        stripe.shards[place].was_filled
+    }
+
+    /// Groups shards so that [`Self::keys`] searches each stripe once.
+    pub fn by_stripe(&self, shards: &[Shard]) -> Vec<Vec<Shard>> {
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        shards
+            .iter()
+            .for_each(|shard| groups.entry(self.locate(*shard).0).or_default().push(*shard));
+        groups.into_values().collect()
+    }
+
+    /// The entries of some shards of one stripe that have this rank.
+    pub fn keys(&self, shards: &[Shard], rank: u8, now: Now) -> BTreeMap<Shard, Vec<Key>> {
+        let mut found: BTreeMap<_, Vec<_>> =
+            shards.iter().map(|shard| (*shard, Vec::new())).collect();
+        let Some((stripe, _)) = shards.first().map(|shard| self.lock(*shard)) else { return found };
+        let lists = (0..=u16::MAX)
+            .zip(&stripe.assocs)
+            .flat_map(|(number, arena)| arena.keys(Atype(number), now));
+        for key in stripe.objects.keys(now).chain(lists).filter(|key| key.rank == rank) {
+            found
+                .entry(self.sharding.shard(key.query.item().id()))
+                .and_modify(|keys| keys.push(key));
+        }
+        found
+    }
+
+    /// Copies those of a shard's entries that are still there, until they have about `max_bytes`.
+    /// That counts as no use.
+    pub fn copy(
+        &self,
+        shard: Shard,
+        keys: &mut impl Iterator<Item = Key>,
+        max_bytes: usize,
+        now: Now,
+    ) -> Piece {
+        let (mut stripe, place) = self.lock(shard);
+        let (mut entries, mut bytes) = (Vec::new(), 0);
+        while bytes < max_bytes
+            && let Some(Key { query, age_s, .. }) = keys.next()
+        {
+            let held = match query.item() {
+                Item::Object(id) => stripe.objects.holding(id, now).map(|answer| (query, answer)),
+                Item::List(list) => stripe
+                    .assocs
+                    .get_mut(usize::from(list.atype.0))
+                    .and_then(|arena| arena.copy(list, query, now)),
+            };
+            let Some((query, answer)) = held else { continue };
+            bytes += answer.weight_bytes();
+            entries.push(Copied { query, answer, age_s });
+        }
+        Piece { mark: Mark { shard, position: stripe.shards[place].position }, entries }
+    }
+
+    /// Stores a piece's entries, given the changes that follow its mark. False, with nothing done,
+    /// unless the shard stands at the mark or at one of those changes.
+    pub fn absorb(&self, piece: &Piece, changes: &[Change], now: Now) -> bool {
+        let Mark { shard, position: copied_at } = piece.mark;
+        let (mut stripe, place) = self.lock(shard);
+        let behind = stripe.shards[place].position.0.checked_sub(copied_at.0);
+        let Some(changes) = behind.and_then(|behind| changes.get(..usize::try_from(behind).ok()?))
+        else {
+            return false;
+        };
+        let mut missed = HashMap::<Item, Vec<(Position, Change)>>::new();
+        for (change, n) in changes.iter().zip(1..) {
+            missed.entry(change.item()).or_default().push((copied_at.plus(n), change.clone()));
+        }
+        for Copied { query, answer, age_s } in &piece.entries {
+            let missed = missed.get(&query.item()).map_or(&[][..], Vec::as_slice);
+            let is_void =
+                missed.iter().any(|(_, change)| matches!(change, Change::Recounted { .. }));
+            if !is_void && self.sharding.shard(query.item().id()) == shard {
+                let fetched = Fetched::new(
+                    query.clone(),
+                    Reading { answer: answer.clone(), position: copied_at },
+                );
+                stripe.shards[place].was_filled = true;
+                stripe.fill(&fetched, missed, Now(now.0.saturating_sub(*age_s)));
+            }
+        }
+        true
+    }
+}

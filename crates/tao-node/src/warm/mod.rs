@@ -1,0 +1,133 @@
+//! Keeps a cache warm across restarts and moves: by a [snapshot](snapshot) on disk, or
+//! [from peers](peers). Either way the entries travel as [pieces](pieces), and the log brings them
+//! up to date.
+
+mod peers;
+mod pieces;
+mod snapshot;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use pieces::pieces;
+use tao_link::Network;
+use tao_model::{Address, Shard};
+use tokio::task::JoinSet;
+
+use self::snapshot::Snapshots;
+use crate::{Mirror, Source};
+
+/// The default keeps nothing warm, unlike those of the flags.
+#[derive(Clone, Default, clap::Args)]
+pub struct WarmSettings {
+    /// Folder in which the cache is saved, on SIGTERM and from time to time, to be loaded at start
+    #[arg(long, env = "TAO_SNAPSHOT_DIR", value_name = "DIR")]
+    pub snapshot_dir: Option<PathBuf>,
+
+    /// The time between two snapshots
+    #[arg(long, env = "TAO_SNAPSHOT_INTERVAL", value_name = "TIME", default_value = "5m", value_parser = period)]
+    pub snapshot_interval: Duration,
+
+    /// An older snapshot is not loaded. More than the leaders' --log-retention is of little use
+    #[arg(long, env = "TAO_SNAPSHOT_MAX_AGE", value_name = "TIME", default_value = "1h", value_parser = period)]
+    pub snapshot_max_age: Duration,
+
+    /// Servers whose caches fill this one at start, with commas between them [default: its peers in the cluster file]
+    #[arg(long, env = "TAO_WARM_FROM", value_name = "ADDR", value_delimiter = ',')]
+    pub warm_from: Vec<Address>,
+
+    /// The most that is taken from peers in a second. 0 takes nothing
+    #[arg(long, env = "TAO_WARM_RATE", value_name = "SIZE", default_value = "32MiB", value_parser = rate)]
+    pub warm_rate: u64,
+
+    /// How long warming may keep the server from being ready. It then goes on in the background
+    #[arg(long, env = "TAO_WARM_TIMEOUT", value_name = "TIME", default_value = "30s", value_parser = period)]
+    pub warm_timeout: Duration,
+
+    /// How long calls and the last snapshot have to finish after SIGTERM
+    #[arg(long, env = "TAO_DRAIN_TIMEOUT", value_name = "TIME", default_value = "20s", value_parser = period)]
+    pub drain_timeout: Duration,
+}
+
+fn period(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(100)..=Duration::from_hours(24 * 30);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| allowed.contains(time))
+        .ok_or("write a time from 100ms to 30 days, with its unit")
+}
+
+fn rate(text: &str) -> Result<u64, &'static str> {
+    let bytes = text.parse::<bytesize::ByteSize>().ok().map(|size| size.0);
+    bytes
+        .filter(|bytes| *bytes == 0 || *bytes >= 1 << 10)
+        .ok_or("write 0, or a size from 1KiB up with its unit, such as 32MiB")
+}
+
+/// Warms one mirror, and saves it.
+pub struct Warmer<S> {
+    mirror: Arc<Mirror<S>>,
+    settings: WarmSettings,
+    network: Network,
+    snapshots: Option<Snapshots>,
+}
+
+impl<S: Source> Warmer<S> {
+    /// `role` names the snapshot's file.
+    pub fn new(
+        mirror: &Arc<Mirror<S>>,
+        role: &str,
+        settings: WarmSettings,
+        network: Network,
+    ) -> Arc<Self> {
+        let snapshots = settings.snapshot_dir.as_ref().map(|dir| Snapshots::new(dir, role));
+        Arc::new(Self { mirror: Arc::clone(mirror), settings, network, snapshots })
+    }
+
+    /// Warms the shards from the snapshot, or else from `peers`. Returns once that is done or has
+    /// taken too long, with the task that goes on to save snapshots.
+    pub async fn start(self: &Arc<Self>, shards: Vec<Shard>, peers: Vec<Address>) -> JoinSet<()> {
+        let (warmer, mut task, (warm, is_warm)) =
+            (Arc::clone(self), JoinSet::new(), tokio::sync::oneshot::channel());
+        task.spawn(async move {
+            let Self { mirror, settings, snapshots, .. } = &*warmer;
+            let is_loaded = match snapshots {
+                Some(snapshots) => snapshots.load(mirror, &shards, settings.snapshot_max_age).await,
+                None => false,
+            };
+            if !is_loaded {
+                let peers =
+                    if settings.warm_from.is_empty() { &peers } else { &settings.warm_from };
+                warmer.take_over(&shards, peers).await;
+            }
+            _ = warm.send(());
+            while let Some(snapshots) = snapshots {
+                tokio::time::sleep(settings.snapshot_interval).await;
+                snapshots.save(mirror).await;
+            }
+        });
+        if self.settings.warm_timeout > Duration::ZERO {
+            _ = tokio::time::timeout(self.settings.warm_timeout, is_warm).await;
+        }
+        task
+    }
+
+    pub fn takes_from_peers(&self) -> bool {
+        self.settings.warm_rate > 0
+    }
+
+    /// Fills shards from those who had them.
+    pub async fn take_over(&self, shards: &[Shard], peers: &[Address]) {
+        if self.takes_from_peers() && !shards.is_empty() {
+            peers::borrow(&self.mirror, &self.network, peers, shards, self.settings.warm_rate)
+                .await;
+        }
+    }
+
+    pub async fn save(&self) {
+        if let Some(snapshots) = &self.snapshots {
+            snapshots.save(&self.mirror).await;
+        }
+    }
+}

@@ -1,0 +1,319 @@
+//! Moves shards between databases while the cluster serves, a batch at a time: a
+//! [transfer](transfer) copies and compares their [rows](rows), and a [handover](handover) switches.
+//!
+//! It keeps no state of its own. Where a shard is, is read from the databases, so a new run first
+//! finishes or undoes whatever an earlier one left.
+
+mod handover;
+mod receipts;
+mod recovery;
+mod rows;
+mod transfer;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use tao_model::layout::{DatabasePlan, LayoutError};
+use tao_model::{Catalog, Layout, Shard};
+use tokio::time::{Instant, sleep};
+
+use self::handover::Note;
+use self::receipts::Receipts;
+use self::recovery::{Traces, Verdict};
+use self::rows::Tables;
+use self::transfer::Transfer;
+use super::apply::fault;
+use super::log::{self, Positions};
+use super::pool::{Exclusive, Pools};
+use super::{SqlStore, catalog, membership};
+use crate::{Result, StoreError};
+
+/// Each switch is a new version of the layout, but more shards would make its fence longer.
+const BATCH_SHARDS: usize = 16;
+const FENCE_ATTEMPTS: u32 = 20;
+const REPLICA_PATIENCE: Duration = Duration::from_mins(1);
+
+pub struct Rebalance<'a> {
+    home: &'a SqlStore,
+    wanted: Layout,
+    /// In the order of the file.
+    members: Vec<Pools>,
+    exclusive: Exclusive,
+}
+
+/// Shards that go from one database to another, each an index into the file's.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Move {
+    pub from: usize,
+    pub to: usize,
+    pub shards: Vec<Shard>,
+}
+
+/// A move whose rows have been copied and compared.
+pub struct Batch<'a> {
+    transfer: Transfer<'a>,
+    step: &'a Move,
+    schema_version: u64,
+    pub rows: u64,
+}
+
+impl Move {
+    pub fn batches(&self) -> impl Iterator<Item = Self> {
+        self.shards.chunks(BATCH_SHARDS).map(|shards| Self { shards: shards.into(), ..*self })
+    }
+}
+
+fn moves(catalog: &Catalog, wanted: &Layout, holder_of: impl Fn(Shard) -> usize) -> Vec<Move> {
+    let mut routes = BTreeMap::<_, Vec<_>>::new();
+    for shard in catalog.sharding.shards() {
+        routes.entry((holder_of(shard), wanted.database_of(shard))).or_default().push(shard);
+    }
+    let moving = routes.into_iter().filter(|((from, to), _)| from != to);
+    moving.map(|((from, to), shards)| Move { from, to, shards }).collect()
+}
+
+/// For each database in force, its index in the wanted file, which must list them all.
+fn listed(home: &SqlStore, catalog: &Catalog, wanted: &Layout) -> Result<Vec<usize>> {
+    let index_of = |plan: &DatabasePlan| {
+        wanted.databases.iter().position(|it| it.name == plan.name).ok_or_else(|| {
+            let remedy = "keep it in the file with shards = \"\" until they have left";
+            LayoutError(format!("database {} is missing; {remedy}", plan.name))
+        })
+    };
+    Ok(match catalog.layout.databases.as_slice() {
+        [] => {
+            let is_home = |plan: &DatabasePlan| {
+                home.sibling_url(&plan.first().url)
+                    .is_ok_and(|url| url.to_string() == home.url.to_string())
+            };
+            let unlisted = || {
+                LayoutError(format!(
+                    "no database is {}, which holds the catalog; list it",
+                    home.url
+                ))
+            };
+            vec![wanted.databases.iter().position(is_home).ok_or_else(unlisted)?]
+        }
+        plans => plans.iter().map(index_of).collect::<Result<_, _>>()?,
+    })
+}
+
+impl<'a> Rebalance<'a> {
+    /// What would move, going by the layout in force. It changes nothing.
+    pub async fn preview(home: &SqlStore, wanted: &Layout) -> Result<Vec<Move>> {
+        let catalog = home.require_catalog().await?;
+        let holders = listed(home, &catalog, wanted)?;
+        Ok(moves(&catalog, wanted, |shard| holders[catalog.layout.database_of(shard)]))
+    }
+
+    /// Enrols the file's databases. Only one rebalance can be open at a time.
+    pub async fn open(home: &'a SqlStore, wanted: Layout) -> Result<Self> {
+        let exclusive = home.pools.exclusive(&home.url).await?;
+        let catalog = home.require_catalog().await?;
+        let mut connection = home.pools.setup().await?;
+        let own_id = membership::enrol(&mut connection, &catalog).await?;
+        connection.finish_setup().await?;
+        home.find_in(&wanted, own_id).await?;
+        let in_force = listed(home, &catalog, &wanted)?;
+        let (mut members, mut ids) = (Vec::new(), BTreeSet::new());
+        for (index, plan) in wanted.databases.iter().enumerate() {
+            let enrol = async {
+                let pools = Pools::open(&home.sibling_url(&plan.first().url)?).await?;
+                let mut connection = pools.setup().await?;
+                if super::primary::is_read_only(&mut connection).await? {
+                    return Err(StoreError::Refused(
+                        "it is read-only; give the primary's URL as url".into(),
+                    ));
+                }
+                // An empty stand-in would make the shards' old copies look like the newest.
+                if in_force.contains(&index) {
+                    membership::join(&mut connection, &catalog).await?;
+                }
+                if !ids.insert(membership::enrol(&mut connection, &catalog).await?) {
+                    return Err(StoreError::Refused("it is in the file twice".into()));
+                }
+                connection.finish_setup().await.map(|()| pools)
+            };
+            members.push(enrol.await.map_err(|error| fault(plan, &error))?);
+        }
+        Ok(Self { home, wanted, members, exclusive })
+    }
+
+    /// Gives every shard a database again, and applies the file with the shards where they are.
+    /// Returns what remains to be moved.
+    pub async fn recover(&self, now_us: u64) -> Result<Vec<Move>> {
+        let catalog = self.home.require_catalog().await?;
+        let named = listed(self.home, &catalog, &self.wanted)?;
+        let traces = Traces {
+            held: self.survey(None).await?,
+            departures: self.survey(Some(Note::Departure)).await?,
+            arrivals: self.survey(Some(Note::Arrival)).await?,
+        };
+        let mut holders = Vec::new();
+        for shard in catalog.sharding.shards() {
+            let named = named[catalog.layout.database_of(shard)];
+            holders.push(match traces.verdict(shard, named) {
+                Verdict::Held(index) => index,
+                Verdict::Noted { index, note, position, has_lost_writes } => {
+                    let (positions, epoch_us) = ([(shard, position)].into(), has_lost_writes.then_some(now_us));
+                    handover::settle(&self.members[index], note, &positions, epoch_us).await?;
+                    index
+                }
+                Verdict::Twice(other) => {
+                    let [served, other] = [named, other].map(|index| &self.wanted.databases[index].name);
+                    return Err(LayoutError(format!(
+                        "shard {0} is served from {served}, but {other} holds it too, as after a restore or a forced \
+                         promotion; to give up that copy, delete the rows of such shards from tao_shards in {other}",
+                        shard.0
+                    )).into());
+                }
+                Verdict::Missing => {
+                    return Err(LayoutError(format!("no listed database holds shard {}; list the one that does", shard.0)).into());
+                }
+            });
+        }
+        let plan = moves(&catalog, &self.wanted, |shard| holders[shard.index()]);
+        if !plan.is_empty() {
+            self.home
+                .store_layout(
+                    &self.wanted.source_with(catalog.sharding, |shard| holders[shard.index()])?,
+                )
+                .await?;
+        }
+        Ok(plan)
+    }
+
+    /// By database, the shards that it holds, or else those that it has such a note of.
+    async fn survey(&self, kind: Option<Note>) -> Result<Vec<Positions>> {
+        let mut found = Vec::new();
+        for pools in &self.members {
+            let mut at = pools.snapshot().await?;
+            found.push(match kind {
+                Some(kind) => handover::notes(&mut at, kind).await?,
+                None => log::all_positions(&mut at).await?.into_iter().collect(),
+            });
+            at.commit().await?;
+        }
+        Ok(found)
+    }
+
+    /// Copies a batch while writes go on, and compares the copy with the original.
+    pub async fn copy<'b>(&'b self, step: &'b Move, now_ms: i64) -> Result<Batch<'b>> {
+        self.exclusive.check().await?;
+        let (catalog, to) = (self.home.require_catalog().await?, &self.members[step.to]);
+        let mut connection = to.setup().await?;
+        membership::join(&mut connection, &catalog).await?;
+        connection.finish_setup().await?;
+        let (tables, from, positions) =
+            (Tables::of(&catalog), &self.members[step.from], Positions::new());
+        // Only what the old database still holds may be wiped here.
+        let mut original = from.snapshot().await?;
+        log::positions(&mut original, &step.shards.iter().copied().collect()).await?;
+        original.commit().await?;
+        transfer::wipe(&tables, to, &step.shards).await?;
+        let mut transfer = Transfer {
+            tables,
+            from,
+            to,
+            shards: &step.shards,
+            positions,
+            receipts: Receipts::since(now_ms),
+        };
+        let rows = transfer.copy().await?;
+        transfer.follow(true).await?;
+        Ok(Batch { transfer, step, schema_version: catalog.schema_version(), rows })
+    }
+
+    /// Hands a batch over. Returns how long its writes were held up here.
+    pub async fn switch(
+        &self,
+        Batch { mut transfer, step, schema_version, .. }: Batch<'_>,
+    ) -> Result<Duration> {
+        self.exclusive.check().await?;
+        for _ in 0..FENCE_ATTEMPTS {
+            transfer.follow(false).await?;
+            let fenced_at = Instant::now();
+            let Some(locked) = handover::fence(&mut transfer).await? else { continue };
+            // A column that is newer than the copy would be missing from it.
+            if self.home.require_catalog().await?.schema_version() != schema_version {
+                return Err(StoreError::Conflict("the schema has changed meanwhile".into()));
+            }
+            handover::depart(locked, &transfer.positions).await?;
+            handover::settle(transfer.to, Note::Arrival, &transfer.positions, None).await?;
+            return self.publish(step).await.map(|()| fenced_at.elapsed());
+        }
+        Err(StoreError::Unavailable(
+            "the shards are written faster than a short fence can copy".into(),
+        ))
+    }
+
+    async fn publish(&self, step: &Move) -> Result<()> {
+        let mut connection = self.home.pools.transaction().await?;
+        let Catalog { layout: old, sharding, .. } = catalog::require(&mut connection).await?;
+        let name = &self.wanted.databases[step.to].name;
+        let gone = || StoreError::Conflict("another cluster file was applied meanwhile".into());
+        let to = old.databases.iter().position(|plan| plan.name == *name).ok_or_else(gone)?;
+        let source = old.source_with(sharding, |shard| {
+            if step.shards.contains(&shard) { to } else { old.database_of(shard) }
+        })?;
+        let mut new = Layout::parse(&source, sharding)?;
+        (new.version, new.catalog_database) = (old.version + 1, old.catalog_database);
+        catalog::save_layout(&mut connection, &new).await?;
+        connection.commit().await
+    }
+
+    /// Deletes what each database has of shards that another holds, once that one's replicas have
+    /// them too. Until then, a forced promotion could lose them whole.
+    pub async fn clean_up(&self) -> Result<()> {
+        self.exclusive.check().await?;
+        let (tables, held) =
+            (Tables::of(&self.home.require_catalog().await?), self.survey(None).await?);
+        for (pools, own) in self.members.iter().zip(&held) {
+            let (mut at, mut strays) = (pools.snapshot().await?, BTreeSet::new());
+            for kind in [Note::Departure, Note::Arrival] {
+                strays.extend(handover::notes(&mut at, kind).await?.into_keys());
+            }
+            for table in tables.all() {
+                strays.extend(table.shards(&mut at).await?);
+            }
+            at.commit().await?;
+            strays.retain(|shard| {
+                !own.contains_key(shard) && held.iter().any(|other| other.contains_key(shard))
+            });
+            for (plan, theirs) in self.wanted.databases.iter().zip(&held) {
+                let shards: BTreeSet<_> =
+                    strays.iter().copied().filter(|shard| theirs.contains_key(shard)).collect();
+                self.await_replicas(plan, &shards).await?;
+            }
+
+            transfer::wipe(&tables, pools, &Vec::from_iter(strays)).await?;
+        }
+        Ok(())
+    }
+
+    async fn await_replicas(&self, plan: &DatabasePlan, shards: &BTreeSet<Shard>) -> Result<()> {
+        for copy in plan.copies.iter().skip(1).filter(|_| !shards.is_empty()) {
+            let (pools, started) =
+                (Pools::lazy(&self.home.sibling_url(&copy.url)?), Instant::now());
+            while async { log::positions(&mut pools.snapshot().await?, shards).await }
+                .await
+                .is_err()
+            {
+                if started.elapsed() > REPLICA_PATIENCE {
+                    let cause = format!(
+                        "the replica of {} in {} does not have the moved shards yet",
+                        plan.name, copy.region
+                    );
+                    return Err(StoreError::Unavailable(cause));
+                }
+                sleep(Duration::from_millis(200)).await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Stores the file as it was written.
+    pub async fn finish(&self) -> Result<Catalog> {
+        Ok(self.home.store_layout(self.wanted.source()).await?.0)
+    }
+}
