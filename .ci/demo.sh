@@ -33,6 +33,7 @@ done
 printf '#!/bin/sh\nmkdir -p target/release && cp /opt/tao/tao* target/release\n' >"$scratch/rust/cargo"
 chmod +x "$scratch/rust/cargo"
 printf 'FROM %s\nCOPY . /opt/tao\nENV PATH=/opt/tao:/usr/bin\n' $DEBIAN_IMAGE >"$scratch/rust/Dockerfile"
+echo 'RUN mkdir -p /etc/ssl/certs && touch /etc/ssl/certs/ca-certificates.crt' >>"$scratch/rust/Dockerfile"
 docker build --quiet --tag $RUST_IMAGE "$scratch/rust"
 
 cargo xtask demo --check

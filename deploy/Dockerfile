@@ -11,5 +11,6 @@ RUN cargo build --release --locked --workspace --exclude tao-sim \
 FROM ${DEBIAN_IMAGE}
 COPY --from=build /src/target/release/tao /src/target/release/tao-leader \
      /src/target/release/tao-follower /src/target/release/tao-wan /usr/local/bin/
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY crates/tao-cli/src/sample.toml /usr/share/tao/sample.toml
 USER nobody

@@ -22,8 +22,13 @@ x-tao: &tao
 
 x-server: &server
   <<: *tao
-  # The tour holds replication back, and wants the replica used all the same.
-  environment: { TAO_ADMIN: "127.0.0.1:7080", TAO_MAX_LAG: 1m, TAO_PEER_TIMEOUT: 2s }
+  environment:
+    # Its ports are published on the host's loopback only.
+    TAO_INSECURE: "true"
+    TAO_ADMIN: 0.0.0.0:7080
+    TAO_PEER_TIMEOUT: 2s
+    # The tour holds replication back, and wants the replica used all the same.
+    TAO_MAX_LAG: 1m
   healthcheck:
     test: [CMD, bash, -c, "exec 3<>/dev/tcp/127.0.0.1/7080 && printf 'GET /readyz HTTP/1.0\\r\\n\\r\\n' >&3 && grep -q ' 200 ' <&3"]
     interval: 1s
@@ -100,7 +105,7 @@ services:
     <<: *server
     command: tao-follower --listen 0.0.0.0:7070 --advertise east-follower-1:7070 --leader east-leader:7060
     networks: [east]
-    ports: ["127.0.0.1:${EAST_PORT_1-7071}:7070"]
+    ports: ["127.0.0.1:${EAST_PORT_1-7071}:7070", "127.0.0.1:${CONSOLE_PORT-7081}:7080"]
     depends_on: { east-leader: *healthy }
   east-follower-2:
     <<: *server

@@ -21,6 +21,7 @@ is_check=
 if [ "${1:-}" = --check ]; then
     is_check=1
     export COMPOSE_PROJECT_NAME=tao-demo-check EAST_PORT_1='' EAST_PORT_2='' WEST_PORT_1='' WEST_PORT_2=''
+    export CONSOLE_PORT=''
 fi
 trap finish EXIT
 
@@ -76,6 +77,14 @@ otter='{"id": 1}' post='{"id": 101}' tag=$RANDOM
 await '"count"' "$west" AssocCount '{"id1": 104, "atype": "liked_by"}'
 await '"user"' "$west" ObjGet "$otter"
 printf '\nThe east is at %s and the west at %s. Users belong to the east, and posts to the west.\n' "$east" "$west"
+printf 'The console is at http://%s\n' "$("${compose[@]}" port east-follower-1 7080)"
+
+step "The whole cluster, as the east sees it."
+await '"user"' "$east" ObjGet "$otter"
+echo '$ tao status'
+status=$("${compose[@]}" exec -T east-follower-1 tao status)
+echo "$status"
+grep -Eq '^west +west +follower +west-follower-2:7070 .* up$' <<<"$status"
 
 step "A local hit. The west reads a user from its own memory, 60 ms from the primary."
 try '"user"' "$west" ObjGet "$otter"

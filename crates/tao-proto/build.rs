@@ -21,6 +21,18 @@ const FILES: [&str; 8] = [
 /// Requests that are lists of independent calls, which servers decode one by one.
 const FRAMED: [&str; 3] = ["BatchRequest", "PipelineRequest", "ExchangeRequest"];
 
+/// To the console, and by `tao status --json`.
+const SHOWN_AS_JSON: [&str; 8] = [
+    "GetClusterStatsResponse",
+    "ServerStats",
+    "GetStatsResponse",
+    "ArenaStats",
+    "FollowerStats",
+    "PeerStats",
+    "DatabaseStats",
+    "HotKey",
+];
+
 /// Generates ordinary clients, and servers that use the types of `src/codec.rs`.
 struct Generator {
     clients: Box<dyn ServiceGenerator>,
@@ -59,7 +71,12 @@ fn main() -> Result<(), Box<dyn Error>> {
         clients: clients.service_generator(),
         servers: servers.codec_path("crate::codec::ServerCodec").service_generator(),
     };
-    prost_build::Config::new()
+    let mut config = prost_build::Config::new();
+    for message in SHOWN_AS_JSON {
+        config.message_attribute(format!(".tao.v1.{message}"), "#[derive(serde::Serialize)]");
+    }
+    config
+        .field_attribute(".tao.v1.HotKey.id", "#[serde(serialize_with = \"crate::as_text\")]")
         // Sorted maps give equal requests equal bytes, which request ids rely on.
         .btree_map(["."])
         .bytes([".tao.peer"])

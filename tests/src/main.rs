@@ -21,6 +21,7 @@ macro_rules! on_every_backend {
     )*};
 }
 
+mod access;
 mod api;
 mod audit;
 mod bad_input;
@@ -40,5 +41,6 @@ mod restarts;
 mod schema;
 mod store;
 mod streams;
+mod telemetry;
 mod tiers;
 mod watch;

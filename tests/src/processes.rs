@@ -4,12 +4,11 @@ use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::{HealthCheckRequest, health_client::HealthClient};
 
 use crate::harness::calls::*;
-use crate::harness::{Backend, Client, Database, Process, SCHEMA, eventually, failure_of};
+use crate::harness::{Backend, Client, Database, Process, SCHEMA, eventually, failure_of, http};
 
 on_every_backend!(
     p1_kill_9_loses_no_acknowledged_write,
@@ -191,13 +190,7 @@ async fn a_follower_is_not_ready_until_it_has_a_leader() {
     assert!(!is_serving(&client).await);
     assert_eq!(client.refusal(obj_get(1)).await, "UNREACHABLE");
 
-    let output = follower.output();
-    let admin = output.split_once("admin port on http://").unwrap().1.split(',').next().unwrap();
-    for (path, status) in [("/livez", "200"), ("/readyz", "503")] {
-        let (mut stream, mut response) =
-            (tokio::net::TcpStream::connect(admin).await.unwrap(), String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await.unwrap();
-        stream.read_to_string(&mut response).await.unwrap();
-        assert_eq!(response.split(' ').nth(1), Some(status), "{path}");
+    for (path, status) in [("/livez", 200), ("/readyz", 503), ("/metrics", 200)] {
+        assert_eq!(http::get(follower.admin(), path, "").await.0, status, "{path}");
     }
 }

@@ -99,7 +99,9 @@ async fn p1_p6_shards_move_under_writes_with_their_tokens_receipts_and_watchers(
     written += 6 * rounds.get() as usize;
 
     assert_eq!(rows_of(&tiers, 0, "shard < 20").await, 0);
-    assert_eq!((client.ok(once).await, client.ok(obj_get(2)).await), (first.clone(), place));
+    let again = client.ok(once).await;
+    assert!(again.created && tao_model::Token::decode(&again.token).unwrap().marks.len() == 2);
+    assert_eq!(client.ok(obj_get(2)).await, place);
     assert_eq!(
         client
             .ok(AssocCountRequest { options: at_least(&first.token), ..count(1, "likes") })

@@ -147,6 +147,8 @@ async fn p1_a_stop_answers_the_calls_under_way_and_ends_the_streams() {
     let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
     let (mut follower, client) = follower_of(&cluster, &["--drain-timeout=1m"]).await;
     let (mut pipeline, mut watch) = (client.pipeline().await, client.watch_from("").await);
+    let mut health = tonic_health::pb::health_client::HealthClient::new(client.channel.clone());
+    let _probe = health.watch(tonic_health::pb::HealthCheckRequest::default()).await.unwrap();
     cluster.hooks.commits.close();
     pipeline.send([Call::ObjAdd(obj_add(1, "note", named("a")))]).await;
     cluster.hooks.commits.reached().await;

@@ -3,11 +3,10 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use tao_link::{Deadline, Network, lost};
+use tao_link::{Channel, Deadline, Network, lost};
 use tao_model::{Address, ClusterId, Holding, Item, Result, Shard};
 use tao_proto::peer::inspection_service_client::InspectionServiceClient;
 use tao_proto::{CLUSTER_HEADER, peer};
-use tonic::transport::Channel;
 use tonic::{Request, Response, Status};
 
 const TIMEOUT: Duration = Duration::from_secs(10);

@@ -11,7 +11,7 @@ use tao_model::{
     Answer, Assoc, AssocKey, Catalog, Change, Item, ListKey, Mark, Position, Query, Reading, Shard,
     UpdateBody,
 };
-use tao_store::{Store, StoreError, Tally};
+use tao_store::{Store, StoreError, Tally, within};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// For all the pages of a shard.
@@ -28,14 +28,6 @@ pub struct Primaries {
 
 pub async fn in_time<T>(work: impl Future<Output = tao_store::Result<T>>) -> tao_store::Result<T> {
     within(TIMEOUT, work).await
-}
-
-async fn within<T>(
-    time: Duration,
-    work: impl Future<Output = tao_store::Result<T>>,
-) -> tao_store::Result<T> {
-    let late = |_| Err(StoreError::Unavailable("it did not answer in time".into()));
-    tokio::time::timeout(time, work).await.unwrap_or_else(late)
 }
 
 impl Primaries {

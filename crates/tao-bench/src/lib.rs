@@ -11,5 +11,5 @@ mod workload;
 pub use dataset::{Dataset, Shape};
 pub use driver::{Connection, Done, Pace, Run, drive};
 pub use op::{Digest, Edge, Op, payload};
-pub use tao::{Tao, TaoPipeline, Types, digest_of};
+pub use tao::{Tao, Types, digest_of};
 pub use workload::{Mix, Workload};

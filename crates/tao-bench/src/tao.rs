@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow};
+use tao_link::Channel;
 use tao_model::Value;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
@@ -13,7 +14,6 @@ use tao_proto::v1::{self, value};
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
-use tonic::transport::Channel;
 
 use crate::{Connection, Dataset, Digest, Done, Op, Pace, drive, payload};
 

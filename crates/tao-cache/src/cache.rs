@@ -8,7 +8,7 @@ use tao_model::{
     UpdateBody,
 };
 
-use crate::arena::Found;
+use crate::arena::{AssocArena, Found};
 use crate::stripe::Stripe;
 use crate::{Fetched, Lease, Now, View, prefetch};
 
@@ -47,6 +47,7 @@ pub enum Lookup<R> {
 pub struct ArenaStats {
     pub hits: u64,
     pub misses: u64,
+    pub evictions: u64,
     pub items: u64,
     pub bytes: u64,
 }
@@ -133,6 +134,7 @@ impl Cache {
         };
         if visit == Visit::First {
             stripe.count_read(place, query.item(), matches!(lookup, Lookup::Hit { .. }));
+            stripe.hot_keys.count_read(query.item(), now);
         }
         lookup
     }
@@ -273,20 +275,27 @@ impl Cache {
         let mut totals = Vec::new();
         for stripe in &self.stripes {
             let stripe = stripe.lock();
-            let objects = (stripe.objects.counters, stripe.objects.len(), stripe.objects.claim());
-            let assocs =
-                stripe.assocs.iter().map(|arena| (arena.counters, arena.len(), arena.claim()));
+            let objects = stripe.objects.stats();
+            let assocs = stripe.assocs.iter().map(AssocArena::stats);
             totals.resize(totals.len().max(1 + stripe.assocs.len()), ArenaStats::default());
-            for (total, (counters, items, claim)) in
-                totals.iter_mut().zip([objects].into_iter().chain(assocs))
-            {
-                total.hits += counters.hits;
-                total.misses += counters.misses;
-                total.items += items as u64;
-                total.bytes += claim.used_bytes as u64;
+            for (total, arena) in totals.iter_mut().zip([objects].into_iter().chain(assocs)) {
+                total.hits += arena.hits;
+                total.misses += arena.misses;
+                total.evictions += arena.evictions;
+                total.items += arena.items;
+                total.bytes += arena.bytes;
             }
         }
         totals
+    }
+
+    /// The items that were read most in the last seconds, each with its reads a second.
+    pub fn hot_keys(&self, count: usize, now: Now) -> Vec<(Item, f64)> {
+        let mut rates = Vec::new();
+        self.stripes.iter().for_each(|stripe| rates.extend(stripe.lock().hot_keys.rates(now)));
+        rates.sort_by(|a, b| b.1.total_cmp(&a.1));
+        rates.truncate(count);
+        rates
     }
 
     #[inline]

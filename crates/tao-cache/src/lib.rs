@@ -18,6 +18,7 @@ mod expiry;
 mod fetched;
 mod hashing;
 mod heat;
+mod hot_keys;
 mod lease;
 mod list;
 mod prefetch;

@@ -6,6 +6,7 @@ use tao_model::{Assoc, Change, Gap, Id, Item, ObjectState, Position, Query, Sche
 
 use crate::arena::{AssocArena, Counters, Found, ObjectArena, Room};
 use crate::fetched::{Content, Fetched};
+use crate::hot_keys::HotKeys;
 use crate::lease::Leases;
 use crate::share::{self, Claim};
 use crate::{Now, View, Visit};
@@ -25,6 +26,7 @@ pub struct ShardState {
 pub struct Stripe {
     pub shards: Vec<ShardState>,
     pub leases: Leases,
+    pub hot_keys: HotKeys,
     pub objects: ObjectArena,
     /// By type number.
     pub assocs: Vec<AssocArena>,
@@ -37,6 +39,7 @@ impl Stripe {
         Self {
             shards: vec![ShardState::default(); shards],
             leases: Leases::default(),
+            hot_keys: HotKeys::default(),
             objects: ObjectArena::new(budget_bytes, seed),
             assocs: Vec::new(),
             budget_bytes,

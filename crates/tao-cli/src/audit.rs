@@ -15,6 +15,7 @@ use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tokio::time::Instant;
 
 use crate::cluster::CatalogSettings;
+use crate::remote::Connection;
 
 #[derive(clap::Args)]
 #[command(after_help = "It exits with 1 if something is wrong and was not repaired.
@@ -49,9 +50,9 @@ pub struct AuditSettings {
     catalog: CatalogSettings,
 }
 
-pub async fn run(follower: &str, settings: AuditSettings) -> anyhow::Result<()> {
+pub async fn run(target: &Connection, settings: AuditSettings) -> anyhow::Result<()> {
     let primaries = settings.catalog.primaries().await?;
-    let servers = connect(follower, &settings.servers, &primaries).await;
+    let servers = connect(target, &settings.servers, &primaries).await;
     let servers = servers.map_err(|error| anyhow!("{error:#}; name the servers with --servers"))?;
     let (schema, clock) = (&primaries.catalog.schema, Clock::default());
     let mut audit = Audit::new(&primaries, &servers, settings.grace);
@@ -101,15 +102,15 @@ fn items_of(id1: Id, schema: &Schema) -> impl Iterator<Item = Item> {
 }
 
 async fn connect(
-    follower: &str,
+    target: &Connection,
     named: &[Address],
     Primaries { catalog, .. }: &Primaries,
 ) -> anyhow::Result<Vec<Server>> {
-    let network = Network::default();
+    let network = target.network()?;
     let addresses = match named {
         [] if catalog.layout.has_file() => catalog.layout.servers().cloned().collect(),
         [] => {
-            let follower = follower.parse().map_err(|problem| anyhow!("--addr {problem}"))?;
+            let follower = target.address()?;
             let found =
                 Deadline::after(Duration::from_secs(10)).bound(with_leaders(&network, &follower));
             found.await.with_context(|| format!("cannot reach the follower at {follower}"))?

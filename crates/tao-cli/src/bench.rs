@@ -8,7 +8,8 @@ use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tao_bench::{Dataset, Done, Mix, Op, Pace, Run, Tao, Types, Workload, drive};
-use tao_node::channel_to;
+
+use crate::remote::{Connection, Remote};
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -100,11 +101,8 @@ struct Latencies {
     max: u128,
 }
 
-pub async fn run(address: &str, settings: BenchSettings) -> anyhow::Result<()> {
-    let connected = channel_to("--addr", address)?.connect().await;
-    let channel = connected.map_err(|_| {
-        anyhow!("cannot reach {address}; start `tao dev`, or give --addr a follower")
-    })?;
+pub async fn run(target: &Connection, settings: BenchSettings) -> anyhow::Result<()> {
+    let Remote(channel) = Remote::connect(target).await.map_err(|error| anyhow!("{error}"))?;
     let types =
         Types { otype: settings.otype, atype: settings.atype, other_atype: settings.other_atype };
     let tao = Tao { channel, types, options: None };

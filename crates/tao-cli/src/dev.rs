@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Leader, LeaderSettings};
 use tao_model::Position;
@@ -12,6 +12,7 @@ use tao_node::settings::NodeSettings;
 use tao_node::{Listeners, Membership};
 use tao_store::{DatabaseUrl, Store};
 
+use crate::remote::Connection;
 use crate::sample;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
@@ -35,17 +36,26 @@ pub struct DevSettings {
     leader: LeaderSettings,
 
     #[command(flatten)]
-    node: NodeSettings,
+    pub node: NodeSettings,
 }
 
-pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
+pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<()> {
     settings.leader.read_schema()?;
-    let mut front = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
-    let back = Listeners::bind("127.0.0.1:0", None).await?;
+    let access = settings.node.access.load()?;
+    // These two are what other commands show to a server, and would protect nothing here.
+    ensure!(!callers.tls || access.has_tls(), "to serve TLS, give --tls-cert and --tls-key");
+    if callers.key.is_some() && !access.has_keys() {
+        tracing::warn!("this server takes no keys; for that, give --keys-file");
+    }
+    let mut front =
+        Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
+    let inner = access.inner()?;
+    let back = Listeners::bind("127.0.0.1:0", None, &inner).await?;
     let url = database_url(&settings)?;
-    let membership = Membership::default();
+    let membership = Membership { network: inner.network, ..Membership::default() };
     tao_leader::check_cluster(&url, &membership).await?;
     let (store, is_sample) = open(&settings.leader, &url).await?;
+    url.warn_if_exposed();
     let is_unwritten = store.heads().await?.iter().all(|update| update.head == Position(0));
     if settings.node.admin.is_none()
         && let Err(error) = front.bind_admin(DEFAULT_ADMIN).await
@@ -57,6 +67,7 @@ pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
     let leader_bytes = settings.node.memory / 4;
     let leader =
         Leader::start(store, settings.leader.options(leader_bytes, membership.clone())).await?;
+    front.report_on(Arc::clone(&leader).routes());
     let leaders = vec![back.address().to_string().parse().map_err(anyhow::Error::msg)?];
     let (follower, memory_bytes) = (Follower::new().await, settings.node.memory - leader_bytes);
     let serve_applications = async {
@@ -67,7 +78,7 @@ pub async fn run(settings: DevSettings) -> anyhow::Result<()> {
         if is_sample && is_unwritten {
             sample::load(&follower).await.context("cannot load the sample graph")?;
         }
-        let examples = sample::examples(front.address(), is_sample);
+        let examples = sample::examples(&front, is_sample);
         _ = writeln!(
             std::io::stdout(),
             "tao is serving {url}; {}\n\n{examples}",

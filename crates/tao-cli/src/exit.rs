@@ -10,7 +10,8 @@ pub const HELP: &str = "Exit codes:
   3  not found
   4  a conflict: the id is taken, the version has moved, or the schema is refused
   5  the cluster is unavailable or overloaded; a write may have happened
-  6  the history that a token or checkpoint names is lost";
+  6  the history that a token or checkpoint names is lost
+  7  the key is missing, wrong or of too low a role";
 
 pub fn invalid(message: impl ToString) -> anyhow::Error {
     Failure { code: 2, message: message.to_string() }.into()
@@ -28,6 +29,7 @@ pub fn failed(Error { reason, message, .. }: Error) -> anyhow::Error {
         }
         Reason::TokenLost | Reason::HistoryLost => 6,
         Reason::StoreFault => 1,
+        reason if reason.is_about_access() => 7,
         reason if may_pass(reason) => 5,
         _ => 2,
     };

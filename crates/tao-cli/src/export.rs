@@ -9,7 +9,7 @@ use tao_proto::v1::export_service_client::ExportServiceClient;
 use tao_proto::v1::watch_service_client::WatchServiceClient;
 
 use crate::arguments::Types;
-use crate::remote::{Remote, answer, error_of};
+use crate::remote::{Connection, Remote, answer, error_of};
 use crate::{checkpoint, exit, output};
 
 #[derive(clap::Args)]
@@ -30,8 +30,8 @@ pub struct ExportSettings {
     checkpoint: Option<PathBuf>,
 }
 
-pub async fn run(address: &str, settings: ExportSettings) -> anyhow::Result<()> {
-    let remote = Remote::connect(address).await?;
+pub async fn run(target: &Connection, settings: ExportSettings) -> anyhow::Result<()> {
+    let remote = Remote::connect(target).await?;
     let start = match &settings.checkpoint {
         Some(path) => Some((path, present_checkpoint(&remote).await?)),
         None => None,

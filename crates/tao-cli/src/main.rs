@@ -18,11 +18,13 @@ mod rebalance;
 mod remote;
 mod sample;
 mod schema;
+mod status;
 mod watch;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use tao_node::telemetry::TelemetrySettings;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -31,18 +33,17 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[derive(Parser)]
 #[command(name = "tao", version, after_help = exit::HELP)]
 struct Settings {
-    /// Address of the follower that commands talk to
-    #[arg(long, global = true, env = "TAO_ADDR", value_name = "ADDR", default_value = dev::DEFAULT_LISTEN)]
-    addr: String,
-
     #[command(subcommand)]
     command: Command,
+
+    #[command(flatten)]
+    target: remote::Connection,
 }
 
 #[derive(Subcommand)]
 enum Command {
     /// Run a leader and a follower in one process, on SQLite unless told otherwise
-    Dev(dev::DevSettings),
+    Dev(Box<dev::DevSettings>),
     /// Add, read, update or delete an object
     Obj(obj::ObjSettings),
     /// Add, read, count or delete associations
@@ -57,6 +58,8 @@ enum Command {
     Schema(schema::SchemaCommand),
     /// Print the graph's changes as they happen
     Watch(watch::WatchSettings),
+    /// Show every server and database of the cluster, with its health, lag and hit rate
+    Status(status::StatusSettings),
     /// Set or show where the databases, leaders and followers of a cluster are, or move a primary
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
@@ -79,20 +82,25 @@ enum Command {
 fn main() -> ExitCode {
     let is_endless =
         |settings: &Settings| matches!(settings.command, Command::Dev(_) | Command::Watch(_));
-    tao_node::process::run_command(is_endless, async |Settings { addr, command }| {
+    tao_node::process::run_command(is_endless, async |Settings { target, command }| {
+        match &command {
+            Command::Dev(dev) => dev.node.telemetry.start("tao-dev")?,
+            _ => TelemetrySettings::default().start("tao")?,
+        }
         let result = match command {
-            Command::Dev(dev) => dev::run(dev).await,
-            Command::Obj(obj) => obj::run(&addr, obj).await,
-            Command::Assoc(assoc) => assoc::run(&addr, assoc).await,
-            Command::Import(command) => import::run(&addr, command).await,
-            Command::Export(export) => export::run(&addr, export).await,
-            Command::Schema(command) => schema::run(&addr, command).await,
-            Command::Watch(watch) => watch::run(&addr, watch).await,
+            Command::Dev(dev) => dev::run(&target, *dev).await,
+            Command::Obj(obj) => obj::run(&target, obj).await,
+            Command::Assoc(assoc) => assoc::run(&target, assoc).await,
+            Command::Import(command) => import::run(&target, command).await,
+            Command::Export(export) => export::run(&target, export).await,
+            Command::Schema(command) => schema::run(&target, command).await,
+            Command::Watch(watch) => watch::run(&target, watch).await,
+            Command::Status(status) => status::run(&target, status).await,
             Command::Cluster(command) => cluster::run(command).await,
-            Command::Audit(audit) => audit::run(&addr, audit).await,
+            Command::Audit(audit) => audit::run(&target, audit).await,
             Command::Cache(command) => cache::run(command).await,
-            Command::Sample => sample::send(&addr).await,
-            Command::Bench(bench) => bench::run(&addr, bench).await,
+            Command::Sample => sample::send(&target).await,
+            Command::Bench(bench) => bench::run(&target, bench).await,
             Command::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Settings::command(), "tao", &mut script);

@@ -10,7 +10,7 @@ use tao_proto::v1::obj_add_request::Placement;
 use crate::arguments::{self, Assignments, Freshness, Retry};
 use crate::exit;
 use crate::output::{self, Format};
-use crate::remote::{Remote, answer, try_answer};
+use crate::remote::{Connection, Remote, answer, try_answer};
 
 #[derive(clap::Args)]
 pub struct ObjSettings {
@@ -103,10 +103,10 @@ struct Condition {
 }
 
 pub async fn run(
-    address: &str,
+    target: &Connection,
     ObjSettings { command, format }: ObjSettings,
 ) -> anyhow::Result<()> {
-    let remote = Remote::connect(address).await?;
+    let remote = Remote::connect(target).await?;
     let record = match command {
         ObjCommand::Get(get) => return get.run(&remote, format).await,
         ObjCommand::Add(add) => add.run(&remote).await?,

@@ -97,7 +97,7 @@ fn text_of(value: v1::Value) -> String {
     value.into_model().as_ref().map(value::text).unwrap_or_default()
 }
 
-fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {
+pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {
     let mut aligned = TabWriter::new(Vec::new());
     for row in rows {
         writeln!(

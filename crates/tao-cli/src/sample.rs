@@ -1,17 +1,18 @@
 //! A small social graph of river animals, and grpcurl lines that explore it.
 
-use std::net::SocketAddr;
-
 use anyhow::{anyhow, bail};
 use futures_util::future::join_all;
 use tao_follower::Follower;
 use tao_link::Deadline;
 use tao_model::{Error, Value};
+use tao_node::Listeners;
 use tao_proto::v1;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::tao_service_client::TaoServiceClient;
+
+use crate::remote::Connection;
 
 pub const SCHEMA: &str = include_str!("sample.toml");
 
@@ -38,8 +39,9 @@ fn writes() -> impl Iterator<Item = Call> {
 }
 
 /// `tao sample`. Objects that exist are left as they are, so it can be run again.
-pub async fn send(address: &str) -> anyhow::Result<()> {
-    let channel = tao_node::channel_to("--addr", address)?.connect_lazy();
+pub async fn send(target: &Connection) -> anyhow::Result<()> {
+    let address = target.address()?;
+    let channel = target.network()?.connect_lazy(&address)?;
     let operations = writes().map(|call| v1::Operation { call: Some(call), ..Default::default() });
     let batch = v1::BatchRequest { operations: operations.collect() };
     let response = TaoServiceClient::new(channel).batch(batch).await;
@@ -82,9 +84,11 @@ fn assoc(id1: u64, atype: &str, id2: u64) -> Call {
     })
 }
 
-pub fn examples(address: SocketAddr, is_sample: bool) -> String {
+pub fn examples(server: &Listeners, is_sample: bool) -> String {
+    let (address, flags) = (server.address(), server.grpcurl_flags());
+    let console = server.admin_url().map(|url| format!("The console:\n  {url}\n"));
     let describe =
-        format!("Every call:\n  grpcurl -plaintext '{address}' describe tao.v1.TaoService\n");
+        format!("Every call:\n  grpcurl {flags} '{address}' describe tao.v1.TaoService\n");
     let calls = [
         ("A user", "ObjGet", r#"{"id": 1}"#),
         ("Their friends", "AssocRange", r#"{"id1": 1, "atype": "friend"}"#),
@@ -92,9 +96,7 @@ pub fn examples(address: SocketAddr, is_sample: bool) -> String {
         ("Its likes, from the other side", "AssocCount", r#"{"id1": 101, "atype": "liked_by"}"#),
     ];
     let lines = calls.iter().filter(|_| is_sample).map(|(title, method, json)| {
-        format!(
-            "{title}:\n  grpcurl -plaintext -d '{json}' '{address}' tao.v1.TaoService/{method}\n"
-        )
+        format!("{title}:\n  grpcurl {flags} -d '{json}' '{address}' tao.v1.TaoService/{method}\n")
     });
-    lines.chain([describe]).collect()
+    console.into_iter().chain(lines).chain([describe]).collect()
 }

@@ -8,7 +8,7 @@ use tao_node::settings::read_file;
 use tao_proto::v1;
 use tao_proto::v1::schema_service_client::SchemaServiceClient;
 
-use crate::remote::{Remote, answer};
+use crate::remote::{Connection, Remote, answer};
 use crate::{exit, output};
 
 #[derive(clap::Subcommand)]
@@ -32,22 +32,27 @@ pub enum SchemaCommand {
     },
 }
 
-pub async fn run(address: &str, command: SchemaCommand) -> anyhow::Result<()> {
+pub async fn run(target: &Connection, command: SchemaCommand) -> anyhow::Result<()> {
     match command {
         SchemaCommand::Show => {
-            output::write(Remote::connect(address).await?.listing().await?.source.as_bytes())
+            output::write(Remote::connect(target).await?.listing().await?.source.as_bytes())
         }
-        SchemaCommand::Diff { file } => send(address, &file, true, 0).await,
-        SchemaCommand::Apply { file, if_version } => send(address, &file, false, if_version).await,
+        SchemaCommand::Diff { file } => send(target, &file, true, 0).await,
+        SchemaCommand::Apply { file, if_version } => send(target, &file, false, if_version).await,
     }
 }
 
-async fn send(address: &str, file: &Path, dry_run: bool, if_version: u64) -> anyhow::Result<()> {
+async fn send(
+    target: &Connection,
+    file: &Path,
+    dry_run: bool,
+    if_version: u64,
+) -> anyhow::Result<()> {
     let in_file = || file.display().to_string();
     let source =
         read_file("the schema", file).map_err(|error| exit::invalid(format!("{error:#}")))?;
     Schema::default().evolve(&source).map_err(exit::invalid).with_context(in_file)?;
-    let mut service = SchemaServiceClient::new(Remote::connect(address).await?.0);
+    let mut service = SchemaServiceClient::new(Remote::connect(target).await?.0);
     let applied =
         answer(service.apply_schema(v1::ApplySchemaRequest { source, dry_run, if_version })).await;
     let v1::ApplySchemaResponse { changes, version } = applied.with_context(in_file)?;

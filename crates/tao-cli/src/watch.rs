@@ -13,7 +13,7 @@ use tao_proto::v1::{self, ChangeKind};
 
 use crate::arguments::Types;
 use crate::output::{self, Format};
-use crate::remote::{Remote, error_of, try_answer};
+use crate::remote::{Connection, Remote, error_of, try_answer};
 use crate::{checkpoint, exit};
 
 /// For a follower to come back.
@@ -38,12 +38,12 @@ pub struct WatchSettings {
     format: Format,
 }
 
-pub async fn run(address: &str, settings: WatchSettings) -> anyhow::Result<()> {
+pub async fn run(target: &Connection, settings: WatchSettings) -> anyhow::Result<()> {
     let WatchSettings { types, id: ids, checkpoint: path, format } = settings;
     let checkpoint = path.as_deref().map(checkpoint::load).transpose()?.unwrap_or_default();
     let mut request =
         v1::WatchRequest { otypes: types.otype, atypes: types.atype, ids, checkpoint };
-    let mut service = WatchServiceClient::new(Remote::connect(address).await?.0);
+    let mut service = WatchServiceClient::new(Remote::connect(target).await?.0);
     // Until the first response, a failure is final.
     let (mut deadline, mut backoff) = (Deadline::after(Duration::ZERO), Backoff::default());
     loop {

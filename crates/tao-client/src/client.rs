@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_link::{Deadline, Network};
+use tao_link::{Bearer, Deadline, Network};
 use tao_model::{Address, Id, Reason};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
@@ -16,7 +16,7 @@ use crate::hot::HotObjects;
 use crate::retry::Retrier;
 use crate::session::Tokens;
 use crate::tier::Tier;
-use crate::{Error, Result};
+use crate::{Error, Result, Tls};
 
 /// A connection to one tier of followers. Clones are cheap and share it.
 ///
@@ -39,11 +39,13 @@ pub struct Shared {
 }
 
 /// The settings of a [`Client`] that must be made before it connects.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 #[must_use]
 pub struct Builder {
     peer_timeout: Duration,
     hot_object_bytes: u64,
+    key: Option<String>,
+    tls: Option<Tls>,
 }
 
 impl Builder {
@@ -57,12 +59,31 @@ impl Builder {
         Self { hot_object_bytes, ..self }
     }
 
+    /// The key that goes with every call, from the servers' `--keys-file`.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Connects with TLS.
+    pub fn tls(self, tls: Tls) -> Self {
+        Self { tls: Some(tls), ..self }
+    }
+
     /// As [`Client::connect`].
     pub async fn connect(
         self,
         followers: impl IntoIterator<Item = impl AsRef<str>>,
     ) -> Result<Client> {
-        self.connect_over(Network::default(), followers).await
+        let bearer = self
+            .key
+            .as_deref()
+            .map(Bearer::of)
+            .transpose()
+            .map_err(Error::new)?
+            .unwrap_or_default();
+        let network =
+            Network { bearer, tls: self.tls.clone().map(|tls| tls.0), ..Network::default() };
+        self.connect_over(network, followers).await
     }
 
     /// Internal, for tao's simulation: it may change in any release.
@@ -96,7 +117,12 @@ impl Client {
 
     /// For a client with other settings than the defaults.
     pub fn builder() -> Builder {
-        Builder { peer_timeout: Duration::from_secs(1), hot_object_bytes: 16 << 20 }
+        Builder {
+            peer_timeout: Duration::from_secs(1),
+            hot_object_bytes: 16 << 20,
+            key: None,
+            tls: None,
+        }
     }
 
     /// Reads see every write that was acknowledged anywhere. Each costs a trip to the database.
@@ -160,6 +186,15 @@ impl Client {
             tokens.lock().keep(token, tier.map().cluster).map_err(Error::new)?;
         }
         Ok(reply)
+    }
+}
+
+impl fmt::Debug for Builder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Builder")
+            .field("peer_timeout", &self.peer_timeout)
+            .field("hot_object_bytes", &self.hot_object_bytes)
+            .finish_non_exhaustive()
     }
 }
 

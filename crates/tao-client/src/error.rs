@@ -60,6 +60,10 @@ pub enum Reason {
     Expired,
     /// The database rejected a statement or holds unreadable data.
     StoreFault,
+    /// The key is missing, or not one of the servers'.
+    Unauthenticated,
+    /// The key's role is too low for the call.
+    PermissionDenied,
 }
 
 impl Error {

@@ -32,6 +32,7 @@ mod reads;
 mod retry;
 mod session;
 mod tier;
+mod tls;
 mod value;
 mod writes;
 
@@ -39,5 +40,6 @@ pub use client::{Builder, Client};
 pub use error::{Error, Reason, Result};
 pub use graph::{AddedAssoc, AddedObject, Assoc, Cursor, Object, Page};
 pub use session::Session;
+pub use tls::Tls;
 pub use value::{Fields, Value};
 pub use writes::{NewAssoc, NewObject, Patch};

@@ -8,7 +8,7 @@ use arc_swap::ArcSwap;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tao_link::{Calls, Deadline, Network, lost, next_message};
-use tao_model::{Address, Reason, Result, Shard};
+use tao_model::{Address, Error, Reason, Result, Shard};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::routing_service_client::RoutingServiceClient;
@@ -24,7 +24,7 @@ pub struct Link {
     pub address: Address,
     pub calls: Calls<(Call, Deadline), Reply>,
     /// Why it was last down.
-    pub cause: Mutex<String>,
+    pub cause: Mutex<Option<Error>>,
     hot_shards: ArcSwap<Vec<u32>>,
 }
 
@@ -51,7 +51,7 @@ impl Link {
     pub async fn keep_up(self: Arc<Self>, tier: Weak<Tier>, network: Network, patience: Duration) {
         let session = || async {
             let ended = self.session(&tier, &network, patience).await;
-            ended.inspect_err(|error| self.cause.lock().clone_from(&error.message))
+            ended.inspect_err(|error| *self.cause.lock() = Some(error.clone()))
         };
         self.calls.keep_up(&self.address, session).await;
     }

@@ -52,7 +52,9 @@ impl Retrier {
             };
             let error = match result {
                 Err(error) if may_pass(error.reason) => error,
-                Err(error) if error.reason == Reason::StoreFault => {
+                Err(error)
+                    if error.reason == Reason::StoreFault || error.reason.is_about_access() =>
+                {
                     return Err(doubt.unwrap_or(error));
                 }
                 result => return result,

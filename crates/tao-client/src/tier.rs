@@ -70,8 +70,13 @@ impl Tier {
     }
 
     pub fn all_down(&self) -> Error {
-        let describe = |link: &Arc<Link>| format!("{}: {}", link.address, link.cause.lock());
-        let causes: Vec<_> = self.map().seeds.iter().map(describe).collect();
+        let mut causes = Vec::new();
+        for link in &self.map().seeds {
+            match link.cause.lock().clone() {
+                Some(error) if error.reason.is_about_access() => return error,
+                cause => causes.extend(cause.map(|error| format!("{}: {error}", link.address))),
+            }
+        }
         Reason::Unreachable.because(format!("no follower can be reached ({})", causes.join("; ")))
     }
 

@@ -1,16 +1,13 @@
 //! `Batch`: operations run concurrently and share the size of one reply.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tao_link::Deadline;
 use tao_model::limits;
 use tao_proto::{Encoded, Frames};
 
-use crate::graph::Graph;
-use crate::operation::{self, SMALL_OUTCOME_BYTES, Waiting};
+use crate::operation::{Carrier, SMALL_OUTCOME_BYTES, Waiting};
 use crate::preview;
 
 /// Every operation is sure of room for a small outcome. Larger ones share the rest, first come
@@ -31,7 +28,8 @@ impl Budget {
     }
 }
 
-pub async fn run(graph: &Arc<Graph>, operations: Frames, deadline: Deadline) -> Encoded {
+pub async fn run(carrier: &Carrier, operations: Frames) -> Encoded {
+    let graph = &carrier.graph;
     preview::prefetch(graph, &operations.0);
     let budget = &Budget {
         spare_bytes: (limits::REPLY_BYTES - operations.0.len() * SMALL_OUTCOME_BYTES).into(),
@@ -40,14 +38,8 @@ pub async fn run(graph: &Arc<Graph>, operations: Frames, deadline: Deadline) -> 
     let waiting = FuturesUnordered::new();
     for (index, encoded) in operations.0.into_iter().enumerate() {
         let offset = ready.len();
-        let Some(rest) = operation::start(
-            graph,
-            &encoded,
-            now,
-            &mut ready,
-            budget.max_outcome_bytes(),
-            deadline,
-        ) else {
+        let Some(rest) = carrier.begin(&encoded, now, &mut ready, budget.max_outcome_bytes())
+        else {
             budget.spend(ready.len() - offset);
             continue;
         };

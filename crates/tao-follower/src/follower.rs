@@ -89,6 +89,7 @@ impl Follower {
         }
         self.graph.get_or_init(|| (graph, [steward, warmer]));
         self.readiness.set(true).await;
+        tracing::info!("ready to serve");
         Ok(())
     }
 
@@ -135,7 +136,7 @@ impl Follower {
             .add_service(ExportServiceServer::new(Exports::new(Arc::clone(&self))))
             .add_service(WatchServiceServer::new(Watches::new(Arc::clone(&self))))
             .add_service(RoutingServiceServer::new(Routing(Arc::clone(&self))))
-            .add_service(stats_service(move || Ok(self.graph()?.stats())))
+            .add_service(stats_service(self))
     }
 
     pub(crate) fn graph(&self) -> Result<&Arc<Graph>> {

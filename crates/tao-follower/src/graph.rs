@@ -9,11 +9,14 @@ use parking_lot::Mutex;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Catalog, Error, Id, Reason, Result, Schema, Shard, Update};
+use tao_node::telemetry::metrics::{self, Wait};
+use tao_node::telemetry::trace;
 use tao_node::warm::{WarmSettings, Warmer};
 use tao_node::{Fill, Membership, Mirror};
 use tao_proto::routing;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
+use tracing::Instrument;
 
 use crate::read::Read;
 use crate::tier::{Hot, Maps, Place, Serving};
@@ -94,6 +97,20 @@ impl Graph {
         &self,
         read: &Read,
         deadline: Deadline,
+        show: impl FnMut(&Schema, View<'_>) -> R,
+    ) -> Result<R> {
+        let (wait, name) = match self.place(read.shard) {
+            Place::Elsewhere(_) => (Wait::Forward, "forward"),
+            _ => (Wait::Miss, "miss"),
+        };
+        let _timed = metrics::time(wait);
+        self.read_anywhere(read, deadline, show).instrument(trace::begin(name)).await
+    }
+
+    async fn read_anywhere<R>(
+        &self,
+        read: &Read,
+        deadline: Deadline,
         mut show: impl FnMut(&Schema, View<'_>) -> R,
     ) -> Result<R> {
         let (mut place, mut attempts) = (self.place(read.shard), 0);
@@ -149,12 +166,16 @@ impl Graph {
         let catalog = self.mirror.catalog();
         let anchor = routing::anchor(&call, |atype| catalog.schema.has_inverse(atype));
         let shard = catalog.shard(anchor.unwrap_or_else(|| Id(rand::random())));
-        let (graph, sent) = (Arc::clone(self), self.mirror.source().write(shard, call, deadline));
+        let (graph, span, timed) =
+            (Arc::clone(self), trace::begin("write"), metrics::time(Wait::Write));
+        let sent = span.in_scope(|| self.mirror.source().write(shard, call, deadline));
         let acknowledged = async move {
+            let _timed = timed;
             let (reply, updates) = sent.await?;
             graph.mirror.adopt(&updates);
             graph.spread(&updates).await.map(|()| reply)
         };
+        let acknowledged = acknowledged.instrument(span);
         async move { deadline.bound(acknowledged).await.unwrap_or_else(|e| Reply::Error(e.into())) }
     }
 }

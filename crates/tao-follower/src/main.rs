@@ -18,7 +18,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version)]
 struct Settings {
     /// Address on which to serve applications
-    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7070")]
     listen: String,
 
     /// Address of a leader, or of several with commas between them
@@ -37,13 +37,16 @@ struct Settings {
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
-        let listeners = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
+        settings.node.telemetry.start("tao-follower")?;
+        let access = settings.node.access.load()?;
+        let listeners =
+            Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
         let deadline = settings.warm.drain_timeout;
         let options = FollowerOptions {
             warm: settings.warm,
             leaders: settings.leader,
             memory_bytes: settings.node.memory,
-            membership: settings.member.membership(&settings.listen),
+            membership: settings.member.membership(&settings.listen, access.network),
         };
         tracing::info!("following; {}", listeners.announcement());
         let follower = Follower::new().await;

@@ -8,6 +8,8 @@ use prost::Message;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Catalog, Error, Reason, Result, Schema};
+use tao_node::access::ReadOnly;
+use tao_node::telemetry::metrics;
 use tao_proto::request::{check_size, malformed, tag_of};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
@@ -35,49 +37,64 @@ pub struct TaggedRead {
     read: Read,
 }
 
-/// Appends the operation's outcome to `out`, in at most `max_bytes`, unless it has to wait.
-/// `deadline` is that of the call which carries it.
-#[inline]
-pub fn start(
-    graph: &Arc<Graph>,
-    encoded: &[u8],
-    now: Now,
-    out: &mut Vec<u8>,
-    max_bytes: usize,
-    deadline: Deadline,
-) -> Option<Waiting> {
-    let catalog = graph.mirror.catalog();
-    let decoded =
-        check_size(encoded.len()).and_then(|()| v1::Operation::decode(encoded).map_err(malformed));
-    let tag = decoded.as_ref().map_or_else(|_| tag_of(encoded), |operation| operation.tag);
-    let timeout_ms = decoded.as_ref().map_or(0, |operation| operation.timeout_ms);
-    let deadline = || deadline.earlier(Deadline::after_ms(timeout_ms));
-    let read = match decoded.map(|operation| operation.call) {
-        Err(error) => Err(error),
-        Ok(None) => {
-            Err(Reason::Malformed.because("the operation has no call; set one, such as obj_get"))
-        }
-        Ok(Some(Call::ObjGet(request))) => TaggedRead::parse(tag, request, &catalog),
-        Ok(Some(Call::AssocGet(request))) => TaggedRead::parse(tag, request, &catalog),
-        Ok(Some(Call::AssocCount(request))) => TaggedRead::parse(tag, request, &catalog),
-        Ok(Some(Call::AssocRange(request))) => TaggedRead::parse(tag, request, &catalog),
-        Ok(Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
-        Ok(Some(write)) => {
-            return Some(Waiting::Write(
-                graph.write(write, deadline()).map(move |reply| outcome(tag, reply)).boxed(),
-            ));
-        }
-    };
-    match read {
-        Ok(read) => {
-            let hit = graph.try_read(&catalog, &read.read, now, |view| {
-                read.append(out, &catalog.schema, view, max_bytes)
-            });
-            hit.is_none().then(|| Waiting::Read(read, deadline()))
-        }
-        Err(error) => {
-            append_error(out, tag, error);
-            None
+/// The call that carries operations.
+pub struct Carrier {
+    pub graph: Arc<Graph>,
+    pub deadline: Deadline,
+    pub read_only: Option<ReadOnly>,
+}
+
+impl Carrier {
+    /// Appends the operation's outcome to `out`, in at most `max_bytes`, unless it has to wait.
+    #[inline]
+    pub fn begin(
+        &self,
+        encoded: &[u8],
+        now: Now,
+        out: &mut Vec<u8>,
+        max_bytes: usize,
+    ) -> Option<Waiting> {
+        let Self { graph, deadline, read_only } = self;
+        let catalog = graph.mirror.catalog();
+        let decoded = check_size(encoded.len())
+            .and_then(|()| v1::Operation::decode(encoded).map_err(malformed));
+        let tag = decoded.as_ref().map_or_else(|_| tag_of(encoded), |operation| operation.tag);
+        let timeout_ms = decoded.as_ref().map_or(0, |operation| operation.timeout_ms);
+        let deadline = || deadline.earlier(Deadline::after_ms(timeout_ms));
+        let read = match decoded.map(|operation| operation.call) {
+            Err(error) => Err(error),
+            Ok(None) => {
+                Err(Reason::Malformed
+                    .because("the operation has no call; set one, such as obj_get"))
+            }
+            Ok(Some(Call::ObjGet(request))) => TaggedRead::parse(tag, request, &catalog),
+            Ok(Some(Call::AssocGet(request))) => TaggedRead::parse(tag, request, &catalog),
+            Ok(Some(Call::AssocCount(request))) => TaggedRead::parse(tag, request, &catalog),
+            Ok(Some(Call::AssocRange(request))) => TaggedRead::parse(tag, request, &catalog),
+            Ok(Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
+            Ok(Some(write)) => match read_only {
+                Some(read_only) => Err(read_only.refusal()),
+                None => {
+                    return Some(Waiting::Write(
+                        graph
+                            .write(write, deadline())
+                            .map(move |reply| outcome(tag, reply))
+                            .boxed(),
+                    ));
+                }
+            },
+        };
+        match read {
+            Ok(read) => {
+                let hit = graph.try_read(&catalog, &read.read, now, |view| {
+                    read.append(out, &catalog.schema, view, max_bytes)
+                });
+                hit.is_none().then(|| Waiting::Read(read, deadline()))
+            }
+            Err(error) => {
+                append_error(out, tag, error);
+                None
+            }
         }
     }
 }
@@ -121,11 +138,15 @@ impl TaggedRead {
 }
 
 fn append_error(out: &mut Vec<u8>, tag: u64, error: Error) {
+    metrics::count_refusal(&error);
     wire::message(out, 1, &v1::Outcome { tag, reply: Some(Reply::Error(error.into())) });
 }
 
 fn outcome(tag: u64, reply: Reply) -> Vec<u8> {
     let mut out = Vec::new();
-    wire::message(&mut out, 1, &v1::Outcome { tag, reply: Some(reply) });
+    match reply {
+        Reply::Error(error) => append_error(&mut out, tag, error.into()),
+        reply => wire::message(&mut out, 1, &v1::Outcome { tag, reply: Some(reply) }),
+    }
     out
 }

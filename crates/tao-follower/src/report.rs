@@ -3,7 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tao_model::Shard;
+use tao_model::{Catalog, Result, Shard};
+use tao_node::{Membership, Reporter};
 use tao_proto::v1::routing_service_server::RoutingService;
 use tao_proto::{Encoded, to_status, v1};
 use tokio::time::Instant;
@@ -23,6 +24,16 @@ impl RoutingService for Routing {
         _: Request<v1::GetRoutesRequest>,
     ) -> Result<Response<Encoded>, Status> {
         Ok(Response::new(Encoded::of(&self.0.graph().map_err(to_status)?.routes())))
+    }
+}
+
+impl Reporter for Follower {
+    fn stats(&self) -> Result<v1::GetStatsResponse> {
+        Ok(self.graph()?.stats())
+    }
+
+    fn place(&self) -> Result<(Arc<Catalog>, &Membership)> {
+        self.graph().map(|graph| (Arc::clone(&graph.mirror.catalog()), &graph.membership))
     }
 }
 
@@ -52,7 +63,7 @@ impl Graph {
         }
     }
 
-    pub fn stats(&self) -> v1::GetStatsResponse {
+    fn stats(&self) -> v1::GetStatsResponse {
         let map = &self.maps().current;
         let peer = |link: &Arc<Link>| v1::PeerStats {
             address: link.address.to_string(),
@@ -63,7 +74,15 @@ impl Graph {
             shards.filter(|shard| self.serving.state(*shard).is_admitted()).collect();
         let is_clone =
             |shard: &&Shard| self.serving.state(**shard).is_assigned() && !map.owns(**shard);
+        let staleness = |shard: &Shard| self.mirror.source().freshness.staleness(*shard);
+        let lag = served
+            .iter()
+            .filter(|shard| map.owns(**shard))
+            .map(staleness)
+            .max()
+            .unwrap_or_default();
         let follower = v1::FollowerStats {
+            stream_lag_ms: lag.min(self.mirror.uptime()).as_millis() as u64,
             leaders: map.leaders.links().map(peer).collect(),
             followers: map.neighbours().map(peer).collect(),
             served_shards: served.len() as u32,

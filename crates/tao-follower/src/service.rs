@@ -17,6 +17,7 @@ use tokio::sync::Semaphore;
 use tonic::metadata::MetadataMap;
 use tonic::{Request, Response, Status, Streaming};
 
+use crate::operation::Carrier;
 use crate::read::ReadRequest;
 use crate::{Follower, batch, render};
 
@@ -32,6 +33,11 @@ pub struct Service {
 impl Service {
     pub fn new(follower: Arc<Follower>) -> Self {
         Self { follower, pipelines: Arc::new(Semaphore::new(MAX_PIPELINES)) }
+    }
+
+    fn carrier<T>(&self, request: &Request<T>, deadline: Deadline) -> Result<Carrier, Status> {
+        let graph = Arc::clone(self.follower.graph().map_err(to_status)?);
+        Ok(Carrier { graph, deadline, read_only: request.extensions().get().copied() })
     }
 
     async fn read(&self, request: Request<impl ReadRequest>) -> Result<Encoded> {
@@ -71,7 +77,7 @@ impl Service {
     }
 }
 
-/// tonic enforces a call's deadline, but does not tell it to the handler.
+/// From the header in which gRPC sends it.
 pub fn deadline(headers: &MetadataMap) -> Deadline {
     let timeout = || {
         let text = headers.get("grpc-timeout")?.to_str().ok()?;
@@ -143,20 +149,19 @@ impl TaoService for Service {
     }
 
     async fn batch(&self, request: Request<Frames>) -> Unary {
-        let graph = self.follower.graph().map_err(to_status)?;
-        let deadline = deadline(request.metadata());
-        Ok(Response::new(batch::run(graph, request.into_inner(), deadline).await))
+        let carrier = self.carrier(&request, deadline(request.metadata()))?;
+        Ok(Response::new(batch::run(&carrier, request.into_inner()).await))
     }
 
     async fn pipeline(
         &self,
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::PipelineStream>, Status> {
-        let graph = self.follower.graph().map_err(to_status)?;
+        let carrier = self.carrier(&request, Deadline::NONE)?;
         let full = |_| to_status(Error::overloaded("this follower has too many open pipelines"));
         let place = Arc::clone(&self.pipelines).try_acquire_owned().map_err(full)?;
         let outcomes =
-            Multiplexer::new(Arc::clone(graph), self.follower.stop.ends(request.into_inner()));
+            Multiplexer::new(Arc::new(carrier), self.follower.stop.ends(request.into_inner()));
         // The closure keeps the place until the stream is dropped.
         Ok(Response::new(
             outcomes

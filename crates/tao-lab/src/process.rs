@@ -6,6 +6,7 @@ use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
+use tao_link::{Channel, Network};
 use tonic_health::pb::HealthCheckRequest;
 use tonic_health::pb::health_check_response::ServingStatus;
 use tonic_health::pb::health_client::HealthClient;
@@ -15,6 +16,11 @@ const TICK: Duration = Duration::from_millis(10);
 
 pub fn free_address() -> anyhow::Result<SocketAddr> {
     Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
+}
+
+pub fn channel_to(server: SocketAddr) -> anyhow::Result<Channel> {
+    let address = server.to_string().parse().map_err(anyhow::Error::msg)?;
+    Ok(Network::default().connect_lazy(&address)?)
 }
 
 /// One of the binaries that were built with this one.
@@ -63,7 +69,7 @@ impl Process {
 
     /// Waits until its gRPC health is SERVING.
     pub async fn ready(&mut self) -> anyhow::Result<()> {
-        let channel = tao_node::channel_to("", &self.address.to_string())?.connect_lazy();
+        let channel = channel_to(self.address)?;
         for _ in 0..1000 {
             ensure!(self.child.try_wait()?.is_none(), "the server at {} has ended", self.address);
             let health =

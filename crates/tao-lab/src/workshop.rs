@@ -4,12 +4,12 @@ use std::net::SocketAddr;
 use std::process::Command;
 
 use anyhow::ensure;
+use tao_link::Channel;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::{GetStatsRequest, GetStatsResponse};
 use tempfile::TempDir;
-use tonic::transport::Channel;
 
-use crate::{Process, tao_binary};
+use crate::{Process, channel_to, tao_binary};
 
 pub struct Workshop(TempDir);
 
@@ -93,7 +93,7 @@ impl Workshop {
 }
 
 pub fn channel(server: &Process) -> anyhow::Result<Channel> {
-    Ok(tao_node::channel_to("", &server.address.to_string())?.connect_lazy())
+    channel_to(server.address)
 }
 
 pub async fn stats(servers: &[Process]) -> anyhow::Result<Vec<GetStatsResponse>> {

@@ -13,9 +13,11 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tao_link::Deadline;
 use tao_model::{Error, Result};
+use tao_node::telemetry::trace;
 use tao_store::StoreError;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
+use tracing::Span;
 
 use crate::database::answer_in_time;
 use crate::gate::{Gate, Turn};
@@ -51,6 +53,7 @@ struct Job<Q, A> {
     queued_at: Instant,
     deadline: Deadline,
     reply_to: oneshot::Sender<Result<A>>,
+    span: Span,
 }
 
 impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
@@ -74,7 +77,13 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
             {
                 return Err(self.overloaded());
             }
-            state.queue.push_back(Job { request, queued_at, deadline, reply_to });
+            state.queue.push_back(Job {
+                request,
+                queued_at,
+                deadline,
+                reply_to,
+                span: trace::current(),
+            });
             // One worker is called for each batch's worth, since a worker takes all that it finds.
             if state.idle_workers > 0 && (state.queue.len() - 1).is_multiple_of(self.limits.batch) {
                 state.idle_workers -= 1;
@@ -120,6 +129,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
     async fn answer(&self, turn: &Turn<'_>, batch: Vec<Job<Q, A>>) {
         let mut parts = vec![batch];
         while let Some(mut jobs) = parts.pop() {
+            let _spans = trace::shared_step(jobs.iter().map(|job| &job.span), "SQL read");
             let requests = jobs.iter().map(|job| job.request.clone()).collect();
             match turn.run((self.run)(requests)).await {
                 Ok(answers) => jobs

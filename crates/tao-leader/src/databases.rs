@@ -91,6 +91,9 @@ impl Placement {
             up: database.gate.check().is_ok(),
             fills: database.fills.load(Ordering::Relaxed),
             max_queries: database.gate.cap() as u32,
+            queries: database.gate.load().0,
+            running_queries: database.gate.load().1 as u32,
+            pending_repairs: database.outbox.overdue_routes.load(Ordering::Relaxed),
             repaired_intents: database.outbox.repaired.load(Ordering::Relaxed),
             role: <&str>::from(database.role()).into(),
             lag_ms: match database.role() {

@@ -2,10 +2,12 @@
 //! limit, and turns all of it away while the database is down.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_store::{Result, StoreError};
+use tao_node::telemetry::metrics::{self, Wait};
+use tao_store::{Result, StoreError, within};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 const STORE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -14,6 +16,8 @@ pub struct Gate {
     /// The cap, and the permits for it. They are given in turn, so writes never starve.
     permits: Mutex<(usize, Arc<Semaphore>)>,
     probing: tokio::sync::Mutex<()>,
+    /// Pieces of work begun.
+    begun: AtomicU64,
     /// Why the database is down, if it is.
     outage: watch::Sender<Option<String>>,
 }
@@ -30,6 +34,7 @@ impl Gate {
         Self {
             permits: Mutex::new(permits_for(cap)),
             probing: Default::default(),
+            begun: AtomicU64::new(0),
             outage: watch::Sender::new(Some("it has not answered yet".into())),
         }
     }
@@ -41,6 +46,12 @@ impl Gate {
     /// How many turns can be taken at once.
     pub fn turns(&self) -> usize {
         turns_within(self.cap())
+    }
+
+    /// How much work has been begun, and how much is under way.
+    pub fn load(&self) -> (u64, usize) {
+        let (cap, permits) = &*self.permits.lock();
+        (self.begun.load(Ordering::Relaxed), turns_within(*cap) - permits.available_permits())
     }
 
     /// Work that is under way or waiting still counts against the old cap.
@@ -84,7 +95,8 @@ impl Gate {
 impl Turn<'_> {
     /// Ends early if the database is marked down meanwhile.
     pub async fn run<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        let mut outage = self.gate.outage.subscribe();
+        self.gate.begun.fetch_add(1, Ordering::Relaxed);
+        let (_timed, mut outage) = (metrics::time(Wait::Sql), self.gate.outage.subscribe());
         let goes_down = async {
             let cause = outage.wait_for(Option::is_some).await.ok().and_then(|cause| cause.clone());
             Err(StoreError::Unavailable(cause.unwrap_or_default()))
@@ -103,9 +115,4 @@ fn turns_within(cap: usize) -> usize {
 
 fn permits_for(cap: usize) -> (usize, Arc<Semaphore>) {
     (cap, Arc::new(Semaphore::new(turns_within(cap))))
-}
-
-async fn within<T>(time: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-    let timed_out = |_| Err(StoreError::Unavailable("it did not answer in time".into()));
-    tokio::time::timeout(time, work).await.unwrap_or_else(timed_out)
 }

@@ -3,8 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tao_model::{Catalog, Result};
 use tao_node::warm::{WarmSettings, Warmer};
-use tao_node::{Listeners, Membership, Readiness, Stop, inspection_service, stats_service};
+use tao_node::{
+    Listeners, Membership, Readiness, Reporter, Stop, inspection_service, stats_service,
+};
 use tao_proto::peer::leader_service_server::{LeaderServiceServer, SERVICE_NAME};
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 use tao_store::Store;
@@ -55,6 +58,7 @@ impl LeaderOptions {
 pub struct Leader {
     pub(crate) mirror: LeaderMirror,
     pub(crate) stop: Stop,
+    membership: Membership,
     warmer: Arc<Warmer<Databases>>,
     _tasks: [JoinSet<()>; 2],
 }
@@ -63,12 +67,19 @@ impl Leader {
     /// Starts the leader's background work, which runs until it is dropped. `store` is the
     /// database that holds the catalog.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Arc<Self>> {
+        let membership = options.membership.clone();
         let (keeper, mut keeping) = (Keeper::start(store, options).await?, JoinSet::new());
         let (mirror, warmer) = (Arc::clone(&keeper.mirror), Arc::clone(&keeper.warmer));
         let (owned, others) = keeper.share(&mirror.catalog());
         keeping.spawn(keeper.run());
         let warming = warmer.start(owned, others).await;
-        Ok(Arc::new(Self { mirror, stop: Stop::default(), warmer, _tasks: [keeping, warming] }))
+        Ok(Arc::new(Self {
+            mirror,
+            stop: Stop::default(),
+            membership,
+            warmer,
+            _tasks: [keeping, warming],
+        }))
     }
 
     /// Ends its streams, and saves its cache. [`Self::serve`] returns once the last call is answered.
@@ -85,15 +96,25 @@ impl Leader {
     }
 
     pub fn routes(self: Arc<Self>) -> Routes {
-        let (mirror, inspected) = (Arc::clone(&self.mirror), Arc::clone(&self.mirror));
+        let inspected = Arc::clone(&self.mirror);
         let inspection =
             inspection_service(move || Ok(Arc::clone(&inspected)), |_| true, self.stop.clone());
-        let stats = stats_service(move || {
-            let databases = mirror.source().placement().stats();
-            Ok(v1::GetStatsResponse { databases, ..mirror.stats() })
-        });
+        let stats = stats_service(Arc::clone(&self));
         let service =
             LeaderServiceServer::new(Service(self)).max_decoding_message_size(PEER_MESSAGE_BYTES);
         Routes::new(service).add_service(stats).add_service(inspection)
+    }
+}
+
+impl Reporter for Leader {
+    fn stats(&self) -> Result<v1::GetStatsResponse> {
+        Ok(v1::GetStatsResponse {
+            databases: self.mirror.source().placement().stats(),
+            ..self.mirror.stats()
+        })
+    }
+
+    fn place(&self) -> Result<(Arc<Catalog>, &Membership)> {
+        Ok((Arc::clone(&self.mirror.catalog()), &self.membership))
     }
 }

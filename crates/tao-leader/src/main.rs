@@ -17,7 +17,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version)]
 struct Settings {
     /// Address on which to serve followers
-    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR", default_value = "127.0.0.1:7060")]
     listen: String,
 
     /// The catalog's database: mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite://PATH
@@ -39,9 +39,11 @@ struct Settings {
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
-        let url = tao_leader::parse_url(&settings.db)?;
-        let listeners = Listeners::bind(&settings.listen, settings.node.admin.as_deref()).await?;
-        let membership = settings.member.membership(&settings.listen);
+        settings.node.telemetry.start("tao-leader")?;
+        let (url, access) = (tao_leader::parse_url(&settings.db)?, settings.node.access.load()?);
+        let listeners =
+            Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
+        let membership = settings.member.membership(&settings.listen, access.network);
         settings.leader.read_schema()?;
         tao_leader::check_cluster(&url, &membership).await?;
         let store = settings.leader.open_store(&url, None).await?;
@@ -49,6 +51,7 @@ fn main() -> ExitCode {
         let options =
             LeaderOptions { warm, ..settings.leader.options(settings.node.memory, membership) };
         let leader = Leader::start(store, options).await?;
+        url.warn_if_exposed();
         tracing::info!("leading {url}; {}", listeners.announcement());
         tao_node::process::drained(Arc::clone(&leader).serve(listeners), leader.stop(), deadline)
             .await

@@ -5,52 +5,80 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tao_model::{Address, Error, Reason, Result};
-use tonic::transport::{self, Channel, Endpoint};
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{self, ClientTlsConfig, Endpoint};
 use tonic::{Code, Status, Streaming};
 
+use crate::Bearer;
+
 const KEEP_ALIVE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 
-type Dial = dyn Fn(Endpoint) -> BoxFuture<'static, Result<Channel, transport::Error>> + Send + Sync;
+pub type Channel = InterceptedService<transport::Channel, Bearer>;
 
-/// The way to other servers: TCP, unless a simulation has put its own in place.
+type Dial = dyn Fn(Endpoint) -> BoxFuture<'static, Result<transport::Channel, transport::Error>>
+    + Send
+    + Sync;
+
+/// The way to other servers, and what is shown to them.
 #[derive(Clone)]
-pub struct Network(pub Arc<Dial>);
+pub struct Network {
+    /// TCP, unless a simulation has put its own in place.
+    pub dial: Arc<Dial>,
+    pub tls: Option<ClientTlsConfig>,
+    pub bearer: Bearer,
+}
 
 impl Default for Network {
     fn default() -> Self {
-        Self(Arc::new(|endpoint| Box::pin(async move { endpoint.connect().await })))
+        Self {
+            dial: Arc::new(|endpoint| Box::pin(async move { endpoint.connect().await })),
+            tls: None,
+            bearer: Bearer::default(),
+        }
     }
 }
 
 impl Network {
     pub async fn connect(&self, address: &Address) -> Result<Channel> {
-        self.0(endpoint(address)?).await.map_err(lost)
+        let channel = (self.dial)(self.endpoint(address)?).await.map_err(lost)?;
+        Ok(Channel::new(channel, self.bearer.clone()))
     }
-}
 
-pub fn endpoint(address: &Address) -> Result<Endpoint> {
-    Ok(Endpoint::from_shared(format!("http://{address}"))
-        .map_err(lost)?
-        .connect_timeout(Duration::from_secs(2))
-        .http2_keep_alive_interval(KEEP_ALIVE)
-        .keep_alive_timeout(KEEP_ALIVE)
-        // Each frame costs its sender a system call.
-        .max_frame_size(1 << 20)
-        .initial_stream_window_size(4 << 20)
-        .initial_connection_window_size(16 << 20))
+    /// Connects over TCP when it is first used.
+    pub fn connect_lazy(&self, address: &Address) -> Result<Channel> {
+        Ok(Channel::new(self.endpoint(address)?.connect_lazy(), self.bearer.clone()))
+    }
+
+    fn endpoint(&self, address: &Address) -> Result<Endpoint> {
+        let scheme = if self.tls.is_some() { "https" } else { "http" };
+        let endpoint = Endpoint::from_shared(format!("{scheme}://{address}"))
+            .map_err(lost)?
+            .connect_timeout(CONNECT_TIMEOUT)
+            .http2_keep_alive_interval(KEEP_ALIVE)
+            .keep_alive_timeout(KEEP_ALIVE)
+            // Each frame costs its sender a system call.
+            .max_frame_size(1 << 20)
+            .initial_stream_window_size(4 << 20)
+            .initial_connection_window_size(16 << 20);
+        let Some(tls) = self.tls.clone() else { return Ok(endpoint) };
+        endpoint.tls_config(tls.domain_name(address.host()).timeout(CONNECT_TIMEOUT)).map_err(lost)
+    }
 }
 
 /// The innermost cause, which is the one that tells an operator something.
 pub fn lost(error: impl std::error::Error + 'static) -> Error {
     let chain = std::iter::successors(Some(&error as &dyn std::error::Error), |e| e.source());
     let root = chain.last().unwrap_or(&error);
-    Reason::Unreachable.because(match root.downcast_ref::<Status>() {
-        Some(status) if status.code() == Code::Unimplemented => {
-            "it is another kind of server".to_owned()
-        }
-        Some(status) => status.message().to_owned(),
-        None => root.to_string(),
-    })
+    let Some(status) = root.downcast_ref::<Status>() else {
+        return Reason::Unreachable.because(root.to_string());
+    };
+    match status.code() {
+        Code::Unimplemented => Reason::Unreachable.because("it is another kind of server"),
+        Code::Unauthenticated => Reason::Unauthenticated.because(status.message()),
+        Code::PermissionDenied => Reason::PermissionDenied.because(status.message()),
+        _ => Reason::Unreachable.because(status.message()),
+    }
 }
 
 pub async fn next_message<T>(stream: &mut Streaming<T>) -> Result<T> {

@@ -4,12 +4,14 @@
 //! Internal: the API may change in any release.
 
 mod backoff;
+mod bearer;
 mod calls;
 mod connect;
 mod deadline;
 mod upkeep;
 
 pub use backoff::Backoff;
-pub use calls::{Calls, Health, Sent};
-pub use connect::{Network, endpoint, lost, next_message};
+pub use bearer::Bearer;
+pub use calls::{Calls, Health};
+pub use connect::{Channel, Network, lost, next_message};
 pub use deadline::Deadline;

@@ -1,6 +1,5 @@
 //! Servers' addresses, and the rendezvous hashing that deals shards out to them.
 
-use std::cmp::Reverse;
 use std::fmt;
 use std::net::Ipv6Addr;
 use std::str::FromStr;
@@ -20,6 +19,11 @@ impl Address {
         &self.text
     }
 
+    /// As a certificate names it.
+    pub fn host(&self) -> &str {
+        self.text.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']))
+    }
+
     /// A shard goes to the server with the highest claim, so a server that joins or leaves moves
     /// only its own share. Clients compute this too, so it must never change.
     pub fn claim(&self, shard: Shard) -> u64 {
@@ -33,13 +37,6 @@ pub fn owner<'a>(
     shard: Shard,
 ) -> Option<&'a Address> {
     servers.into_iter().max_by_key(|address| address.claim(shard))
-}
-
-/// The owner, and then those who would stand in for it, in turn.
-pub fn ranking(servers: &[Address], shard: Shard) -> Vec<&Address> {
-    let mut ranked: Vec<_> = servers.iter().collect();
-    ranked.sort_by_key(|address| Reverse(address.claim(shard)));
-    ranked
 }
 
 impl FromStr for Address {
@@ -93,7 +90,6 @@ mod tests {
             .collect();
         assert!((200..312).contains(&moved.len()), "{}", moved.len());
         assert!(moved.iter().all(|shard| owner(&four, *shard) == four.last()));
-        assert!(moved.iter().all(|shard| Some(ranking(&four, *shard)[1]) == owner(&three, *shard)));
     }
 
     #[test]

@@ -32,6 +32,8 @@ pub enum Reason {
     StoreFault,
     HistoryLost,
     SchemaRefused,
+    Unauthenticated,
+    PermissionDenied,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -81,6 +83,11 @@ impl From<Corrupt> for Error {
 }
 
 impl Reason {
+    /// The caller's key is at fault, so no retry will help.
+    pub fn is_about_access(self) -> bool {
+        matches!(self, Self::Unauthenticated | Self::PermissionDenied)
+    }
+
     /// An error with this reason.
     pub fn because(self, message: impl Into<String>) -> Error {
         let mut message = message.into();

@@ -20,7 +20,7 @@ pub mod schema;
 mod token;
 mod toml_file;
 
-pub use address::{Address, owner, ranking};
+pub use address::{Address, owner};
 pub use budget::within_bytes;
 pub use catalog::{Catalog, ClusterId};
 pub use change::{AssocChange, Change, Gap, Item, Mark, ObjectState, Update, UpdateBody};

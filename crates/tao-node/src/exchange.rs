@@ -10,8 +10,10 @@ use tao_proto::peer::{call, reply};
 use tao_proto::request::malformed;
 use tao_proto::{CLUSTER_HEADER, peer, to_status, wire};
 use tonic::{Request, Status};
+use tracing::Instrument;
 
 use crate::Deferred;
+use crate::telemetry::{metrics, trace};
 
 pub type Later = BoxFuture<'static, Result<reply::Kind>>;
 
@@ -43,7 +45,9 @@ pub fn start(
     let mut call = peer::Call::default();
     let decoded = call.merge(encoded.clone()).map_err(malformed);
     let (tag, deadline) = (call.tag, Deadline::after_ms(call.timeout_ms));
-    let step = decoded.and_then(|()| dispatch(call.kind.ok_or_else(unknown_call)?, deadline));
+    let span = trace::resume(name_of(call.kind.as_ref()), &call.traceparent);
+    let step = decoded
+        .and_then(|()| span.in_scope(|| dispatch(call.kind.ok_or_else(unknown_call)?, deadline)));
     let (answer, is_repeatable) = match step {
         Ok(Step::Read(answer)) => (answer, true),
         Ok(Step::Write(answer)) => (answer, false),
@@ -55,12 +59,26 @@ pub fn start(
         append(&mut out, tag, answer);
         out
     });
-    Some(Deferred { reply: reply.boxed(), is_repeatable })
+    Some(Deferred { reply: reply.instrument(span).boxed(), is_repeatable })
+}
+
+fn name_of(call: Option<&call::Kind>) -> &'static str {
+    match call {
+        Some(call::Kind::Fetch(_)) => "fetch",
+        Some(call::Kind::Pull(_)) => "pull",
+        Some(call::Kind::Write(_)) => "commit",
+        Some(call::Kind::Read(_)) => "forwarded read",
+        Some(call::Kind::Sync(_)) => "word of a write",
+        Some(call::Kind::Relay(_)) => "relayed call",
+        _ => "exchange",
+    }
 }
 
 /// Leaves nothing to defer.
 fn append(out: &mut Vec<u8>, tag: u64, answer: Result<reply::Kind>) -> Option<Deferred> {
-    let kind = answer.unwrap_or_else(|error| reply::Kind::Error(error.into()));
+    let kind = answer
+        .inspect_err(metrics::count_refusal)
+        .unwrap_or_else(|error| reply::Kind::Error(error.into()));
     wire::message(out, 1, &peer::Reply { tag, kind: Some(kind) });
     None
 }

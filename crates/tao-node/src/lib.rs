@@ -1,26 +1,32 @@
-//! What leaders and followers share: the read path, multiplexed streams, listeners and settings.
+//! What leaders and followers share: the read path, multiplexed streams, listeners, access,
+//! telemetry and settings.
 //!
 //! Internal: the API may change in any release.
 
+pub mod access;
 mod admin;
 pub mod exchange;
 mod inspection;
 mod link;
+mod listen;
 mod membership;
 mod mirror;
 mod multiplex;
 pub mod process;
-mod server;
+mod readiness;
 pub mod settings;
 mod stats;
 mod stop;
+mod survey;
+pub mod telemetry;
 pub mod warm;
 
 pub use inspection::inspection_service;
 pub use link::{Link, unexpected};
+pub use listen::Listeners;
 pub use membership::{MemberSettings, Membership};
 pub use mirror::{Fill, Mirror, Source};
 pub use multiplex::{Deferred, Handler, Multiplexer};
-pub use server::{Listeners, Readiness, channel_to, grpc_server};
-pub use stats::stats_service;
+pub use readiness::Readiness;
+pub use stats::{Reporter, stats_service};
 pub use stop::Stop;

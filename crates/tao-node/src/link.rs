@@ -13,11 +13,14 @@ use tao_proto::{CLUSTER_HEADER, PEER_HEADER, peer};
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Streaming};
 
+use crate::telemetry::trace;
+
 const PING_INTERVAL: Duration = Duration::from_millis(200);
 
 pub struct Link<S = ()> {
     pub address: Address,
-    pub calls: Calls<(call::Kind, Deadline), reply::Kind>,
+    /// Each goes with its deadline and its `traceparent`.
+    pub calls: Calls<(call::Kind, Deadline, String), reply::Kind>,
     /// The server's last answer to a ping.
     pub pong: ArcSwap<peer::Pong>,
     /// What its owner keeps about the server.
@@ -48,7 +51,7 @@ impl<S: Default> Link<S> {
         deadline: Deadline,
     ) -> impl Future<Output = Result<reply::Kind>> + use<S> {
         let bytes = call.encoded_len();
-        let sent = self.calls.send((call, deadline), bytes);
+        let sent = self.calls.send((call, deadline, trace::traceparent()), bytes);
         async move { unless_error(sent?.reply().await?) }
     }
 
@@ -67,10 +70,8 @@ impl<S: Default> Link<S> {
     }
 
     pub fn open_exchange(&self) -> impl Stream<Item = peer::ExchangeRequest> + use<S> {
-        let call = |(tag, (kind, deadline)): (u64, (call::Kind, Deadline))| peer::Call {
-            tag,
-            kind: Some(kind),
-            timeout_ms: deadline.left_ms(),
+        let call = |(tag, (kind, deadline, traceparent)): (u64, (call::Kind, Deadline, String))| {
+            peer::Call { tag, traceparent, kind: Some(kind), timeout_ms: deadline.left_ms() }
         };
         self.calls.open().map(move |calls| peer::ExchangeRequest {
             calls: calls.into_iter().map(call).collect(),
@@ -94,7 +95,7 @@ impl<S: Default> Link<S> {
         let ping = async {
             loop {
                 let (sent_at, ping) = (Instant::now(), call::Kind::Ping(next_ping()));
-                let answer = self.calls.send_ping((ping, Deadline::NONE))?.reply();
+                let answer = self.calls.send_ping((ping, Deadline::NONE, String::new()))?.reply();
                 let answer = unless_error(self.calls.unless_silent(patience(), answer).await?)?;
                 let reply::Kind::Pong(pong) = answer else { return unexpected() };
                 on_answer(&pong, sent_at)?;

@@ -33,10 +33,10 @@ pub struct Membership {
 }
 
 impl MemberSettings {
-    pub fn membership(self, listen: &str) -> Membership {
+    pub fn membership(self, listen: &str, network: Network) -> Membership {
         let address = self.advertise.or_else(|| listen.parse().ok());
         let Self { cluster, peer_timeout, .. } = self;
-        Membership { address, cluster, peer_timeout, network: Network::default() }
+        Membership { address, cluster, peer_timeout, network }
     }
 }
 

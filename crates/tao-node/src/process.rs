@@ -1,6 +1,5 @@
-//! What every `main` does: read the settings, log, run, and stop on a signal or with one line.
+//! What every `main` does: read the settings, run, and stop on a signal or with one line.
 
-use std::io::IsTerminal;
 use std::pin::pin;
 use std::process::ExitCode;
 use std::sync::LazyLock;
@@ -8,8 +7,8 @@ use std::time::Duration;
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::RwLock;
-use tracing_subscriber::EnvFilter;
 
+use crate::telemetry::trace;
 use crate::{Stop, settings};
 
 /// With the allocator's own second, tables that have grown leave a third as much again behind.
@@ -67,9 +66,6 @@ pub fn run_command<T: clap::Parser>(
         Err(error) => return fail(&error, 2),
     };
     mimalloc::option_set(mimalloc::sys::mi_option_purge_delay, PURGE_DELAY_MS);
-    let filter = EnvFilter::try_from_env("TAO_LOG").unwrap_or_else(|_| "warn,tao=info".into());
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr);
-    logs.with_ansi(std::io::stderr().is_terminal()).init();
 
     let is_endless = is_endless(&settings);
     let stopped = |code| {
@@ -102,6 +98,7 @@ pub fn run_command<T: clap::Parser>(
                 code = signal() => stopped(code),
             }
         });
+        trace::flush();
         runtime.shutdown_background();
         result
     });

@@ -8,6 +8,9 @@ use anyhow::{Context, anyhow, bail};
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
 
+use crate::access::AccessSettings;
+use crate::telemetry::TelemetrySettings;
+
 /// The settings that every server has.
 #[derive(clap::Args)]
 pub struct NodeSettings {
@@ -15,13 +18,19 @@ pub struct NodeSettings {
     #[arg(long, env = "TAO_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = memory)]
     pub memory: usize,
 
-    /// Address of the admin HTTP port, which serves /livez and /readyz
+    /// Address of the admin HTTP port, which serves the console, /metrics, /livez and /readyz
     #[arg(long, env = "TAO_ADMIN", value_name = "ADDR")]
     pub admin: Option<String>,
 
     /// TOML file with settings, named as the flags are
     #[arg(long, env = "TAO_CONFIG", value_name = "FILE")]
     pub config: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub access: AccessSettings,
+
+    #[command(flatten)]
+    pub telemetry: TelemetrySettings,
 }
 
 fn memory(text: &str) -> Result<usize, &'static str> {
@@ -37,6 +46,14 @@ pub fn short_time(text: &str) -> Result<Duration, &'static str> {
     let allowed = Duration::from_millis(10)..=Duration::from_mins(1);
     let time = humantime::parse_duration(text).ok().filter(|time| allowed.contains(time));
     time.ok_or("write a time from 10ms to 1m, with its unit")
+}
+
+pub(crate) fn period(text: &str) -> Result<Duration, &'static str> {
+    let allowed = Duration::from_millis(100)..=Duration::from_hours(24 * 30);
+    humantime::parse_duration(text)
+        .ok()
+        .filter(|time| allowed.contains(time))
+        .ok_or("write a time from 100ms to 30 days, with its unit")
 }
 
 /// Reads a text file that a flag names.
@@ -90,7 +107,9 @@ fn with_defaults(mut command: Command, text: &str) -> anyhow::Result<Command> {
         }
         let value = match value {
             toml::Value::String(text) => text,
-            toml::Value::Integer(_) | toml::Value::Boolean(_) => value.to_string(),
+            toml::Value::Integer(_) | toml::Value::Float(_) | toml::Value::Boolean(_) => {
+                value.to_string()
+            }
             toml::Value::Array(items) if items.iter().all(toml::Value::is_str) => {
                 items.iter().filter_map(toml::Value::as_str).collect::<Vec<_>>().join(",")
             }

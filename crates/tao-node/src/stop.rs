@@ -17,10 +17,6 @@ impl Stop {
         self.0.send_replace(true);
     }
 
-    pub fn is_requested(&self) -> bool {
-        *self.0.borrow()
-    }
-
     /// Ends, with the error that callers are to get, once the stop is requested.
     pub fn requested(&self) -> impl Future<Output = Error> + use<> {
         let stop = self.0.clone();

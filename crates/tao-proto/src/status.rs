@@ -27,6 +27,8 @@ fn code(reason: Reason) -> Code {
         Reason::Overloaded => Code::ResourceExhausted,
         Reason::Expired => Code::DeadlineExceeded,
         Reason::StoreFault => Code::Internal,
+        Reason::Unauthenticated => Code::Unauthenticated,
+        Reason::PermissionDenied => Code::PermissionDenied,
         _ => Code::Unavailable,
     }
 }

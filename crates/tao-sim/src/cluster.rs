@@ -12,8 +12,8 @@ use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Clock, Leader, LeaderOptions};
 use tao_link::{Network, lost};
 use tao_model::Catalog;
+use tao_node::Membership;
 use tao_node::warm::WarmSettings;
-use tao_node::{Membership, grpc_server};
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::{GetStatsRequest, GetStatsResponse};
 use tao_store::Store;
@@ -51,7 +51,10 @@ struct Node {
 
 impl Node {
     fn serve(&mut self, routes: Routes) {
-        let serving = grpc_server().add_routes(routes).serve_with_incoming(self.process.listen());
+        let serving = tonic::transport::Server::builder()
+            .initial_connection_window_size(16 << 20)
+            .add_routes(routes)
+            .serve_with_incoming(self.process.listen());
         self.server.spawn(async { _ = serving.await });
     }
 }

@@ -1,5 +1,7 @@
 //! Storage errors, sorted by what the caller should do about them.
 
+use std::time::Duration;
+
 use sqlx::mysql::MySqlDatabaseError;
 use tao_model::layout::LayoutError;
 use tao_model::schema::SchemaError;
@@ -103,4 +105,10 @@ impl From<&StoreError> for Error {
         };
         reason.because(error.to_string())
     }
+}
+
+/// Gives a call of a store a time limit.
+pub async fn within<T>(time: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
+    let timed_out = |_| Err(StoreError::Unavailable("it did not answer in time".into()));
+    tokio::time::timeout(time, work).await.unwrap_or_else(timed_out)
 }

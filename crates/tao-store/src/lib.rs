@@ -9,10 +9,10 @@ mod sql;
 mod store;
 mod url;
 
-pub use error::{Result, StoreError};
-pub use sql::{Batch, Copies, Move, Rebalance, SqlStore};
+pub use error::{Result, StoreError, within};
+pub use sql::{Copies, Move, Rebalance, SqlStore};
 pub use store::{
-    Effects, INTENT_PAGE, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing, Store, Tally,
-    Term, Transaction,
+    Effects, INTENT_PAGE, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing,
+    Store, Tally, Term, Transaction,
 };
 pub use url::DatabaseUrl;

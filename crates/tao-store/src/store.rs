@@ -14,6 +14,8 @@ use crate::Result;
 
 /// The most intents that [`Store::intents`] returns.
 pub const INTENT_PAGE: usize = 32;
+/// A cache at position 0 has next to nothing to lose, so it is reset if it is further behind than this.
+pub const MAX_FIRST_REPLAY: u64 = 100;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {

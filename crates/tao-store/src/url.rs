@@ -1,12 +1,13 @@
 //! Database URLs. Neither one nor an error about one ever shows a password.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
 use sqlx::ConnectOptions;
-use sqlx::mysql::MySqlConnectOptions;
+use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use tao_model::Layout;
 use tao_model::layout::LayoutError;
 
@@ -38,6 +39,31 @@ impl DatabaseUrl {
         let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
         let (host, port) = (options.get_host().trim_matches(['[', ']']), options.get_port());
         Some([host.into(), port.to_string(), options.get_username().into(), password.into()])
+    }
+
+    pub fn warn_if_exposed(&self) {
+        if self.is_exposed() {
+            tracing::warn!(
+                "{self} is reached without verified TLS; give --db the option ssl-ca=FILE, and no ssl-mode"
+            );
+        }
+    }
+
+    /// `VERIFY_CA` is no protection, since sqlx then takes any certificate of a public authority.
+    fn is_exposed(&self) -> bool {
+        let Location::MySql(options) = &self.0 else { return false };
+        let host = options.get_host().trim_matches(['[', ']']);
+        let is_local = options.get_socket().is_some()
+            || host == "localhost"
+            || host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback());
+        !is_local && !matches!(self.tls(), MySqlSslMode::VerifyIdentity)
+    }
+
+    pub(crate) fn tls(&self) -> MySqlSslMode {
+        match &self.0 {
+            Location::MySql(options) => options.get_ssl_mode(),
+            Location::Sqlite(_) => MySqlSslMode::Disabled,
+        }
     }
 
     /// Reads a URL that has no user or password, and gives it this one's.
@@ -77,11 +103,39 @@ impl FromStr for DatabaseUrl {
                     rest.split_once(['/', '?', '#']).is_some_and(|(_, tail)| tail.contains('@'));
                 let options = MySqlConnectOptions::from_str(url.trim()).ok();
                 let options = options.filter(|options| !is_cut && options.get_database().is_some());
-                Ok(Self(Location::MySql(options.ok_or(MYSQL)?.into())))
+                Ok(Self(Location::MySql(with_tls(options.ok_or(MYSQL)?, rest)?.into())))
             }
             _ => Err("a database URL starts with mysql:// or sqlite://"),
         }
     }
+}
+
+/// sqlx would skip a misspelt option, and by default use TLS without verifying anything.
+fn with_tls(options: MySqlConnectOptions, url: &str) -> Result<MySqlConnectOptions, &'static str> {
+    const KNOWN: [&str; 9] = [
+        "ssl-mode",
+        "sslmode",
+        "ssl-ca",
+        "sslca",
+        "ssl-cert",
+        "sslcert",
+        "ssl-key",
+        "sslkey",
+        "tls-sni-servername",
+    ];
+    let pairs = url.split_once('?').map_or("", |(_, query)| query).split('&');
+    let is_about_tls =
+        |name: &&str| ["ssl", "tls"].iter().any(|word| name.to_lowercase().contains(word));
+    let names: Vec<_> =
+        pairs.filter_map(|pair| pair.split('=').next()).filter(is_about_tls).collect();
+    if !names.iter().all(|name| KNOWN.contains(name)) {
+        return Err("the URL's options for TLS are ssl-mode, ssl-ca, ssl-cert and ssl-key");
+    }
+    Ok(match names.as_slice() {
+        [] => options.ssl_mode(MySqlSslMode::Disabled),
+        _ if names.iter().any(|name| name.ends_with("mode")) => options,
+        _ => options.ssl_mode(MySqlSslMode::VerifyIdentity),
+    })
 }
 
 impl fmt::Display for DatabaseUrl {
@@ -107,6 +161,15 @@ mod tests {
         assert_eq!(plain.to_string(), "mysql://b:1/y");
         assert!(sibling("mysql://me@a/x?socket=/run/mysql", "mysql://b:1/y").is_err());
         assert!(sibling("mysql://me@a/x", "mysql://b:1/y?ssl-mode=REQUIRED").is_err());
+    }
+
+    #[test]
+    fn tls_is_verified_unless_the_url_says_otherwise_and_a_misspelling_is_refused() {
+        let parse = |options: &str| format!("mysql://me@db/graph{options}").parse::<DatabaseUrl>();
+        let options = ["", "?ssl-mode=VERIFY_CA", "?ssl-ca=ca.pem", "?ssl-mode=VERIFY_IDENTITY"];
+        assert_eq!(options.map(|it| parse(it).unwrap().is_exposed()), [true, true, false, false]);
+        assert!(!parse("?ssl-ca=ca.pem").unwrap().sibling("mysql://b/y").unwrap().is_exposed());
+        assert!(parse("?ssl_mode=VERIFY_IDENTITY").is_err() && parse("?useSSL=true").is_err());
     }
 
     #[test]

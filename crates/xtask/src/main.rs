@@ -1,5 +1,6 @@
 //! Developer commands: `cargo xtask --help`.
 
+mod dist;
 mod mutants;
 mod sim;
 
@@ -69,6 +70,12 @@ enum Task {
         #[arg(long)]
         check: bool,
     },
+    /// Pack the binaries and the manual into a tarball, and print its path
+    Dist {
+        /// Use the build of the tests
+        #[arg(long)]
+        unoptimized: bool,
+    },
     /// Run a command with the server's URL in TAO_TEST_MYSQL_URL
     WithSql {
         #[arg(long)]
@@ -127,6 +134,14 @@ fn perform(task: Task) -> anyhow::Result<()> {
         Task::Demo { check } => {
             let mut demo = Command::new("bash");
             run(demo.arg(root().join("deploy/demo.sh")).args(check.then_some("--check")))
+        }
+        Task::Dist { unoptimized } => {
+            let folder = if unoptimized {
+                build_for_tests().map(|()| "debug")
+            } else {
+                build_release().map(|()| "release")
+            };
+            dist::pack(&target_dir().join(folder?)).map(|tarball| println!("{}", tarball.display()))
         }
         Task::WithSql { server, command } => {
             let server = SqlServer::start(server)?;

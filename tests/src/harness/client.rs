@@ -2,11 +2,12 @@
 
 use std::net::SocketAddr;
 
+use tao_link::{Bearer, Channel};
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::{ClientTlsConfig, Endpoint};
 use tonic::{Status, Streaming};
 
 use super::calls::*;
@@ -79,7 +80,19 @@ fn tagged(calls: impl IntoIterator<Item = Call>, first_tag: u64) -> Vec<Operatio
 
 impl Client {
     pub fn new(address: SocketAddr) -> Self {
-        Self { channel: Endpoint::from_shared(format!("http://{address}")).unwrap().connect_lazy() }
+        Self::over(address, None, Bearer::default())
+    }
+
+    pub fn with_key(address: SocketAddr, key: &str) -> Self {
+        Self::over(address, None, Bearer::of(key).unwrap())
+    }
+
+    /// With none of the keep-alives and larger windows of tao's own connections.
+    pub fn over(address: SocketAddr, tls: Option<ClientTlsConfig>, bearer: Bearer) -> Self {
+        let endpoint = |scheme| Endpoint::from_shared(format!("{scheme}://{address}")).unwrap();
+        let endpoint =
+            tls.map_or(endpoint("http"), |tls| endpoint("https").tls_config(tls).unwrap());
+        Self { channel: Channel::new(endpoint.connect_lazy(), bearer) }
     }
 
     pub fn stub(&self) -> TaoServiceClient<Channel> {

@@ -1,11 +1,14 @@
 //! Clusters on loopback, with handles for the faults that tests inject.
 
 pub mod calls;
+mod certificates;
 mod client;
 mod cluster;
 mod database;
 mod hooks;
+pub mod http;
 mod node;
+mod pair;
 mod process;
 mod proxy;
 mod regions;
@@ -14,11 +17,13 @@ mod tiers;
 
 use std::time::Duration;
 
+pub use certificates::Authority;
 pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::{CommitFault, Hooks};
 pub use node::{PATIENT, patient_options};
+pub use pair::Pair;
 pub use process::{Process, Ran, failure_of, outcome_of, output_of, run};
 pub use proxy::Stream;
 pub use regions::{EAST, Regions, WEST};

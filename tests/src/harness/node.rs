@@ -55,7 +55,8 @@ impl Node {
     {
         let runtime = Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
         let started = runtime.spawn(async {
-            let listeners = Listeners::bind("127.0.0.1:0", None).await.unwrap();
+            let listeners =
+                Listeners::bind("127.0.0.1:0", None, &Default::default()).await.unwrap();
             let address = listeners.address();
             start(listeners).await;
             address

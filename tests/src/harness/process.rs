@@ -95,12 +95,19 @@ impl Process {
         let says_where = async || {
             let output = process.output();
             assert!(process.child.try_wait().unwrap().is_none(), "{args:?} ended: {output}");
-            let line =
-                output.split_once("listening on ").and_then(|(_, rest)| rest.split_once('\n'));
+            let line = output
+                .split_once("listening on ")
+                .and_then(|(_, rest)| rest.split_once(['\n', '"']));
             line.map(|(address, _)| process.address = address.parse().unwrap()).is_some()
         };
         eventually("the server listens", says_where).await;
         process
+    }
+
+    pub fn admin(&self) -> SocketAddr {
+        let output = self.output();
+        let url = output.split_once("admin port on ").unwrap().1.split(',').next().unwrap();
+        url.split_once("://").unwrap().1.parse().unwrap()
     }
 
     pub fn output(&self) -> String {

@@ -2,6 +2,7 @@
 
 mod promotion;
 mod replicas;
+mod tls;
 
 use tao_leader::LeaderOptions;
 

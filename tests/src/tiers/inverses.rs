@@ -96,6 +96,13 @@ async fn p1_p6_a_retry_finishes_its_inverse_before_it_replies(backend: Backend) 
     eventually("it is marked down", async || !leader.report().await.databases[1].up).await;
     assert_eq!(client.refusal(delete(NEAR, "likes", FAR)).await, "UNREACHABLE");
     assert_eq!(tiers.databases[0].rows_in("tao_assocs").await, 1);
+
+    let pending = async || leader.report().await.databases[0].pending_repairs;
+    let insert = format!("INSERT INTO tao_intents VALUES ({NEAR}, {FAR}, 0, 0, X'00')");
+    tiers.databases[0].sql(&insert).await;
+    eventually("an intent for it counts as pending", async || pending().await == 1).await;
+    tiers.databases[0].sql("DELETE FROM tao_intents").await;
+    eventually("and then no longer", async || pending().await == 0).await;
 }
 
 async fn p6_a_later_write_takes_a_stalled_inverse_along_and_a_duplicate_does_nothing(

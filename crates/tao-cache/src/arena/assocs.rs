@@ -10,7 +10,7 @@ use crate::expiry::{Expiry, Lifetime};
 use crate::list::Head;
 use crate::share::{self, Claim, allocated};
 use crate::table::{QueuedTable, SmallTable, Weighed};
-use crate::{Key, Now, View, Visit};
+use crate::{ArenaStats, Key, Now, View, Visit};
 
 const HEADS: usize = 0;
 const COUNTS: usize = 1;
@@ -61,8 +61,11 @@ impl AssocArena {
         }
     }
 
-    pub fn len(&self) -> usize {
-        self.heads.len() + self.counts.len() + self.probes.len()
+    pub fn stats(&self) -> ArenaStats {
+        let Counters { hits, misses } = self.counters;
+        let items = (self.heads.len() + self.counts.len() + self.probes.len()) as u64;
+        let evictions = self.heads.evictions + self.counts.evictions + self.probes.evictions;
+        ArenaStats { hits, misses, evictions, items, bytes: self.claim().used_bytes as u64 }
     }
 
     pub fn claim(&self) -> Claim {

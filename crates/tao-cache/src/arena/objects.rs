@@ -7,7 +7,7 @@ use super::{Counters, Found, Room};
 use crate::expiry::{Expiry, Lifetime};
 use crate::share::{self, Claim};
 use crate::table::{ObjectTable, SmallTable};
-use crate::{Key, Now, View};
+use crate::{ArenaStats, Key, Now, View};
 
 const PRESENT: usize = 0;
 const ABSENT: usize = 1;
@@ -34,8 +34,16 @@ impl ObjectArena {
         self.present.set_budget(budget_bytes);
     }
 
-    pub fn len(&self) -> usize {
-        self.present.len() + self.absent.len()
+    pub fn stats(&self) -> ArenaStats {
+        let Counters { hits, misses } = self.counters;
+        let items = (self.present.len() + self.absent.len()) as u64;
+        ArenaStats {
+            hits,
+            misses,
+            evictions: self.present.evictions + self.absent.evictions,
+            items,
+            bytes: self.claim().used_bytes as u64,
+        }
     }
 
     pub fn claim(&self) -> Claim {

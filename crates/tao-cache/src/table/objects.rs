@@ -47,6 +47,7 @@ pub struct ObjectTable {
     turned_away: Ghosts,
     capacity_bytes: usize,
     step_bytes: usize,
+    pub evictions: u64,
 }
 
 fn weight_bytes(object: &Object) -> usize {
@@ -79,7 +80,16 @@ impl ObjectTable {
             })
             .build_with_hasher(Hashing::default());
         let (index, turned_away) = Default::default();
-        Self { moka, index, evicted, arrivals: 0, turned_away, capacity_bytes, step_bytes }
+        Self {
+            moka,
+            index,
+            evicted,
+            arrivals: 0,
+            turned_away,
+            capacity_bytes,
+            step_bytes,
+            evictions: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -173,18 +183,20 @@ impl ObjectTable {
 
     fn settle(&mut self) {
         self.moka.run_pending_tasks();
-        self.evicted.lock().drain(..).for_each(|id| _ = self.index.remove(&id));
+        let mut evicted = self.evicted.lock();
+        self.evictions += evicted.drain(..).filter_map(|id| self.index.remove(&id)).count() as u64;
     }
 
     fn resize(&mut self, capacity_bytes: usize) {
         let old = std::mem::replace(self, Self::with_capacity(capacity_bytes, self.step_bytes));
         let mut kept: Vec<_> = old.index.into_values().collect();
         kept.sort_unstable_by_key(|cached| Reverse(cached.hits));
-        let mut bytes = 0;
+        let (old_len, mut bytes) = (kept.len(), 0);
         kept.retain(|cached| {
             bytes += weight_bytes(&cached.object);
             bytes <= capacity_bytes
         });
+        self.evictions = old.evictions + (old_len - kept.len()) as u64;
         // Coldest first, so that they are also the first to go from the new instance.
         for cached in kept.into_iter().rev() {
             self.put(CachedObject { hits: cached.hits.div_ceil(2), ..cached });

@@ -33,12 +33,13 @@ pub struct QueuedTable<K, V> {
     /// Keys evicted from probation.
     ghosts: Ghosts,
     heap_bytes: usize,
+    pub evictions: u64,
 }
 
 impl<K, V> Default for QueuedTable<K, V> {
     fn default() -> Self {
         let (entries, probation, main, ghosts) = Default::default();
-        Self { entries, probation, main, ghosts, heap_bytes: 0 }
+        Self { entries, probation, main, ghosts, heap_bytes: 0, evictions: 0 }
     }
 }
 
@@ -110,7 +111,9 @@ impl<K: Copy + Eq + Hash, V: Weighed> QueuedTable<K, V> {
         loop {
             let on_probation = self.probation.len() * 9 > self.main.len();
             let queue = if on_probation { &mut self.probation } else { &mut self.main };
-            let Some(key) = queue.pop_front() else { return *self = Self::default() };
+            let Some(key) = queue.pop_front() else {
+                return *self = Self { evictions: self.evictions, ..Self::default() };
+            };
             let MapEntry::Occupied(mut entry) = self.entries.entry(key) else { continue };
             if let Some(fewer) = entry.get().uses.checked_sub(1) {
                 entry.get_mut().uses = fewer;
@@ -118,6 +121,7 @@ impl<K: Copy + Eq + Hash, V: Weighed> QueuedTable<K, V> {
                 continue;
             }
             self.heap_bytes -= entry.remove().value.heap_bytes();
+            self.evictions += 1;
             if on_probation {
                 self.ghosts.remember(self.entries.hasher().hash_one(key), self.len());
             }

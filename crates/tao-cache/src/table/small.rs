@@ -36,6 +36,7 @@ pub struct SmallTable {
     seed: u64,
     epoch_s: u32,
     tick_s: u32,
+    pub evictions: u64,
 }
 
 impl Bucket {
@@ -191,6 +192,7 @@ impl SmallTable {
             let [a, b] =
                 self.buckets_of(slot.id).map(|index| (self.buckets[index].read_len(), index));
             self.buckets[a.min(b).1].push(slot);
+            self.evictions += 1;
         }
     }
 
@@ -245,7 +247,7 @@ impl SmallTable {
 
     fn resize(&mut self, buckets: usize) {
         let old = std::mem::replace(&mut self.buckets, vec![Bucket::default(); buckets]);
-        self.len = 0;
+        let old_len = std::mem::take(&mut self.len);
         // Way by way, so that the order of use survives and the coldest are the ones left out.
         for (read, way) in
             [READ, 0].into_iter().flat_map(|read| (0..WAYS).map(move |way| (read, way)))
@@ -255,6 +257,7 @@ impl SmallTable {
                 self.place(slot);
             }
         }
+        self.evictions += (old_len - self.len) as u64;
     }
 
     #[inline]

@@ -1,3 +1,5 @@
+//! Which queries each kind of entry can answer.
+
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};

@@ -1,3 +1,5 @@
+//! How types share the memory, and what is evicted.
+
 use std::ops::Range;
 
 use tao_model::*;

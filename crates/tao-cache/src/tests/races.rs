@@ -1,3 +1,5 @@
+//! Fills that race with changes and resets.
+
 use tao_model::*;
 
 use super::world::*;

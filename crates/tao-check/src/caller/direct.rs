@@ -5,14 +5,13 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
 
-use tao_link::{Deadline, Network, lost};
+use tao_link::{Channel, Deadline, Network, lost};
 use tao_model::{Address, AssocKey, Id, ListKey, Query, Reason, Result, Schema, Token, Value};
 use tao_proto::v1;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::tao_service_client::TaoServiceClient;
-use tonic::transport::Channel;
 
 use crate::op::*;
 use crate::workload::OTYPE;

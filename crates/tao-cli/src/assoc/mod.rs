@@ -10,7 +10,7 @@ use tao_proto::v1;
 use crate::arguments::{self, Assignments, Retry};
 use crate::exit;
 use crate::output::Format;
-use crate::remote::{Remote, answer};
+use crate::remote::{Connection, Remote, answer};
 
 #[derive(clap::Args)]
 pub struct AssocSettings {
@@ -76,10 +76,10 @@ impl Target {
 }
 
 pub async fn run(
-    address: &str,
+    target: &Connection,
     AssocSettings { command, format }: AssocSettings,
 ) -> anyhow::Result<()> {
-    let remote = Remote::connect(address).await?;
+    let remote = Remote::connect(target).await?;
     let record = match command {
         AssocCommand::Read(command) => return read::run(&remote, command, format).await,
         AssocCommand::Add { target, fields, time } => {

@@ -18,7 +18,7 @@ use tao_model::Schema;
 
 use self::pass::{Goal, Outcome};
 pub use self::settings::ImportCommand;
-use crate::remote::Remote;
+use crate::remote::{Connection, Remote};
 use crate::{exit, output};
 
 const REPEATED: &str = "note: some rows were sent twice, as the cluster failed. A server that only hung \
@@ -33,8 +33,8 @@ struct Job {
     name: String,
 }
 
-pub async fn run(address: &str, command: ImportCommand) -> anyhow::Result<()> {
-    let (remote, started) = (Remote::connect(address).await?, Instant::now());
+pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<()> {
+    let (remote, started) = (Remote::connect(target).await?, Instant::now());
     let schema = remote.schema().await?;
     let (source, options) = command.resolve(&schema).map_err(exit::failed)?;
     let is_stdin = source.file.as_os_str() == "-";

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tao_link::{Network, lost, next_message};
+use tao_link::{Channel, Network, lost, next_message};
 use tao_model::{Address, Catalog, Reason, Result, Shard, Update};
 use tao_proto::peer::leader_service_client::LeaderServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, peer, updates_within};
@@ -13,7 +13,6 @@ use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::Streaming;
-use tonic::transport::Channel;
 
 use super::Link;
 use crate::graph::Graph;

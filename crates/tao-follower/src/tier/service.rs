@@ -11,6 +11,7 @@ use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Position, Reading, Reason, Result};
 use tao_node::exchange::{self, Step};
+use tao_node::telemetry::metrics::{self, Wait};
 use tao_node::{Deferred, Fill, Handler, Multiplexer};
 use tao_proto::peer::follower_service_server::FollowerService;
 use tao_proto::peer::{call, reply};
@@ -110,6 +111,7 @@ impl Exchange {
         }
         let graph = Arc::clone(&self.0);
         let answer = async move {
+            let _timed = metrics::time(Wait::Miss);
             graph.read_here(&read, Fill::unless(no_fill), deadline, |_, view| reading(view)).await
         };
         Ok(Step::Read(answer.boxed()))

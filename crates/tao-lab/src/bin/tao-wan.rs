@@ -18,6 +18,7 @@ struct Settings {
 
 fn main() -> std::process::ExitCode {
     tao_node::process::run(async |settings: Settings| {
+        tao_node::telemetry::TelemetrySettings::default().start("tao-wan")?;
         let mut relays = Vec::new();
         for route in &settings.routes {
             let (listen, target) =

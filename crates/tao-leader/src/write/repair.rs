@@ -2,7 +2,7 @@
 //! a crash or an outage left behind. Every leader does this, since doing it twice is harmless.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -25,6 +25,8 @@ const DELETE_ROWS: usize = 1024;
 pub struct Outbox {
     discarded: Mutex<Vec<(Route, Sequence)>>,
     pub repaired: AtomicU64,
+    /// Those that the last pass could not finish.
+    pub overdue_routes: AtomicU32,
 }
 
 impl Outbox {
@@ -42,6 +44,7 @@ pub async fn repair(mirror: LeaderMirror, database: Arc<Database>) {
     loop {
         tokio::time::sleep(INTERVAL).await;
         if !mirror.catalog().layout.has_file() || database.check_primary().is_err() {
+            database.outbox.overdue_routes.store(0, Ordering::Relaxed);
             continue;
         }
         let cause = pass(&mirror, &database).await.err().map(|error| error.message);
@@ -65,7 +68,10 @@ async fn pass(mirror: &LeaderMirror, database: &Database) -> Result<()> {
     let results =
         stalled.map(|route| finish(mirror, outbox, route)).buffer_unordered(ROUTES_AT_ONCE);
     // One route's trouble must not hold up the others.
-    results.fold(Ok(()), async |first, next| first.and(next)).await
+    let failures: Vec<_> =
+        results.filter_map(|result| std::future::ready(result.err())).collect().await;
+    outbox.overdue_routes.store(failures.len() as u32, Ordering::Relaxed);
+    failures.into_iter().next().map_or(Ok(()), Err)
 }
 
 async fn finish(mirror: &LeaderMirror, outbox: &Outbox, route: Route) -> Result<()> {

@@ -10,8 +10,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tao_link::Deadline;
 use tao_model::{Error, Result, Shard, Update};
+use tao_node::telemetry::trace;
 use tao_store::StoreError;
 use tokio::sync::oneshot;
+use tracing::Span;
 
 use super::commit::commit;
 use super::courier::{self, Dispatched};
@@ -52,6 +54,7 @@ struct Job {
     deadline: Deadline,
     reply_to: oneshot::Sender<Result<Committed>>,
     _place: Place,
+    span: Span,
     /// Set once it has found one of its shards moving: when it is to give up.
     patience: Option<Deadline>,
 }
@@ -69,7 +72,11 @@ impl Queued for Job {
 pub fn submit(mirror: &LeaderMirror, write: Write, deadline: Deadline) -> Result<Ticket> {
     let _place = mirror.source().pending_writes.enter(write.home)?;
     let (reply_to, ticket) = oneshot::channel();
-    enqueue(mirror, Job { write, deadline, reply_to, _place, patience: None }).map(|()| ticket)
+    enqueue(
+        mirror,
+        Job { write, deadline, reply_to, _place, span: trace::current(), patience: None },
+    )
+    .map(|()| ticket)
 }
 
 /// A job that is refused is dropped, which its ticket tells as an outcome that is unknown.
@@ -158,6 +165,7 @@ impl Lane {
             if jobs.is_empty() {
                 continue;
             }
+            let _spans = trace::shared_step(jobs.iter().map(|job| &job.span), "SQL transaction");
             let writes: Vec<_> = jobs.iter().map(|job| &job.write).collect();
             let shards: BTreeSet<_> =
                 writes.iter().flat_map(|write| &write.shards).copied().collect();

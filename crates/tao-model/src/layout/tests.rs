@@ -1,3 +1,5 @@
+//! Cluster files, good and faulty.
+
 use super::*;
 use crate::Sharding;
 

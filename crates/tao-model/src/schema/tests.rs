@@ -1,3 +1,5 @@
+//! Schema files, good and faulty.
+
 use super::*;
 use crate::{Fields, Id, Value};
 

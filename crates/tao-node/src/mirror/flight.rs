@@ -9,8 +9,10 @@ use tao_cache::Fetched;
 use tao_link::Deadline;
 use tao_model::{Mark, Position, Query, Reading, Reason, Result, Shard};
 use tokio::sync::SetOnce;
+use tracing::Instrument;
 
 use super::{Fill, Mirror, Source};
+use crate::telemetry::trace;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FlightKey {
@@ -31,7 +33,8 @@ impl<S: Source> Mirror<S> {
     ) -> Flight {
         let flight = flights.entry(key).or_insert_with_key(|key| {
             let flight = Flight::default();
-            tokio::spawn(Arc::clone(self).fly(shard, key.clone(), deadline, Arc::clone(&flight)));
+            let flying = Arc::clone(self).fly(shard, key.clone(), deadline, Arc::clone(&flight));
+            tokio::spawn(flying.instrument(trace::current()));
             flight
         });
         Arc::clone(flight)

@@ -11,6 +11,7 @@ mod refresh;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
@@ -116,6 +117,10 @@ impl<S: Source> Mirror<S> {
     #[inline]
     pub fn now(&self) -> Now {
         Now(FIRST_SECOND + self.started.elapsed().as_secs() as u32)
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
     }
 
     pub fn mark(&self, shard: Shard) -> Mark {

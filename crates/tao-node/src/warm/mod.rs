@@ -16,6 +16,7 @@ use tao_model::{Address, Shard};
 use tokio::task::JoinSet;
 
 use self::snapshot::Snapshots;
+use crate::settings::period;
 use crate::{Mirror, Source};
 
 /// The default keeps nothing warm, unlike those of the flags.
@@ -48,14 +49,6 @@ pub struct WarmSettings {
     /// How long calls and the last snapshot have to finish after SIGTERM
     #[arg(long, env = "TAO_DRAIN_TIMEOUT", value_name = "TIME", default_value = "20s", value_parser = period)]
     pub drain_timeout: Duration,
-}
-
-fn period(text: &str) -> Result<Duration, &'static str> {
-    let allowed = Duration::from_millis(100)..=Duration::from_hours(24 * 30);
-    humantime::parse_duration(text)
-        .ok()
-        .filter(|time| allowed.contains(time))
-        .ok_or("write a time from 100ms to 30 days, with its unit")
 }
 
 fn rate(text: &str) -> Result<u64, &'static str> {

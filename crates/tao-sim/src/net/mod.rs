@@ -96,10 +96,13 @@ impl Process {
             let process = Arc::clone(&process);
             async move { process.connect(uri.host().unwrap_or_default()).await.map(TokioIo::new) }
         });
-        Network(Arc::new(move |endpoint| {
-            let connector = connector.clone();
-            Box::pin(async move { endpoint.connect_with_connector(connector).await })
-        }))
+        Network {
+            dial: Arc::new(move |endpoint| {
+                let connector = connector.clone();
+                Box::pin(async move { endpoint.connect_with_connector(connector).await })
+            }),
+            ..Network::default()
+        }
     }
 
     async fn connect(&self, host: &str) -> io::Result<Socket> {

@@ -11,63 +11,30 @@ use tao_model::{
     Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
     Scanned, Schema, Sequence, Shard, Update, UpdateBody,
 };
-use tao_store::{
-    Effects, INTENT_PAGE, Needs, Result, Rows, Standing, Store, StoreError, Tally, Transaction,
-};
-use tokio::sync::OwnedMutexGuard;
+use tao_store::{Effects, INTENT_PAGE, Result, Standing, Store, StoreError, Tally, Transaction};
 
 use super::Fleet;
 use super::server::{Server, Succession, unavailable};
 use super::tables::{Event, Tables};
+use super::transaction::{Locks, Open};
 use crate::net::{Path, Process};
-
-/// As the SQL store sets it.
-const WAIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 #[derive(Clone)]
 pub struct Client {
     fleet: Arc<Fleet>,
-    process: Arc<Process>,
-    server: Arc<Server>,
-    forth: Arc<Path>,
-    back: Arc<Path>,
+    pub process: Arc<Process>,
+    pub server: Arc<Server>,
+    pub forth: Arc<Path>,
+    pub back: Arc<Path>,
     under_way: Arc<AtomicUsize>,
 }
 
 /// Counts as a call or transaction under way until it is dropped.
-struct Load(Arc<AtomicUsize>);
+pub struct Load(Arc<AtomicUsize>);
 
 impl Drop for Load {
     fn drop(&mut self) {
         self.0.fetch_sub(1, Relaxed);
-    }
-}
-
-struct Open {
-    client: Client,
-    boot: u64,
-    marks: Vec<Mark>,
-    effects: Effects,
-    locks: Locks,
-    _load: Load,
-}
-
-/// A server keeps a transaction's locks until it hears that its connection has ended, or until that
-/// has been silent for too long.
-struct Locks {
-    held: Vec<OwnedMutexGuard<()>>,
-    forth: Arc<Path>,
-}
-
-impl Drop for Locks {
-    fn drop(&mut self) {
-        let (held, forth) = (std::mem::take(&mut self.held), Arc::clone(&self.forth));
-        if !held.is_empty() {
-            tokio::spawn(async move {
-                _ = tokio::time::timeout(WAIT_TIMEOUT, forth.cross()).await;
-                drop(held);
-            });
-        }
     }
 }
 
@@ -93,7 +60,7 @@ impl Client {
     }
 
     /// Takes a path, and fails if the connection has been lost since the server's `boot`.
-    async fn cross(&self, path: &Path, boot: u64) -> Result<()> {
+    pub async fn cross(&self, path: &Path, boot: u64) -> Result<()> {
         self.process.live().await;
         path.cross().await;
         let state = self.server.state();
@@ -104,7 +71,7 @@ impl Client {
         Ok(())
     }
 
-    async fn trip<T>(&self, boot: u64, work: impl Future<Output = Result<T>>) -> Result<T> {
+    pub async fn trip<T>(&self, boot: u64, work: impl Future<Output = Result<T>>) -> Result<T> {
         self.cross(&self.forth, boot).await?;
         let result = work.await;
         self.cross(&self.back, boot).await?;
@@ -120,7 +87,7 @@ impl Client {
         self.server.state().ailments.is_cramped > 0
     }
 
-    fn fit(&self, batch_len: usize) -> Result<()> {
+    pub fn fit(&self, batch_len: usize) -> Result<()> {
         if batch_len > 1 && self.is_cramped() { Err(StoreError::TooLarge) } else { Ok(()) }
     }
 
@@ -315,66 +282,5 @@ impl Store for Client {
 
     async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
         self.write(Event::Delivered(keys.to_vec())).await
-    }
-}
-
-impl Open {
-    async fn look<T>(&self, look: impl FnOnce(&Tables) -> Result<T>) -> Result<T> {
-        self.client.trip(self.boot, async { look(&self.client.server.state().tables) }).await
-    }
-}
-
-#[async_trait]
-impl Transaction for Open {
-    fn marks(&self) -> &[Mark] {
-        &self.marks
-    }
-
-    async fn load(&mut self, _: &Catalog, needs: &Needs) -> Result<Rows> {
-        self.client.fit(needs.receipts.len())?;
-        self.look(|tables| Ok(tables.load(needs))).await
-    }
-
-    async fn length(&mut self, _: &Catalog, list: ListKey) -> Result<u64> {
-        self.look(|tables| Ok(tables.entries(list).len() as u64)).await
-    }
-
-    async fn commit_id_at(&mut self, Mark { shard, position }: Mark) -> Result<Option<u64>> {
-        self.look(|tables| Ok(tables.log.get(&(shard, position)).map(|it| it.commit_id))).await
-    }
-
-    async fn apply(&mut self, _: &Catalog, effects: &Effects) -> Result<()> {
-        self.effects = effects.clone();
-        let server = &self.client.server;
-        let insert = async {
-            server.check_writable().and_then(|()| server.state().tables.check_unique(effects))
-        };
-        self.client.trip(self.boot, insert).await
-    }
-
-    /// Once sent, a commit goes its way whatever becomes of its sender, and keeps its locks so long.
-    async fn commit(self: Box<Self>) -> Result<()> {
-        let Self { client, boot, effects, mut locks, _load, .. } = *self;
-        client.process.live().await;
-        let is_hidden = client.server.state().ailments.hides_commits > 0 && random_bool(0.4);
-        let sender = client.clone();
-        let commit = tokio::spawn(async move {
-            let _held = std::mem::take(&mut locks.held);
-            sender.cross(&sender.forth, boot).await?;
-            if is_hidden {
-                tokio::time::sleep(Duration::from_millis(random_range(0..40))).await;
-                if random_bool(0.3) || sender.server.state().boot != boot {
-                    return unavailable("it was rolled back");
-                }
-            }
-            sender.server.check_writable()?;
-            sender.server.commit(Event::Write(Arc::new(effects)));
-            Ok(())
-        });
-        if is_hidden {
-            return unavailable("the connection was lost");
-        }
-        let result = commit.await.unwrap_or_else(|_| unavailable("the run is over"));
-        client.cross(&client.back, boot).await.and(result)
     }
 }

@@ -3,6 +3,7 @@
 mod client;
 mod server;
 mod tables;
+mod transaction;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -8,12 +8,13 @@ use tao_model::{
     Answer, Assoc, AssocKey, Atype, Catalog, Change, Gap, Id, Intent, Item, ListKey, Mark, Object,
     Position, Query, Reading, Route, Scan, Scanned, Sequence, Shard, Sweep, Update, UpdateBody,
 };
-use tao_store::{Effects, Needs, Receipt, ReceiptKey, Result, RouteState, Rows, StoreError, Term};
+use tao_store::{
+    Effects, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, Result, RouteState, Rows, StoreError,
+    Term,
+};
 
 /// Far fewer than the SQL stores bring at once, so that even short logs come in parts.
 const LOG_PAGE: usize = 5;
-/// As in the SQL stores.
-const MAX_FIRST_REPLAY: u64 = 100;
 
 /// One committed transaction, as a replica gets it.
 #[derive(Clone)]

@@ -8,7 +8,8 @@ use tao_model::{
     TimeSpan, Window, within_bytes,
 };
 
-use super::connection::{Connection, Dialect, Param, Row};
+use super::connection::{Connection, Dialect, Param};
+use super::row::Row;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Result};
 

@@ -1,25 +1,21 @@
-//! One open transaction on either driver, with parameters and rows that hide the difference.
+//! One open transaction on either driver, with parameters that hide the difference.
 //!
 //! SQL text here is only ever built from constants and from identifiers that the schema has
 //! checked. Values are always bound.
 
 use std::borrow::Cow;
-use std::cell::Cell;
 
 use futures_util::{StreamExt, TryStreamExt};
-use sqlx::mysql::{MySqlArguments, MySqlRow};
+use sqlx::mysql::MySqlArguments;
 use sqlx::pool::PoolConnection;
 use sqlx::query::Query;
-use sqlx::sqlite::{SqliteArguments, SqliteRow};
-use sqlx::{AssertSqlSafe, Decode, Executor, MySql, Row as _, Sqlite, ValueRef};
-use tao_model::{Atype, Fields, Id, Position, Sequence, Shard, seal, unseal};
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{AssertSqlSafe, Executor, MySql, Sqlite};
+use tao_model::{Atype, Id, Position, Sequence, Shard, seal};
 use uuid::Uuid;
 
+use super::row::{Cells, Row, SIGN_BIT};
 use crate::{Result, StoreError};
-
-const SIGN_BIT: u64 = 1 << 63;
-/// What a row takes in memory, beyond its text and blobs.
-pub const ROW_BYTES: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
@@ -143,10 +139,10 @@ impl Connection {
         };
         let mut converted = Vec::new();
         while let Some(cells) = rows.try_next().await? {
-            let row = Row { cells, bytes_read: Cell::new(ROW_BYTES) };
+            let row = Row::new(cells);
             converted.push(convert(&row)?);
             self.budget_bytes =
-                self.budget_bytes.checked_sub(row.bytes_read.get()).ok_or(StoreError::TooLarge)?;
+                self.budget_bytes.checked_sub(row.bytes_read()).ok_or(StoreError::TooLarge)?;
         }
         Ok(converted)
     }
@@ -183,79 +179,4 @@ fn bind_sqlite(sql: &str, params: &[Param<'_>]) -> Query<'static, Sqlite, Sqlite
         Param::Text(text) => query.bind(&**text),
         Param::Blob(bytes) => query.bind(&**bytes),
     })
-}
-
-enum Cells {
-    MySql(MySqlRow),
-    Sqlite(SqliteRow),
-}
-
-pub struct Row {
-    cells: Cells,
-    bytes_read: Cell<usize>,
-}
-
-impl Row {
-    /// Unchecked, because the servers disagree on how they label text and computed columns.
-    pub fn get<'r, T: Decode<'r, MySql> + Decode<'r, Sqlite>>(
-        &'r self,
-        column: usize,
-    ) -> Result<T> {
-        Ok(match &self.cells {
-            Cells::MySql(row) => row.try_get_unchecked(column)?,
-            Cells::Sqlite(row) => row.try_get_unchecked(column)?,
-        })
-    }
-
-    pub fn is_null(&self, column: usize) -> Result<bool> {
-        Ok(match &self.cells {
-            Cells::MySql(row) => row.try_get_raw(column)?.is_null(),
-            Cells::Sqlite(row) => row.try_get_raw(column)?.is_null(),
-        })
-    }
-
-    pub fn int(&self, column: usize) -> Result<i64> {
-        self.get(column)
-    }
-
-    pub fn unsigned(&self, column: usize) -> Result<u64> {
-        Ok(match &self.cells {
-            Cells::MySql(row) => row.try_get_unchecked(column)?,
-            Cells::Sqlite(_) => self.int(column)?.cast_unsigned(),
-        })
-    }
-
-    pub fn small(&self, column: usize) -> Result<u16> {
-        let number = self.unsigned(column)?;
-        number.try_into().map_err(|_| StoreError::Fault(format!("{number} is not a shard or type")))
-    }
-
-    pub fn ranked(&self, column: usize) -> Result<Id> {
-        let flip = if let Cells::Sqlite(_) = self.cells { SIGN_BIT } else { 0 };
-        Ok(Id(self.unsigned(column)? ^ flip))
-    }
-
-    pub fn blob(&self, column: usize) -> Result<Option<&[u8]>> {
-        let blob: Option<&[u8]> = self.get(column)?;
-        self.bytes_read.update(|bytes| bytes + blob.map_or(0, <[u8]>::len));
-        Ok(blob)
-    }
-
-    pub fn uuid(&self, column: usize) -> Result<Uuid> {
-        let uuid = self.blob(column)?.and_then(|bytes| Uuid::from_slice(bytes).ok());
-        uuid.ok_or_else(|| StoreError::Fault("a stored id is not 16 bytes long".into()))
-    }
-
-    pub fn text(&self, column: usize) -> Result<Option<String>> {
-        let text = self.blob(column)?.map(|bytes| String::from_utf8(bytes.to_vec()));
-        text.transpose().map_err(|error| StoreError::Fault(error.to_string()))
-    }
-
-    /// Checked here, once, because caches copy these bytes into replies without looking.
-    pub fn fields(&self, column: usize) -> Result<Option<Fields>> {
-        let Some(stored) = self.blob(column)? else { return Ok(None) };
-        let fields = Fields::from_encoded(unseal(stored)?.to_vec());
-        fields.decode()?;
-        Ok(Some(fields))
-    }
 }

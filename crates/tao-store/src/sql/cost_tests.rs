@@ -35,7 +35,7 @@ async fn work_so_far(connection: &mut Connection, sqlite_steps: &AtomicU64) -> u
     }
     let sql = "SHOW SESSION STATUS WHERE Variable_name IN ('Handler_read_key', 'Handler_read_next', \
                'Handler_read_prev', 'Handler_read_rnd_next', 'Handler_icp_attempts', 'Sort_rows')";
-    let counter = |row: &super::connection::Row| Ok(row.text(1)?.unwrap().parse::<u64>().unwrap());
+    let counter = |row: &super::row::Row| Ok(row.text(1)?.unwrap().parse::<u64>().unwrap());
     connection.select(sql, &[], counter).await.unwrap().into_iter().sum()
 }
 

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::Atype;
 
-use super::connection::{Connection, Param, Row};
+use super::connection::{Connection, Param};
 use super::log;
+use super::row::Row;
 use super::table::{Suffix, Table};
 use crate::Result;
 

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{Intent, Route, Sequence, Shard};
 
-use super::connection::{Connection, Param, Row};
+use super::connection::{Connection, Param};
+use super::row::Row;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, INTENT_PAGE, Result, RouteState};
 

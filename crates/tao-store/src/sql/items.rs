@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use tao_model::{Atype, Id, Item, ListKey, Shard};
 
-use super::connection::{Param, Row};
+use super::connection::Param;
 use super::log;
 use super::pool::Pools;
+use super::row::Row;
 use crate::Result;
 
 /// A page begins with the last one's last id, so it must hold more than the lists of one id.

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{Change, Gap, Mark, Position, Shard, Update, UpdateBody};
 
-use super::connection::{Connection, Dialect, Param, Row};
+use super::connection::{Connection, Dialect, Param};
+use super::row::Row;
 use super::table::{Suffix, Table};
-use crate::{Effects, Result, StoreError};
+use crate::{Effects, MAX_FIRST_REPLAY, Result, StoreError};
 
 const SHARDS: Table = Table { name: "tao_shards", key: &["shard"], values: &["position"] };
 const GAPS: Table =
@@ -19,8 +20,6 @@ const LOG: Table = Table {
 
 /// Further behind than this, it is cheaper for a cache to forget a shard than to replay it.
 const MAX_REPLAY: u64 = 100_000;
-/// A cache at position 0 has next to nothing to lose, so it replays less.
-const MAX_FIRST_REPLAY: u64 = 100;
 /// Runs of changes up to this long are read together, for all shards of a call.
 const SHORT_RUN: u64 = 32;
 const MAX_SHORT_ROWS: usize = 256;

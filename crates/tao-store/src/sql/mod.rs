@@ -19,6 +19,7 @@ mod promote;
 mod read;
 mod rebalance;
 mod receipts;
+mod row;
 mod scan;
 mod table;
 mod transaction;
@@ -35,7 +36,7 @@ use tao_model::{
 use self::pool::Pools;
 use self::primary::Succession;
 pub use self::promote::Copies;
-pub use self::rebalance::{Batch, Move, Rebalance};
+pub use self::rebalance::{Move, Rebalance};
 use self::transaction::SqlTransaction;
 use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Tally, Transaction};
 
@@ -134,7 +135,7 @@ impl Store for SqlStore {
     }
 
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
-        Ok(Arc::new(Self::lazy(&self.sibling_url(url)?)))
+        Ok(Arc::new(Self::lazy(&self.sibling_url(url).inspect(DatabaseUrl::warn_if_exposed)?)))
     }
 
     async fn join(&self, catalog: &Catalog) -> Result<()> {

@@ -6,6 +6,7 @@
 use std::time::Duration;
 
 use futures_util::future::join_all;
+use sqlx::mysql::MySqlSslMode;
 use tao_model::layout::{CopyPlan, DatabasePlan};
 use tokio::sync::Mutex;
 
@@ -168,6 +169,21 @@ impl Server {
         self.run("COMMIT").await
     }
 
+    /// Replication gets the protection that our own connection has. Our files are not on that
+    /// server, so it verifies by its own `ssl_ca`.
+    async fn tls_options(&self) -> Result<String> {
+        let checks_name = match self.url.tls() {
+            MySqlSslMode::Disabled | MySqlSslMode::Preferred => return Ok(String::new()),
+            MySqlSslMode::Required => return Ok(", SOURCE_SSL = 1".into()),
+            MySqlSslMode::VerifyCa => 0,
+            MySqlSslMode::VerifyIdentity => 1,
+        };
+        let sql = "SELECT CONCAT('SOURCE_SSL_CA = ', QUOTE(COALESCE(@@ssl_ca, '')), ', SOURCE_SSL_CERT = ', \
+                   QUOTE(COALESCE(@@ssl_cert, '')), ', SOURCE_SSL_KEY = ', QUOTE(COALESCE(@@ssl_key, '')))";
+        let files = self.ask(sql, &[]).await?;
+        Ok(format!(", SOURCE_SSL = 1, {files}, SOURCE_SSL_VERIFY_SERVER_CERT = {checks_name}"))
+    }
+
     async fn follow(&self, primary: &Self) -> Result<()> {
         self.run(&format!("{SHUT}; STOP REPLICA")).await?;
         let (ours, theirs) = (self.executed().await?, primary.executed().await?);
@@ -181,7 +197,7 @@ impl Server {
         // The statement takes no parameters, so the server quotes them for us.
         let sql = "SELECT CONCAT('SOURCE_HOST = ', QUOTE(?), ', SOURCE_USER = ', QUOTE(?), \
                    ', SOURCE_PASSWORD = ', QUOTE(?))";
-        let source = self.ask(sql, &[&host, &user, &password]).await?;
+        let source = self.ask(sql, &[&host, &user, &password]).await? + &self.tls_options().await?;
         let change = format!(
             "CHANGE REPLICATION SOURCE TO {source}, SOURCE_PORT = {port}, SOURCE_AUTO_POSITION = 1, \
              GET_SOURCE_PUBLIC_KEY = 1, SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0; START REPLICA"

@@ -8,7 +8,8 @@ use tao_model::{
     within_bytes,
 };
 
-use super::connection::{Connection, ROW_BYTES};
+use super::connection::Connection;
+use super::row::ROW_BYTES;
 use super::{assocs, log, objects};
 use crate::{Result, StoreError};
 

@@ -4,7 +4,8 @@
 
 use tao_model::within_bytes;
 
-use super::connection::{Connection, Dialect, Param, Row};
+use super::connection::{Connection, Dialect, Param};
+use super::row::Row;
 use crate::Result;
 
 const MAX_BATCH_ROWS: usize = 256;

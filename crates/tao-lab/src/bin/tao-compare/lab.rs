@@ -1,22 +1,16 @@
-//! What every scenario needs: servers to start, and a way to measure them.
+//! The servers that scenarios start, and the data that they hold.
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::ensure;
-use tao_bench::{Connection, Dataset, Digest, Done, Op, Pace, Shape, Tao, Types, drive};
-use tao_lab::{Process, cpu_time};
-use tao_model::scramble;
+use tao_bench::{Dataset, Op, Pace, Shape, Tao, Types, drive};
+use tao_lab::{Process, tao_binary};
 use tempfile::NamedTempFile;
 
 use crate::cores::start_server;
 use crate::mysql::PlainMySql;
 use crate::valkey::Valkey;
 
-/// Every server gets messages of 64 operations, four at a time.
-pub const PIPELINED: Pace = Pace::flat_out(64, 256);
-/// Rivals take turns this often, and the median counts, so that a noisy moment decides nothing.
-pub const ROUNDS: usize = 5;
 const SCHEMA: &str = "[objects.bench_node]\n[assocs.bench_link]\n[assocs.bench_other]";
 
 pub struct Lab {
@@ -25,6 +19,8 @@ pub struct Lab {
     pub mysql_pid: u32,
     shrink: u32,
     schema: NamedTempFile,
+    /// A follower from another commit.
+    pub baseline: Option<PathBuf>,
 }
 
 /// A leader or a follower.
@@ -42,7 +38,7 @@ impl Lab {
     ) -> anyhow::Result<Self> {
         let schema = NamedTempFile::new()?;
         std::fs::write(&schema, SCHEMA)?;
-        Ok(Self { valkey, mysql_url, mysql_pid, shrink, schema })
+        Ok(Self { valkey, mysql_url, mysql_pid, shrink, schema, baseline: None })
     }
 
     pub fn size(&self, full: u64) -> u64 {
@@ -77,7 +73,7 @@ impl Lab {
             // Caches are filled as fast as MySQL can go, which is not to be refused.
             "--max-wait=1m".into(),
         ];
-        let leader = node("tao-leader", args.into()).await?;
+        let leader = node(tao_binary("tao-leader")?, args.into()).await?;
         let loader = self.follower(&leader, memory).await?;
         for dataset in datasets {
             loader.tao.load(*dataset, || {}).await?;
@@ -87,7 +83,7 @@ impl Lab {
 
     pub async fn follower(&self, leader: &Node, memory: &str) -> anyhow::Result<Node> {
         node(
-            "tao-follower",
+            tao_binary("tao-follower")?,
             vec![format!("--leader={}", leader.process.address), format!("--memory={memory}")],
         )
         .await
@@ -108,12 +104,11 @@ impl Lab {
 
 /// A client with a connection of its own.
 pub fn client(server: &Process) -> anyhow::Result<Tao> {
-    let channel = tao_node::channel_to("", &server.address.to_string())?.connect_lazy();
+    let channel = tao_lab::channel_to(server.address)?;
     Ok(Tao { channel, types: Types::default(), options: None })
 }
 
-async fn node(binary: &str, mut args: Vec<String>) -> anyhow::Result<Node> {
-    let program = tao_lab::tao_binary(binary)?;
+pub async fn node(program: PathBuf, mut args: Vec<String>) -> anyhow::Result<Node> {
     let with_address = |address| {
         args.push(format!("--listen={address}"));
         args
@@ -131,55 +126,4 @@ impl Node {
             .flawless()
             .map(drop)
     }
-}
-
-/// Node numbers below `nodes`, uniformly at random.
-pub fn uniform(nodes: u64) -> impl Iterator<Item = u64> + Clone {
-    (0..).map(move |n| scramble(n) % nodes)
-}
-
-pub fn first_ten(dataset: Dataset) -> impl Fn(u64) -> Op + Clone {
-    move |node| Op::Range { id1: dataset.id(node), limit: 10 }
-}
-
-/// The servers' CPU time for one operation, in microseconds.
-pub async fn cost_us(
-    pids: &[u32],
-    connection: &mut impl Connection,
-    ops: impl Iterator<Item = Op>,
-    pace: Pace,
-) -> anyhow::Result<f64> {
-    let before = cpu_time(pids)?;
-    let run = drive(connection, ops, pace, |_| false).await?.flawless()?;
-    Ok((cpu_time(pids)? - before).as_secs_f64() * 1e6 / run.answered as f64)
-}
-
-/// The answers, in the order of the operations.
-pub async fn answers(
-    connection: &mut impl Connection,
-    ops: &[Op],
-    pace: Pace,
-) -> anyhow::Result<Vec<Digest>> {
-    let mut answers = vec![Digest::default(); ops.len()];
-    let note = |done: &Done| {
-        answers[done.tag as usize] = done.answer.clone().unwrap_or_default();
-        false
-    };
-    drive(connection, ops.iter().copied(), pace, note).await?.flawless()?;
-    ensure!(answers.iter().any(|answer| *answer != Digest::default()), "every answer was empty");
-    Ok(answers)
-}
-
-/// Runs `round` [`ROUNDS`] times, and returns the median of each of its figures.
-pub async fn medians<const N: usize>(
-    mut round: impl AsyncFnMut() -> anyhow::Result<[f64; N]>,
-) -> anyhow::Result<[f64; N]> {
-    let mut rounds = Vec::new();
-    for _ in 0..ROUNDS {
-        rounds.push(round().await?);
-    }
-    Ok(std::array::from_fn(|figure| {
-        rounds.sort_by(|a, b| a[figure].total_cmp(&b[figure]));
-        rounds[ROUNDS / 2][figure]
-    }))
 }

@@ -5,6 +5,7 @@
 mod chart;
 mod cores;
 mod lab;
+mod measure;
 mod mysql;
 mod report;
 mod scenario;
@@ -37,6 +38,10 @@ struct Settings {
     #[arg(long, default_value = "docs/performance.svg")]
     chart: PathBuf,
 
+    /// The tao-follower of another commit, for `telemetry` to compare with [default: this one, unobserved]
+    #[arg(long)]
+    baseline: Option<PathBuf>,
+
     #[arg(long, env = "TAO_TEST_VALKEY", hide = true)]
     valkey: PathBuf,
 
@@ -62,7 +67,9 @@ fn main() -> anyhow::Result<()> {
     let scenarios =
         if settings.only.is_empty() { Scenario::value_variants() } else { &settings.only };
 
-    let lab = Lab::new(settings.valkey, settings.mysql_url, settings.mysql_pid, settings.shrink)?;
+    let mut lab =
+        Lab::new(settings.valkey, settings.mysql_url, settings.mysql_pid, settings.shrink)?;
+    lab.baseline = settings.baseline;
     let mut report = Report::default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     for scenario in scenarios {

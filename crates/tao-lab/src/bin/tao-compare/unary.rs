@@ -25,6 +25,13 @@ impl StatsService for Empty {
     ) -> Result<Response<Encoded>, Status> {
         Ok(Response::new(Encoded::default()))
     }
+
+    async fn get_cluster_stats(
+        &self,
+        _: Request<v1::GetClusterStatsRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        Ok(Response::new(Encoded::default()))
+    }
 }
 
 pub async fn serve_empty(address: SocketAddr) -> anyhow::Result<()> {

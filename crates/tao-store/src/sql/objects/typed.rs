@@ -5,8 +5,9 @@ use std::collections::BTreeMap;
 use tao_model::schema::{FieldRules, ObjectType};
 use tao_model::{Catalog, FieldMap, Fields, Id, Kind, Object, Otype, Schema, Value};
 
-use crate::sql::connection::{Connection, Dialect, Param, Row};
+use crate::sql::connection::{Connection, Dialect, Param};
 use crate::sql::migrate::columns_of;
+use crate::sql::row::Row;
 use crate::sql::table::{Suffix, Table, Tuple};
 use crate::{Result, StoreError};
 

@@ -8,6 +8,7 @@ mod handover;
 mod receipts;
 mod recovery;
 mod rows;
+mod tables;
 mod transfer;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -20,7 +21,7 @@ use tokio::time::{Instant, sleep};
 use self::handover::Note;
 use self::receipts::Receipts;
 use self::recovery::{Traces, Verdict};
-use self::rows::Tables;
+use self::tables::Tables;
 use self::transfer::Transfer;
 use super::apply::fault;
 use super::log::{self, Positions};

@@ -1,11 +1,12 @@
-//! The tables that a shard has rows in, and how those rows are copied, compared and deleted.
+//! How a shard's rows in one table are copied, compared and deleted.
 
 use std::collections::BTreeMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 
-use tao_model::{Catalog, Kind, Shard};
+use tao_model::{Kind, Shard};
 
-use crate::sql::connection::{Connection, Dialect, Param, Row};
+use crate::sql::connection::{Connection, Dialect, Param};
+use crate::sql::row::Row;
 use crate::sql::table::{Suffix, Table, Tuple, following};
 use crate::{Result, StoreError};
 
@@ -13,7 +14,7 @@ const PAGE_ROWS: usize = 4096;
 const PAGE_BYTES: usize = 8 << 20;
 
 #[derive(Clone, Copy)]
-enum Cell {
+pub enum Cell {
     Unsigned,
     Ranked,
     Int,
@@ -22,87 +23,12 @@ enum Cell {
     Blob,
 }
 
-use Cell::{Blob, Int, Ranked, Unsigned};
-
 /// A table whose key starts with the shard.
 pub struct Sharded {
     name: String,
     /// The key, and then the values.
-    columns: Vec<(String, Cell)>,
+    pub columns: Vec<(String, Cell)>,
     key_len: usize,
-}
-
-pub struct Tables {
-    /// `tao_objects`, and then the table of each type that has one.
-    pub objects: Vec<Sharded>,
-    pub assocs: Sharded,
-    pub counts: Sharded,
-    pub log: Sharded,
-    pub receipts: Sharded,
-    /// Small, and changed without a record in the log.
-    pub unlogged: [Sharded; 3],
-}
-
-impl Tables {
-    pub fn of(catalog: &Catalog) -> Self {
-        let values =
-            [("otype", Unsigned), ("version", Unsigned), ("created_ms", Int), ("fields", Blob)];
-        let mut objects = vec![Sharded::new("tao_objects", &[("id", Unsigned)], &values)];
-        for otype in catalog.schema.object_types() {
-            let Some(name) = &otype.table else { continue };
-            let mut typed = Sharded::new(name, &[("id", Unsigned)], &[]);
-            typed.columns.extend(
-                otype
-                    .fields
-                    .declared()
-                    .map(|(field, rule)| (format!("`{field}`"), rule.kind.into())),
-            );
-            objects.push(typed);
-        }
-        let (list, far) = ([("id1", Unsigned), ("atype", Unsigned)], ("far", Unsigned));
-        let receipt = [("saved_ms", Int), ("fingerprint", Blob), ("response", Blob)];
-        Self {
-            objects,
-            assocs: Sharded::new(
-                "tao_assocs",
-                &[list[0], list[1], ("id2", Ranked)],
-                &[("time", Int), ("fields", Blob)],
-            ),
-            counts: Sharded::new("tao_counts", &list, &[("count", Unsigned)]),
-            log: Sharded::new(
-                "tao_log",
-                &[("position", Unsigned)],
-                &[("commit_id", Unsigned), ("logged_ms", Int), ("record", Blob)],
-            ),
-            receipts: Sharded::new(
-                "tao_receipts",
-                &[("anchor", Unsigned), ("request_id", Blob)],
-                &receipt,
-            ),
-            unlogged: [
-                Sharded::new(
-                    "tao_gaps",
-                    &[("after_position", Unsigned)],
-                    &[("until_position", Unsigned)],
-                ),
-                Sharded::new("tao_routes", &[far], &[("sent", Unsigned), ("received", Unsigned)]),
-                Sharded::new(
-                    "tao_intents",
-                    &[far, ("sequence", Unsigned)],
-                    &[("saved_ms", Int), ("steps", Blob)],
-                ),
-            ],
-        }
-    }
-
-    /// Those that hold the graph itself.
-    pub fn graph(&self) -> impl Iterator<Item = &Sharded> {
-        self.objects.iter().chain([&self.assocs, &self.counts])
-    }
-
-    pub fn all(&self) -> impl Iterator<Item = &Sharded> {
-        self.graph().chain([&self.log, &self.receipts]).chain(&self.unlogged)
-    }
 }
 
 impl From<Kind> for Cell {
@@ -126,8 +52,8 @@ pub struct Walk<'a> {
 }
 
 impl Sharded {
-    fn new(name: &str, key: &[(&str, Cell)], values: &[(&str, Cell)]) -> Self {
-        let columns = [("shard", Unsigned)].iter().chain(key).chain(values);
+    pub fn new(name: &str, key: &[(&str, Cell)], values: &[(&str, Cell)]) -> Self {
+        let columns = [("shard", Cell::Unsigned)].iter().chain(key).chain(values);
         let columns = columns.map(|(name, cell)| ((*name).to_owned(), *cell)).collect();
         Self { name: format!("`{name}`"), columns, key_len: 1 + key.len() }
     }

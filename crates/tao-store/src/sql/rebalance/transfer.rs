@@ -6,7 +6,7 @@ use tao_model::{AssocKey, Change, Id, Item, ListKey, Position, Shard};
 
 use super::handover;
 use super::receipts::Receipts;
-use super::rows::Tables;
+use super::tables::Tables;
 use crate::sql::connection::{Connection, Param};
 use crate::sql::log::{self, Positions};
 use crate::sql::pool::Pools;

@@ -9,7 +9,8 @@ use tao_bench::{Mix, Op, Workload, payload};
 use tao_model::Value;
 
 use super::ROOMY;
-use crate::lab::{Lab, Node, medians};
+use crate::lab::{Lab, Node};
+use crate::measure::medians;
 use crate::report::Report;
 use crate::report::Target::AtLeast;
 

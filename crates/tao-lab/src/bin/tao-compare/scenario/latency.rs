@@ -4,7 +4,8 @@ use anyhow::ensure;
 use tao_bench::{Connection, Done, Op, Pace, drive};
 
 use super::ROOMY;
-use crate::lab::{Lab, PIPELINED, cost_us, first_ten, medians, uniform};
+use crate::lab::Lab;
+use crate::measure::{PIPELINED, cost_us, first_ten, medians, uniform};
 use crate::report::Report;
 use crate::report::Target::AtMost;
 

@@ -7,6 +7,7 @@ mod memory;
 mod page;
 mod reads;
 mod scale;
+mod telemetry;
 mod writes;
 
 use crate::lab::Lab;
@@ -28,6 +29,7 @@ pub enum Scenario {
     Scale,
     Page,
     Import,
+    Telemetry,
 }
 
 impl Scenario {
@@ -44,6 +46,7 @@ impl Scenario {
             Self::Scale => scale::run(lab, report).await,
             Self::Page => page::run(lab, report).await,
             Self::Import => import::run(lab, report).await,
+            Self::Telemetry => telemetry::run(lab, report).await,
         }
     }
 }

@@ -13,7 +13,8 @@ use tao_proto::v1::step::Read;
 use tao_proto::v1::tao_service_client::TaoServiceClient;
 
 use super::ROOMY;
-use crate::lab::{Lab, medians, uniform};
+use crate::lab::Lab;
+use crate::measure::{medians, uniform};
 use crate::report::Report;
 use crate::report::Target::AtLeast;
 
@@ -37,7 +38,7 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
 
     let relay = Delay::start(follower.process.address).await?;
     relay.set_round_trip(Duration::from_millis(2));
-    let channel = tao_node::channel_to("", &relay.address.to_string())?.connect_lazy();
+    let channel = tao_lab::channel_to(relay.address)?;
     for (place, tao) in
         [("on loopback", near), ("through a 2 ms relay", &Tao { channel, ..near.clone() })]
     {

@@ -6,7 +6,8 @@ use tao_proto::v1::ReadOptions;
 
 use super::ROOMY;
 use super::writes::new_edges;
-use crate::lab::{Lab, Node, PIPELINED, cost_us, first_ten, medians, uniform};
+use crate::lab::{Lab, Node};
+use crate::measure::{PIPELINED, cost_us, first_ten, medians, uniform};
 use crate::report::Report;
 use crate::report::Target::AtMost;
 

@@ -5,7 +5,8 @@ use tao_model::scramble;
 
 use super::ROOMY;
 use crate::chart::Panel;
-use crate::lab::{Lab, medians};
+use crate::lab::Lab;
+use crate::measure::medians;
 use crate::report::Report;
 use crate::report::Target::AtLeast;
 

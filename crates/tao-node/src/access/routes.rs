@@ -1,0 +1,60 @@
+//! Every gRPC route, and what it asks of a caller. A route that is not here is served to nobody.
+
+use super::Need::{self, Admin, AdminOrPeer, Key, Peer, Read, Write};
+
+pub struct Route {
+    pub path: &'static str,
+    /// `None` for the health checks, which orchestrators make without a key.
+    pub need: Option<Need>,
+    pub is_stream: bool,
+}
+
+const fn call(path: &'static str, need: Need) -> Route {
+    Route { path, need: Some(need), is_stream: false }
+}
+
+const fn stream(path: &'static str, need: Need) -> Route {
+    Route { path, need: Some(need), is_stream: true }
+}
+
+/// The busiest first, since they are searched in order.
+pub const ROUTES: &[Route] = &[
+    call("/tao.v1.TaoService/AssocRange", Read),
+    call("/tao.v1.TaoService/ObjGet", Read),
+    call("/tao.v1.TaoService/AssocGet", Read),
+    call("/tao.v1.TaoService/AssocCount", Read),
+    call("/tao.v1.TaoService/AssocTimeRange", Read),
+    // The writes inside these two are refused one by one.
+    call("/tao.v1.TaoService/Batch", Read),
+    stream("/tao.v1.TaoService/Pipeline", Read),
+    call("/tao.v1.QueryService/Query", Read),
+    call("/tao.v1.TaoService/AssocAdd", Write),
+    call("/tao.v1.TaoService/AssocDelete", Write),
+    call("/tao.v1.TaoService/AssocChangeType", Write),
+    call("/tao.v1.TaoService/ObjAdd", Write),
+    call("/tao.v1.TaoService/ObjUpdate", Write),
+    call("/tao.v1.TaoService/ObjDelete", Write),
+    call("/tao.v1.RoutingService/GetRoutes", Read),
+    call("/tao.v1.SchemaService/GetSchema", Read),
+    call("/tao.v1.SchemaService/ApplySchema", Admin),
+    stream("/tao.v1.WatchService/Watch", Read),
+    stream("/tao.v1.ExportService/Export", Read),
+    call("/tao.v1.StatsService/GetStats", Key),
+    call("/tao.v1.StatsService/GetClusterStats", Key),
+    call("/tao.peer.v1.LeaderService/Describe", Peer),
+    stream("/tao.peer.v1.LeaderService/Subscribe", Peer),
+    stream("/tao.peer.v1.LeaderService/Exchange", Peer),
+    stream("/tao.peer.v1.FollowerService/Exchange", Peer),
+    call("/tao.peer.v1.InspectionService/ListItems", AdminOrPeer),
+    call("/tao.peer.v1.InspectionService/Inspect", AdminOrPeer),
+    stream("/tao.peer.v1.InspectionService/Lend", Peer),
+    stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Key),
+    stream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Key),
+    Route { path: "/grpc.health.v1.Health/Check", need: None, is_stream: false },
+    Route { path: "/grpc.health.v1.Health/Watch", need: None, is_stream: true },
+];
+
+/// With its index.
+pub fn find(path: &str) -> Option<(usize, &'static Route)> {
+    ROUTES.iter().enumerate().find(|(_, route)| route.path == path)
+}

@@ -1,0 +1,66 @@
+//! Tells a connection that is in use from one whose peer is idle, or has stopped reading.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+/// A connection that has yet to be let in is not kept for the whole idle time-out.
+const FIRST_CALL: Duration = Duration::from_secs(20);
+const TICKS: u32 = 4;
+
+/// The other end of one connection.
+#[derive(Default)]
+pub struct Caller {
+    pub has_certificate: bool,
+    has_called: AtomicBool,
+    has_moved: AtomicBool,
+    owed_replies: AtomicUsize,
+}
+
+/// While it lives, the peer is waiting for this server, and so is not idle.
+pub struct Owed(Arc<Caller>);
+
+impl Drop for Owed {
+    fn drop(&mut self) {
+        self.0.note_activity();
+        self.0.owed_replies.fetch_sub(1, Relaxed);
+    }
+}
+
+impl Caller {
+    pub fn new(has_certificate: bool) -> Self {
+        Self { has_certificate, ..Self::default() }
+    }
+
+    /// It has been let in, or has taken a part of a reply.
+    #[inline]
+    pub fn note_activity(&self) {
+        self.has_called.store(true, Relaxed);
+        self.has_moved.store(true, Relaxed);
+    }
+
+    pub fn owe(self: Arc<Self>) -> Owed {
+        self.note_activity();
+        self.owed_replies.fetch_add(1, Relaxed);
+        Owed(self)
+    }
+
+    pub fn has_called(&self) -> bool {
+        self.has_called.load(Relaxed)
+    }
+
+    /// Ends after `timeout` without activity, or up to a quarter later.
+    pub async fn idle(&self, timeout: Duration) {
+        let mut idle_ticks = 0;
+        while idle_ticks < TICKS {
+            tokio::time::sleep(
+                if self.has_called() { timeout } else { timeout.min(FIRST_CALL) } / TICKS,
+            )
+            .await;
+            let is_active =
+                self.has_moved.swap(false, Relaxed) || self.owed_replies.load(Relaxed) > 0;
+            idle_ticks = if is_active { 0 } else { idle_ticks + 1 };
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! A server's two [ports](port). Every gRPC call passes the [guard](guard), and a connection without
+//! [activity](activity) is closed.
+
+mod activity;
+mod guard;
+mod port;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{anyhow, ensure};
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+use tonic_health::pb::health_server::{self, HealthServer};
+
+pub use self::activity::Caller;
+use self::guard::Guard;
+pub use self::port::Answer;
+use self::port::Port;
+use crate::access::Access;
+use crate::admin::Admin;
+use crate::{Readiness, Stop};
+
+const MAX_ADMIN_CONNECTIONS: u32 = 256;
+/// Of a health check, which anyone may send.
+const MAX_KEYLESS_BYTES: usize = 1 << 10;
+/// For databases, peers and snapshots, beside those of callers.
+const SPARE_FILES: u64 = 4096;
+
+/// A server's sockets. They are bound first of all, so that a taken port fails before anything else
+/// has happened.
+pub struct Listeners {
+    grpc: TcpListener,
+    address: SocketAddr,
+    admin: Option<TcpListener>,
+    access: Access,
+    /// Another server of this process, which has no admin port of its own.
+    lodger: Option<Routes>,
+}
+
+impl Listeners {
+    pub async fn bind(address: &str, admin: Option<&str>, access: &Access) -> anyhow::Result<Self> {
+        // If the hard limit is lower, connections beyond it wait to be accepted.
+        _ = rlimit::increase_nofile_limit(u64::from(access.max_connections) + SPARE_FILES);
+        let grpc = bind("--listen", address, access).await?;
+        let mut listeners = Self {
+            address: grpc.local_addr()?,
+            grpc,
+            admin: None,
+            access: access.clone(),
+            lodger: None,
+        };
+        if let Some(admin) = admin {
+            listeners.bind_admin(admin).await?;
+        }
+        Ok(listeners)
+    }
+
+    pub async fn bind_admin(&mut self, address: &str) -> anyhow::Result<()> {
+        self.admin = Some(bind("--admin", address, &self.access).await?);
+        Ok(())
+    }
+
+    /// Puts another server's figures into this one's metrics.
+    pub fn report_on(&mut self, lodger: Routes) {
+        self.lodger = Some(lodger);
+    }
+
+    /// Where the server can be reached, for the line that it prints once it has started.
+    pub fn announcement(&self) -> String {
+        let admin = self.admin_url().map(|url| format!("admin port on {url}, "));
+        format!("{}listening on {}", admin.unwrap_or_default(), self.address)
+    }
+
+    pub fn admin_url(&self) -> Option<String> {
+        let scheme = if self.access.tls.is_some() { "https" } else { "http" };
+        Some(format!("{scheme}://{}", self.admin.as_ref()?.local_addr().ok()?))
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The flags with which grpcurl gets in.
+    pub fn grpcurl_flags(&self) -> String {
+        let transport = match &self.access.tls {
+            None => "-plaintext",
+            Some(tls) if tls.is_mutual => {
+                r#"-cacert "$TAO_TLS_CA" -cert "$TAO_TLS_CERT" -key "$TAO_TLS_KEY""#
+            }
+            Some(_) => r#"-cacert "$TAO_TLS_CA""#,
+        };
+        let key = self.access.keys.as_ref().map(|_| r#" -H "authorization: Bearer $TAO_KEY""#);
+        format!("{transport}{}", key.unwrap_or_default())
+    }
+
+    /// Serves `routes` with health and reflection, until the stop has drained it. Reflection lists
+    /// `services` beside those that every server has.
+    pub async fn serve(
+        self,
+        routes: Routes,
+        services: &[&str],
+        readiness: Readiness,
+        stop: &Stop,
+    ) -> anyhow::Result<()> {
+        let Self { grpc, admin, access, lodger, .. } = self;
+        let routes = with_standard_services(routes, services, &readiness)?.prepare();
+
+        let grpc = Port {
+            listener: grpc,
+            tls: access.tls.as_ref().map(|tls| tls.grpc.clone()),
+            max_connections: access.max_connections,
+            idle_timeout: access.idle_timeout,
+            is_grpc: true,
+            answer: Arc::new(Guard::new(routes.clone(), access.keys.clone(), stop.clone())),
+        };
+        let admin = admin.map(|listener| {
+            let pages =
+                Admin { routes, lodger, readiness: readiness.clone(), access: access.clone() }
+                    .pages();
+            Port {
+                listener,
+                tls: access.tls.as_ref().map(|tls| tls.admin.clone()),
+                max_connections: MAX_ADMIN_CONNECTIONS,
+                idle_timeout: access.idle_timeout,
+                is_grpc: false,
+                answer: Arc::new(pages),
+            }
+        });
+        let drained = async {
+            let turn_unready = async {
+                stop.requested().await;
+                readiness.set(false).await
+            };
+            tokio::join!(grpc.serve(stop.clone()), turn_unready);
+        };
+        match admin {
+            // It stays open meanwhile, to say that the server is alive but not ready.
+            Some(admin) => {
+                tokio::select! { () = drained => {} () = admin.serve(Stop::default()) => {} }
+            }
+            None => drained.await,
+        }
+        Ok(())
+    }
+}
+
+fn with_standard_services(
+    routes: Routes,
+    services: &[&str],
+    readiness: &Readiness,
+) -> anyhow::Result<Routes> {
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure();
+        services
+            .iter()
+            .fold(builder, |builder, name| builder.with_service_name(*name))
+            .register_encoded_file_descriptor_set(tao_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(tao_proto::v1::stats_service_server::SERVICE_NAME)
+            .with_service_name(health_server::SERVICE_NAME)
+    };
+    Ok(routes
+        .add_service(
+            HealthServer::new(readiness.health()).max_decoding_message_size(MAX_KEYLESS_BYTES),
+        )
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<TcpListener> {
+    let cannot =
+        |error| anyhow!("cannot listen on {address}: {error}; give {flag} a free HOST:PORT");
+    let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
+    if candidates.iter().any(|candidate| !candidate.ip().to_canonical().is_loopback()) {
+        ensure!(
+            access.keys.is_some() || access.is_insecure,
+            "{flag} {address} is not on loopback; give --keys-file, or --insecure to let anyone in"
+        );
+        match (&access.keys, &access.tls) {
+            (None, _) => tracing::warn!("{flag} {address} takes no keys"),
+            (_, None) => {
+                tracing::warn!("{flag} {address} has no TLS, so its keys can be overheard")
+            }
+            _ => {}
+        }
+    }
+    TcpListener::bind(candidates.as_slice()).await.map_err(cannot)
+}
