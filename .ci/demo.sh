@@ -7,14 +7,6 @@ export DOCKER_BUILDKIT=0
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
-# The host's release, so that the host's binaries run in it.
-if ! docker image inspect $DEBIAN_IMAGE >/dev/null 2>&1; then
-    command -v debootstrap >/dev/null || { apt-get update -qq && apt-get install -qq debootstrap; } >/dev/null
-    release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-    debootstrap --variant=minbase "$release" "$scratch/debian" >/dev/null
-    tar -C "$scratch/debian" -c . | docker import - $DEBIAN_IMAGE
-fi
-
 # It has what mysql.sh uses of the official one: mysqld, bash, the user and its folder.
 mkdir "$scratch/mysql" "$scratch/rust"
 cp -a "$target/tools/mysqld" "$scratch/mysql/mysqld"

@@ -12,6 +12,9 @@ const MAX_LINES = 8;
 /** @type {Sample[]} */
 let samples = [];
 
+/** An arena keeps its colour while others come and go. @type {string[]} */
+const seen = [];
+
 /** @param {Map<string, Load>} arenas */
 export function chart(arenas) {
   const at = performance.now();
@@ -24,6 +27,7 @@ export function chart(arenas) {
       .map(([name]) => name),
   );
   const names = [...arenas.keys()].filter((name) => largest.has(name));
+  seen.push(...names.filter((name) => !seen.includes(name)));
   show(
     "hit-rate",
     draw(
@@ -83,18 +87,19 @@ function draw(names, figure, format, ceiling) {
         ? ""
         : `${pen}${WIDTH - ((WIDTH - LEFT) * (end - at)) / spanMs} ${y(value)}h-1`;
     });
-    return svg("path", { class: `line ${series(index)}`, d: steps.join("") });
+    return svg("path", { class: `line ${series(seen.indexOf(names[index] ?? ""))}`, d: steps.join("") });
   });
   const times = [
     svg("text", { class: "faint", x: LEFT, y: HEIGHT - 4 }, `${Math.round(spanMs / 1000)} s ago`),
     svg("text", { class: "faint end", x: WIDTH, y: HEIGHT - 4 }, "now"),
   ];
   const legend = names.map((name, index) => {
+    const colour = series(seen.indexOf(name));
     const value = lines[index]?.at(-1)?.value;
     return html(
       "span",
       {},
-      html("span", { class: series(index) }, "● "),
+      html("span", { class: colour }, "● "),
       `${name || "objects"} ${value === undefined ? "–" : format(value)}`,
     );
   });

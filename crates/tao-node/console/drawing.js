@@ -4,7 +4,7 @@ import { clip, series, svg } from "./dom.js";
 
 /** @import {Entry, Opened} from "./api.js" */
 
-const [WIDTH, HEIGHT, RADIUS_X, RADIUS_Y] = [680, 380, 190, 140];
+const [WIDTH, HEIGHT, RADIUS_X, RADIUS_Y] = [720, 380, 190, 140];
 const MAX_NEIGHBOURS = 14;
 
 /** Those at the front of each list, each with the lists that lead to it. @param {Opened} opened */
@@ -58,7 +58,7 @@ export function drawGraph(opened, open) {
         "text",
         {
           class: `halo middle ${series(colour)}`,
-          transform: `translate(${x * 0.6} ${y * 0.6}) rotate(${tilt})`,
+          transform: `translate(${x * 0.62} ${y * 0.62}) rotate(${tilt})`,
           y: 4,
         },
         clip(edges.map((edge) => edge.atype).join(", "), 16),
@@ -67,7 +67,7 @@ export function drawGraph(opened, open) {
     ];
   });
   const centre = [
-    svg("circle", { class: "box", r: 30 }),
+    svg("circle", { class: "box", r: 38 }),
     svg(
       "text",
       { class: "halo middle name", y: 4 },
