@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tao_bench::{Dataset, Op, Shape, Tao, Types};
+use tao_bench::{Dataset, Mix, Op, Pace, Shape, Tao, Types, Workload, drive};
 use tao_client::{Client, NewAssoc};
 use tao_lab::workshop::{channel, db_flag, stats};
 use tokio::time::{Instant, sleep};
@@ -17,7 +17,7 @@ use self::site::Site;
 use self::traffic::Traffic;
 
 const EDGES: usize = 1_000_000;
-const WARM_UP: Duration = Duration::from_secs(40);
+const WARM_UP: Duration = Duration::from_mins(1);
 const WINDOW: Duration = Duration::from_secs(3);
 /// Writes a second, spread evenly over the shards, by which their pauses are timed.
 const PROBES: u64 = 250;
@@ -33,10 +33,16 @@ pub async fn run() -> anyhow::Result<()> {
     let loader =
         Tao { channel: channel(&site.followers[0])?, types: Types::default(), options: None };
     loader.load(dataset, || {}).await?;
+    eprintln!("loaded {} objects and their edges", dataset.nodes);
+    let reads = Workload::new(Mix::TaoReads, dataset.nodes, 2)?;
+    drive(&mut loader.pipeline().await?, reads, Pace::flat_out(64, 1024).lasting(WARM_UP), |_| {
+        false
+    })
+    .await?;
     let client = Client::connect([site.followers[0].address.to_string()]).await?;
     let traffic = Traffic::new(&client, dataset)?;
     let events = async {
-        sleep(WARM_UP).await;
+        sleep(WINDOW).await;
         println!("| Two followers become three | {} |", grow(&mut site, &traffic).await?);
         println!("| Rolling restart of every server | {} |", roll(&mut site, &traffic).await?);
         println!("| One database becomes two | {} |", split(&mut site, &traffic, &client).await?);

@@ -10,7 +10,8 @@ use tao_bench::{Dataset, Mix, Op, Workload, payload};
 use tao_client::{Client, Error, NewAssoc, NewObject, Patch, Reason};
 use tokio::time::{Instant, interval};
 
-const RATE: u64 = 3000;
+/// Two cores must carry this beside both databases and a rebalance.
+const RATE: u64 = 1000;
 const LINK: &str = "bench_link";
 
 pub struct Traffic<'a> {
