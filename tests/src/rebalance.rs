@@ -1,9 +1,10 @@
 //! `tao cluster rebalance`.
 
 use std::cell::Cell;
+use std::time::Duration;
 
 use tao_model::{Id, Layout, Shard, Sharding, Value};
-use tao_store::{Rebalance, SqlStore};
+use tao_store::{Rebalance, SqlStore, Store};
 
 use crate::harness::Role::Leader;
 use crate::harness::calls::*;
@@ -14,6 +15,7 @@ use crate::harness::{
 on_every_backend!(
     p1_p6_shards_move_under_writes_with_their_tokens_receipts_and_watchers,
     a_crash_at_any_step_is_finished_or_undone,
+    a_switch_outlasts_a_writer_that_keeps_its_lock,
     p6_an_intent_that_is_under_way_is_not_overtaken_once_its_shards_share_a_database,
 );
 
@@ -176,6 +178,28 @@ async fn a_crash_at_any_step_is_finished_or_undone(backend: Backend) {
         );
         rebalance(&tiers, &tiers.file()).await;
     }
+}
+
+async fn a_switch_outlasts_a_writer_that_keeps_its_lock(backend: Backend) {
+    let tiers = start(backend).await;
+    let home = SqlStore::lazy(&tiers.databases[0].url.parse().unwrap());
+    let wanted = Layout::parse(&file_moving(&tiers, 1..2), Sharding::default()).unwrap();
+    let mover = Rebalance::open(&home, wanted).await.unwrap();
+    let step = mover.recover(0).await.unwrap().remove(0);
+    let batch = mover.copy(&step, 0).await.unwrap();
+
+    let writer = home.begin(&[Shard(1)].into()).await.unwrap();
+    let stall = async {
+        // Longer than MySQL lets a fence wait.
+        tokio::time::sleep(Duration::from_millis(2500)).await;
+        drop(writer);
+    };
+    tokio::join!(mover.switch(batch), stall).0.unwrap();
+    let held = "SELECT COUNT(*) FROM tao_shards WHERE shard = 1";
+    assert_eq!(
+        [tiers.databases[0].sql(held).await, tiers.databases[1].sql(held).await],
+        [[0], [1]]
+    );
 }
 
 async fn p6_an_intent_that_is_under_way_is_not_overtaken_once_its_shards_share_a_database(

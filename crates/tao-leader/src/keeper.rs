@@ -176,9 +176,11 @@ impl Keeper {
         }
         let placement = self.opener.place(catalog.clone(), &old.databases)?;
         let databases = placement.databases.clone();
-        // The schema's tables must exist everywhere before a write can need them.
+        // The schema's tables must exist everywhere before a write can need them. A new layout does
+        // not wait for this, since calls to shards that have moved are waiting for it.
+        let is_new_schema = catalog.schema_version() != old.catalog.schema_version();
         let siblings = databases.iter().filter(|db| db.url.is_some() && db.gate.check().is_ok());
-        join_all(siblings.map(async |database| {
+        join_all(siblings.filter(|_| is_new_schema).map(async |database| {
             if let Err(error) = database.gate.run(database.store.join(&catalog)).await {
                 database.gate.set_outage(Some(error.cause()));
             }

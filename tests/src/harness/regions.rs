@@ -97,7 +97,7 @@ impl Regions {
         regions
     }
 
-    fn file(&self) -> String {
+    pub fn file(&self) -> String {
         let site = |region: usize| {
             let (name, Site { lan, wan, .. }) = (NAMES[region], &self.sites[region]);
             format!(

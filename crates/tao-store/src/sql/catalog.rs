@@ -25,8 +25,10 @@ pub async fn load(
     connection: &mut Connection,
     known_version: Option<u64>,
 ) -> Result<Option<Catalog>> {
-    // Neither table's versions skip, so each new row adds one to their sum.
-    let count = "SELECT (SELECT COUNT(*) FROM tao_schemas) + (SELECT COUNT(*) FROM tao_layouts)";
+    // Neither table's versions skip, so each new row adds one to their sum. Leaders ask this ten
+    // times a second, and for a count without a condition MySQL starts threads.
+    let count = "SELECT (SELECT COUNT(*) FROM tao_schemas WHERE version > 0) \
+                 + (SELECT COUNT(*) FROM tao_layouts WHERE version > 0)";
     let version = connection.select(count, &[], |row| row.int(0)).await?.pop();
     let version = version.unwrap_or(0).cast_unsigned();
     if version == 0 || Some(version) == known_version {

@@ -89,6 +89,15 @@ impl Connection {
         Ok(())
     }
 
+    /// Ends a transaction that has only read or locked. Callers ask again and again for a shard that
+    /// is moving, so that answer does not cost the connection.
+    pub async fn end_with<T>(self, result: Result<T>) -> Result<T> {
+        if let Ok(_) | Err(StoreError::Moving(_)) = result {
+            self.commit().await?;
+        }
+        result
+    }
+
     /// Commits, and closes the connection so that its lock and settings go with it.
     pub async fn finish_setup(mut self) -> Result<()> {
         self.script("COMMIT").await

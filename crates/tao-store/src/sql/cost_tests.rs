@@ -1,5 +1,6 @@
-//! Checks, by the servers' own counters, that statements seek and never scan or sort a long list.
+//! What calls cost a server, by its own counters: no scan or sort of a long list, and no new connections.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -7,8 +8,8 @@ use tao_model::*;
 
 use super::connection::{Connection, Link};
 use super::pool::Pools;
-use super::{SqlStore, assocs, read};
-use crate::{Effects, Store};
+use super::{SqlStore, assocs, log, read};
+use crate::{Effects, Store, StoreError};
 
 const LIST: ListKey = ListKey { id1: Id(1), atype: Atype(0) };
 const LEN: u64 = 20_000;
@@ -91,8 +92,45 @@ async fn sqlite_seeks_and_never_sorts() {
     check(&format!("sqlite://{}/tao.db", dir.path().display())).await;
 }
 
+fn mysql_url() -> String {
+    let server = std::env::var("TAO_TEST_MYSQL_URL").expect("a SQL server: run `cargo xtask test`");
+    format!("{server}/test_{}", uuid::Uuid::new_v4().simple())
+}
+
 #[tokio::test]
 async fn mysql_seeks_and_never_sorts() {
-    let server = std::env::var("TAO_TEST_MYSQL_URL").expect("a SQL server: run `cargo xtask test`");
-    check(&format!("{server}/test_{}", uuid::Uuid::new_v4().simple())).await;
+    check(&mysql_url()).await;
+}
+
+/// Takes every connection of both pools, and returns their numbers.
+async fn connections_of(store: &SqlStore) -> BTreeSet<u64> {
+    let Pools::MySql { readers, writers } = &store.pools else { unreachable!() };
+    let (mut taken, mut numbers) = (Vec::new(), BTreeSet::new());
+    for pool in [readers, writers] {
+        for _ in 0..pool.options().get_max_connections() {
+            let mut link = pool.acquire().await.unwrap();
+            let number = sqlx::query_scalar::<_, u64>("SELECT CAST(CONNECTION_ID() AS UNSIGNED)");
+            numbers.insert(number.fetch_one(&mut *link).await.unwrap());
+            taken.push(link);
+        }
+    }
+    numbers
+}
+
+#[tokio::test]
+async fn mysql_keeps_its_connections_while_a_shard_is_moving() {
+    let store = SqlStore::open(&mysql_url().parse().unwrap(), Some("[assocs.a]")).await.unwrap();
+    let (catalog, shard) = (store.catalog(None).await.unwrap().unwrap(), Shard(1));
+    let mut departure = store.pools.transaction().await.unwrap();
+    log::delete_shards(&mut departure, &[shard]).await.unwrap();
+    departure.commit().await.unwrap();
+
+    let before = connections_of(&store).await;
+    let errors = [
+        store.read(&catalog, &[Query::Count(LIST)]).await.err(),
+        store.tail(&[Mark { shard, position: Position(0) }]).await.err(),
+        store.begin(&[shard].into()).await.err(),
+    ];
+    assert!(errors.iter().all(|error| matches!(error, Some(StoreError::Moving(_)))));
+    assert_eq!(connections_of(&store).await, before);
 }

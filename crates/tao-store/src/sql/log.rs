@@ -233,13 +233,19 @@ pub async fn jump(connection: &mut Connection, old: Positions, now_us: u64) -> R
 /// Removes only a prefix, so the log stays gap-free even if leaders' clocks disagree.
 pub async fn trim(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
     let sql = "SELECT position, logged_ms FROM tao_log WHERE shard = ? ORDER BY position LIMIT ?";
-    let params = [shard.into(), Param::Int(TRIM_ROWS as i64)];
-    let oldest = connection
-        .select(sql, &params, |row| Ok((Position(row.unsigned(0)?), row.int(1)?)))
-        .await?;
-    let expired = oldest.iter().take_while(|(_, logged_ms)| *logged_ms < before_ms);
-    let keys: Vec<_> =
-        expired.map(|(position, _)| vec![shard.into(), (*position).into()]).collect();
-    let is_full = keys.len() == TRIM_ROWS;
-    LOG.delete(connection, keys).await.map(|()| is_full)
+    let record = |row: &Row| Ok((Position(row.unsigned(0)?), row.int(1)?));
+    // Most shards have little or nothing to trim, and a page of their log is not read for that.
+    let mut limit = 1;
+    loop {
+        let params = [shard.into(), Param::Int(limit as i64)];
+        let oldest = connection.select(sql, &params, record).await?;
+        let expired = oldest.iter().take_while(|(_, logged_ms)| *logged_ms < before_ms);
+        let keys: Vec<_> =
+            expired.map(|(position, _)| vec![shard.into(), (*position).into()]).collect();
+        let is_full = keys.len() == limit;
+        if !is_full || limit == TRIM_ROWS {
+            return LOG.delete(connection, keys).await.map(|()| is_full);
+        }
+        limit = TRIM_ROWS.min(limit * 32);
+    }
 }

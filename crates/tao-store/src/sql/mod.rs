@@ -146,8 +146,8 @@ impl Store for SqlStore {
 
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
         let mut snapshot = self.pools.snapshot().await?;
-        let readings = read::answer(&mut snapshot, catalog, queries).await?;
-        snapshot.commit().await.map(|()| readings)
+        let readings = read::answer(&mut snapshot, catalog, queries).await;
+        snapshot.end_with(readings).await
     }
 
     async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
@@ -177,8 +177,8 @@ impl Store for SqlStore {
 
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
         let mut snapshot = self.pools.snapshot().await?;
-        let updates = log::tail(&mut snapshot, marks).await?;
-        snapshot.commit().await.map(|()| updates)
+        let updates = log::tail(&mut snapshot, marks).await;
+        snapshot.end_with(updates).await
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {

@@ -17,7 +17,10 @@ pub struct SqlTransaction {
 impl SqlTransaction {
     pub async fn begin(mut connection: Connection, shards: &BTreeSet<Shard>) -> Result<Self> {
         connection.limit_reads(read::BATCH_BYTES);
-        let positions = log::lock(&mut connection, shards).await?;
+        let positions = match log::lock(&mut connection, shards).await {
+            Ok(positions) => positions,
+            Err(error) => return connection.end_with(Err(error)).await,
+        };
         let marks = positions.into_iter().map(|(shard, position)| Mark { shard, position });
         Ok(Self { connection, marks: marks.collect() })
     }

@@ -51,22 +51,24 @@ pub async fn forget(at: &mut Connection, shards: impl IntoIterator<Item = Shard>
 
 /// Step 1. `None` if it took too long. The transaction that it returns has the locks.
 pub async fn fence(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
-    let (mut from, mut to) = (transfer.from.transaction().await?, transfer.to.transaction().await?);
+    let mut from = transfer.from.transaction().await?;
+    // Only the server can end this wait. Given up here, it would go on there with the locks it has.
+    match log::lock(&mut from, &transfer.shards.iter().copied().collect()).await {
+        Err(StoreError::Conflict(_)) => return Ok(None),
+        locked => locked?,
+    };
     let before = transfer.positions.clone();
-    let locked = async {
-        log::lock(&mut from, &transfer.shards.iter().copied().collect()).await?;
+    let last_changes = async {
+        let mut to = transfer.to.transaction().await?;
         transfer.catch_up(&mut from, &mut to).await?;
         fences::copy(&mut from, &mut to).await?;
-        note(&mut to, Note::Arrival, &transfer.positions).await
+        note(&mut to, Note::Arrival, &transfer.positions).await.map(|()| to)
     };
-    match tokio::time::timeout(MAX_LOCKED, locked).await {
-        Ok(done) => done?,
-        Err(_) => {
-            transfer.positions = before;
-            return Ok(None);
-        }
-    }
-    to.commit().await.map(|()| Some(from))
+    let Ok(to) = tokio::time::timeout(MAX_LOCKED, last_changes).await else {
+        transfer.positions = before;
+        return Ok(None);
+    };
+    to?.commit().await.map(|()| Some(from))
 }
 
 /// Step 2.

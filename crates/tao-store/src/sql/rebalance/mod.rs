@@ -32,6 +32,8 @@ use crate::{Result, StoreError};
 /// Each switch is a new version of the layout, but more shards would make its fence longer.
 const BATCH_SHARDS: usize = 16;
 const FENCE_ATTEMPTS: u32 = 20;
+/// For the writes that a failed fence has held up, which would otherwise wait for the next one too.
+const FENCE_PAUSE: Duration = Duration::from_secs(1);
 const REPLICA_PATIENCE: Duration = Duration::from_mins(1);
 
 pub struct Rebalance<'a> {
@@ -225,23 +227,28 @@ impl<'a> Rebalance<'a> {
         Ok(Batch { transfer, step, schema_version: catalog.schema_version(), rows })
     }
 
-    /// Hands a batch over. Returns how long its writes were held up here.
+    /// Hands a batch over. Returns the longest time for which its writes were held up here.
     pub async fn switch(
         &self,
         Batch { mut transfer, step, schema_version, .. }: Batch<'_>,
     ) -> Result<Duration> {
         self.exclusive.check().await?;
+        let mut longest = Duration::ZERO;
         for _ in 0..FENCE_ATTEMPTS {
             transfer.follow(false).await?;
             let fenced_at = Instant::now();
-            let Some(locked) = handover::fence(&mut transfer).await? else { continue };
+            let Some(locked) = handover::fence(&mut transfer).await? else {
+                longest = longest.max(fenced_at.elapsed());
+                sleep(FENCE_PAUSE).await;
+                continue;
+            };
             // A column that is newer than the copy would be missing from it.
             if self.home.require_catalog().await?.schema_version() != schema_version {
                 return Err(StoreError::Conflict("the schema has changed meanwhile".into()));
             }
             handover::depart(locked, &transfer.positions).await?;
             handover::settle(transfer.to, Note::Arrival, &transfer.positions, None).await?;
-            return self.publish(step).await.map(|()| fenced_at.elapsed());
+            return self.publish(step).await.map(|()| longest.max(fenced_at.elapsed()));
         }
         Err(StoreError::Unavailable(
             "the shards are written faster than a short fence can copy".into(),
