@@ -11,6 +11,7 @@ use xtask::{Flavour, SqlServer};
 const SCHEMA: &str = "objects.bench_node = {}\nassocs.bench_link = {}\nassocs.bench_other = {}\n\
                       assocs.probe.inverse = 'probed_by'";
 const LEADERS: usize = 2;
+const SHARDS: u16 = 1024;
 
 pub struct Site {
     pub leaders: Vec<Process>,
@@ -19,7 +20,8 @@ pub struct Site {
     pub workshop: Workshop,
     /// The leaders', and then the followers'.
     addresses: Vec<SocketAddr>,
-    is_split: bool,
+    /// The first shard of the second database.
+    boundary: u16,
 }
 
 impl Site {
@@ -28,7 +30,8 @@ impl Site {
         let (databases, workshop) = ([start()?, start()?], Workshop::new(SCHEMA)?);
         let addresses = (0..LEADERS + 2).map(|_| free_address()).collect::<Result<_, _>>()?;
         let (leaders, followers) = Default::default();
-        let mut site = Self { leaders, followers, databases, workshop, addresses, is_split: false };
+        let mut site =
+            Self { leaders, followers, databases, workshop, addresses, boundary: SHARDS };
         site.workshop.apply(site.databases[0].address, &site.file()).await?;
         for index in 0..site.addresses.len() {
             let server = site.launch(index).await?;
@@ -37,11 +40,15 @@ impl Site {
         Ok(site)
     }
 
+    fn in_use(&self) -> &[SqlServer] {
+        &self.databases[..1 + usize::from(self.boundary < SHARDS)]
+    }
+
     fn file(&self) -> String {
         let names: Vec<_> = self.addresses.iter().map(ToString::to_string).collect();
-        let lists: &[_] =
-            if self.is_split { &[("a", "0-511"), ("b", "512-1023")] } else { &[("a", "0-1023")] };
-        let databases = lists.iter().zip(&self.databases).map(|((name, shards), server)| {
+        let lists = [("a", 0..self.boundary), ("b", self.boundary..SHARDS)];
+        let databases = lists.iter().zip(self.in_use()).map(|((name, shards), server)| {
+            let shards = format!("{}-{}", shards.start, shards.end - 1);
             format!("[databases.{name}]\nregion = 'here'\nurl = 'mysql://{}/drills'\nshards = '{shards}'\n", server.address)
         });
         let (leaders, followers) = names.split_at(LEADERS);
@@ -87,15 +94,15 @@ impl Site {
         }
     }
 
-    pub async fn split(&mut self) -> anyhow::Result<String> {
-        self.is_split = true;
+    pub async fn split_at(&mut self, boundary: u16) -> anyhow::Result<String> {
+        self.boundary = boundary;
         self.workshop.with_file("rebalance", self.databases[0].address, &self.file()).await
     }
 
     /// By database, the rows of the dataset's own edges, which the workload neither adds nor deletes.
     pub async fn loaded_edges(&self) -> anyhow::Result<Vec<i64>> {
         let mut counts = Vec::new();
-        for server in &self.databases[..1 + usize::from(self.is_split)] {
+        for server in self.in_use() {
             let mut connection = MySqlConnection::connect(&database_url(server.address)).await?;
             let count = sqlx::query_scalar(
                 "SELECT COUNT(*) FROM tao_assocs WHERE time <= ? AND id1 >= 1 << 51",

@@ -1,9 +1,9 @@
 //! The `tao` workload through `tao-client`, on a fixed schedule.
 
 use std::cell::{Cell, RefCell};
+use std::fmt::Debug;
 use std::time::Duration;
 
-use anyhow::Context;
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tao_bench::{Dataset, Mix, Op, Workload, payload};
@@ -12,19 +12,29 @@ use tokio::time::{Instant, interval};
 
 /// Two cores must carry this beside both databases and a rebalance.
 const RATE: u64 = 1000;
+const FAILURES_SHOWN: u64 = 20;
 const LINK: &str = "bench_link";
 
 pub struct Traffic<'a> {
     client: &'a Client,
     workload: RefCell<Workload>,
-    calls: Cell<u64>,
+    tally: Cell<Tally>,
 }
 
-/// Makes `rate` calls a second until one fails.
-pub async fn for_ever<F: Future<Output = Result<(), Error>>>(
-    rate: u64,
-    call: impl Fn(u64) -> F,
-) -> anyhow::Result<()> {
+#[derive(Clone, Copy, Default)]
+pub struct Tally {
+    pub calls: u64,
+    pub failed: u64,
+}
+
+impl Tally {
+    pub fn since(self, before: Self) -> String {
+        format!("{} of {} calls failed", self.failed - before.failed, self.calls - before.calls)
+    }
+}
+
+/// Makes `rate` calls a second.
+pub async fn for_ever<F: Future<Output = ()>>(rate: u64, call: impl Fn(u64) -> F) -> ! {
     let (started, mut ticks) = (Instant::now(), interval(Duration::from_millis(2)));
     let (mut running, mut next) = (FuturesUnordered::new(), 0);
     loop {
@@ -34,7 +44,7 @@ pub async fn for_ever<F: Future<Output = Result<(), Error>>>(
                 running.extend((next..due).map(&call));
                 next = due;
             }
-            Some(result) = running.next() => result.context("a call failed")?,
+            Some(()) = running.next() => {}
         }
     }
 }
@@ -44,23 +54,31 @@ impl<'a> Traffic<'a> {
         Ok(Self {
             client,
             workload: Workload::new(Mix::Tao, dataset.nodes, 1)?.into(),
-            calls: Cell::new(0),
+            tally: Cell::default(),
         })
     }
 
-    pub fn calls(&self) -> u64 {
-        self.calls.get()
+    pub fn tally(&self) -> Tally {
+        self.tally.get()
     }
 
-    pub async fn run(&self) -> anyhow::Result<()> {
+    /// Counts a call that has ended.
+    pub fn note(&self, call: impl Debug, error: Option<Error>) {
+        let Tally { calls, failed } = self.tally.get();
+        self.tally.set(Tally { calls: calls + 1, failed: failed + u64::from(error.is_some()) });
+        if let Some(error) = error.filter(|_| failed < FAILURES_SHOWN) {
+            eprintln!("{call:?} failed: {error}");
+        }
+    }
+
+    pub async fn run(&self) -> ! {
         let call = async |_| {
-            let Some(op) = self.workload.borrow_mut().next() else { return Ok(()) };
-            self.calls.update(|calls| calls + 1);
+            let Some(op) = self.workload.borrow_mut().next() else { return };
             // These follow from the graph's state, and are answers like any other.
             let is_answer = |error: &Error| {
                 matches!(error.reason, Reason::NoObject | Reason::IdTaken | Reason::AssocExists)
             };
-            self.call(op).await.or_else(|error| if is_answer(&error) { Ok(()) } else { Err(error) })
+            self.note(op, self.call(op).await.err().filter(|error| !is_answer(error)));
         };
         for_ever(RATE, call).await
     }
