@@ -10,6 +10,7 @@ use crate::harness::{
 on_every_backend!(
     an_altered_row_a_wrong_count_and_one_sided_edges_are_found_and_repaired,
     what_the_log_does_not_name_is_found_by_id_or_among_all,
+    the_oldest_entry_is_checked_in_short_long_and_heavy_lists,
     a_busy_cluster_is_found_consistent,
     an_altered_entry_leads_to_its_inverse,
     a_cache_that_misses_its_changes_is_named,
@@ -112,6 +113,22 @@ async fn what_the_log_does_not_name_is_found_by_id_or_among_all(backend: Backend
     assert!(is_repaired || report.contains("a write has not reached"), "{report}");
     eventually("the object is gone", async || client.fields(1).await.is_none()).await;
     assert_eq!(cluster.database.sql("SELECT time FROM tao_assocs").await, [0, 0]);
+}
+
+async fn the_oldest_entry_is_checked_in_short_long_and_heavy_lists(backend: Backend) {
+    let cluster = Cluster::start(backend, ROOMY).await;
+    for (id1, length, bytes) in [(1, 3, 0), (2, 128, 0), (3, 600, 0), (4, 30, 60_000)] {
+        let entry = |time: i64| AssocAddRequest {
+            fields: sized(bytes),
+            ..add(id1, "friend", id1 * 1000 + time as u64, time)
+        };
+        cluster.client().load(30, (0..length).map(entry)).await;
+    }
+    cluster.database.sql("DELETE FROM tao_assocs WHERE id1 >= 1000 AND time = 0").await;
+    let (_, report) = audit_of(&cluster, &["--id=1,2,3,4"]).await;
+    for id1 in 1..=4 {
+        assert_has(&report, &[&format!("list {id1}000 \"friend\": it lacks {id1}, whose")]);
+    }
 }
 
 async fn a_busy_cluster_is_found_consistent(backend: Backend) {

@@ -57,8 +57,25 @@ impl Primaries {
         Ok(within(SCAN_TIMEOUT, self.of(shard).items(shard)).await?)
     }
 
-    pub(crate) async fn tally(&self, list: ListKey) -> anyhow::Result<Tally> {
-        Ok(in_time(self.of(self.catalog.shard(list.id1)).tally(&self.catalog, list)).await?)
+    pub(crate) async fn tallies(
+        &self,
+        lists: &[ListKey],
+    ) -> anyhow::Result<BTreeMap<ListKey, Tally>> {
+        let database_of =
+            |list: &ListKey| self.catalog.layout.database_of(self.catalog.shard(list.id1));
+        let mut tallies = BTreeMap::new();
+        for (index, store) in self.stores.iter().enumerate() {
+            let own: Vec<_> =
+                lists.iter().copied().filter(|list| database_of(list) == index).collect();
+            let mut rest = &own[..];
+            while !rest.is_empty() {
+                let batch = &rest[..rest.len().min(READ_BATCH)];
+                let found = in_time(store.tallies(&self.catalog, batch)).await?;
+                rest = &rest[found.len()..];
+                tallies.extend(batch.iter().copied().zip(found));
+            }
+        }
+        Ok(tallies)
     }
 
     /// Answers in order. A query whose rows cannot be read gets the cause instead.

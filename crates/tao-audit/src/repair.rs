@@ -31,16 +31,16 @@ impl Primaries {
 
     /// Does for all of a shard what [`Self::invalidate`] does for an item.
     pub async fn invalidate_shard(&self, shard: Shard, now_ms: i64) -> anyhow::Result<()> {
-        let (mut ids, items) = (Vec::new(), self.items(shard).await?);
+        let (mut ids, mut lists, items) = (Vec::new(), Vec::new(), self.items(shard).await?);
         for item in items.into_iter().filter(|item| self.catalog.shard(item.id()) == shard) {
             match item {
                 Item::Object(id) => ids.push(id),
-                Item::List(list) => {
-                    let tally = self.tally(list).await?;
-                    if tally.count != tally.length {
-                        self.invalidate(item, now_ms).await?;
-                    }
-                }
+                Item::List(list) => lists.push(list),
+            }
+        }
+        for (list, tally) in self.tallies(&lists).await? {
+            if tally.count != tally.length {
+                self.invalidate(Item::List(list), now_ms).await?;
             }
         }
         while !ids.is_empty() {

@@ -1,7 +1,7 @@
 //! Checks the databases against themselves: that rows can be read, counts against lists, and
 //! associations against inverses.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tao_model::{Answer, Assoc, AssocKey, Change, Item, ListKey, Mark, Position, Query, Window};
@@ -10,6 +10,9 @@ use crate::selection::{Pair, Selection};
 use crate::{Fault, Primaries, Report};
 
 const PAGE: u32 = 512;
+const SHORT_LIST: u32 = 128;
+/// Each may bring 1.5 MiB.
+const SHORT_LISTS_AT_ONCE: usize = 32;
 /// Once this many pairs wait for their second look, they get it.
 const MAX_SUSPECTS: usize = 100_000;
 
@@ -34,15 +37,14 @@ fn are_alike(sides: &Sides) -> bool {
 
 impl Rows<'_> {
     pub async fn check(&mut self, selection: &Selection) -> anyhow::Result<()> {
-        let mut objects = Vec::new();
+        let (mut objects, mut lists) = (Vec::new(), Vec::new());
         for &item in &selection.items {
             match item {
                 Item::Object(id) => objects.push(Query::Object(id)),
-                Item::List(list) => {
-                    self.check_list(list, selection.whole_lists.contains(&list)).await?
-                }
+                Item::List(list) => lists.push(list),
             }
         }
+        self.check_lists(&lists, &selection.whole_lists).await?;
         for (query, found) in objects.iter().zip(self.primaries.read(&objects).await?) {
             self.report.note(
                 |report| &mut report.items,
@@ -53,19 +55,61 @@ impl Rows<'_> {
         self.check_pairs(selection.pairs.iter().copied().collect()).await
     }
 
-    async fn check_list(&mut self, list: ListKey, is_whole: bool) -> anyhow::Result<()> {
-        let tally = self.primaries.tally(list).await?;
-        let mut fault = (tally.count != tally.length).then_some(Fault::Miscounted(tally));
-        let (schema, mut window) = (&self.primaries.catalog.schema, Window::first(PAGE));
-        // A row that came or went by hand may have no inverse either.
-        let mut has_more = tally.length > 0 && (is_whole || fault.is_some());
+    async fn check_lists(
+        &mut self,
+        lists: &[ListKey],
+        whole: &BTreeSet<ListKey>,
+    ) -> anyhow::Result<()> {
+        let mut short = Vec::new();
+        for (list, tally) in self.primaries.tallies(lists).await? {
+            if tally.count != tally.length {
+                // A row that came or went by hand may have no inverse either.
+                self.walk(list, Some(Fault::Miscounted(tally))).await?;
+            } else if tally.length == 0 || !whole.contains(&list) {
+                self.report.note(|report| &mut report.items, Item::List(list), None);
+            } else if tally.length <= SHORT_LIST.into() {
+                short.push(list);
+            } else {
+                self.walk(list, None).await?;
+            }
+        }
+        for lists in short.chunks(SHORT_LISTS_AT_ONCE) {
+            self.check_short_lists(lists).await?;
+        }
+        Ok(())
+    }
+
+    /// Most lists are short, and a database reads many of those in one statement.
+    async fn check_short_lists(&mut self, lists: &[ListKey]) -> anyhow::Result<()> {
+        let heads: Vec<_> =
+            lists.iter().map(|&list| Query::Head { list, len: SHORT_LIST }).collect();
+        let mut pairs = Vec::new();
+        for (&list, head) in lists.iter().zip(self.primaries.read(&heads).await?) {
+            match head.map(|reading| reading.answer) {
+                Ok(Answer::Head { assocs, count }) if assocs.len() as u64 == count => {
+                    pairs.extend(self.pairs_of(list, &assocs));
+                    self.report.note(|report| &mut report.items, Item::List(list), None);
+                }
+                // It has grown, has large fields or cannot be read.
+                _ => self.walk(list, None).await?,
+            }
+        }
+        self.check_pairs(pairs).await
+    }
+
+    fn pairs_of(&self, list: ListKey, assocs: &[Assoc]) -> Vec<Pair> {
+        let keys = assocs.iter().map(|assoc| AssocKey { list, id2: assoc.id2 });
+        keys.filter_map(|key| Pair::of(key, &self.primaries.catalog.schema)).collect()
+    }
+
+    /// Checks every entry, a page at a time, and reports the list with the fault that it is known to have.
+    async fn walk(&mut self, list: ListKey, mut fault: Option<Fault>) -> anyhow::Result<()> {
+        let (mut window, mut has_more) = (Window::first(PAGE), true);
         while std::mem::take(&mut has_more) {
             let page = self.primaries.read(&[Query::Range { list, window }]).await?.remove(0);
             match page.map(|reading| reading.answer) {
                 Ok(Answer::Page { assocs, more }) => {
-                    let keys = assocs.iter().map(|assoc| AssocKey { list, id2: assoc.id2 });
-                    self.check_pairs(keys.filter_map(|key| Pair::of(key, schema)).collect())
-                        .await?;
+                    self.check_pairs(self.pairs_of(list, &assocs)).await?;
                     (window.after, has_more) = (assocs.last().map(Assoc::cursor), more);
                 }
                 other => fault = other.err().map(Fault::Unreadable),

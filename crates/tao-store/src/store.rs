@@ -54,8 +54,9 @@ pub trait Store: Send + Sync + 'static {
     /// Every item of a shard that has a row.
     async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>>;
 
-    /// A list's stored count and the number of its rows, from one snapshot.
-    async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally>;
+    /// For each list in order, its stored count and the number of its rows, from one snapshot. It
+    /// may stop after any list once it has counted many rows, so that the call stays short.
+    async fn tallies(&self, catalog: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>>;
 
     /// Where each shard stands, as the reset that takes an empty cache there.
     async fn heads(&self) -> Result<Vec<Update>>;

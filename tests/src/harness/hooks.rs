@@ -175,8 +175,8 @@ impl Store for Hooked {
         self.run(self.inner.items(shard)).await
     }
 
-    async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally> {
-        self.run(self.inner.tally(catalog, list)).await
+    async fn tallies(&self, catalog: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>> {
+        self.run(self.inner.tallies(catalog, lists)).await
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {

@@ -216,7 +216,10 @@ async fn a_recount_and_a_hole_go_through_the_log(fixture: Fixture) {
     let mut transaction = fixture.stage(vec![recount.clone()], effects).await;
     assert_eq!(transaction.length(catalog, LIST).await.unwrap(), 3);
     transaction.commit().await.unwrap();
-    assert_eq!(store.tally(catalog, LIST).await.unwrap(), Tally { count: 7, length: 3 });
+    assert_eq!(
+        store.tallies(catalog, &[ListKey { id1: Id(LIST.id1.0 - 1), ..LIST }, LIST]).await.unwrap(),
+        [Tally { count: 0, length: 0 }, Tally { count: 7, length: 3 }]
+    );
     assert_eq!(store.items(*shard).await.unwrap(), [Item::List(LIST)].into());
     assert_eq!(
         store.logged_since(fixture.mark(3), 0).await.unwrap(),

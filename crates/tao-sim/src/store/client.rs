@@ -178,9 +178,15 @@ impl Store for Client {
         self.look(|tables| Ok(tables.items(shard))).await
     }
 
-    async fn tally(&self, _: &Catalog, list: ListKey) -> Result<Tally> {
-        self.look(|it| Ok(Tally { count: it.count(list), length: it.entries(list).len() as u64 }))
-            .await
+    async fn tallies(&self, _: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>> {
+        self.look(|tables| {
+            let tally = |list| Tally {
+                count: tables.count(list),
+                length: tables.entries(list).len() as u64,
+            };
+            Ok(lists.iter().copied().map(tally).collect())
+        })
+        .await
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {

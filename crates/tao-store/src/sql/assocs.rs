@@ -11,7 +11,7 @@ use tao_model::{
 use super::connection::{Connection, Dialect, Param};
 use super::row::Row;
 use super::table::{Suffix, Table, Tuple};
-use crate::{Effects, Result};
+use crate::{Effects, Result, Tally};
 
 const ASSOCS: Table = Table {
     name: "tao_assocs",
@@ -24,6 +24,8 @@ const COUNTS: Table = Table { name: "tao_counts", key: LISTS.key, values: &["cou
 
 /// Rows in one statement of a range.
 const STEP_ROWS: usize = 4096;
+/// No further list is counted once one call has counted this many.
+const TALLIED_ROWS: u64 = 10_000;
 
 fn list_tuple(catalog: &Catalog, list: ListKey) -> Tuple<'static> {
     vec![catalog.shard(list.id1).into(), list.id1.into(), list.atype.into()]
@@ -74,6 +76,24 @@ pub async fn length(connection: &mut Connection, catalog: &Catalog, list: ListKe
     let sql = "SELECT COUNT(*) FROM tao_assocs WHERE shard = ? AND id1 = ? AND atype = ?";
     let rows = connection.select(sql, &list_tuple(catalog, list), |row| row.int(0)).await?;
     Ok(rows.into_iter().sum::<i64>().cast_unsigned())
+}
+
+pub async fn tallies(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    lists: &[ListKey],
+) -> Result<Vec<Tally>> {
+    let counts = counts(connection, catalog, &lists.iter().copied().collect()).await?;
+    let (mut tallies, mut rows) = (Vec::new(), 0);
+    for list in lists {
+        let length = length(connection, catalog, *list).await?;
+        tallies.push(Tally { count: counts.get(list).copied().unwrap_or(0), length });
+        rows += length;
+        if rows >= TALLIED_ROWS {
+            break;
+        }
+    }
+    Ok(tallies)
 }
 
 pub async fn exist(connection: &mut Connection, shard: Shard, atype: Atype) -> Result<bool> {

@@ -9,7 +9,7 @@ use tao_model::*;
 use super::connection::{Connection, Link};
 use super::pool::Pools;
 use super::{SqlStore, assocs, log, read};
-use crate::{Effects, Store, StoreError};
+use crate::{Effects, Store, StoreError, Tally};
 
 const LIST: ListKey = ListKey { id1: Id(1), atype: Atype(0) };
 const LEN: u64 = 20_000;
@@ -79,6 +79,8 @@ async fn check(url: &str) {
         assert!(assocs.into_iter().eq((newest - 9..=newest).rev().map(entry)));
         assert!((10..1000).contains(&work), "{work} for {query:?}");
     }
+    let tallies = assocs::tallies(connection, &catalog, &[LIST, LIST]).await.unwrap();
+    assert_eq!(tallies, [Tally { count: LEN, length: LEN }], "a long list ends the call");
     for numbers in [5..6, 10..15] {
         let before = work_so_far(connection, &steps).await;
         assocs::save(connection, &catalog, &effects(numbers, false)).await.unwrap();

@@ -160,13 +160,12 @@ impl Store for SqlStore {
         items::of(&self.pools, shard).await
     }
 
-    async fn tally(&self, catalog: &Catalog, list: ListKey) -> Result<Tally> {
+    async fn tallies(&self, catalog: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>> {
         let mut snapshot = self.pools.snapshot().await?;
-        log::positions(&mut snapshot, &[catalog.shard(list.id1)].into()).await?;
-        let count =
-            assocs::counts(&mut snapshot, catalog, &[list].into()).await?.into_values().sum();
-        let length = assocs::length(&mut snapshot, catalog, list).await?;
-        snapshot.commit().await.map(|()| Tally { count, length })
+        let shards = lists.iter().map(|list| catalog.shard(list.id1)).collect();
+        log::positions(&mut snapshot, &shards).await?;
+        let tallies = assocs::tallies(&mut snapshot, catalog, lists).await?;
+        snapshot.commit().await.map(|()| tallies)
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
