@@ -51,9 +51,12 @@ pub async fn forget(at: &mut Connection, shards: impl IntoIterator<Item = Shard>
 
 /// Step 1. `None` if it took too long. The transaction that it returns has the locks.
 pub async fn fence(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
-    let mut from = transfer.from.transaction().await?;
+    let lock = async {
+        let mut from = transfer.from.transaction().await?;
+        log::lock(&mut from, &transfer.shards.iter().copied().collect()).await.map(|_| from)
+    };
     // Only the server can end this wait. Given up here, it would go on there with the locks it has.
-    match log::lock(&mut from, &transfer.shards.iter().copied().collect()).await {
+    let mut from = match lock.await {
         Err(StoreError::Conflict(_)) => return Ok(None),
         locked => locked?,
     };
