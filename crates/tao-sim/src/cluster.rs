@@ -41,7 +41,7 @@ pub struct Cluster {
     started: Instant,
 }
 
-struct Node {
+pub struct Node {
     process: Arc<Process>,
     /// How far its clock is ahead, in microseconds.
     skew_us: Arc<AtomicU64>,
@@ -157,7 +157,12 @@ impl Cluster {
     }
 
     pub fn kill(&self, host: &str) {
-        self.running.borrow_mut().remove(host);
+        drop(self.retire(host));
+    }
+
+    /// Takes a server out of the reach of crashes. It runs until the result is dropped.
+    pub fn retire(&self, host: &str) -> Option<Node> {
+        self.running.borrow_mut().remove(host)
     }
 
     /// The true time.

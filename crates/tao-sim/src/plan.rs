@@ -37,6 +37,9 @@ pub struct Site {
     pub gutter: Vec<String>,
     /// The other region's tier stands in for this one's followers.
     pub has_backup: bool,
+    /// The one follower of a tier that has joined later. It has no callers, but is audited.
+    pub second_tier: Option<String>,
+    pub has_changed_leaders: bool,
 }
 
 pub fn one_of<T: Clone>(choices: &[T]) -> T {
@@ -59,6 +62,8 @@ impl Plan {
                 followers: hosts("follower", 0..members),
                 gutter: hosts("follower", members..members + usize::from(random_bool(0.25))),
                 has_backup: random_bool(0.15),
+                second_tier: None,
+                has_changed_leaders: false,
             }
         };
         let database = |(name, home): (&str, usize)| {
@@ -111,6 +116,12 @@ impl Plan {
             )?;
             if site.has_backup {
                 writeln!(file, "backup = '{}'", REGIONS[1 - index])?;
+            }
+            if let Some(host) = &site.second_tier {
+                writeln!(
+                    file,
+                    "[tiers.{region}_new]\nregion = '{region}'\nfollowers = ['{host}:1']"
+                )?;
             }
         }
         let leaders: usize = self.sites.iter().map(|site| site.leaders.len()).sum();

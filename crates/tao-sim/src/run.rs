@@ -82,16 +82,15 @@ async fn check_bounds(cluster: &Cluster, first: &Plan) -> anyhow::Result<()> {
         let bytes: u64 = stats.arenas.iter().map(|arena| arena.bytes).sum();
         ensure!(bytes <= stats.memory_bytes, "P8 is broken: {host} holds {bytes} bytes");
     }
-    let leaders = |plan: &Plan| plan.sites.each_ref().map(|site| site.leaders.len());
-    let [east, west] = leaders(first);
+    let [east, west] = first.sites.each_ref().map(|site| site.leaders.len());
     let (peak, cap) = (
         cluster.fleet.peak_load.load(Relaxed),
         MAX_QUERIES_PER_LEADER * (east + west) / east.min(west),
     );
-    // A new leader changes the caps, and work that is under way still counts against the old one.
-    let has_grown = leaders(&cluster.plan.borrow()) != [east, west];
+    // Other leaders mean other caps, and work that is under way still counts against the old one.
+    let has_changed = cluster.plan.borrow().sites.iter().any(|site| site.has_changed_leaders);
     ensure!(
-        peak <= cap || has_grown,
+        peak <= cap || has_changed,
         "P8 is broken: a leader had {peak} queries under way, and not {cap}"
     );
     Ok(())

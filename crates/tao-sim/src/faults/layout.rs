@@ -1,4 +1,4 @@
-//! New cluster files, which move shards between followers or between leaders.
+//! New cluster files, which move shards between followers or between leaders, or add a tier.
 
 use std::time::Duration;
 
@@ -7,7 +7,7 @@ use rand::{random_bool, random_range};
 use tao_check::Excuse;
 use tokio::time::{Instant, sleep, timeout};
 
-use super::Faults;
+use super::{Faults, a_while};
 use crate::plan::REGIONS;
 use crate::store::Event;
 
@@ -20,14 +20,23 @@ impl Faults<'_> {
     pub(super) async fn change_layout(&self) -> anyhow::Result<()> {
         let (cluster, region) = (self.cluster, random_range(0..2));
         let mut plan = cluster.plan.borrow().clone();
-        let (site, mut new_leader) = (&mut plan.sites[region], None);
-        if site.followers.len() > 1 && random_bool(0.5) {
+        let (site, mut newcomer, mut leaver) = (&mut plan.sites[region], None, None);
+        // One that is not running is about to be started again.
+        let is_running = |host: &String| cluster.running().contains(host);
+        if site.leaders[1..].last().is_some_and(is_running) && random_bool(0.3) {
+            leaver = site.leaders.pop();
+            site.has_changed_leaders = true;
+        } else if site.second_tier.is_none() && random_bool(0.2) {
+            newcomer = Some(format!("{}-follower-new", REGIONS[region]));
+            site.second_tier.clone_from(&newcomer);
+        } else if site.followers.len() > 1 && random_bool(0.5) {
             site.gutter.extend(site.followers.pop());
         } else if let Some(host) = site.gutter.pop() {
             site.followers.push(host);
         } else {
-            new_leader = Some(format!("{}-leader-{}", REGIONS[region], site.leaders.len()));
-            site.leaders.extend(new_leader.clone());
+            newcomer = Some(format!("{}-leader-{}", REGIONS[region], site.leaders.len()));
+            site.leaders.extend(newcomer.clone());
+            site.has_changed_leaders = true;
         }
         let followers = [&site.followers[..], &site.gutter].concat();
         let note = format!("a new cluster file: {site:?}");
@@ -45,14 +54,15 @@ impl Faults<'_> {
         let version = catalog.layout.version;
         cluster.plan.replace(plan);
         cluster.catalog.replace(catalog);
+        let leaving = leaver.and_then(|host| cluster.retire(&host));
 
         let switches = join_all(followers.iter().map(|host| self.switch_time(host, version)));
         let launch = async {
-            // A forced promotion must not take the file back, and a new leader must find itself in it.
+            // A forced promotion must not take the file back, and a new server must find itself in it.
             for copy in copies {
                 copy.until(|state| state.tables.catalog.layout.version == version).await;
             }
-            match &new_leader {
+            match &newcomer {
                 Some(host) => cluster.launch(host).await,
                 None => Ok(()),
             }
@@ -63,6 +73,11 @@ impl Faults<'_> {
         if spread > Some(MAX_SPREAD) {
             let failure = Excuse::Failure(REGIONS[region].into());
             self.recorder.excuse(applied..self.recorder.now() + HANDOVER, failure);
+        }
+        if let Some(leader) = leaving {
+            a_while().await;
+            self.recorder.note("the leader that was removed is stopped");
+            drop(leader);
         }
         launched
     }
