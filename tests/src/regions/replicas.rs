@@ -1,6 +1,6 @@
 //! Reads and writes in a region whose copy is a replica: healthy, stopped, down and cut off.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tao_leader::LeaderOptions;
 use tao_model::{Position, Token};
@@ -18,6 +18,13 @@ async fn p2_p4_a_stopped_replica_never_turns_time_back_and_is_passed_over() {
         ObjAddRequest { placement: Some(Placement::Near(1)), ..obj_add(0, "note", named("a")) };
     let neighbour = east.ok(near).await.id;
     east.ok(obj_add(1, "note", named("a"))).await;
+    // Until the replica has a heartbeat newer than the follower, no bound is met without a trip.
+    let started = Instant::now();
+    eventually("the west knows how fresh it is", async || {
+        let running_ms = started.elapsed().as_millis();
+        u128::from(west.report().await.follower.unwrap().stream_lag_ms) < running_ms
+    })
+    .await;
     let trips = async || regions.stats(0, WEST).await.relayed_calls;
     let before = trips().await;
     until_named(&west, 1, "a").await;
