@@ -90,6 +90,11 @@ impl Tiers {
         self.servers.push(Server { role, wire, node: None, is_listed: true });
     }
 
+    /// Gives a server another role in the files that follow.
+    pub fn recast(&mut self, old: Role, new: Role) {
+        self.server_mut(old).role = new;
+    }
+
     /// Leaves a server running, but out of the files that follow.
     pub fn unlist(&mut self, role: Role) {
         self.server_mut(role).is_listed = false;

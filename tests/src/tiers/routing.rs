@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures_util::future::join_all;
 
 use super::{expect_notes, notes, rename};
-use crate::harness::Role::{Backup, Follower, Leader};
+use crate::harness::Role::{Backup, Follower, Gutter, Leader};
 use crate::harness::calls::*;
 use crate::harness::{Backend, Shape, Tiers, eventually};
 
@@ -75,28 +75,29 @@ async fn a_thousand_readers_on_several_followers_share_one_fill(backend: Backend
     assert_eq!(hooks.queries.load(SeqCst), 1);
 }
 
+/// The new follower runs as a gutter first. One that starts after the file is down at the switch, and
+/// P2 then takes a token.
 async fn p2_running_servers_adopt_a_new_file_without_a_stale_read(backend: Backend) {
-    let shape = Shape { leaders: 1, followers: 2, ..Shape::default() };
+    let shape = Shape { leaders: 1, followers: 2, has_gutter: true, ..Shape::default() };
     let mut tiers = Tiers::start(backend, shape).await;
-    let (old, library) = ([tiers.follower(0), tiers.follower(1)], tiers.library().await);
+    let all = [Follower(0), Follower(1), Gutter].map(|role| tiers.client(role));
+    let (old, library) = (&all[..2], tiers.library().await);
     old[0].load(40, notes(0..40, "")).await;
-    tiers.add(Follower(2)).await;
+    tiers.recast(Gutter, Follower(2));
     tiers.add(Leader(1)).await;
     tiers.apply(&tiers.file()).await;
 
     let mut round = 0;
     let is_adopted = async || {
         round += 1;
-        rename(&old[round % 2], 0..40, &round.to_string()).await;
-        expect_notes(&old[1 - round % 2], 0..40, &round.to_string()).await;
-        let reports = join_all(old.iter().map(|follower| follower.report())).await;
+        rename(&all[round % 3], 0..40, &round.to_string()).await;
+        for reader in &all {
+            expect_notes(reader, 0..40, &round.to_string()).await;
+        }
+        let reports = join_all(all.iter().map(|follower| follower.report())).await;
         reports.iter().all(|report| report.layout_version == 2)
     };
-    let launch = async {
-        tiers.launch(Leader(1)).await;
-        tiers.launch(Follower(2)).await;
-    };
-    tokio::join!(launch, eventually("the followers have switched", is_adopted));
+    tokio::join!(tiers.launch(Leader(1)), eventually("the followers have switched", is_adopted));
     tiers.settle().await;
     rename(&old[0], 0..40, "last").await;
     expect_notes(&tiers.follower(2), 0..40, "last").await;
