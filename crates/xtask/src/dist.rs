@@ -8,8 +8,15 @@ use std::process::Command;
 use xtask::{root, run, target_dir};
 
 const BINARIES: [&str; 3] = ["tao", "tao-leader", "tao-follower"];
-const FILES: [&str; 6] =
-    ["README.md", "LICENSE", "docs", "proto", "deploy/alerts.yaml", "deploy/kubernetes"];
+const FILES: [&str; 7] = [
+    "README.md",
+    "LICENSE",
+    "docs",
+    "proto",
+    "deploy/alerts.yaml",
+    "deploy/kubernetes",
+    "deploy/mysql.sh",
+];
 
 pub fn pack(binaries: &Path) -> anyhow::Result<PathBuf> {
     let (name, scratch) =
