@@ -17,7 +17,8 @@ use self::traffic::Traffic;
 
 const EDGES: usize = 1_000_000;
 const WARM_UP: Duration = Duration::from_mins(1);
-const WINDOW: Duration = Duration::from_secs(3);
+/// Two hit rates over this time differ by about 0.6 points by chance.
+const WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
 struct Figures {
