@@ -123,13 +123,16 @@ impl Tailer {
             }
             Some(Duty::Fence) => {
                 knowledge.lock().standing = standing;
-                gate.probe(patience, store.fence()).await.map_err(|error| {
-                    let cause = error.cause();
-                    StoreError::Unavailable(format!(
-                        "it is no longer the primary; make it read-only ({cause})"
-                    ))
-                })?;
-                tracing::warn!("shut a replaced primary of {}", self.title());
+                let is_shut =
+                    gate.probe(patience, store.fence(standing.term)).await.map_err(|error| {
+                        let cause = error.cause();
+                        StoreError::Unavailable(format!(
+                            "it is no longer the primary; make it read-only ({cause})"
+                        ))
+                    })?;
+                if is_shut {
+                    tracing::warn!("shut a replaced primary of {}", self.title());
+                }
             }
             // It may have been replaced, and a new epoch would then depose the true primary.
             None if has_gone_back && known.is_replicated => {

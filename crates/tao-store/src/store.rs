@@ -78,8 +78,9 @@ pub trait Store: Send + Sync + 'static {
 
     async fn beat(&self, now_ms: i64) -> Result<()>;
 
-    /// Makes the whole server read-only.
-    async fn fence(&self) -> Result<()>;
+    /// Makes the whole server read-only, unless it has left `term` since the caller looked. True if
+    /// it is read-only now.
+    async fn fence(&self, term: Term) -> Result<bool>;
 
     /// Some of a shard's changes that follow a mark and were logged at or after a time, in order.
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>>;

@@ -10,7 +10,9 @@ use tao_model::{
     Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
     Scanned, Schema, Sequence, Shard, Update,
 };
-use tao_store::{Effects, Needs, Result, Rows, Standing, Store, StoreError, Tally, Transaction};
+use tao_store::{
+    Effects, Needs, Result, Rows, Standing, Store, StoreError, Tally, Term, Transaction,
+};
 use tokio::sync::watch;
 
 #[derive(Clone, Copy)]
@@ -209,8 +211,8 @@ impl Store for Hooked {
         self.run(self.inner.beat(now_ms)).await
     }
 
-    async fn fence(&self) -> Result<()> {
-        self.run(self.inner.fence()).await
+    async fn fence(&self, term: Term) -> Result<bool> {
+        self.run(self.inner.fence(term)).await
     }
 
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 
+use tao_store::{SqlStore, Store};
+
 use super::{tolerant, until_named};
 use crate::harness::calls::*;
 use crate::harness::{EAST, ROOMY, Regions, WEST, eventually, failure_of, output_of};
@@ -45,7 +47,10 @@ async fn p1_a_planned_promotion_loses_no_write_and_an_outside_one_is_followed() 
         }
         is_done.set(true);
     };
+    let east = SqlStore::lazy(&copies[EAST].url().parse().unwrap());
+    let first_term = east.standing().await.unwrap().term;
     tokio::join!(write(EAST), write(WEST), move_it);
+    assert!(!east.fence(first_term).await.unwrap(), "a late order must not shut a later term");
     for copy in regions.copies.iter().flatten() {
         assert_eq!(copy.number("SELECT COUNT(*) FROM graph.tao_gaps").await, 0);
     }

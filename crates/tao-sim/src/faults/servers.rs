@@ -128,7 +128,11 @@ impl Faults<'_> {
         } else {
             self.recorder.note(format!("another tool opens {}", heir.host));
             heir.change(|state| state.is_read_only = false);
-            heir.until(|state| state.tables.term > term).await;
+            heir.until(|state| state.tables.term > term || state.is_read_only).await;
+            // It never got the record of its own replacement, and so looked like a replaced primary.
+            if heir.state().is_read_only {
+                self.open(&heir, Succession::Forked).await;
+            }
         }
         pause(1500).await;
         if random_bool(0.5) {

@@ -11,7 +11,9 @@ use tao_model::{
     Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
     Scanned, Schema, Sequence, Shard, Update, UpdateBody,
 };
-use tao_store::{Effects, INTENT_PAGE, Result, Standing, Store, StoreError, Tally, Transaction};
+use tao_store::{
+    Effects, INTENT_PAGE, Result, Standing, Store, StoreError, Tally, Term, Transaction,
+};
 
 use super::Fleet;
 use super::server::{Server, Succession, unavailable};
@@ -242,10 +244,10 @@ impl Store for Client {
         self.write(Event::Beat(now_ms)).await
     }
 
-    async fn fence(&self) -> Result<()> {
+    async fn fence(&self, term: Term) -> Result<bool> {
         self.call(async {
-            self.server.change(|state| state.is_read_only = true);
-            Ok(())
+            self.server.change(|state| state.is_read_only |= state.tables.term == term);
+            Ok(self.server.state().is_read_only)
         })
         .await
     }

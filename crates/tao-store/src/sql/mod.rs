@@ -38,7 +38,7 @@ use self::primary::Succession;
 pub use self::promote::Copies;
 pub use self::rebalance::{Move, Rebalance};
 use self::transaction::SqlTransaction;
-use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Tally, Transaction};
+use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Tally, Term, Transaction};
 
 pub struct SqlStore {
     url: DatabaseUrl,
@@ -204,10 +204,8 @@ impl Store for SqlStore {
         connection.commit().await
     }
 
-    async fn fence(&self) -> Result<()> {
-        // MariaDB skips the comment. MySQL also keeps administrators out, and remembers.
-        let sql = "SET GLOBAL read_only = ON /*!80000 , PERSIST read_only = ON, PERSIST super_read_only = ON */";
-        self.pools.admin().await?.script(sql).await
+    async fn fence(&self, term: Term) -> Result<bool> {
+        primary::fence(&mut self.pools.admin().await?, term).await
     }
 
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {

@@ -65,6 +65,23 @@ pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) 
     PRIMARY.upsert(connection, vec![[&ids[..], &times].concat()]).await
 }
 
+/// The server compares the term, in the same message that shuts it. That closes this race:
+///
+/// 1. A leader sees its copy writable in term 3, and hears of term 4 elsewhere.
+/// 2. Its order is delayed, and the copy is promoted again, to term 5.
+/// 3. The order arrives, and would leave the database without a primary.
+pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
+    // MariaDB skips the comment. MySQL also keeps administrators out, and remembers.
+    let shut = "SET GLOBAL read_only = ON /*!80000 , PERSIST read_only = ON, PERSIST super_read_only = ON */";
+    let script = format!(
+        "SET @step = COALESCE((SELECT '{shut}' FROM tao_primary WHERE term = {}), 'DO 0'); \
+         PREPARE step FROM @step; EXECUTE step",
+        term.number
+    );
+    connection.script(&script).await?;
+    is_read_only(connection).await
+}
+
 pub async fn beat(connection: &mut Connection, now_ms: i64) -> Result<()> {
     connection.execute("UPDATE tao_primary SET heartbeat_ms = ?", &[Param::Int(now_ms)]).await
 }
