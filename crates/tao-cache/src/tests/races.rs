@@ -42,6 +42,16 @@ fn p5_a_reset_drops_entries_and_voids_leases() {
 }
 
 #[test]
+fn p3_a_reset_that_arrives_late_does_not_turn_time_back() {
+    let (mut world, query) = (World::new(1 << 20), Query::Object(Id(1)));
+    [1, 2].into_iter().for_each(|bytes| world.put_object(1, Some(bytes)));
+    world.read(&query);
+    let body = UpdateBody::Reset { gaps: vec![] };
+    world.cache.apply(&[Update { shard: SHARD, head: Position(1), body }], world.now);
+    assert_eq!((world.cache.position(SHARD), world.hits(&query)), (Position(2), true));
+}
+
+#[test]
 fn p5_changes_beyond_a_gap_are_not_applied() {
     let world = World::new(1 << 20);
     let change = Change::Object { id: Id(1), otype: Otype(0), state: ObjectState::Deleted };

@@ -107,7 +107,7 @@ impl Copy {
 
     fn test(&self, mutant: &Mutant, name: &str) -> anyhow::Result<Option<String>> {
         let server = SqlServer::start(Some(Flavour::Mysql))?;
-        let test = |arg| self.cargo(&["test", "--workspace", "--test=system", arg]);
+        let test = |arg| self.cargo(&["test", "--workspace", "--lib", "--test=system", arg]);
         let passes =
             || anyhow::Ok(test(name).env(URL_VARIABLE, server.url()).output()?.status.success());
         ensure!(passes()?, "{name} fails without a mutant too");

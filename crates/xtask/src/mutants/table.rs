@@ -7,7 +7,7 @@ pub struct Mutant {
     /// Occurs once in the file.
     pub sound: &'static str,
     pub broken: &'static str,
-    /// The test on MySQL that must fail. Without one, the simulation must.
+    /// The test that must fail. Without one, the simulation must.
     pub test: Option<&'static str>,
 }
 
@@ -26,11 +26,13 @@ pub const MUTANTS: [Mutant; 13] = [
         "tao-node/src/mirror/mod.rs",
         ["if Some(fetched.position()) < oldest", "if false"],
     ),
-    simulated(
-        "version-of-a-reset",
-        "tao-cache/src/cache.rs",
-        ["if head > state.position", "if head != state.position"],
-    ),
+    Mutant {
+        name: "version-of-a-reset",
+        file: "tao-cache/src/cache.rs",
+        sound: "if head > state.position",
+        broken: "if head != state.position",
+        test: Some("p3_a_reset_that_arrives_late_does_not_turn_time_back"),
+    },
     simulated(
         "version-of-a-write",
         "tao-leader/src/write/plan.rs",
