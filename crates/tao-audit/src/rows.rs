@@ -5,12 +5,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tao_model::{Answer, Assoc, AssocKey, Change, Item, ListKey, Mark, Position, Query, Window};
+use tao_store::SHORT_LIST;
 
 use crate::selection::{Pair, Selection};
 use crate::{Fault, Primaries, Report};
 
 const PAGE: u32 = 512;
-const SHORT_LIST: u32 = 128;
 /// Each may bring 1.5 MiB.
 const SHORT_LISTS_AT_ONCE: usize = 32;
 /// Once this many pairs wait for their second look, they get it.

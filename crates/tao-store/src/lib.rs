@@ -12,7 +12,7 @@ mod url;
 pub use error::{Result, StoreError, within};
 pub use sql::{Copies, Move, Rebalance, SqlStore};
 pub use store::{
-    Effects, INTENT_PAGE, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, RouteState, Rows, Standing,
-    Store, Tally, Term, Transaction,
+    Effects, INTENT_PAGE, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, RouteState, Rows,
+    SHORT_LIST, Standing, Store, Tally, Term, Transaction,
 };
 pub use url::DatabaseUrl;

@@ -16,6 +16,8 @@ use crate::Result;
 pub const INTENT_PAGE: usize = 32;
 /// A cache at position 0 has next to nothing to lose, so it is reset if it is further behind than this.
 pub const MAX_FIRST_REPLAY: u64 = 100;
+/// Whole lists up to this long are read together.
+pub const SHORT_LIST: u32 = 128;
 
 #[async_trait]
 pub trait Store: Send + Sync + 'static {

@@ -11,10 +11,8 @@ use tao_model::{
 use super::connection::Connection;
 use super::row::ROW_BYTES;
 use super::{assocs, log, objects};
-use crate::{Result, StoreError};
+use crate::{Result, SHORT_LIST, StoreError};
 
-/// Whole lists up to this long are read together.
-const SHORT_LIST: u64 = 128;
 /// A batch that brings more than this is given up, to be tried again in parts.
 pub const BATCH_BYTES: usize = 4 << 20;
 
@@ -49,7 +47,9 @@ pub async fn answer(
         return Err(StoreError::TooLarge);
     }
     let short = queries.iter().filter_map(|query| match query {
-        Query::Head { list, .. } if (1..=SHORT_LIST).contains(&count_of(list)) => Some(*list),
+        Query::Head { list, .. } if (1..=SHORT_LIST.into()).contains(&count_of(list)) => {
+            Some(*list)
+        }
         _ => None,
     });
     let short = assocs::short_lists(connection, catalog, &short.collect()).await?;

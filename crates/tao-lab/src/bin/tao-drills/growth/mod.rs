@@ -17,7 +17,7 @@ use self::traffic::Traffic;
 
 const EDGES: usize = 1_000_000;
 const WARM_UP: Duration = Duration::from_mins(1);
-/// Two hit rates over this time differ by about 0.6 points by chance.
+/// Long enough for chance to move a hit rate by well under the two points that are allowed.
 const WINDOW: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy)]
