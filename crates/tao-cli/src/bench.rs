@@ -23,6 +23,9 @@ enum WorkloadName {
 }
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tao bench
+  tao bench --workload writes --duration 30s")]
 pub struct BenchSettings {
     #[arg(long, default_value = "tao")]
     workload: WorkloadName,

@@ -18,6 +18,8 @@ const TIMEOUT: Duration = Duration::from_mins(1);
 #[derive(clap::Subcommand)]
 pub enum ClusterCommand {
     /// Check a cluster file, prepare its databases and store it. Running servers pick it up
+    #[command(after_help = "Examples:
+  tao cluster apply cluster.toml --db mysql://tao@db.example.com/tao")]
     Apply {
         /// TOML file that names the regions, databases and tiers
         file: PathBuf,
@@ -42,16 +44,23 @@ Examples:
         catalog: CatalogSettings,
     },
     /// Print the cluster's id and its file
+    #[command(after_help = "Examples:
+  tao cluster show > cluster.toml")]
     Show {
         #[command(flatten)]
         catalog: CatalogSettings,
     },
     /// Print where each database's primary is, and how far its replicas lag
+    #[command(after_help = "Examples:
+  tao cluster status --db mysql://tao@db.example.com/tao")]
     Status {
         #[command(flatten)]
         catalog: CatalogSettings,
     },
     /// Move a database's primary to its replica in another region. The user of --db must administer MySQL
+    #[command(after_help = "Examples:
+  tao cluster promote a --to west          planned: loses nothing
+  tao cluster promote a --to west --force  the primary is lost")]
     Promote {
         /// The database's name in the cluster file
         database: String,

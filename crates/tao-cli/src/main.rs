@@ -69,6 +69,8 @@ enum Command {
     #[command(subcommand)]
     Cache(cache::CacheCommand),
     /// Write the small sample graph of `tao dev` to a cluster that has its types
+    #[command(after_help = "Examples:
+  tao sample --addr 127.0.0.1:7070")]
     Sample,
     /// Write a synthetic graph to a cluster, and measure a workload on it
     Bench(bench::BenchSettings),

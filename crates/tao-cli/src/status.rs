@@ -15,7 +15,11 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "--addr may be a leader too. It exits with 1 if a server or database is down."
+    after_help = "--addr may be a leader too. It exits with 1 if a server or database is down.
+
+Examples:
+  tao status
+  tao status --json  every counter"
 )]
 pub struct StatusSettings {
     #[command(flatten)]
