@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tao_link::Deadline;
-use tao_model::{Address, Reason, Result, limits};
+use tao_model::{Address, Error, Reason, Result, limits};
 use tao_node::warm::WarmSettings;
 use tao_node::{Listeners, Membership, Readiness, Stop, inspection_service, stats_service};
 use tao_proto::PEER_MESSAGE_BYTES;
@@ -18,7 +18,6 @@ use tao_proto::v1::schema_service_server::{self, SchemaServiceServer};
 use tao_proto::v1::tao_service_server::{self, TaoServiceServer};
 use tao_proto::v1::watch_service_server::{self, WatchServiceServer};
 use tokio::task::JoinSet;
-use tokio::time::Instant;
 use tonic::service::Routes;
 
 use crate::export::Exports;
@@ -31,9 +30,6 @@ use crate::service::Service;
 use crate::tier::{Neighbours, Steward};
 use crate::watch::Watches;
 
-/// Longer than the tier takes to switch to a new file, but a stuck member must not keep us out.
-const HANDOVER_WAIT: Duration = Duration::from_secs(5);
-
 pub struct FollowerOptions {
     /// Any of them will do to learn of the cluster. If that has a file, its leaders take over.
     pub leaders: Vec<Address>,
@@ -45,6 +41,8 @@ pub struct FollowerOptions {
 pub struct Follower {
     /// Set once the follower is ready, with the tasks of its steward and its warmer.
     graph: OnceLock<(Arc<Graph>, [JoinSet<()>; 2])>,
+    /// The same graph, but set as soon as it is warm.
+    warm_graph: OnceLock<Arc<Graph>>,
     readiness: Readiness,
     pub(crate) stop: Stop,
 }
@@ -53,7 +51,8 @@ impl Follower {
     /// It refuses calls until it has joined.
     pub async fn new() -> Arc<Self> {
         let readiness = Readiness::new(tao_service_server::SERVICE_NAME).await;
-        Arc::new(Self { graph: OnceLock::new(), readiness, stop: Stop::default() })
+        let (graph, warm_graph, stop) = Default::default();
+        Arc::new(Self { graph, warm_graph, readiness, stop })
     }
 
     /// Waits for a leader, which need not be up yet, and then follows until it is dropped.
@@ -76,17 +75,19 @@ impl Follower {
         let graph = Arc::new(Graph::new(catalog, &starts, memory_bytes, membership, warm));
         let mut steward = JoinSet::new();
         steward.spawn(Steward::new(&graph, leaders).run());
-        let (started, map) = (Instant::now(), || Arc::clone(&graph.maps().current));
-        while !map().is_ready() {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        let map = || Arc::clone(&graph.maps().current);
+        let linked = || async {
+            while !map().is_ready() {
+                tokio::time::sleep(Duration::from_millis(5)).await;
+            }
+        };
+        linked().await;
         let owned =
             graph.mirror.catalog().sharding.shards().filter(|shard| map().owns(*shard)).collect();
         let warmer =
             graph.warmer.start(owned, map().lenders(graph.membership.address.as_ref())).await;
-        while !map().is_ready() || (map().is_ahead_of_tier() && started.elapsed() < HANDOVER_WAIT) {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
+        linked().await;
+        graph.arrive(|| _ = self.warm_graph.set(Arc::clone(&graph))).await;
         self.graph.get_or_init(|| (graph, [steward, warmer]));
         self.readiness.set(true).await;
         tracing::info!("ready to serve");
@@ -140,8 +141,14 @@ impl Follower {
     }
 
     pub(crate) fn graph(&self) -> Result<&Arc<Graph>> {
-        self.graph.get().map(|(graph, _)| graph).ok_or_else(|| {
-            Reason::Unreachable.because("this follower has not reached its leader yet; retry")
-        })
+        self.graph.get().map(|(graph, _)| graph).ok_or_else(unready)
     }
+
+    pub(crate) fn graph_for_neighbours(&self) -> Result<&Arc<Graph>> {
+        self.warm_graph.get().ok_or_else(unready)
+    }
+}
+
+fn unready() -> Error {
+    Reason::Unreachable.because("this follower has not reached its leader yet; retry")
 }

@@ -2,7 +2,7 @@
 //! tier it belongs.
 
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use arc_swap::Guard;
 use parking_lot::Mutex;
@@ -31,6 +31,8 @@ pub struct Graph {
     pub serving: Serving,
     pub warmer: Arc<Warmer<Upstream>>,
     pub hot: Mutex<Hot>,
+    /// While it takes over shards that the tier still serves by an older file.
+    pub is_arriving: AtomicBool,
     pub streamed_changes: AtomicU64,
     pub forwarded_reads: AtomicU64,
     adopting_catalog: Mutex<()>,
@@ -52,6 +54,7 @@ impl Graph {
             membership,
             serving: Serving::new(sharding),
             hot: Mutex::default(),
+            is_arriving: AtomicBool::new(false),
             streamed_changes: AtomicU64::new(0),
             forwarded_reads: AtomicU64::new(0),
             adopting_catalog: Mutex::new(()),

@@ -65,9 +65,10 @@ impl Graph {
 
     fn stats(&self) -> v1::GetStatsResponse {
         let map = &self.maps().current;
-        let peer = |link: &Arc<Link>| v1::PeerStats {
-            address: link.address.to_string(),
-            up: link.calls.is_up(),
+        let peer = |link: &Arc<Link>| {
+            let (up, shards) = (link.calls.is_up(), &link.state.streamed_shards);
+            let streamed_shards = if up { shards.load(Ordering::Relaxed) } else { 0 };
+            v1::PeerStats { address: link.address.to_string(), up, streamed_shards }
         };
         let shards = self.mirror.catalog().sharding.shards();
         let served: Vec<_> =

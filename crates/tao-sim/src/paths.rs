@@ -13,7 +13,7 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 /// How each line begins.
-const PATHS: [&str; 23] = [
+const PATHS: [&str; 24] = [
     "a commit in doubt had gone through",
     "a commit in doubt had not gone through",
     "a retry is answered from its receipt",
@@ -35,6 +35,7 @@ const PATHS: [&str; 23] = [
     "standing in for another follower",
     "cloning a hot shard",
     "adopting version",
+    "taking over shards from the tier",
     "warmed up from peers",
     "the log brings a copied piece up to date",
 ];

@@ -8,6 +8,7 @@ use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Leader, LeaderOptions};
 use tao_node::{Listeners, Membership};
 use tokio::runtime::{Builder, Runtime};
+use tokio::task::JoinHandle;
 
 use super::hooks::{Hooked, Hooks};
 
@@ -41,12 +42,19 @@ impl Node {
     }
 
     pub async fn follower(options: FollowerOptions) -> Self {
-        let start = async move |listeners| {
-            let follower = Follower::new().await;
-            follower.join(options).await.unwrap();
-            tokio::spawn(follower.serve(listeners));
-        };
-        Self::start(start).await
+        let (node, ready) = Self::joining_follower(options).await;
+        ready.await.unwrap();
+        node
+    }
+
+    /// It listens already, and is ready when the task has ended.
+    pub async fn joining_follower(options: FollowerOptions) -> (Self, JoinHandle<()>) {
+        let follower = Follower::new().await;
+        let serving = Arc::clone(&follower);
+        let node = Self::start(async |listeners| _ = tokio::spawn(serving.serve(listeners))).await;
+        let join = async move { follower.join(options).await.unwrap() };
+        let ready = node.runtime.as_ref().unwrap().spawn(join);
+        (node, ready)
     }
 
     async fn start<F>(start: impl FnOnce(Listeners) -> F + Send + 'static) -> Self

@@ -8,6 +8,7 @@ use tao_follower::FollowerOptions;
 use tao_leader::LeaderOptions;
 use tao_model::{Address, Id, Shard, Sharding, owner};
 use tao_node::Membership;
+use tokio::task::JoinHandle;
 
 use super::hooks::Hooks;
 use super::node::{Node, patient_options};
@@ -144,18 +145,29 @@ impl Tiers {
     }
 
     pub async fn launch_with(&mut self, role: Role, hooks: &Arc<Hooks>) {
+        let ready = self.begin(role, hooks).await;
+        self.wire(role).heal();
+        if let Some(ready) = ready {
+            ready.await.unwrap();
+        }
+    }
+
+    /// Leaves its wire cut. For a follower, it returns early, with a task that ends once it is ready.
+    pub async fn begin(&mut self, role: Role, hooks: &Arc<Hooks>) -> Option<JoinHandle<()>> {
         let mut options = self.shape.options.clone();
         options.membership = Membership { address: Some(self.name(role)), ..options.membership };
-        let node = if let Role::Leader(_) = role {
-            Node::leader(&self.databases[0].url, SCHEMA, hooks, options).await
+        let (node, ready) = if let Role::Leader(_) = role {
+            (Node::leader(&self.databases[0].url, SCHEMA, hooks, options).await, None)
         } else {
             let LeaderOptions { memory_bytes, membership, warm, .. } = options;
             let leaders = self.names(|role| matches!(role, Role::Leader(_)));
-            Node::follower(FollowerOptions { leaders, memory_bytes, membership, warm }).await
+            let options = FollowerOptions { leaders, memory_bytes, membership, warm };
+            let (node, ready) = Node::joining_follower(options).await;
+            (node, Some(ready))
         };
         self.wire(role).point_at(node.address);
-        self.wire(role).heal();
         self.server_mut(role).node = Some(node);
+        ready
     }
 
     pub fn crash(&mut self, role: Role) {
@@ -163,7 +175,8 @@ impl Tiers {
         self.server_mut(role).node = None;
     }
 
-    /// Waits until every running follower knows which servers can be reached.
+    /// Waits until every running follower knows which servers can be reached, and has each shard
+    /// streamed by one leader. The leader that it reached first streams them all for a moment.
     pub async fn settle(&self) {
         let runs = |name: &str| {
             self.servers.iter().any(|s| s.wire.is_open() && s.wire.name().as_str() == name)
@@ -173,7 +186,9 @@ impl Tiers {
             let client = self.client(server.role);
             let knows = async || {
                 let stats = client.follower_stats().await;
+                let streamed: u32 = stats.leaders.iter().map(|it| it.streamed_shards).sum();
                 stats.leaders.iter().chain(&stats.followers).all(|p| p.up == runs(&p.address))
+                    && (streamed == stats.served_shards || stats.leaders.iter().all(|p| !p.up))
             };
             eventually("a follower knows who is up", knows).await;
         }

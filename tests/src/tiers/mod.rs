@@ -1,5 +1,6 @@
 //! Clusters with a file: several databases, leaders and followers.
 
+mod arrival;
 mod failure;
 mod hot;
 mod inverses;

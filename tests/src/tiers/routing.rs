@@ -75,8 +75,7 @@ async fn a_thousand_readers_on_several_followers_share_one_fill(backend: Backend
     assert_eq!(hooks.queries.load(SeqCst), 1);
 }
 
-/// The new follower runs as a gutter first. One that starts after the file is down at the switch, and
-/// P2 then takes a token.
+/// A gutter becomes a member, and a leader is added.
 async fn p2_running_servers_adopt_a_new_file_without_a_stale_read(backend: Backend) {
     let shape = Shape { leaders: 1, followers: 2, has_gutter: true, ..Shape::default() };
     let mut tiers = Tiers::start(backend, shape).await;

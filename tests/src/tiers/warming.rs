@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::{expect_notes, notes, rename};
 use crate::harness::Role::{Backup, Follower, Leader};
-use crate::harness::{Backend, PATIENT, Role, Shape, Tiers, eventually};
+use crate::harness::{Backend, Client, PATIENT, Role, Shape, Tiers, eventually};
 
 const IDS: std::ops::Range<u64> = 0..900;
 
@@ -41,8 +41,18 @@ async fn p5_a_third_follower_gets_a_third_of_the_entries_with_the_writes_that_th
     let mut tiers = warm(false).await;
     tiers.add(Follower(2)).await;
     tiers.apply(&tiers.file()).await;
+    tiers.launch(Follower(2)).await;
     until_switched(&tiers, 2).await;
     let moved = ids_of(&tiers, Follower(2));
+    assert!((220..380).contains(&moved.len()), "{}", moved.len());
+    let expect_hits = async |newcomer: Client, name| {
+        expect_notes(&newcomer, moved.iter().copied(), name).await;
+        let stats = newcomer.stats().await;
+        assert_eq!((stats.hits, stats.misses), (moved.len() as u64, 0));
+    };
+    expect_hits(tiers.follower(2), "old").await;
+
+    tiers.crash(Follower(2));
     // The old owners no longer hear of writes to these, so what they lend is outdated.
     eventually("they have let go", async || {
         let served = async |index| tiers.follower(index).follower_stats().await.served_shards;
@@ -54,15 +64,7 @@ async fn p5_a_third_follower_gets_a_third_of_the_entries_with_the_writes_that_th
         other.obj_update(*id, tao_client::Patch::new().set("name", "new")).await.unwrap();
     }
     tiers.launch(Follower(2)).await;
-
-    assert!((220..380).contains(&moved.len()), "{}", moved.len());
-    eventually("the stream has come", async || {
-        tiers.follower(2).follower_stats().await.served_shards > 0
-    })
-    .await;
-    expect_notes(&tiers.follower(2), moved.iter().copied(), "new").await;
-    let stats = tiers.follower(2).stats().await;
-    assert_eq!((stats.hits, stats.misses), (moved.len() as u64, 0));
+    expect_hits(tiers.follower(2), "new").await;
 }
 
 #[tokio::test]

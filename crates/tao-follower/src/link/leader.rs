@@ -99,13 +99,14 @@ impl Subscription<'_> {
     }
 
     fn take(&mut self, message: peer::SubscribeResponse) -> Result<()> {
-        let Prober { graph, shards, sent_at, .. } = &self.prober;
+        let Prober { graph, link, shards, sent_at, .. } = &self.prober;
         let updates = updates_within(message.updates, graph.mirror.catalog().sharding)?;
         graph.mirror.apply(&updates);
         let changes = updates.iter().map(|update| update.changes().len() as u64).sum();
         graph.streamed_changes.fetch_add(changes, Ordering::Relaxed);
 
         let Some(answer) = message.answer else { return Ok(()) };
+        link.state.streamed_shards.store(answer.ages_ms.len() as u32, Ordering::Relaxed);
         for (shard, age_ms) in shards.iter().flatten().zip(answer.ages_ms) {
             if age_ms != u32::MAX {
                 let age = Duration::from_millis(age_ms.into());

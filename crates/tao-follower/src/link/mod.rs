@@ -3,6 +3,22 @@
 pub mod leader;
 pub mod neighbour;
 
-pub use tao_node::unexpected;
+use std::collections::BTreeMap;
+use std::sync::atomic::AtomicU32;
 
-pub type Link = tao_node::Link<neighbour::Cloning>;
+use parking_lot::Mutex;
+use tao_model::Shard;
+pub use tao_node::unexpected;
+use tokio::time::Instant;
+
+pub type Link = tao_node::Link<State>;
+
+#[derive(Default)]
+pub struct State {
+    /// How many shards a leader has agreed to stream.
+    pub streamed_shards: AtomicU32,
+    /// The hot shards that a neighbour lets this follower clone, and until when.
+    pub leases: Mutex<BTreeMap<Shard, Instant>>,
+    /// Reads served from those clones, of which the neighbour has not heard yet.
+    pub unreported_reads: Mutex<BTreeMap<Shard, u32>>,
+}

@@ -1,12 +1,11 @@
 //! Keeps a follower in touch with another: one of its tier, or one that stands in for those.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
-use parking_lot::Mutex;
 use tao_link::lost;
-use tao_model::{Result, Shard};
+use tao_model::Result;
 use tao_proto::peer::follower_service_client::FollowerServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, peer, shard_within};
 use tokio::time::Instant;
@@ -14,14 +13,6 @@ use tokio::time::Instant;
 use super::Link;
 use crate::graph::Graph;
 use crate::tier::CLONE_LEASE;
-
-#[derive(Default)]
-pub struct Cloning {
-    /// The hot shards that a neighbour lets this follower clone, and until when.
-    pub leases: Mutex<BTreeMap<Shard, Instant>>,
-    /// Reads served from those clones, of which the neighbour has not heard yet.
-    pub unreported_reads: Mutex<BTreeMap<Shard, u32>>,
-}
 
 pub async fn visit(graph: Arc<Graph>, link: Arc<Link>) {
     link.calls.keep_up(&link.address, || session(&graph, &link)).await;
@@ -39,16 +30,20 @@ async fn session(graph: &Graph, link: &Link) -> Result<Infallible> {
     link.run_exchange(
         replies,
         || patience,
-        || next_ping(link),
+        || next_ping(graph, link),
         |pong, asked_at| renew(graph, link, pong, asked_at),
     )
     .await
 }
 
-fn next_ping(link: &Link) -> peer::Ping {
+fn next_ping(graph: &Graph, link: &Link) -> peer::Ping {
     let reads = std::mem::take(&mut *link.state.unreported_reads.lock()).into_iter();
     let reads = reads.map(|(shard, reads)| peer::ShardReads { shard: shard.0.into(), reads });
-    peer::Ping { reads: reads.collect() }
+    let arriving = graph.membership.address.as_ref().filter(|_| graph.is_arriving.load(SeqCst));
+    peer::Ping {
+        reads: reads.collect(),
+        arriving: arriving.map(ToString::to_string).unwrap_or_default(),
+    }
 }
 
 /// A lease counts from when it was asked for, so it always ends here before it does at the owner.

@@ -47,20 +47,46 @@ impl Maps {
     pub fn both(&self) -> impl Iterator<Item = &Arc<Map>> {
         [&self.current].into_iter().chain(&self.other)
     }
+
+    /// Whether that follower gets word of the writes to its shards.
+    pub fn reach(&self, follower: &str) -> bool {
+        let mut links = self.both().flat_map(|map| map.neighbours());
+        links.any(|link| link.address.as_str() == follower && link.calls.is_up())
+    }
 }
 
 impl Map {
     /// True once there is a leader, and it is known of every other server whether it is up.
     pub fn is_ready(&self) -> bool {
         let mut links = self.leaders.links().chain(self.neighbours());
+        self.has_leader() && links.all(|link| link.calls.health() != Health::Untried)
+    }
+
+    fn has_leader(&self) -> bool {
         self.leaders.links().any(|leader| leader.calls.is_up())
-            && links.all(|link| link.calls.health() != Health::Untried)
     }
 
     /// Whether another member still serves, by an older file, shards that are ours by this one.
     pub fn is_ahead_of_tier(&self) -> bool {
         let mut members = self.followers.links().filter(|link| link.calls.is_up());
         members.any(|link| link.pong.load().layout_version < self.layout.version)
+    }
+
+    /// Whether all that take the tier's writes send word of them to this follower, as it arrives.
+    pub fn is_reached_by_tier(&self) -> bool {
+        let mut members = self.followers.links().chain(self.gutter.links());
+        members.all(|link| link.calls.is_up() && link.pong.load().reaches_caller)
+    }
+
+    /// Whether to keep this map for now, since `next` gives shards to a follower that has yet to
+    /// arrive. Not if a member goes by `next` already, or if only `next` has a leader left.
+    pub fn waits_for(&self, next: &Self) -> bool {
+        let is_new = |link: &Link| self.neighbours().all(|known| known.address != link.address);
+        let is_there = |link: &Link| link.calls.is_up() && !link.pong.load().is_arriving;
+        let has_switched = |link: &Link| link.pong.load().layout_version >= next.layout.version;
+        next.followers.links().any(|link| is_new(link) && !is_there(link))
+            && !next.followers.links().any(|link| is_there(link) && has_switched(link))
+            && (self.has_leader() || !next.has_leader())
     }
 
     pub fn has_servers_of(&self, other: &Self) -> bool {

@@ -2,8 +2,10 @@
 //!
 //! The [map](map) says who owns a shard and who stands in. [`Serving`] says which shards are served
 //! here, and [`Hot`] which of them others may clone. The [steward](steward) keeps all three up to
-//! date. [Forwarding](forward) and its [other end](service) carry reads, and word of writes.
+//! date. [Forwarding](forward) and its [other end](service) carry reads, and word of writes. A
+//! follower that is new to the tier begins with its [arrival](arrival).
 
+mod arrival;
 mod forward;
 mod hot;
 mod map;

@@ -2,6 +2,7 @@
 //! follower's own map says, so maps that differ cannot make a loop.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,7 +36,7 @@ impl FollowerService for Neighbours {
         &self,
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
-        let graph = self.0.graph().map_err(to_status)?;
+        let graph = self.0.graph_for_neighbours().map_err(to_status)?;
         exchange::check_cluster(&request, graph.mirror.catalog().cluster)?;
         // Under another name it would own other shards, and miss word of their writes.
         let me = graph.membership.address.as_ref().map_or("", |address| address.as_str());
@@ -87,6 +88,8 @@ impl Exchange {
                     hot_shards: hot.shards(Instant::now()).map(|shard| shard.0.into()).collect(),
                     layout_version: graph.maps().current.layout.version,
                     schema_version: graph.mirror.catalog().schema_version(),
+                    is_arriving: graph.is_arriving.load(SeqCst),
+                    reaches_caller: graph.maps().reach(&ping.arriving),
                     ..Default::default()
                 })))
             }

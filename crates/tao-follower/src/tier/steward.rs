@@ -22,6 +22,7 @@ const HANDOVER: Duration = Duration::from_secs(1);
 const GUEST_IDLE: Duration = Duration::from_secs(5);
 
 /// A shard that changes hands has memory on both sides for this long, to be warm when it arrives.
+/// The tier waits as long for a new follower.
 const MOVING: Duration = Duration::from_mins(2);
 
 pub struct Steward {
@@ -88,37 +89,48 @@ impl Steward {
         let current = Arc::clone(&maps.current);
         match (&self.handover, maps.other.clone()) {
             (Some(Handover::SwitchAt(at) | Handover::EndAt(at)), _) if now < *at => {}
+            (Some(Handover::SwitchAt(at)), Some(next))
+                if now < *at + MOVING && current.waits_for(&next) =>
+            {
+                // A file that corrects a mistyped address must not wait for that address.
+                if self.graph.mirror.catalog().layout.tiers != next.layout.tiers {
+                    self.adopt_latest(current, now);
+                }
+            }
             (Some(Handover::SwitchAt(_)), Some(next)) => {
                 self.publish(Maps { current: next, other: Some(current) });
                 self.handover = Some(Handover::EndAt(now + 2 * HANDOVER));
             }
-            (Some(_), _) => {
-                let has = |(address, is_leader): &(Address, bool)| match is_leader {
-                    true => current.leaders.links().any(|link| link.address == *address),
-                    false => current.neighbours().any(|link| link.address == *address),
-                };
-                self.links.retain(|key, _| has(key));
-                self.publish(Maps { current, other: None });
-                self.handover = None;
-            }
-            (None, _) => {
-                let catalog = Arc::clone(&self.graph.mirror.catalog());
-                let version = catalog.layout.version;
-                if std::mem::replace(&mut self.layout_version, version) != version
-                    && let Some(next) = self.map(&catalog.layout)
-                {
-                    tracing::info!("adopting version {version} of the cluster file");
-                    // A rebalance makes many versions, whose handovers would hold up a real one.
-                    if next.has_servers_of(&current) {
-                        return self.publish(Maps { current: next, other: None });
-                    }
-                    self.warm_up(&current, &next, now);
-                    self.publish(Maps { current, other: Some(next) });
-                    self.start_links();
-                    self.handover = Some(Handover::SwitchAt(now + HANDOVER));
-                }
-            }
+            (Some(_), _) => self.keep_only(current),
+            (None, _) => self.adopt_latest(current, now),
         }
+    }
+
+    fn adopt_latest(&mut self, current: Arc<Map>, now: Instant) {
+        let catalog = Arc::clone(&self.graph.mirror.catalog());
+        let version = catalog.layout.version;
+        if std::mem::replace(&mut self.layout_version, version) != version
+            && let Some(next) = self.map(&catalog.layout)
+        {
+            tracing::info!("adopting version {version} of the cluster file");
+            // A rebalance makes many versions, whose handovers would hold up a real one.
+            if next.has_servers_of(&current) {
+                return self.keep_only(next);
+            }
+            self.warm_up(&current, &next, now);
+            self.publish(Maps { current, other: Some(next) });
+            self.start_links();
+            self.handover = Some(Handover::SwitchAt(now + HANDOVER));
+        }
+    }
+
+    fn keep_only(&mut self, current: Arc<Map>) {
+        self.links.retain(|(address, is_leader), _| match is_leader {
+            true => current.leaders.links().any(|link| link.address == *address),
+            false => current.neighbours().any(|link| link.address == *address),
+        });
+        self.publish(Maps { current, other: None });
+        self.handover = None;
     }
 
     fn warm_up(&mut self, current: &Map, next: &Map, now: Instant) {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::{random_bool, random_range};
 use tao_check::Excuse;
@@ -31,6 +32,10 @@ impl Faults<'_> {
             site.second_tier.clone_from(&newcomer);
         } else if site.followers.len() > 1 && random_bool(0.5) {
             site.gutter.extend(site.followers.pop());
+        } else if random_bool(0.4) {
+            let number = site.followers.len() + site.gutter.len();
+            newcomer = Some(format!("{}-follower-{number}", REGIONS[region]));
+            site.followers.extend(newcomer.clone());
         } else if let Some(host) = site.gutter.pop() {
             site.followers.push(host);
         } else {
@@ -38,7 +43,8 @@ impl Faults<'_> {
             site.leaders.extend(newcomer.clone());
             site.has_changed_leaders = true;
         }
-        let followers = [&site.followers[..], &site.gutter].concat();
+        let mut followers = [&site.followers[..], &site.gutter].concat();
+        followers.retain(|host| Some(host) != newcomer.as_ref());
         let note = format!("a new cluster file: {site:?}");
         let catalog = plan.revise(&cluster.catalog.borrow())?;
         let copies = &cluster.fleet.databases[0];
@@ -63,7 +69,7 @@ impl Faults<'_> {
                 copy.until(|state| state.tables.catalog.layout.version == version).await;
             }
             match &newcomer {
-                Some(host) => cluster.launch(host).await,
+                Some(host) => a_while().then(|()| cluster.launch(host)).await,
                 None => Ok(()),
             }
         };

@@ -19,7 +19,7 @@ const fn simulated(
     Mutant { name, file, sound, broken, test: None }
 }
 
-pub const MUTANTS: [Mutant; 13] = [
+pub const MUTANTS: [Mutant; 14] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
         "version-of-a-flight",
@@ -71,6 +71,13 @@ pub const MUTANTS: [Mutant; 13] = [
         sound: "self.mirror.cache().forks() != forks",
         broken: "false",
         test: Some("p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read::mysql"),
+    },
+    Mutant {
+        name: "arrival",
+        file: "tao-follower/src/tier/arrival.rs",
+        sound: "self.catch_up_owned(Deadline::after(patience)).await;",
+        broken: "",
+        test: Some("p2_a_newcomer_shows_the_writes_that_passed_it_by_while_it_warmed_up"),
     },
     Mutant {
         name: "shard-lock",
