@@ -81,8 +81,14 @@ printf 'The console is at http://%s\n' "$("${compose[@]}" port east-follower-1 7
 
 step "The whole cluster, as the east sees it."
 await '"user"' "$east" ObjGet "$otter"
+await '"post"' "$east" ObjGet "$post"
 echo '$ tao status'
-status=$("${compose[@]}" exec -T east-follower-1 tao status)
+# It fails for as long as a server or a replica is still starting.
+deadline=$((SECONDS + 120))
+until status=$("${compose[@]}" exec -T east-follower-1 tao status); do
+    [ $SECONDS -lt $deadline ] || { echo "$status" >&2 && exit 1; }
+    sleep 1
+done
 echo "$status"
 grep -Eq '^west +west +follower +west-follower-2:7070 .* up$' <<<"$status"
 

@@ -130,7 +130,9 @@ async fn a_hundred_readers_share_one_fill_though_the_first_cancels(backend: Back
         };
         let (answers, ()) =
             tokio::join!(join_all((0..99).map(|_| client.fields(1))), cancel_and_resume);
-        assert_eq!((answers, cluster.queries()), (vec![Some(named("a")); 99], 1));
+        assert_eq!(answers, vec![Some(named("a")); 99]);
+        // The last reader may be counted before the fill ends, and join after. Only a cache saves it.
+        assert!(cluster.queries() <= if memory_bytes == NO_CACHE { 2 } else { 1 });
     }
 }
 

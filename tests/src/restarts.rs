@@ -115,6 +115,7 @@ async fn a_snapshot_that_is_unfit_means_a_cold_start_and_one_line() {
     ] {
         expect_cold(&cluster, bytes, &[], cause).await;
     }
+    tokio::time::sleep(std::time::Duration::from_millis(200)).await;
     expect_cold(&cluster, &good, &["--snapshot-max-age=100ms"], "older than").await;
     cluster.options.restored = true;
     cluster.restart_leader(SCHEMA).await;

@@ -19,6 +19,9 @@ pub const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
 const DEFAULT_ADMIN: &str = "127.0.0.1:7080";
 
 #[derive(clap::Args)]
+#[command(after_help = "Examples:
+  tao dev                       with a small sample graph
+  tao dev --schema schema.toml  with your own types")]
 pub struct DevSettings {
     /// Address on which to serve applications
     #[arg(long, env = "TAO_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
@@ -79,11 +82,9 @@ pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<
             sample::load(&follower).await.context("cannot load the sample graph")?;
         }
         let examples = sample::examples(&front, is_sample);
-        _ = writeln!(
-            std::io::stdout(),
-            "tao is serving {url}; {}\n\n{examples}",
-            front.announcement()
-        );
+        // In one write, so that whoever has read the first line has the rest.
+        let greeting = format!("tao is serving {url}; {}\n\n{examples}\n", front.announcement());
+        _ = std::io::stdout().write_all(greeting.as_bytes());
         Arc::clone(&follower).serve(front).await
     };
     tokio::try_join!(leader.serve(back), serve_applications).map(drop)

@@ -1,6 +1,6 @@
 //! Server processes, and what Linux has counted for them.
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
@@ -13,10 +13,6 @@ use tonic_health::pb::health_client::HealthClient;
 
 /// The unit of `/proc/PID/stat`, the same on every architecture that matters.
 const TICK: Duration = Duration::from_millis(10);
-
-pub fn free_address() -> anyhow::Result<SocketAddr> {
-    Ok(TcpListener::bind("127.0.0.1:0")?.local_addr()?)
-}
 
 pub fn channel_to(server: SocketAddr) -> anyhow::Result<Channel> {
     let address = server.to_string().parse().map_err(anyhow::Error::msg)?;

@@ -2,6 +2,7 @@
 //!
 //! Internal: the API may change in any release.
 
+mod ports;
 pub mod provision;
 mod sql_server;
 
@@ -9,6 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
+pub use ports::free_address;
 pub use sql_server::{Flavour, SqlServer};
 
 pub fn root() -> &'static Path {

@@ -1,7 +1,7 @@
 //! A throwaway MySQL or MariaDB server on a free loopback port, with its durability left on.
 
 use std::fs::{self, File};
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command};
 use std::time::{Duration, Instant};
@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{bail, ensure};
 use tempfile::TempDir;
 
-use crate::{provision, run, tools_dir};
+use crate::{free_address, provision, run, tools_dir};
 
 const START_TIMEOUT: Duration = Duration::from_mins(2);
 
@@ -62,7 +62,8 @@ impl SqlServer {
         let dir = tempfile::tempdir()?;
         let (data, log_path) = (dir.path().join("data"), dir.path().join("log"));
         let log = File::create(&log_path)?;
-        let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
+        let address = free_address()?;
+        let port = address.port();
 
         fs::create_dir(&data)?;
 
@@ -94,7 +95,6 @@ impl SqlServer {
                 format!("mysql://tao@127.0.0.1:{port}")
             }
         };
-        let address = SocketAddr::from(([127, 0, 0, 1], port));
         let process = server.stdout(log.try_clone()?).stderr(log).spawn()?;
         let mut server =
             Self { flavour: program.flavour, address, command: server, process, url, dir };

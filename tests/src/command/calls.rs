@@ -104,8 +104,7 @@ async fn each_kind_of_failure_has_its_exit_code() {
     Tao::at(cluster.leader.address).fails("obj get 1", 2, "no follower").await;
     cluster.crash_leader();
     tao.fails("obj delete 1", 5, "leader").await;
-    cluster.followers.clear();
-    tao.fails("watch", 5, "cannot reach").await;
+    Tao::at(xtask::free_address().unwrap()).fails("watch", 5, "cannot reach").await;
 }
 
 #[tokio::test]

@@ -69,24 +69,27 @@ impl Drop for Running {
 }
 
 #[derive(Default)]
-pub struct Gate {
-    is_closed: watch::Sender<bool>,
-    arrivals: AtomicUsize,
+pub struct Gate(watch::Sender<GateState>);
+
+/// One value, so that a call which is counted after a closing is also held by it.
+#[derive(Default)]
+struct GateState {
+    is_closed: bool,
+    arrivals: usize,
 }
 
 impl Gate {
     pub fn close(&self) {
-        self.arrivals.store(0, SeqCst);
-        self.is_closed.send_replace(true);
+        self.0.send_replace(GateState { is_closed: true, arrivals: 0 });
     }
 
     pub fn open(&self) {
-        self.is_closed.send_replace(false);
+        self.0.send_modify(|state| state.is_closed = false);
     }
 
     /// How many calls have come since the gate was last closed.
     pub fn arrivals(&self) -> usize {
-        self.arrivals.load(SeqCst)
+        self.0.borrow().arrivals
     }
 
     pub async fn reached(&self) {
@@ -94,8 +97,14 @@ impl Gate {
     }
 
     async fn pass(&self) {
-        self.arrivals.fetch_add(1, SeqCst);
-        self.is_closed.subscribe().wait_for(|is_closed| !is_closed).await.unwrap();
+        let mut is_closed = false;
+        self.0.send_modify(|state| {
+            state.arrivals += 1;
+            is_closed = state.is_closed;
+        });
+        if is_closed {
+            self.0.subscribe().wait_for(|state| !state.is_closed).await.unwrap();
+        }
     }
 }
 

@@ -22,6 +22,8 @@ async fn p1_p2_a_moved_shard_is_served_everywhere_and_kept_until_its_new_replica
         // The command stores the file before the move, with it and after it.
         for client in [&east, &west] {
             eventually("it has moved", async || client.report().await.layout_version >= 3).await;
+        }
+        for client in [&east, &west] {
             let found = client.ok(ObjGetRequest { options: at_least(&token), ..obj_get(3) }).await;
             assert_eq!(found.object.unwrap().fields, named("a"));
         }

@@ -91,14 +91,14 @@ async fn a_transaction_stores_all_or_nothing(fixture: Fixture) {
 
 async fn a_shard_has_one_writer_at_a_time(fixture: Fixture) {
     let first = fixture.stage(vec![addition(0)], Effects::default()).await;
-    let shards = [fixture.shard].into();
-    let mut second = fixture.rival.begin(&shards);
-    assert!(tokio::time::timeout(Duration::from_millis(100), &mut second).await.is_err());
     if fixture.store.max_writers() > 1 {
         // Every other shard stays free, however many are asked for at once.
         let others = fixture.catalog.sharding.shards().filter(|shard| *shard != fixture.shard);
         fixture.store.begin(&others.collect()).await.unwrap();
     }
+    let shards = [fixture.shard].into();
+    let mut second = fixture.rival.begin(&shards);
+    assert!(tokio::time::timeout(Duration::from_millis(100), &mut second).await.is_err());
     first.commit().await.unwrap();
     assert_eq!(second.await.unwrap().marks(), [fixture.mark(1)]);
 }

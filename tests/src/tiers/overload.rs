@@ -78,7 +78,8 @@ async fn work_whose_deadline_has_passed_never_reaches_the_database(backend: Back
 
     let hurried = tiers.library().await.timeout(Duration::from_millis(100));
     let mut unary = tonic::Request::new(count(702, "likes"));
-    unary.set_timeout(Duration::from_millis(100));
+    // A unary call that is given up before the follower has begun it would never reach the leader.
+    unary.set_timeout(Duration::from_secs(1));
     let mut stub = client.stub();
     let (read, write, unary) =
         tokio::join!(hurried.obj_get(701), hurried.obj_delete(701), stub.assoc_count(unary));
