@@ -39,7 +39,8 @@ impl Reporter for Follower {
 
 impl Graph {
     fn routes(&self) -> v1::GetRoutesResponse {
-        let (catalog, map) = (self.mirror.catalog(), &self.maps().current);
+        let (catalog, maps) = (self.mirror.catalog(), self.maps());
+        let map = maps.for_applications();
         let addresses =
             |pool: &Pool| pool.0.iter().map(|server| server.address.to_string()).collect();
         let inverses = catalog.schema.assoc_types().iter().filter_map(|atype| {

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 
 use tao_proto::v1::export_service_client::ExportServiceClient;
 use tao_proto::v1::query_service_client::QueryServiceClient;
+use tao_proto::v1::routing_service_client::RoutingServiceClient;
 use tao_proto::v1::schema_service_client::SchemaServiceClient;
+use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::watch_service_client::WatchServiceClient;
 use tonic::{Response, Status, Streaming};
 
@@ -24,6 +26,17 @@ impl Client {
     ) -> Result<BTreeMap<String, StepResult>, Error> {
         let request = QueryRequest { steps, options };
         Ok(inner(QueryServiceClient::new(self.channel.clone()).query(request).await)?.results)
+    }
+
+    pub async fn routes(&self) -> GetRoutesResponse {
+        inner(RoutingServiceClient::new(self.channel.clone()).get_routes(GetRoutesRequest {}).await)
+            .unwrap()
+    }
+
+    /// Those of the newest file that this server has heard of.
+    pub async fn servers(&self) -> Vec<ServerStats> {
+        let mut service = StatsServiceClient::new(self.channel.clone());
+        inner(service.get_cluster_stats(GetClusterStatsRequest::default()).await).unwrap().servers
     }
 
     pub async fn schema(&self) -> GetSchemaResponse {

@@ -7,14 +7,16 @@ use futures_util::future::join_all;
 use tokio::time::sleep;
 
 use super::{expect_notes, notes, rename};
-use crate::harness::Role::{Follower, Leader};
+use crate::harness::Role::{Follower, Gutter, Leader};
+use crate::harness::calls::*;
 use crate::harness::{Backend, PATIENT, Shape, Stream, Tiers, eventually};
 
 const IDS: std::ops::Range<u64> = 0..60;
 
 /// Two warm followers, which have heard of a file that adds a third.
 async fn expecting_a_third() -> Tiers {
-    let mut shape = Shape { leaders: 1, followers: 2, ..Shape::default() };
+    let mut shape =
+        Shape { leaders: 1, followers: 2, has_gutter: true, has_backup: true, ..Shape::default() };
     (shape.options.warm.warm_rate, shape.options.warm.warm_timeout) = (1 << 30, PATIENT);
     let mut tiers = Tiers::start(Backend::Sqlite, shape).await;
     tiers.follower(0).load(60, notes(IDS, "old")).await;
@@ -32,14 +34,19 @@ async fn versions(tiers: &Tiers) -> Vec<u64> {
 #[tokio::test]
 async fn p2_every_write_is_seen_while_a_follower_arrives() {
     let mut tiers = expecting_a_third().await;
-    let (old, mut round) = ([0, 1].map(|index| tiers.follower(index)), 0);
-    let has_switched = async || {
+    let old = [Follower(0), Follower(1), Gutter].map(|role| tiers.client(role));
+    let (library, mut round) = (tiers.library().await, 0);
+    let is_over = async || {
         round += 1;
-        rename(&old[round % 2], IDS, &round.to_string()).await;
-        for reader in &old {
-            expect_notes(reader, IDS, &round.to_string()).await;
+        let name = round.to_string();
+        rename(&old[round % 3], IDS, &name).await;
+        for object in join_all(IDS.map(|id| library.obj_get(id))).await {
+            assert_eq!(object.unwrap().unwrap().fields["name"], name.as_str().into());
         }
-        join_all(old.iter().map(|it| it.report())).await.iter().all(|it| it.layout_version == 2)
+        for reader in &old {
+            expect_notes(reader, IDS, &name).await;
+        }
+        old[0].routes().await.layout_version == 2
     };
     let launch_late = async {
         // Longer than a tier takes to switch when it has nobody to wait for.
@@ -47,7 +54,7 @@ async fn p2_every_write_is_seen_while_a_follower_arrives() {
         assert_eq!(versions(&tiers).await, [1, 1]);
         tiers.launch(Follower(2)).await;
     };
-    tokio::join!(launch_late, eventually("the tier has switched", has_switched));
+    tokio::join!(launch_late, eventually("applications are told of it", is_over));
     expect_notes(&tiers.follower(2), IDS, &round.to_string()).await;
 }
 
@@ -72,6 +79,24 @@ async fn p2_a_newcomer_shows_the_writes_that_passed_it_by_while_it_warmed_up() {
 async fn a_file_that_corrects_an_address_does_not_wait_for_the_wrong_one() {
     let mut tiers = expecting_a_third().await;
     tiers.unlist(Follower(2));
+    tiers.add(Follower(3)).await;
     tiers.apply(&tiers.file()).await;
+    eventually("they look for that", async || tiers.wire(Follower(3)).attempts() > 0).await;
+    tiers.launch(Follower(3)).await;
     eventually("they go by the last file", async || versions(&tiers).await == [3, 3]).await;
+}
+
+#[tokio::test]
+async fn a_tier_that_waits_for_a_follower_does_not_go_without_leaders() {
+    let mut tiers = expecting_a_third().await;
+    tiers.unlist(Leader(0));
+    tiers.add(Leader(1)).await;
+    tiers.apply(&tiers.file()).await;
+    tiers.launch(Leader(1)).await;
+    let (client, heir) = (tiers.follower(0), tiers.name(Leader(1)).to_string());
+    let has_heard = async || client.servers().await.iter().any(|server| server.address == heir);
+    eventually("it has the new file", has_heard).await;
+    tiers.crash(Leader(0));
+    let write = async || client.try_to(obj_update(1, named("new"))).await.is_ok();
+    eventually("a write gets through", write).await;
 }

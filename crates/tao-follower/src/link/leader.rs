@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use tao_link::{Channel, Network, lost, next_message};
+use tao_link::{Channel, Health, Network, lost, next_message};
 use tao_model::{Address, Catalog, Reason, Result, Shard, Update};
 use tao_proto::peer::leader_service_client::LeaderServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, peer, updates_within};
@@ -48,9 +48,10 @@ async fn join<'a>(
             Reason::Unreachable.because("it leads another cluster than the one cached here")
         );
     }
-    // A restored database may have an older catalog, and that is the one in force.
+    // A restored database may have an older catalog, and that is the one in force. At a link's first
+    // attempt, an older one only means that this leader has yet to read the newest.
     let is_only_leader = !graph.maps().current.leaders.links().any(|other| other.calls.is_up());
-    graph.adopt_catalog(catalog, is_only_leader);
+    graph.adopt_catalog(catalog, is_only_leader && link.calls.health() != Health::Untried);
 
     let (probes, outgoing) = mpsc::channel(1);
     let mut prober = Prober { graph, link, probes, shards: None, sent_at: Instant::now() };

@@ -48,6 +48,11 @@ impl Maps {
         [&self.current].into_iter().chain(&self.other)
     }
 
+    /// Applications learn of a map once its handover is over, since a newcomer refuses them before.
+    pub fn for_applications(&self) -> &Map {
+        self.both().min_by_key(|map| map.layout.version).unwrap_or(&self.current)
+    }
+
     /// Whether that follower gets word of the writes to its shards.
     pub fn reach(&self, follower: &str) -> bool {
         let mut links = self.both().flat_map(|map| map.neighbours());
@@ -68,14 +73,13 @@ impl Map {
 
     /// Whether another member still serves, by an older file, shards that are ours by this one.
     pub fn is_ahead_of_tier(&self) -> bool {
-        let mut members = self.followers.links().filter(|link| link.calls.is_up());
+        let mut members = self.members().filter(|link| link.calls.is_up());
         members.any(|link| link.pong.load().layout_version < self.layout.version)
     }
 
-    /// Whether all that take the tier's writes send word of them to this follower, as it arrives.
+    /// Whether every member sends word of its writes to this follower, as it arrives.
     pub fn is_reached_by_tier(&self) -> bool {
-        let mut members = self.followers.links().chain(self.gutter.links());
-        members.all(|link| link.calls.is_up() && link.pong.load().reaches_caller)
+        self.members().all(|link| link.calls.is_up() && link.pong.load().reaches_caller)
     }
 
     /// Whether to keep this map for now, since `next` gives shards to a follower that has yet to
@@ -85,12 +89,12 @@ impl Map {
         let is_there = |link: &Link| link.calls.is_up() && !link.pong.load().is_arriving;
         let has_switched = |link: &Link| link.pong.load().layout_version >= next.layout.version;
         next.followers.links().any(|link| is_new(link) && !is_there(link))
-            && !next.followers.links().any(|link| is_there(link) && has_switched(link))
+            && !next.members().any(|link| is_there(link) && has_switched(link))
             && (self.has_leader() || !next.has_leader())
     }
 
-    pub fn has_servers_of(&self, other: &Self) -> bool {
-        self.layout.tiers == other.layout.tiers && self.layout.regions == other.layout.regions
+    pub fn has_servers_of(&self, layout: &Layout) -> bool {
+        self.layout.tiers == layout.tiers && self.layout.regions == layout.regions
     }
 
     /// The leader with the best claim among those that are up, if possible one that can reach the
@@ -128,6 +132,11 @@ impl Map {
             .filter(|it| Some(*it) != me)
             .cloned()
             .collect()
+    }
+
+    /// The others that take this tier's calls.
+    fn members(&self) -> impl Iterator<Item = &Arc<Link>> {
+        self.followers.links().chain(self.gutter.links())
     }
 
     pub fn neighbours(&self) -> impl Iterator<Item = &Arc<Link>> {

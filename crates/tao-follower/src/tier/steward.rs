@@ -92,8 +92,8 @@ impl Steward {
             (Some(Handover::SwitchAt(at)), Some(next))
                 if now < *at + MOVING && current.waits_for(&next) =>
             {
-                // A file that corrects a mistyped address must not wait for that address.
-                if self.graph.mirror.catalog().layout.tiers != next.layout.tiers {
+                // A later file may correct a mistyped address, or name other leaders.
+                if !next.has_servers_of(&self.graph.mirror.catalog().layout) {
                     self.adopt_latest(current, now);
                 }
             }
@@ -114,7 +114,7 @@ impl Steward {
         {
             tracing::info!("adopting version {version} of the cluster file");
             // A rebalance makes many versions, whose handovers would hold up a real one.
-            if next.has_servers_of(&current) {
+            if next.has_servers_of(&current.layout) {
                 return self.keep_only(next);
             }
             self.warm_up(&current, &next, now);

@@ -16,6 +16,8 @@ use crate::store::Event;
 /// the time that it takes to ask them.
 const MAX_SPREAD: Duration = Duration::from_millis(700);
 const HANDOVER: Duration = Duration::from_secs(4);
+/// In the name of a follower that no caller is tied to, and that can therefore leave again.
+const ADDED: &str = "added";
 
 impl Faults<'_> {
     pub(super) async fn change_layout(&self) -> anyhow::Result<()> {
@@ -30,11 +32,14 @@ impl Faults<'_> {
         } else if site.second_tier.is_none() && random_bool(0.2) {
             newcomer = Some(format!("{}-follower-new", REGIONS[region]));
             site.second_tier.clone_from(&newcomer);
+        } else if site.followers[1..].last().is_some_and(|it| it.contains(ADDED) && is_running(it))
+        {
+            leaver = site.followers.pop();
         } else if site.followers.len() > 1 && random_bool(0.5) {
             site.gutter.extend(site.followers.pop());
         } else if random_bool(0.4) {
-            let number = site.followers.len() + site.gutter.len();
-            newcomer = Some(format!("{}-follower-{number}", REGIONS[region]));
+            let version = cluster.catalog.borrow().layout.version;
+            newcomer = Some(format!("{}-follower-{ADDED}-{version}", REGIONS[region]));
             site.followers.extend(newcomer.clone());
         } else if let Some(host) = site.gutter.pop() {
             site.followers.push(host);
@@ -45,6 +50,7 @@ impl Faults<'_> {
         }
         let mut followers = [&site.followers[..], &site.gutter].concat();
         followers.retain(|host| Some(host) != newcomer.as_ref());
+        followers.extend(leaver.clone().filter(|host| host.contains(ADDED)));
         let note = format!("a new cluster file: {site:?}");
         let catalog = plan.revise(&cluster.catalog.borrow())?;
         let copies = &cluster.fleet.databases[0];
@@ -60,7 +66,7 @@ impl Faults<'_> {
         let version = catalog.layout.version;
         cluster.plan.replace(plan);
         cluster.catalog.replace(catalog);
-        let leaving = leaver.and_then(|host| cluster.retire(&host));
+        let leaving = leaver.and_then(|host| cluster.retire(&host).zip(Some(host)));
 
         let switches = join_all(followers.iter().map(|host| self.switch_time(host, version)));
         let launch = async {
@@ -80,10 +86,13 @@ impl Faults<'_> {
             let failure = Excuse::Failure(REGIONS[region].into());
             self.recorder.excuse(applied..self.recorder.now() + HANDOVER, failure);
         }
-        if let Some(leader) = leaving {
+        if let Some((server, host)) = leaving {
+            if host.contains(ADDED) {
+                sleep(HANDOVER).await;
+            }
             a_while().await;
-            self.recorder.note("the leader that was removed is stopped");
-            drop(leader);
+            self.recorder.note(format!("{host}, which was removed, is stopped"));
+            drop(server);
         }
         launched
     }
