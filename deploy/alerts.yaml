@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot use database {{ $labels.database }}"
 
+      - alert: TaoDatabaseTakesNoWrites
+        expr: tao_database_writable == 0 and tao_database_up == 1
+        for: 30s
+        labels: { severity: critical }
+        annotations:
+          summary: "Writes of {{ $labels.instance }} to database {{ $labels.database }} fail; its log says why"
+
       - alert: TaoStoreFaults
         expr: increase(tao_refusals_total{reason="STORE_FAULT"}[5m]) > 0
         labels: { severity: critical }

@@ -1,13 +1,12 @@
-# Stores the cluster file. It removes itself, so that the next `kubectl apply` runs it again.
+# Stores the cluster file. It stays, with the log of each attempt, until it is deleted.
 apiVersion: batch/v1
 kind: Job
 metadata:
   name: tao-setup
 spec:
-  ttlSecondsAfterFinished: 0
   template:
     spec:
-      restartPolicy: OnFailure
+      restartPolicy: Never
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:

@@ -308,7 +308,7 @@ async fn a_write_that_the_database_rejects_fails_alone_in_its_group(backend: Bac
         .await
         .unwrap();
     for (id, reply) in replies.iter().enumerate() {
-        let is_rejected = matches!(reply, Reply::Error(error) if error.reason == "STORE_FAULT" && error.message.contains("unlucky"));
+        let is_rejected = matches!(reply, Reply::Error(error) if error.reason == "CONSTRAINT_FAILED" && error.message.contains("unlucky"));
         assert_eq!(
             (is_rejected, matches!(reply, Reply::ObjAdd(_))),
             (id == 13, id != 13),

@@ -32,6 +32,7 @@ mod faults;
 mod harness;
 mod lists;
 mod model;
+mod operations;
 mod processes;
 mod query;
 mod races;

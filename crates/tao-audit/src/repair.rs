@@ -8,7 +8,7 @@ use tao_model::{
     Assoc, AssocChange, AssocKey, Catalog, Change, Id, Item, ListKey, Mark, Object, ObjectState,
     Otype, Shard, Version,
 };
-use tao_store::{Effects, Needs, Transaction};
+use tao_store::{Effects, Needs, StoreError, Transaction};
 
 use crate::primaries::in_time;
 use crate::selection::Pair;
@@ -74,14 +74,35 @@ impl Primaries {
                     items.insert(Item::List(pair.home.list));
                 }
                 Fault::Differs(_) | Fault::Miscounted(_) => _ = items.insert(*item),
+                Fault::Unreadable(_) => {
+                    if let Item::Object(id) = item {
+                        self.delete_if_orphan(*id, now_ms).await?;
+                    }
+                }
                 // A cache that is behind would get a repair no sooner than the write.
-                Fault::Behind(_) | Fault::Unreadable(_) | Fault::Misplaced(_) => {}
+                Fault::Behind(_) | Fault::Misplaced(_) => {}
             }
         }
         for item in items {
             self.invalidate(item, now_ms).await?;
         }
         Ok(())
+    }
+
+    /// An object whose row in its type's table is gone has no fields left, and no call can read or
+    /// delete it. Any other unreadable object is left to an operator.
+    async fn delete_if_orphan(&self, id: Id, now_ms: i64) -> anyhow::Result<()> {
+        let mut edit = self.edit(self.catalog.shard(id), now_ms).await?;
+        let needs = Needs { objects: [id].into(), ..Needs::default() };
+        match in_time(edit.transaction.load(edit.catalog, &needs)).await {
+            Err(StoreError::Orphan { otype, .. }) => {
+                edit.effects.objects.insert(id, None);
+                edit.log(Change::Object { id, otype, state: ObjectState::Deleted });
+                edit.commit().await
+            }
+            Err(error) if !error.is_about_content() => Err(error.into()),
+            _ => Ok(()),
+        }
     }
 
     /// Makes the far side what the home is. The home is read under the far shard's lock, so the

@@ -1,4 +1,4 @@
-//! `tao cluster`: stores and shows the cluster file, and reports on and moves primaries.
+//! `tao cluster`: the commands that go straight to the databases, and need no running server.
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -9,9 +9,9 @@ use anyhow::{Context, anyhow};
 use tao_audit::Primaries;
 use tao_model::{Catalog, Layout, Sharding};
 use tao_node::settings::read_file;
-use tao_store::{DatabaseUrl, SqlStore, StoreError};
+use tao_store::{DatabaseUrl, SqlStore, StoreError, within};
 
-use crate::{primaries, rebalance};
+use crate::{check, primaries, rebalance, restore};
 
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -57,6 +57,25 @@ Examples:
         #[command(flatten)]
         catalog: CatalogSettings,
     },
+    /// Say whether each database's settings and grants are fit for serving and for promotion, and how to mend them
+    #[command(after_help = "It changes nothing, and exits with 1 if a database is not fit.
+
+Examples:
+  tao cluster check               the databases of the file in force, or else that of --db
+  tao cluster check cluster.toml  before that file is applied")]
+    Check {
+        /// A cluster file to check in place of the one in force
+        file: Option<PathBuf>,
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
+    /// Finish a restore, once the backup is loaded: check the replicas, and make every cache start afresh
+    #[command(after_help = "Examples:
+  tao cluster restore --db mysql://tao@db.example.com/tao")]
+    Restore {
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
     /// Move a database's primary to its replica in another region. The user of --db must administer MySQL
     #[command(after_help = "Examples:
   tao cluster promote a --to west          planned: loses nothing
@@ -85,15 +104,16 @@ pub struct CatalogSettings {
 impl CatalogSettings {
     pub async fn primaries(&self) -> anyhow::Result<Primaries> {
         let url = tao_leader::parse_url(&self.db)?;
-        let found = tokio::time::timeout(TIMEOUT, read_catalog(&url)).await;
-        found.map_err(|_| anyhow!("cannot use {url}: it does not answer"))??;
+        read_catalog(&url).await?;
         Primaries::find(Arc::new(SqlStore::lazy(&url))).await
     }
 }
 
 pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
-    use ClusterCommand::{Apply, Promote, Rebalance, Show, Status};
+    use ClusterCommand::{Apply, Check, Promote, Rebalance, Restore, Show, Status};
     let (Apply { catalog, .. }
+    | Check { catalog, .. }
+    | Restore { catalog }
     | Show { catalog }
     | Status { catalog }
     | Promote { catalog, .. }
@@ -104,10 +124,29 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
             Apply { file, .. } => apply(file, &url).await,
             Rebalance { file, dry_run, .. } => {
                 read_catalog(&url).await?;
-                rebalance::run(&url, read_layout(file, &url)?, *dry_run)
+                let wanted = read_layout(file, &url)?;
+                if !dry_run {
+                    check::before_rebalance(&url, &wanted).await?;
+                }
+                rebalance::run(&url, wanted, *dry_run)
                     .await
                     .with_context(|| file.display().to_string())
             }
+            Check { file, .. } => {
+                let layout = match file {
+                    Some(file) => Some(read_layout(file, &url)?),
+                    // A user who lacks grants cannot read the catalog, and is told which.
+                    None => match SqlStore::peek(&url).await {
+                        Ok(catalog) => catalog.map(|catalog| catalog.layout),
+                        Err(error) => {
+                            check::run(&url, None).await?;
+                            return Err(cannot_use(&url, &error));
+                        }
+                    },
+                };
+                check::run(&url, layout.as_ref()).await.map(|()| String::new())
+            }
+            Restore { .. } => restore::run(&url, &read_catalog(&url).await?.layout).await,
             Show { .. } => Ok(show(read_catalog(&url).await?)),
             Status { .. } => Ok(primaries::status(&url, &read_catalog(&url).await?.layout).await),
             Promote { database, to, force, .. } => {
@@ -116,7 +155,9 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
             }
         }
     };
-    let patience = if let Rebalance { .. } = command { Duration::MAX } else { TIMEOUT };
+    // These limit each of their steps, and must not be cut off between two.
+    let patience =
+        if let Rebalance { .. } | Promote { .. } = command { Duration::MAX } else { TIMEOUT };
     let report = tokio::time::timeout(patience, report).await;
     let report = report.map_err(|_| anyhow!("a database does not answer; run this again"))??;
     _ = std::io::stdout().write_all(report.as_bytes());
@@ -148,7 +189,8 @@ async fn apply(file: &Path, url: &DatabaseUrl) -> anyhow::Result<String> {
 }
 
 async fn read_catalog(url: &DatabaseUrl) -> anyhow::Result<Catalog> {
-    let catalog = SqlStore::peek(url).await.map_err(|error| cannot_use(url, &error))?;
+    let catalog =
+        within(TIMEOUT / 2, SqlStore::peek(url)).await.map_err(|error| cannot_use(url, &error))?;
     catalog.with_context(|| format!("{url} holds no cluster's catalog"))
 }
 

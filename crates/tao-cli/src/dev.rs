@@ -44,7 +44,7 @@ pub struct DevSettings {
 
 pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<()> {
     settings.leader.read_schema()?;
-    let access = settings.node.access.load()?;
+    let access = settings.node.access()?;
     // These two are what other commands show to a server, and would protect nothing here.
     ensure!(!callers.tls || access.has_tls(), "to serve TLS, give --tls-cert and --tls-key");
     if callers.key.is_some() && !access.has_keys() {

@@ -5,6 +5,7 @@ mod assoc;
 mod audit;
 mod bench;
 mod cache;
+mod check;
 mod checkpoint;
 mod cluster;
 mod dev;
@@ -16,6 +17,7 @@ mod output;
 mod primaries;
 mod rebalance;
 mod remote;
+mod restore;
 mod sample;
 mod schema;
 mod status;
@@ -60,7 +62,7 @@ enum Command {
     Watch(watch::WatchSettings),
     /// Show every server and database of the cluster, with its health, lag and hit rate
     Status(status::StatusSettings),
-    /// Set or show where the databases, leaders and followers of a cluster are, or move a primary
+    /// Set or show where a cluster's servers are, check its databases, move a primary or finish a restore
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
     /// Compare the caches with the databases, check counts and inverses, and mend what is wrong
@@ -86,7 +88,7 @@ fn main() -> ExitCode {
         |settings: &Settings| matches!(settings.command, Command::Dev(_) | Command::Watch(_));
     tao_node::process::run_command(is_endless, async |Settings { target, command }| {
         match &command {
-            Command::Dev(dev) => dev.node.telemetry.start("tao-dev")?,
+            Command::Dev(dev) => dev.node.start("tao-dev")?,
             _ => TelemetrySettings::default().start("tao")?,
         }
         let result = match command {

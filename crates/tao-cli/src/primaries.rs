@@ -5,6 +5,7 @@ use futures_util::future::join_all;
 use tao_leader::Clock;
 use tao_model::layout::DatabasePlan;
 use tao_model::{Excerpt, Layout};
+use tao_node::process::uninterrupted;
 use tao_store::{Copies, DatabaseUrl, Standing, Term};
 
 pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
@@ -17,6 +18,9 @@ pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
         let newest = copies.standings().filter_map(|(_, found)| Some(found.ok()?.term)).max();
         let line = |(region, found): (&str, Result<Standing, &tao_store::StoreError>)| {
             let state = match found {
+                Ok(_) if copies.has_lost_history(region) => {
+                    "not used: it has writes that its primary lost in a restore".into()
+                }
                 Ok(standing) => describe(standing, newest.unwrap_or_default(), now_ms),
                 Err(error) => format!("unreachable: {}", error.cause()),
             };
@@ -56,8 +60,8 @@ pub async fn promote(
             names.join(", ")
         )
     })?;
-    let promoted =
-        Copies::find(user, plan).await.promote(region, force, Clock::default().unix_us()).await;
+    let now_us = || Clock::default().unix_us();
+    let promoted = uninterrupted(Copies::promote(user, plan, (region, force), now_us)).await;
     let notes = promoted.map_err(|error| {
         anyhow!("cannot move {database} to {}: {}", Excerpt(region), error.cause())
     })?;

@@ -15,7 +15,7 @@ use tonic::{Code, Response, Status};
 use crate::{dev, exit};
 
 /// Longer than any wait between servers, so that their own errors are heard.
-const TIMEOUT: Duration = Duration::from_secs(30);
+pub const TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Where the follower is, and what is shown to it.
 #[derive(clap::Args)]

@@ -2,13 +2,16 @@
 
 use std::path::{Path, PathBuf};
 
+use std::time::Duration;
+
 use anyhow::Context;
-use tao_model::Schema;
+use tao_link::Deadline;
+use tao_model::{Error, Schema};
 use tao_node::settings::read_file;
 use tao_proto::v1;
 use tao_proto::v1::schema_service_client::SchemaServiceClient;
 
-use crate::remote::{Connection, Remote, answer};
+use crate::remote::{self, Connection, Remote, try_answer};
 use crate::{exit, output};
 
 #[derive(clap::Subcommand)]
@@ -29,6 +32,9 @@ pub enum SchemaCommand {
         /// Only if the schema is at this version, as `diff` printed it
         #[arg(long, value_name = "VERSION", default_value_t = 0, hide_default_value = true)]
         if_version: u64,
+        /// How long to go on trying while a query or transaction uses a table that must be altered
+        #[arg(long, value_name = "TIME", default_value = "5m", value_parser = humantime::parse_duration)]
+        wait: Duration,
     },
 }
 
@@ -37,8 +43,10 @@ pub async fn run(target: &Connection, command: SchemaCommand) -> anyhow::Result<
         SchemaCommand::Show => {
             output::write(Remote::connect(target).await?.listing().await?.source.as_bytes())
         }
-        SchemaCommand::Diff { file } => send(target, &file, true, 0).await,
-        SchemaCommand::Apply { file, if_version } => send(target, &file, false, if_version).await,
+        SchemaCommand::Diff { file } => send(target, &file, true, 0, Duration::ZERO).await,
+        SchemaCommand::Apply { file, if_version, wait } => {
+            send(target, &file, false, if_version, wait).await
+        }
     }
 }
 
@@ -47,14 +55,28 @@ async fn send(
     file: &Path,
     dry_run: bool,
     if_version: u64,
+    wait: Duration,
 ) -> anyhow::Result<()> {
     let in_file = || file.display().to_string();
     let source =
         read_file("the schema", file).map_err(|error| exit::invalid(format!("{error:#}")))?;
     Schema::default().evolve(&source).map_err(exit::invalid).with_context(in_file)?;
     let mut service = SchemaServiceClient::new(Remote::connect(target).await?.0);
-    let applied =
-        answer(service.apply_schema(v1::ApplySchemaRequest { source, dry_run, if_version })).await;
+    let (request, deadline) =
+        (v1::ApplySchemaRequest { source, dry_run, if_version }, Deadline::after(wait));
+    let applied = loop {
+        let mut request = tonic::Request::new(request.clone());
+        // So that no server goes on with it once this command has given up.
+        request.set_timeout(remote::TIMEOUT);
+        match try_answer(service.apply_schema(request)).await {
+            // A server advises a pause only if it has stored nothing.
+            Err(Error { message, retry_after: Some(pause), .. }) if deadline.allows(pause) => {
+                output::remark(format!("waiting: {message}"));
+                tokio::time::sleep(pause).await;
+            }
+            applied => break applied.map_err(exit::failed),
+        }
+    };
     let v1::ApplySchemaResponse { changes, version } = applied.with_context(in_file)?;
     let verdict = match (changes.is_empty(), dry_run) {
         (true, _) => format!("no type or setting differs; the schema is at version {version}"),

@@ -15,7 +15,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "--addr may be a leader too. It exits with 1 if a server or database is down.
+    after_help = "--addr may be a leader too. It exits with 1 if a server or database is down, or a database takes no writes.
 
 Examples:
   tao status
@@ -49,6 +49,17 @@ pub async fn run(
             .is_some_and(|stats| stats.databases.iter().all(|db| db.role != "unusable"))
     };
     ensure!(cluster.servers.iter().all(is_well), "a server or database is down");
+    let reports = cluster.servers.iter().filter_map(|server| server.stats.as_ref());
+    if let Some(db) =
+        reports.flat_map(|stats| &stats.databases).find(|db| !db.write_fault.is_empty())
+    {
+        let title = if db.name.is_empty() {
+            "the database".into()
+        } else {
+            format!("database {}", db.name)
+        };
+        anyhow::bail!("{title} takes no writes: {}", db.write_fault);
+    }
     Ok(())
 }
 
@@ -59,7 +70,7 @@ fn print(
     let header = |titles: &str| titles.split(',').map(String::from).collect();
     let mut servers = vec![header("REGION,TIER,ROLE,SERVER,READS/S,HITS,MEMORY,LAG,STATE")];
     let mut databases =
-        vec![header("REGION,DATABASE,SEEN FROM,COPY,QUERIES/S,LAG,PENDING REPAIRS")];
+        vec![header("REGION,DATABASE,SEEN FROM,COPY,QUERIES/S,LAG,PENDING REPAIRS,WRITES")];
     for server in &now.servers {
         let names =
             [&server.region, &server.tier, &server.role, &server.address].map(|name| or_dash(name));
@@ -91,6 +102,7 @@ fn print(
                 format!("{queries:.0}"),
                 format!("{} ms", db.lag_ms),
                 db.pending_repairs.to_string(),
+                if db.write_fault.is_empty() { "ok" } else { "FAILING" }.into(),
             ];
             databases.push(names.into_iter().chain(figures).collect());
         }

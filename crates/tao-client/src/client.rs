@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_link::{Bearer, Deadline, Network};
+use tao_link::{Bearer, Network};
 use tao_model::{Address, Id, Reason};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
@@ -13,7 +13,7 @@ use tao_proto::{routing, v1};
 use uuid::Uuid;
 
 use crate::hot::HotObjects;
-use crate::retry::Retrier;
+use crate::retry::{DEFAULT_TIMEOUT, Retrier};
 use crate::session::Tokens;
 use crate::tier::Tier;
 use crate::{Error, Result, Tls};
@@ -103,7 +103,7 @@ impl Builder {
             tokens: None,
             max_staleness: None,
             no_fill: false,
-            timeout: Duration::from_secs(10),
+            timeout: DEFAULT_TIMEOUT,
         })
     }
 }
@@ -144,6 +144,7 @@ impl Client {
     }
 
     /// The time for one call with its retries, which servers hear of too. Ten seconds by default.
+    /// Up to that, a call makes six attempts at most. With more, it goes on until its time is up.
     #[must_use]
     pub fn timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }
@@ -165,7 +166,7 @@ impl Client {
             no_fill: self.no_fill,
         };
         let call = call(Some(options).filter(|options| *options != Default::default()));
-        let reply = retrier.call(tier, shard, call, Deadline::after(self.timeout)).await;
+        let reply = retrier.call(tier, shard, call, self.timeout).await;
         if let (Err(error), Some(tokens), Some(token)) = (&reply, &self.tokens, token)
             && error.reason == Reason::TokenLost
         {
@@ -180,7 +181,7 @@ impl Client {
             *request_id = Uuid::new_v4().to_string();
         }
         let shard = tier.map().home(&call);
-        let reply = retrier.call(tier, shard, call, Deadline::after(self.timeout)).await;
+        let reply = retrier.call(tier, shard, call, self.timeout).await;
         let mut reply = reply.map_err(Error::new)?;
         if let (Some(tokens), Some(token)) = (&self.tokens, routing::token_of(&mut reply)) {
             tokens.lock().keep(token, tier.map().cluster).map_err(Error::new)?;

@@ -64,6 +64,10 @@ pub enum Reason {
     Unauthenticated,
     /// The key's role is too low for the call.
     PermissionDenied,
+    /// A unique index in the database already has one of the values.
+    NotUnique,
+    /// A foreign key, check or trigger in the database refuses the write.
+    ConstraintFailed,
 }
 
 impl Error {

@@ -41,7 +41,7 @@ impl Link {
 
     pub async fn call(&self, call: Call, deadline: Deadline) -> Result<Reply> {
         let bytes = call.encoded_len();
-        match self.calls.send((call, deadline), bytes)?.reply().await? {
+        match self.calls.send((call, deadline), bytes)?.reply(deadline).await? {
             Reply::Error(error) => Err(error.into()),
             reply => Ok(reply),
         }

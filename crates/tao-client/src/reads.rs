@@ -63,6 +63,10 @@ impl Client {
         let mut side = (id1, atype, id2);
         if let Some(inverse) = &inverse {
             match join(self.assoc_count(id1, atype), self.assoc_count(id2, inverse)).await {
+                // The session has dropped that token now, so this is the caller's only notice.
+                (Err(error), _) | (_, Err(error)) if error.reason == crate::Reason::TokenLost => {
+                    return Err(error);
+                }
                 (Ok(0), _) | (_, Ok(0)) => return Ok(false),
                 (Ok(forth), Ok(back)) if forth <= back => {}
                 // A side that cannot be read is the longer one.

@@ -16,7 +16,11 @@ use tower::retry::budget::{Budget, TpsBudget};
 
 use crate::tier::Tier;
 
+pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+/// A call with more than the default time-out has as many as fit into that.
 const MAX_ATTEMPTS: u32 = 6;
+/// How many different earlier causes an error names.
+const MAX_CAUSES: usize = 3;
 const BUDGET_WINDOW: Duration = Duration::from_secs(10);
 /// Enough for the writes that are under way when a leader dies.
 const FREE_RETRIES_PER_SECOND: u32 = 100;
@@ -37,13 +41,14 @@ impl Retrier {
         tier: &Tier,
         shard: Shard,
         mut call: Call,
-        deadline: Deadline,
+        timeout: Duration,
     ) -> Result<Reply> {
         // Too large a message would end the stream for every call on it.
         check_size(call.encoded_len())?;
         self.0.deposit();
         let is_read = routing::request_id_of(&mut call).is_none();
-        let (mut backoff, mut attempt, mut doubt) = (Backoff::default(), 0, None::<Error>);
+        let (deadline, is_persistent) = (Deadline::after(timeout), timeout > DEFAULT_TIMEOUT);
+        let (mut backoff, mut failures) = (Backoff::default(), Failures::default());
         loop {
             let link = tier.map().pick(shard, is_read).map(Arc::clone);
             let result = match &link {
@@ -53,25 +58,68 @@ impl Retrier {
             let error = match result {
                 Err(error) if may_pass(error.reason) => error,
                 Err(error)
-                    if error.reason == Reason::StoreFault || error.reason.is_about_access() =>
+                    if matches!(error.reason, Reason::StoreFault | Reason::Expired)
+                        || error.reason.is_about_access() =>
                 {
-                    return Err(doubt.unwrap_or(error));
+                    return Err(failures.end_with(error));
                 }
                 result => return result,
             };
-            attempt += 1;
             let is_lost = link.is_some_and(|link| !link.calls.is_up());
-            let pause = if is_lost { Duration::ZERO } else { backoff.pause(error.retry_after) };
-            let may_retry = attempt < MAX_ATTEMPTS && deadline.allows(pause);
-            if !may_retry || !(is_lost || self.0.withdraw()) {
-                // A later refusal must not hide that an earlier attempt may have been committed.
-                return Err(doubt.filter(|_| error.reason != Reason::Unreachable).unwrap_or(error));
+            let mut pause = if is_lost { Duration::ZERO } else { backoff.pause(error.retry_after) };
+            loop {
+                let has_attempts = is_persistent || failures.count + 1 < MAX_ATTEMPTS;
+                let may_retry = has_attempts && deadline.allows(pause);
+                if may_retry && (is_lost || self.0.withdraw()) {
+                    break;
+                }
+                if !may_retry || !is_persistent {
+                    return Err(failures.end_with(error));
+                }
+                // It has the time to wait for the budget.
+                tokio::time::sleep(pause).await;
+                pause = backoff.pause(None);
             }
-            if !is_read && error.reason == Reason::Unreachable {
-                doubt = Some(error);
-            }
+            failures.add(error, is_read);
             tokio::time::sleep(pause).await;
         }
+    }
+}
+
+/// The attempts of one call that have failed and were repeated.
+#[derive(Default)]
+struct Failures {
+    count: u32,
+    /// The first few different messages.
+    causes: Vec<String>,
+    /// A failure after which the write may have been committed.
+    doubt: Option<Error>,
+}
+
+impl Failures {
+    fn add(&mut self, error: Error, is_read: bool) {
+        self.count += 1;
+        if self.causes.len() < MAX_CAUSES && !self.causes.contains(&error.message) {
+            self.causes.push(error.message.clone());
+        }
+        if !is_read && error.reason == Reason::Unreachable {
+            self.doubt = Some(error);
+        }
+    }
+
+    /// A later refusal must not hide that an earlier attempt may have been committed.
+    fn end_with(mut self, last: Error) -> Error {
+        let is_in_doubt = matches!(last.reason, Reason::Unreachable | Reason::Expired);
+        let (reason, retry_after) = match self.doubt.filter(|_| !is_in_doubt) {
+            Some(doubt) => (doubt.reason, doubt.retry_after),
+            None => (last.reason, last.retry_after),
+        };
+        self.causes.retain(|cause| *cause != last.message);
+        let message = match self.causes.is_empty() {
+            true => last.message,
+            false => format!("{} (earlier attempts: {})", last.message, self.causes.join(" | ")),
+        };
+        Error { reason, message, retry_after }
     }
 }
 

@@ -2,21 +2,27 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::StreamExt;
+use std::time::Duration;
+
+use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
-use tao_model::limits;
+use futures_util::{FutureExt, StreamExt};
+use parking_lot::Mutex;
+use tao_model::{Result, limits};
+use tao_node::budget::{Charge, OPERATION_BYTES, SMALL_REPLY_BYTES};
 use tao_proto::{Encoded, Frames};
 
-use crate::operation::{Carrier, SMALL_OUTCOME_BYTES, Waiting};
+use crate::operation::{Carrier, SMALL_OUTCOME_BYTES, Work};
 use crate::preview;
 
 /// Every operation is sure of room for a small outcome. Larger ones share the rest, first come
 /// first served.
-struct Budget {
+struct ReplySpace {
     spare_bytes: AtomicUsize,
+    charge: Mutex<Charge>,
 }
 
-impl Budget {
+impl ReplySpace {
     fn max_outcome_bytes(&self) -> usize {
         SMALL_OUTCOME_BYTES + self.spare_bytes.load(Ordering::Relaxed)
     }
@@ -25,39 +31,45 @@ impl Budget {
     fn spend(&self, outcome_bytes: usize) {
         self.spare_bytes
             .store(self.max_outcome_bytes().saturating_sub(outcome_bytes), Ordering::Relaxed);
+        if outcome_bytes > SMALL_REPLY_BYTES {
+            self.charge.lock().grow(outcome_bytes);
+        }
     }
 }
 
-pub async fn run(carrier: &Carrier, operations: Frames) -> Encoded {
-    let graph = &carrier.graph;
-    preview::prefetch(graph, &operations.0);
-    let budget = &Budget {
-        spare_bytes: (limits::REPLY_BYTES - operations.0.len() * SMALL_OUTCOME_BYTES).into(),
+/// It fails as a whole only before any operation has begun.
+pub async fn run(carrier: &Carrier, operations: Frames) -> Result<Encoded> {
+    let (graph, count) = (&carrier.graph, operations.0.len());
+    let space = &ReplySpace {
+        charge: carrier.context.account.reserve(count * OPERATION_BYTES).await?.into(),
+        spare_bytes: (limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES).into(),
     };
-    let (mut ready, now) = (Vec::with_capacity(128 * operations.0.len()), graph.mirror.now());
+    preview::prefetch(graph, &operations.0);
+    let (mut ready, now) = (Vec::with_capacity(128 * count), graph.mirror.now());
     let waiting = FuturesUnordered::new();
     for (index, encoded) in operations.0.into_iter().enumerate() {
         let offset = ready.len();
-        let Some(rest) = carrier.begin(&encoded, now, &mut ready, budget.max_outcome_bytes())
-        else {
-            budget.spend(ready.len() - offset);
+        let Some(rest) = carrier.begin(&encoded, now, &mut ready, space.max_outcome_bytes()) else {
+            space.spend(ready.len() - offset);
             continue;
         };
-        waiting.push(async move {
-            let outcome = match rest {
-                Waiting::Read(read, deadline) => {
-                    read.finish(graph, deadline, || budget.max_outcome_bytes()).await
-                }
-                Waiting::Write(write) => write.await,
-            };
-            budget.spend(outcome.len());
+        let deadline = carrier.deadline_of(&rest, Duration::ZERO);
+        let outcome = match rest.work {
+            Work::Read(read) => {
+                Either::Left(read.finish(carrier, deadline, || space.max_outcome_bytes()))
+            }
+            Work::Write(tag, call) => Either::Right(carrier.write(tag, *call, deadline)),
+        };
+        waiting.push(outcome.map(move |outcome| {
+            space.spend(outcome.len());
             (index, offset, outcome)
-        });
+        }));
     }
     if waiting.is_empty() {
-        return Encoded(ready);
+        return Ok(Encoded(ready));
     }
 
+    ready.shrink_to(2 * ready.len());
     let mut late: Vec<_> = waiting.collect().await;
     late.sort_unstable_by_key(|(index, ..)| *index);
     let (mut out, mut copied) = (Vec::new(), 0);
@@ -67,5 +79,5 @@ pub async fn run(carrier: &Carrier, operations: Frames) -> Encoded {
         copied = offset;
     }
     out.extend_from_slice(&ready[copied..]);
-    Encoded(out)
+    Ok(Encoded(out))
 }

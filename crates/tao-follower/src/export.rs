@@ -7,6 +7,7 @@ use futures_util::{StreamExt, stream};
 use tao_link::{Backoff, Deadline};
 use tao_model::schema::AssocType;
 use tao_model::{Assoc, Catalog, Error, ListKey, Reason, Result, Scan, Scanned, Schema, Sweep};
+use tao_node::CallContext;
 use tao_proto::peer::{call, reply};
 use tao_proto::v1::export_service_server::ExportService;
 use tao_proto::{to_status, v1};
@@ -36,13 +37,14 @@ impl Exports {
         Self { follower, streams: Streams::new("exports", MAX_EXPORTS) }
     }
 
-    fn start(&self, request: &v1::ExportRequest) -> Result<Response<Responses>> {
+    fn start(&self, request: &Request<v1::ExportRequest>) -> Result<Response<Responses>> {
+        let (account, request) = (CallContext::of(request.extensions()).account, request.get_ref());
         let graph = Arc::clone(self.follower.graph()?);
         let first = Arc::clone(&graph.mirror.catalog());
         let selection = Selection::parse(&first.schema, &request.otypes, &request.atypes)?;
         Ok(self
             .streams
-            .reserve()?
+            .reserve(account)?
             .open(&self.follower.stop, |outlet| Export { graph, selection, first }.run(outlet)))
     }
 }
@@ -55,7 +57,7 @@ impl ExportService for Exports {
         &self,
         request: Request<v1::ExportRequest>,
     ) -> Result<Response<Responses>, Status> {
-        self.start(request.get_ref()).map_err(to_status)
+        self.start(&request).map_err(to_status)
     }
 }
 

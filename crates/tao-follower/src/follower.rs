@@ -18,6 +18,7 @@ use tao_proto::v1::schema_service_server::{self, SchemaServiceServer};
 use tao_proto::v1::tao_service_server::{self, TaoServiceServer};
 use tao_proto::v1::watch_service_server::{self, WatchServiceServer};
 use tokio::task::JoinSet;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
 
 use crate::export::Exports;
@@ -29,6 +30,15 @@ use crate::schema::Schemas;
 use crate::service::Service;
 use crate::tier::{Neighbours, Steward};
 use crate::watch::Watches;
+
+const PUBLIC_SERVICES: [&str; 6] = [
+    tao_service_server::SERVICE_NAME,
+    export_service_server::SERVICE_NAME,
+    query_service_server::SERVICE_NAME,
+    routing_service_server::SERVICE_NAME,
+    schema_service_server::SERVICE_NAME,
+    watch_service_server::SERVICE_NAME,
+];
 
 pub struct FollowerOptions {
     /// Any of them will do to learn of the cluster. If that has a file, its leaders take over.
@@ -50,7 +60,7 @@ pub struct Follower {
 impl Follower {
     /// It refuses calls until it has joined.
     pub async fn new() -> Arc<Self> {
-        let readiness = Readiness::new(tao_service_server::SERVICE_NAME).await;
+        let readiness = Readiness::new(&PUBLIC_SERVICES).await;
         let (graph, warm_graph, stop) = Default::default();
         Arc::new(Self { graph, warm_graph, readiness, stop })
     }
@@ -103,17 +113,8 @@ impl Follower {
     }
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
-        let readiness = self.readiness.clone();
-        let public = [
-            tao_service_server::SERVICE_NAME,
-            export_service_server::SERVICE_NAME,
-            query_service_server::SERVICE_NAME,
-            routing_service_server::SERVICE_NAME,
-            schema_service_server::SERVICE_NAME,
-            watch_service_server::SERVICE_NAME,
-        ];
-        let stop = self.stop.clone();
-        listeners.serve(self.routes(), &public, readiness, &stop).await
+        let (readiness, stop) = (self.readiness.clone(), self.stop.clone());
+        listeners.serve(self.routes(), readiness, &stop).await
     }
 
     pub fn routes(self: Arc<Self>) -> Routes {
@@ -126,17 +127,28 @@ impl Follower {
             self.stop.clone(),
         );
         let service = TaoServiceServer::new(Service::new(Arc::clone(&self)))
-            .max_decoding_message_size(limits::REQUEST_BYTES);
+            .max_decoding_message_size(limits::REQUEST_BYTES)
+            .accept_compressed(Gzip);
         let neighbours = FollowerServiceServer::new(Neighbours(Arc::clone(&self)))
             .max_decoding_message_size(PEER_MESSAGE_BYTES);
         Routes::new(service)
             .add_service(neighbours)
             .add_service(inspection)
-            .add_service(QueryServiceServer::new(Queries(Arc::clone(&self))))
-            .add_service(SchemaServiceServer::new(Schemas(Arc::clone(&self))))
-            .add_service(ExportServiceServer::new(Exports::new(Arc::clone(&self))))
-            .add_service(WatchServiceServer::new(Watches::new(Arc::clone(&self))))
-            .add_service(RoutingServiceServer::new(Routing(Arc::clone(&self))))
+            .add_service(
+                QueryServiceServer::new(Queries(Arc::clone(&self))).accept_compressed(Gzip),
+            )
+            .add_service(
+                SchemaServiceServer::new(Schemas(Arc::clone(&self))).accept_compressed(Gzip),
+            )
+            .add_service(
+                ExportServiceServer::new(Exports::new(Arc::clone(&self))).accept_compressed(Gzip),
+            )
+            .add_service(
+                WatchServiceServer::new(Watches::new(Arc::clone(&self))).accept_compressed(Gzip),
+            )
+            .add_service(
+                RoutingServiceServer::new(Routing(Arc::clone(&self))).accept_compressed(Gzip),
+            )
             .add_service(stats_service(self))
     }
 

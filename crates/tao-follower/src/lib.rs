@@ -18,6 +18,7 @@ mod query;
 mod read;
 mod render;
 mod report;
+mod room;
 mod schema;
 mod selection;
 mod service;

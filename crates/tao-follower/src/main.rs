@@ -37,8 +37,8 @@ struct Settings {
 
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
-        settings.node.telemetry.start("tao-follower")?;
-        let access = settings.node.access.load()?;
+        settings.node.start("tao-follower")?;
+        let access = settings.node.access()?;
         let listeners =
             Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
         let deadline = settings.warm.drain_timeout;

@@ -1,6 +1,7 @@
 //! The operations of a `Batch` or `Pipeline`, and their outcomes.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
@@ -8,7 +9,9 @@ use prost::Message;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Catalog, Error, Reason, Result, Schema};
+use tao_node::CallContext;
 use tao_node::access::ReadOnly;
+use tao_node::budget::Account;
 use tao_node::telemetry::metrics;
 use tao_proto::request::{check_size, malformed, tag_of};
 use tao_proto::v1::operation::Call;
@@ -18,17 +21,30 @@ use tao_proto::{v1, wire};
 use crate::graph::Graph;
 use crate::read::{Read, ReadRequest};
 use crate::render;
+use crate::room::{self, NoRoom};
 
 /// No outcome of a write, and no error, takes more than this.
 pub const SMALL_OUTCOME_BYTES: usize = Error::MAX_MESSAGE_BYTES + 64;
 /// What an outcome adds around a read's response.
 const FRAMING_BYTES: usize = 24;
 
-/// An operation that could not be answered at once.
-pub enum Waiting {
-    Read(TaggedRead, Deadline),
-    /// Already on its way to the leader. Ends with the encoded outcome.
-    Write(BoxFuture<'static, Vec<u8>>),
+/// An operation that could not be answered at once. Nothing has been done for it yet.
+pub struct Waiting {
+    pub work: Work,
+    timeout_ms: u32,
+}
+
+pub enum Work {
+    Read(TaggedRead),
+    /// With its tag.
+    Write(u64, Box<Call>),
+}
+
+impl Waiting {
+    pub fn refuse(self, out: &mut Vec<u8>, error: Error) {
+        let (Work::Read(TaggedRead { tag, .. }) | Work::Write(tag, _)) = self.work;
+        append_error(out, tag, error);
+    }
 }
 
 pub struct TaggedRead {
@@ -40,6 +56,7 @@ pub struct TaggedRead {
 /// The call that carries operations.
 pub struct Carrier {
     pub graph: Arc<Graph>,
+    pub context: CallContext,
     pub deadline: Deadline,
     pub read_only: Option<ReadOnly>,
 }
@@ -54,13 +71,13 @@ impl Carrier {
         out: &mut Vec<u8>,
         max_bytes: usize,
     ) -> Option<Waiting> {
-        let Self { graph, deadline, read_only } = self;
+        let Self { graph, context, read_only, .. } = self;
         let catalog = graph.mirror.catalog();
         let decoded = check_size(encoded.len())
             .and_then(|()| v1::Operation::decode(encoded).map_err(malformed));
         let tag = decoded.as_ref().map_or_else(|_| tag_of(encoded), |operation| operation.tag);
         let timeout_ms = decoded.as_ref().map_or(0, |operation| operation.timeout_ms);
-        let deadline = || deadline.earlier(Deadline::after_ms(timeout_ms));
+
         let read = match decoded.map(|operation| operation.call) {
             Err(error) => Err(error),
             Ok(None) => {
@@ -74,28 +91,35 @@ impl Carrier {
             Ok(Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
             Ok(Some(write)) => match read_only {
                 Some(read_only) => Err(read_only.refusal()),
-                None => {
-                    return Some(Waiting::Write(
-                        graph
-                            .write(write, deadline())
-                            .map(move |reply| outcome(tag, reply))
-                            .boxed(),
-                    ));
-                }
+                None => return Some(Waiting { work: Work::Write(tag, write.into()), timeout_ms }),
             },
         };
         match read {
             Ok(read) => {
                 let hit = graph.try_read(&catalog, &read.read, now, |view| {
-                    read.append(out, &catalog.schema, view, max_bytes)
+                    read.append(&context.account, out, &catalog.schema, view, max_bytes)
                 });
-                hit.is_none().then(|| Waiting::Read(read, deadline()))
+                (!matches!(hit, Some(Ok(()))))
+                    .then_some(Waiting { work: Work::Read(read), timeout_ms })
             }
             Err(error) => {
                 append_error(out, tag, error);
                 None
             }
         }
+    }
+
+    /// That of an operation that arrived `waited` ago.
+    pub fn deadline_of(&self, waiting: &Waiting, waited: Duration) -> Deadline {
+        let timeout =
+            Some(Duration::from_millis(waiting.timeout_ms.into())).filter(|it| !it.is_zero());
+        self.deadline
+            .earlier(self.context.deadline(timeout.map(|time| time.saturating_sub(waited))))
+    }
+
+    /// Sends a write on its way at once. The wait ends with the encoded outcome.
+    pub fn write(&self, tag: u64, call: Call, deadline: Deadline) -> BoxFuture<'static, Vec<u8>> {
+        self.graph.write(call, deadline).map(move |reply| outcome(tag, reply)).boxed()
     }
 }
 
@@ -108,32 +132,45 @@ impl TaggedRead {
     /// The encoded outcome. `max_bytes` is asked at the moment when the answer has arrived.
     pub async fn finish(
         self,
-        graph: &Graph,
+        Carrier { graph, context, .. }: &Carrier,
         deadline: Deadline,
         max_bytes: impl Fn() -> usize,
     ) -> Vec<u8> {
-        let mut out = Vec::new();
-        let show =
-            |schema: &Schema, view: View<'_>| self.append(&mut out, schema, view, max_bytes());
-        if let Err(error) = graph.read(&self.read, deadline, show).await {
+        let (mut out, account) = (Vec::new(), &context.account);
+        let show = |schema: &Schema, view: View<'_>| {
+            let appended = self.append(account, &mut out, schema, view, max_bytes());
+            // What was rendered and then taken back would stay allocated.
+            out.shrink_to(2 * out.len());
+            appended
+        };
+        if let Err(error) = room::read(graph, &self.read, (account, deadline), show).await {
             append_error(&mut out, self.tag, error);
         }
         out
     }
 
     #[inline]
-    fn append(&self, out: &mut Vec<u8>, schema: &Schema, view: View<'_>, max_bytes: usize) {
-        let (before, expected_bytes) = (out.len(), render::expected_bytes(&view));
-        let rendered = wire::nested(out, 1, expected_bytes, |out| {
-            wire::varint(out, 1, self.tag);
-            wire::nested(out, self.outcome_field, expected_bytes, |out| {
-                render::response(out, schema, &self.read, view, max_bytes - FRAMING_BYTES)
+    fn append(
+        &self,
+        account: &Account,
+        out: &mut Vec<u8>,
+        schema: &Schema,
+        view: View<'_>,
+        max_bytes: usize,
+    ) -> Result<(), NoRoom> {
+        let expected_bytes = render::expected_bytes(&view);
+        let render = |out: &mut Vec<u8>| {
+            wire::nested(out, 1, expected_bytes, |out| {
+                wire::varint(out, 1, self.tag);
+                wire::nested(out, self.outcome_field, expected_bytes, |out| {
+                    render::response(out, schema, &self.read, view, max_bytes - FRAMING_BYTES)
+                })
             })
-        });
-        if let Err(error) = rendered {
-            out.truncate(before);
+        };
+        if let Err(error) = room::append(account, out, expected_bytes.min(max_bytes), render)? {
             append_error(out, self.tag, error);
         }
+        Ok(())
     }
 }
 

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tao_cache::Now;
-use tao_model::limits;
-use tao_node::{Deferred, Handler};
+use tao_model::{Error, limits};
+use tao_node::{Admission, Deferred, Handler, Started, Turn};
 
-use crate::operation::{Carrier, Waiting};
+use crate::operation::{Carrier, Work};
 use crate::preview;
 
 impl Handler for Carrier {
@@ -24,13 +24,30 @@ impl Handler for Carrier {
     }
 
     #[inline]
-    fn start(self: &Arc<Self>, encoded: &Bytes, now: Now, out: &mut Vec<u8>) -> Option<Deferred> {
-        Some(match self.begin(encoded, now, out, limits::REPLY_BYTES)? {
-            Waiting::Write(reply) => Deferred { reply, is_repeatable: false },
-            Waiting::Read(read, deadline) => {
-                let graph = Arc::clone(&self.graph);
+    fn start(self: &Arc<Self>, encoded: &Bytes, turn: Turn, out: &mut Vec<u8>) -> Started {
+        let Some(waiting) = self.begin(encoded, turn.now, out, limits::REPLY_BYTES) else {
+            return Started::Answered;
+        };
+        match turn.admission {
+            Admission::Open => {}
+            Admission::Later => return Started::Postponed,
+            Admission::Refused => {
+                waiting.refuse(
+                    out,
+                    Error::overloaded("too many of this stream's operations are waiting"),
+                );
+                return Started::Answered;
+            }
+        }
+        let deadline = self.deadline_of(&waiting, turn.waited);
+        Started::Deferred(match waiting.work {
+            Work::Write(tag, call) => {
+                Deferred { reply: self.write(tag, *call, deadline), is_repeatable: false }
+            }
+            Work::Read(read) => {
+                let carrier = Arc::clone(self);
                 let reply =
-                    async move { read.finish(&graph, deadline, || limits::REPLY_BYTES).await };
+                    async move { read.finish(&carrier, deadline, || limits::REPLY_BYTES).await };
                 Deferred { reply: reply.boxed(), is_repeatable: true }
             }
         })

@@ -46,13 +46,8 @@ impl ReadRequest for v1::AssocGetRequest {
     fn parse(self, catalog: &Catalog) -> Result<Read> {
         let (list, atype) = list(catalog, self.id1, &self.atype)?;
         let query = Query::assocs(list, self.id2s, TimeSpan::new(self.low, self.high));
-        if let Query::Assocs { id2s, .. } = &query
-            && id2s.len() > atype.limit as usize
-        {
-            let (given, limit, name) = (id2s.len(), atype.limit, &atype.name);
-            let message =
-                format!("id2s has {given} ids, but {name} allows {limit}; split the request");
-            return Err(Reason::OverLimit.because(message));
+        if let Query::Assocs { id2s, .. } = &query {
+            check_id2s(atype, id2s.len())?;
         }
         Read::new(catalog, query, atype.max_staleness, self.options)
     }
@@ -97,6 +92,16 @@ fn list<'a>(
 ) -> Result<(ListKey, &'a AssocType)> {
     let list = request::list(&catalog.schema, id1, atype)?;
     Ok((list, catalog.schema.assoc_type(list.atype)?))
+}
+
+/// `given` counts the distinct ones.
+pub fn check_id2s(atype: &AssocType, given: usize) -> Result<()> {
+    let AssocType { name, limit, .. } = atype;
+    if given > *limit as usize {
+        let message = format!("id2s has {given} ids, but {name} allows {limit}; split the request");
+        return Err(Reason::OverLimit.because(message));
+    }
+    Ok(())
 }
 
 pub fn page(atype: &AssocType, limit: u32, after: Option<v1::Cursor>) -> Window {

@@ -40,6 +40,8 @@ pub fn response(
         (View::Object { object: Some(object), is_hot }, _) => {
             if object.version.0 == read.known_version {
                 wire::varint(out, 2, 1);
+            } else if object.fields.len() > max_bytes {
+                return Err(too_large());
             } else {
                 let otype = schema.object_type(object.otype)?;
                 self::object(out, 1, (&otype.name, &otype.fields), object);

@@ -8,7 +8,7 @@ use futures_util::stream::BoxStream;
 use tao_cache::View;
 use tao_link::Deadline;
 use tao_model::{Error, Reason, Result, Schema, limits};
-use tao_node::Multiplexer;
+use tao_node::{CallContext, Multiplexer};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::tao_service_server::TaoService;
@@ -19,7 +19,7 @@ use tonic::{Request, Response, Status, Streaming};
 
 use crate::operation::Carrier;
 use crate::read::ReadRequest;
-use crate::{Follower, batch, render};
+use crate::{Follower, batch, render, room};
 
 const MAX_PIPELINES: usize = 4096;
 
@@ -37,31 +37,39 @@ impl Service {
 
     fn carrier<T>(&self, request: &Request<T>, deadline: Deadline) -> Result<Carrier, Status> {
         let graph = Arc::clone(self.follower.graph().map_err(to_status)?);
-        Ok(Carrier { graph, deadline, read_only: request.extensions().get().copied() })
+        let (context, read_only) =
+            (CallContext::of(request.extensions()), request.extensions().get().copied());
+        Ok(Carrier { graph, context, deadline, read_only })
     }
 
     async fn read(&self, request: Request<impl ReadRequest>) -> Result<Encoded> {
-        let (headers, _, request) = request.into_parts();
-        let graph = self.follower.graph()?;
+        let (headers, extensions, request) = request.into_parts();
+        let (graph, context) = (self.follower.graph()?, CallContext::of(&extensions));
         let read = request.parse(&graph.mirror.catalog())?;
         let show = |schema: &Schema, view: View<'_>| {
-            let mut out = Vec::with_capacity(256);
-            render::response(&mut out, schema, &read, view, limits::REPLY_BYTES)
-                .map(|()| Encoded(out))
+            let (mut out, expected_bytes) =
+                (Vec::with_capacity(256), render::expected_bytes(&view));
+            let render =
+                |out: &mut _| render::response(out, schema, &read, view, limits::REPLY_BYTES);
+            Ok(room::append(&context.account, &mut out, expected_bytes, render)?
+                .map(|()| Encoded(out)))
         };
         let hit = {
             let catalog = graph.mirror.catalog();
             graph.try_read(&catalog, &read, graph.mirror.now(), |view| show(&catalog.schema, view))
         };
         match hit {
-            Some(response) => response,
+            Some(Ok(response)) => response,
             // Boxed, so that a hit does not pay for the size of this future.
-            None => Box::pin(graph.read(&read, deadline(&headers), show)).await?,
+            _ => {
+                let deadline = context.deadline(timeout(&headers));
+                Box::pin(room::read(graph, &read, (&context.account, deadline), show)).await?
+            }
         }
     }
 
     async fn write(&self, request: Request<Call>) -> Result<Encoded> {
-        let deadline = deadline(request.metadata());
+        let deadline = deadline(&request);
         match self.follower.write(request.into_inner(), deadline).await {
             Reply::ObjAdd(response) => Ok(Encoded::of(&response)),
             Reply::ObjUpdate(response) => Ok(Encoded::of(&response)),
@@ -78,22 +86,23 @@ impl Service {
 }
 
 /// From the header in which gRPC sends it.
-pub fn deadline(headers: &MetadataMap) -> Deadline {
-    let timeout = || {
-        let text = headers.get("grpc-timeout")?.to_str().ok()?;
-        let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
-        let unit = match unit {
-            "H" => Duration::from_hours(1),
-            "M" => Duration::from_mins(1),
-            "S" => Duration::from_secs(1),
-            "m" => Duration::from_millis(1),
-            "u" => Duration::from_micros(1),
-            "n" => Duration::from_nanos(1),
-            _ => return None,
-        };
-        unit.checked_mul(count.parse().ok()?)
+pub fn timeout(headers: &MetadataMap) -> Option<Duration> {
+    let text = headers.get("grpc-timeout")?.to_str().ok()?;
+    let (count, unit) = text.split_at_checked(text.len().checked_sub(1)?)?;
+    let unit = match unit {
+        "H" => Duration::from_hours(1),
+        "M" => Duration::from_mins(1),
+        "S" => Duration::from_secs(1),
+        "m" => Duration::from_millis(1),
+        "u" => Duration::from_micros(1),
+        "n" => Duration::from_nanos(1),
+        _ => return None,
     };
-    timeout().map_or(Deadline::NONE, Deadline::after)
+    unit.checked_mul(count.parse().ok()?)
+}
+
+pub fn deadline<T>(request: &Request<T>) -> Deadline {
+    CallContext::of(request.extensions()).deadline(timeout(request.metadata()))
 }
 
 pub fn respond(result: Result<Encoded>) -> Unary {
@@ -149,8 +158,8 @@ impl TaoService for Service {
     }
 
     async fn batch(&self, request: Request<Frames>) -> Unary {
-        let carrier = self.carrier(&request, deadline(request.metadata()))?;
-        Ok(Response::new(batch::run(&carrier, request.into_inner()).await))
+        let carrier = self.carrier(&request, deadline(&request))?;
+        respond(batch::run(&carrier, request.into_inner()).await)
     }
 
     async fn pipeline(
@@ -160,8 +169,12 @@ impl TaoService for Service {
         let carrier = self.carrier(&request, Deadline::NONE)?;
         let full = |_| to_status(Error::overloaded("this follower has too many open pipelines"));
         let place = Arc::clone(&self.pipelines).try_acquire_owned().map_err(full)?;
-        let outcomes =
-            Multiplexer::new(Arc::new(carrier), self.follower.stop.ends(request.into_inner()));
+        let account = carrier.context.account.clone();
+        let outcomes = Multiplexer::new(
+            Arc::new(carrier),
+            account,
+            self.follower.stop.ends(request.into_inner()),
+        );
         // The closure keeps the place until the stream is dropped.
         Ok(Response::new(
             outcomes

@@ -2,13 +2,17 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
 use tao_model::{Error, Result};
 use tao_node::Stop;
+use tao_node::budget::{Account, Charge};
 use tao_proto::{Encoded, to_status};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::{Response, Status};
+
+const MESSAGE_BYTES: usize = 1 << 20;
 
 pub type Responses = BoxStream<'static, Result<Encoded, Status>>;
 
@@ -18,14 +22,26 @@ pub struct Streams {
     places: Arc<Semaphore>,
 }
 
-pub struct Reserved(OwnedSemaphorePermit);
+pub struct Reserved(OwnedSemaphorePermit, Account);
 
-pub struct Outlet(mpsc::Sender<Result<Encoded, Status>>);
+pub struct Outlet {
+    messages: mpsc::Sender<Result<(Encoded, Charge), Status>>,
+    account: Account,
+}
 
 impl Outlet {
     pub async fn send(&self, message: Vec<u8>) {
+        // The task holds about as much again, from which it makes the next message.
+        let charge = self.account.charge(2 * message.len());
         // If the caller has gone, the task is about to be ended.
-        _ = self.0.send(Ok(Encoded(message))).await;
+        _ = self.messages.send(Ok((Encoded(message), charge))).await;
+    }
+
+    /// Waits until the server has room for another message. A stream can afford to fall behind.
+    pub async fn room(&self) {
+        while !self.account.has_room(MESSAGE_BYTES) {
+            tokio::time::sleep(std::time::Duration::from_millis(50)).await;
+        }
     }
 }
 
@@ -34,9 +50,12 @@ impl Streams {
         Self { kind, places: Arc::new(Semaphore::new(max_open)) }
     }
 
-    pub fn reserve(&self) -> Result<Reserved> {
+    pub fn reserve(&self, account: Account) -> Result<Reserved> {
         let full = |_| Error::overloaded(&format!("this follower has too many open {}", self.kind));
-        Arc::clone(&self.places).try_acquire_owned().map(Reserved).map_err(full)
+        Arc::clone(&self.places)
+            .try_acquire_owned()
+            .map(|place| Reserved(place, account))
+            .map_err(full)
     }
 }
 
@@ -46,8 +65,8 @@ impl Reserved {
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let (Self(place), (sender, receiver)) = (self, mpsc::channel(1));
-        let filling = fill(Outlet(sender.clone()));
+        let (Self(place, account), (sender, receiver)) = (self, mpsc::channel(1));
+        let filling = fill(Outlet { messages: sender.clone(), account });
         tokio::spawn(async move {
             let _held = place;
             tokio::select! {
@@ -57,6 +76,7 @@ impl Reserved {
                 }
             }
         });
-        Response::new(stop.ends(ReceiverStream::new(receiver)))
+        let messages = ReceiverStream::new(receiver).map(|sent| sent.map(|(message, _)| message));
+        Response::new(stop.ends(messages))
     }
 }

@@ -106,4 +106,13 @@ impl Source for Upstream {
     async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
         self.send_pull(after, until, false).await
     }
+
+    /// Every leader hears, since any of them may write the shards. One of an older release refuses.
+    async fn witness(&self, marks: &[Mark]) {
+        let seen = peer::Marks { marks: marks.iter().copied().map(Into::into).collect() };
+        let tell =
+            |leader: &Arc<Link>| leader.call(call::Kind::Witness(seen.clone()), Deadline::NONE);
+        let told: Vec<_> = self.maps.load().current.leaders.links().map(tell).collect();
+        futures_util::future::join_all(told).await;
+    }
 }

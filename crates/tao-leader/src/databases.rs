@@ -101,16 +101,17 @@ impl Placement {
                 _ => database.knowledge.lock().lag(database.clock.unix_ms()).as_millis() as u64,
             },
             relayed_calls: database.relayed_calls.load(Ordering::Relaxed),
+            write_fault: database.write_health.lock().fault().unwrap_or_default().into(),
         };
         self.databases.iter().map(stats).collect()
     }
 }
 
 impl Databases {
-    pub fn new(placement: Placement) -> Self {
+    pub fn new(placement: Placement, feed_bytes: usize) -> Self {
         let sharding = placement.catalog.sharding;
         Self {
-            feed: Feed::new(sharding),
+            feed: Feed::new(sharding, feed_bytes),
             pending_writes: Pending::new("writes", sharding),
             pending_reads: Pending::new("reads", sharding),
             remote_leaders: ArcSwap::default(),

@@ -2,42 +2,27 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Mark, Position, Query, Reading, Result};
-use tao_node::exchange::{self, Step};
-use tao_node::{Deferred, Fill, Handler};
+use tao_node::exchange::{self, Dispatch, Step};
+use tao_node::{Fill, Source};
 use tao_proto::peer::{call, reply};
 
 use crate::write::{self, Intention};
 use crate::{Leader, history, scan, schema};
 
-impl Handler for Leader {
-    /// More than a follower ever sends, so that its writes cannot hold up its reads or its pings.
-    const MAX_WAITING: (usize, usize) = (32_768, 64 << 20);
-
-    fn now(&self) -> Now {
-        self.mirror.now()
-    }
-
-    fn start(self: &Arc<Self>, encoded: &Bytes, now: Now, out: &mut Vec<u8>) -> Option<Deferred> {
-        exchange::start(encoded, out, |call, deadline| self.dispatch(call, deadline, now))
-    }
-}
-
 fn reading(view: View<'_>, position: Position) -> reply::Kind {
     reply::Kind::Reading(Reading { answer: view.into_answer(), position }.into())
 }
 
-impl Leader {
-    pub(crate) fn dispatch(
-        self: &Arc<Self>,
-        call: call::Kind,
-        deadline: Deadline,
-        now: Now,
-    ) -> Result<Step> {
+impl Dispatch for Leader {
+    fn now(&self) -> Now {
+        self.mirror.now()
+    }
+
+    fn dispatch(self: &Arc<Self>, call: call::Kind, deadline: Deadline, now: Now) -> Result<Step> {
         let catalog = self.mirror.catalog();
         match call {
             call::Kind::Fetch(fetch) => {
@@ -69,15 +54,28 @@ impl Leader {
                 Ok(Step::Read(history::recall(Arc::clone(&self.mirror), recall).boxed()))
             }
             call::Kind::ApplySchema(request) => {
-                Ok(Step::Write(schema::apply(Arc::clone(&self.mirror), request).boxed()))
+                Ok(Step::Write(schema::apply(Arc::clone(&self.mirror), request, deadline).boxed()))
             }
             call::Kind::Ping(_) => {
                 Ok(Step::Now(reply::Kind::Pong(self.mirror.source().placement().pong())))
             }
-            call::Kind::Read(_) | call::Kind::Sync(_) => Err(exchange::unknown_call()),
+            call::Kind::Witness(seen) => {
+                let marks = seen.marks.into_iter().map(|mark| mark.within(catalog.sharding));
+                let (marks, mirror) =
+                    (marks.collect::<Result<Vec<_>>>()?, Arc::clone(&self.mirror));
+                Ok(Step::Write(Box::pin(async move {
+                    mirror.source().witness(&marks).await;
+                    Ok(reply::Kind::Pong(mirror.source().placement().pong()))
+                })))
+            }
+            call::Kind::Read(_) | call::Kind::Sync(_) | call::Kind::Cancel(_) => {
+                Err(exchange::unknown_call())
+            }
         }
     }
+}
 
+impl Leader {
     async fn fetch(
         self: Arc<Self>,
         query: Query,

@@ -13,7 +13,6 @@ use tao_model::{
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-const MAX_BYTES: usize = 4 << 20;
 /// An update stops growing at this size, and so does a list of them.
 pub const UPDATE_BYTES: usize = 1 << 20;
 
@@ -27,6 +26,7 @@ struct Recent {
     /// The shard and position of each change, oldest first.
     arrivals: VecDeque<Mark>,
     bytes: usize,
+    max_bytes: usize,
 }
 
 #[derive(Clone, Default)]
@@ -42,9 +42,9 @@ struct ShardFeed {
 }
 
 impl Feed {
-    pub fn new(sharding: Sharding) -> Self {
+    pub fn new(sharding: Sharding, max_bytes: usize) -> Self {
         let shards = vec![ShardFeed::default(); sharding.count()];
-        let recent = Mutex::new(Recent { shards, arrivals: VecDeque::new(), bytes: 0 });
+        let recent = Mutex::new(Recent { shards, arrivals: VecDeque::new(), bytes: 0, max_bytes });
         Self { recent, moved: watch::Sender::new(()) }
     }
 
@@ -186,7 +186,7 @@ impl Recent {
     }
 
     fn trim(&mut self) {
-        while self.bytes > MAX_BYTES
+        while self.bytes > self.max_bytes
             && let Some(oldest) = self.arrivals.pop_front()
         {
             let feed = &mut self.shards[oldest.shard.index()];
@@ -212,7 +212,7 @@ mod tests {
         let change = Change::Object { id: Id(0), otype: Otype(0), state: ObjectState::Deleted };
         let at = |position| Mark { shard: Shard(0), position: Position(position) };
         let after = |position| Update::complete(at(position), vec![change.clone()]);
-        let given = Feed::new(Sharding::default()).record_own(vec![after(0), after(2)]);
+        let given = Feed::new(Sharding::default(), 1 << 20).record_own(vec![after(0), after(2)]);
         assert_eq!(given, [after(0), Update::complete(at(3), Vec::new())]);
     }
 
@@ -221,7 +221,7 @@ mod tests {
         let delete =
             |id| Change::Object { id: Id(id), otype: Otype(0), state: ObjectState::Deleted };
         let at = |position| Mark { shard: Shard(0), position: Position(position) };
-        let feed = Feed::new(Sharding::default());
+        let feed = Feed::new(Sharding::default(), 1 << 20);
         let start =
             Update { shard: Shard(0), head: Position(5), body: UpdateBody::Reset { gaps: vec![] } };
         feed.record(&[start, Update::complete(at(5), vec![delete(1), delete(2)])]);

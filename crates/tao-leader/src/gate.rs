@@ -10,9 +10,9 @@ use tao_node::telemetry::metrics::{self, Wait};
 use tao_store::{Result, StoreError, within};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-const STORE_TIMEOUT: Duration = Duration::from_secs(5);
-
 pub struct Gate {
+    /// For one query or transaction.
+    timeout: Duration,
     /// The cap, and the permits for it. They are given in turn, so writes never starve.
     permits: Mutex<(usize, Arc<Semaphore>)>,
     probing: tokio::sync::Mutex<()>,
@@ -30,8 +30,9 @@ pub struct Turn<'a> {
 
 impl Gate {
     /// Closed until the database has answered once.
-    pub fn new(cap: usize) -> Self {
+    pub fn new(cap: usize, timeout: Duration) -> Self {
         Self {
+            timeout,
             permits: Mutex::new(permits_for(cap)),
             probing: Default::default(),
             begun: AtomicU64::new(0),
@@ -104,7 +105,7 @@ impl Turn<'_> {
         tokio::select! {
             biased;
             result = goes_down => result,
-            result = within(STORE_TIMEOUT, work) => result,
+            result = within(self.gate.timeout, work) => result,
         }
     }
 }

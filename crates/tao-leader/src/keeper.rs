@@ -17,9 +17,11 @@ use crate::database::Database;
 use crate::databases::{Databases, LeaderMirror, Placement};
 use crate::regions::Regions;
 use crate::tailer::Tailer;
-use crate::{LeaderOptions, replication, trimmer, write};
+use crate::{LeaderOptions, Unreachable, heartbeat, replication, restored, trimmer, write};
 
 const INTERVAL: Duration = Duration::from_millis(100);
+/// DDL that waits for a table holds up that table's writes, so it is not tried again at once.
+pub const DDL_PAUSE: Duration = Duration::from_secs(3);
 /// A leader that stood in for another keeps what it cached for this long afterwards.
 const STAND_IN_MEMORY: Duration = Duration::from_secs(10);
 
@@ -46,11 +48,16 @@ impl Keeper {
     /// Returns once every database has answered or failed. One that is down can join later, but one
     /// that is not this cluster's is an error.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Self> {
-        let catalog = store.catalog(None).await?.context("the database has no catalog")?;
+        let catalog = store
+            .catalog(None)
+            .await
+            .map_err(|error| Unreachable::unless_lasting("the database", &error))?;
+        let catalog = catalog.context("the database has no catalog")?;
         let current = watch::Sender::new(Arc::new(catalog.clone()));
         let home = Arc::new(Database::new(None, store, current.subscribe(), &options));
         let opener = Opener { options, home, catalog: current };
-        let databases = Databases::new(opener.place(catalog.clone(), &[])?);
+        let databases =
+            Databases::new(opener.place(catalog.clone(), &[])?, opener.options.feed_bytes);
         let mirror = Mirror::start(databases, catalog, &[], opener.options.memory_bytes);
 
         let placement = Arc::clone(&mirror.source().placement());
@@ -72,14 +79,17 @@ impl Keeper {
         let mut tailers: Vec<_> = placement.databases.iter().map(|db| keeper.tailer(db)).collect();
         let polls = join_all(tailers.iter_mut().map(Tailer::poll)).await;
         for ((database, mut tailer), poll) in placement.databases.iter().zip(tailers).zip(polls) {
-            let restored = keeper.opener.options.restored;
+            let (restored, mut poll) = (keeper.opener.options.restored, poll);
+            // A database that joined later would miss its epoch.
+            while restored && poll.as_ref().is_err_and(StoreError::is_temporary) {
+                tokio::time::sleep(INTERVAL).await;
+                poll = tailer.poll().await;
+            }
             let poll = match poll {
                 // Only now is it known whether another region has replaced this primary.
-                Ok(()) if restored && database.check_primary().is_ok() => database
-                    .store
-                    .start_epoch(database.clock.unix_us())
-                    .await
-                    .and(tailer.poll().await),
+                Ok(()) if restored && database.check_primary().is_ok() => {
+                    restored::begin_epoch(database).await.and(tailer.poll().await)
+                }
                 poll => poll,
             };
             if let Err(error) = poll
@@ -145,6 +155,7 @@ impl Keeper {
             self.opener.options.log_retention,
         ));
         tasks.spawn(replication::run(Arc::clone(mirror), Arc::clone(database)));
+        tasks.spawn(heartbeat::run(Arc::clone(mirror), Arc::clone(database)));
         self.tended.push((Arc::clone(database), tasks));
     }
 
@@ -152,7 +163,8 @@ impl Keeper {
         let mut last_cause = String::new();
         loop {
             tokio::time::sleep(INTERVAL).await;
-            match self.refresh().await {
+            let refreshed = self.refresh().await;
+            match &refreshed {
                 // The tailer reports outages.
                 Ok(()) | Err(StoreError::Unavailable(_)) => {}
                 Err(error) if error.cause() == last_cause => {}
@@ -162,6 +174,9 @@ impl Keeper {
                 }
             }
             self.apportion();
+            if let Err(StoreError::Locked(_)) = refreshed {
+                tokio::time::sleep(DDL_PAUSE).await;
+            }
         }
     }
 
@@ -180,12 +195,16 @@ impl Keeper {
         // not wait for this, since calls to shards that have moved are waiting for it.
         let is_new_schema = catalog.schema_version() != old.catalog.schema_version();
         let siblings = databases.iter().filter(|db| db.url.is_some() && db.gate.check().is_ok());
-        join_all(siblings.filter(|_| is_new_schema).map(async |database| {
-            if let Err(error) = database.gate.run(database.store.join(&catalog)).await {
-                database.gate.set_outage(Some(error.cause()));
+        let joins = join_all(siblings.filter(|_| is_new_schema).map(async |database| {
+            match database.gate.run(database.store.join(&catalog)).await {
+                // The old schema serves until the table is free.
+                Err(error @ StoreError::Locked(_)) => return Err(error),
+                Err(error) => database.gate.set_outage(Some(error.cause())),
+                Ok(()) => {}
             }
-        }))
-        .await;
+            Ok(())
+        }));
+        joins.await.into_iter().collect::<Result<(), _>>()?;
 
         if catalog.layout.version != old.catalog.layout.version {
             tracing::info!("adopted version {} of the cluster file", catalog.layout.version);

@@ -28,10 +28,16 @@ pub struct LeaderOptions {
     pub max_wait: Duration,
     /// A replica that is further behind is passed over, if the primary's region can be reached.
     pub max_lag: Duration,
+    /// For one query or transaction.
+    pub db_timeout: Duration,
+    /// How long a write waits for something that another session has locked.
+    pub lock_timeout: Duration,
+    pub feed_bytes: usize,
     pub log_retention: Duration,
+    pub receipt_retention: Duration,
     /// The pause between two passes that trim the log and the receipts.
     pub trim_interval: Duration,
-    /// Begins an epoch in every database whose primary is here.
+    /// Begins an epoch in every database whose primary is here, unless one has since its restore.
     pub restored: bool,
     pub warm: WarmSettings,
 }
@@ -47,7 +53,11 @@ impl LeaderOptions {
             clock: Clock::default(),
             max_wait: Duration::from_secs(1),
             max_lag: Duration::from_secs(3),
+            db_timeout: Duration::from_secs(5),
+            lock_timeout: Duration::from_secs(5),
+            feed_bytes: 4 << 20,
             log_retention: Duration::from_hours(1),
+            receipt_retention: Duration::from_mins(15),
             trim_interval: Duration::from_mins(1),
             restored: false,
             warm: WarmSettings::default(),
@@ -89,10 +99,10 @@ impl Leader {
     }
 
     pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
-        let readiness = Readiness::new(SERVICE_NAME).await;
+        let readiness = Readiness::new(&[SERVICE_NAME]).await;
         readiness.set(true).await;
         let stop = self.stop.clone();
-        listeners.serve(self.routes(), &[SERVICE_NAME], readiness, &stop).await
+        listeners.serve(self.routes(), readiness, &stop).await
     }
 
     pub fn routes(self: Arc<Self>) -> Routes {

@@ -5,6 +5,7 @@
 //!
 //! Internal: the API may change in any release.
 
+mod activity;
 mod batcher;
 mod clock;
 mod database;
@@ -12,6 +13,7 @@ mod databases;
 mod exchange;
 mod feed;
 mod gate;
+mod heartbeat;
 mod history;
 mod keeper;
 mod leader;
@@ -19,6 +21,7 @@ mod pending;
 mod regions;
 mod relay;
 mod replication;
+mod restored;
 mod role;
 mod scan;
 mod schema;
@@ -27,9 +30,11 @@ mod settings;
 mod source;
 mod subscription;
 mod tailer;
+mod ticket;
 mod trimmer;
 mod write;
+mod write_health;
 
 pub use clock::Clock;
 pub use leader::{Leader, LeaderOptions};
-pub use settings::{LeaderSettings, check_cluster, parse_url};
+pub use settings::{LeaderSettings, Unreachable, check_cluster, parse_url};

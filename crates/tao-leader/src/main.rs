@@ -4,7 +4,8 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use tao_leader::{Leader, LeaderOptions, LeaderSettings};
+use tao_leader::{Leader, LeaderOptions, LeaderSettings, Unreachable};
+use tao_link::Backoff;
 use tao_node::settings::NodeSettings;
 use tao_node::warm::WarmSettings;
 use tao_node::{Listeners, MemberSettings};
@@ -37,20 +38,38 @@ struct Settings {
     warm: WarmSettings,
 }
 
+/// MySQL may be starting too, and a leader that exits would only be started again.
+async fn once_reachable<T>(start: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let (mut backoff, mut last_cause) = (Backoff::default(), String::new());
+    loop {
+        match start().await {
+            Err(error) if error.is::<Unreachable>() => {
+                if std::mem::replace(&mut last_cause, error.to_string()) != last_cause {
+                    tracing::warn!("waiting for the database: {error}");
+                }
+            }
+            started => return started,
+        }
+        tokio::time::sleep(backoff.pause(None)).await;
+    }
+}
+
 fn main() -> ExitCode {
     tao_node::process::run(async |settings: Settings| {
-        settings.node.telemetry.start("tao-leader")?;
-        let (url, access) = (tao_leader::parse_url(&settings.db)?, settings.node.access.load()?);
+        settings.node.start("tao-leader")?;
+        let (url, access) = (tao_leader::parse_url(&settings.db)?, settings.node.access()?);
         let listeners =
             Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
         let membership = settings.member.membership(&settings.listen, access.network);
         settings.leader.read_schema()?;
-        tao_leader::check_cluster(&url, &membership).await?;
-        let store = settings.leader.open_store(&url, None).await?;
         let (deadline, warm) = (settings.warm.drain_timeout, settings.warm);
         let options =
             LeaderOptions { warm, ..settings.leader.options(settings.node.memory, membership) };
-        let leader = Leader::start(store, options).await?;
+        let start = async || {
+            tao_leader::check_cluster(&url, &options.membership).await?;
+            Leader::start(settings.leader.open_store(&url, None).await?, options.clone()).await
+        };
+        let leader = listeners.unready_during(once_reachable(start)).await?;
         url.warn_if_exposed();
         tracing::info!("leading {url}; {}", listeners.announcement());
         tao_node::process::drained(Arc::clone(&leader).serve(listeners), leader.stop(), deadline)

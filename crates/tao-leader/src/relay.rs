@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tao_cache::Now;
 use tao_link::Deadline;
 use tao_model::{Id, Mark, Result, Update, UpdateBody};
-use tao_node::exchange::{self, Step};
+use tao_node::exchange::{self, Dispatch, Step};
 use tao_proto::peer;
 use tao_proto::peer::{call, relay, reply};
 

@@ -1,5 +1,4 @@
-//! What a leader does for a database that has replicas. Where the primary is, it writes the heartbeat
-//! by which they are judged. Where the copy is no good, it follows the master in its stead.
+//! Follows the leaders of the primary's region while this region's replica is behind or down.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,16 +20,10 @@ const PATIENCE: Duration = Duration::from_secs(5);
 pub async fn run(mirror: LeaderMirror, database: Arc<Database>) {
     loop {
         sleep(tailer::INTERVAL).await;
-        if !database.knowledge.lock().is_replicated {
-            continue;
-        }
-        // Failures show as lag, and the tailer reports their causes.
-        match database.role() {
-            Role::Primary => {
-                _ = database.gate.run(database.store.beat(database.clock.unix_ms())).await
-            }
-            Role::Lagging | Role::Unusable => _ = follow_master(&mirror, &database).await,
-            Role::Replica => {}
+        let is_replicated = database.knowledge.lock().is_replicated;
+        if is_replicated && matches!(database.role(), Role::Lagging | Role::Unusable) {
+            // Failures show as lag, and the tailer reports their causes.
+            _ = follow_master(&mirror, &database).await;
         }
     }
 }

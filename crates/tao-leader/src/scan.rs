@@ -14,7 +14,8 @@ pub async fn page(mirror: LeaderMirror, wire: peer::Scan) -> Result<reply::Kind>
         return master.relay(relay::Kind::Scan(wire), Vec::new(), Deadline::NONE).await;
     }
     let database = mirror.source().of(scan.shard);
+    let term = database.term();
     let page = database.run(database.store.scan(&catalog, scan)).await?;
-    database.confirm_primary().await?;
+    database.confirm_primary(term).await?;
     Ok(reply::Kind::Scanned(page.into()))
 }

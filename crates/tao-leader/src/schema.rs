@@ -20,14 +20,19 @@ use tao_store::{Needs, StoreError};
 
 use crate::database::Database;
 use crate::databases::{LeaderMirror, Placement};
+use crate::keeper::DDL_PAUSE;
 
 const SHARDS_AT_ONCE: usize = 4;
 
-pub async fn apply(mirror: LeaderMirror, request: v1::ApplySchemaRequest) -> Result<reply::Kind> {
+pub async fn apply(
+    mirror: LeaderMirror,
+    request: v1::ApplySchemaRequest,
+    deadline: Deadline,
+) -> Result<reply::Kind> {
     let placement = Arc::clone(&mirror.source().placement());
     let home = placement.home();
     if let Some(master) = mirror.source().primary_of(home, Shard(0))? {
-        return master.relay(relay::Kind::ApplySchema(request), Vec::new(), Deadline::NONE).await;
+        return master.relay(relay::Kind::ApplySchema(request), Vec::new(), deadline).await;
     }
     let mut old = home.run(home.store.catalog(None)).await?.ok_or_else(changed_meanwhile)?;
     let mut version = old.schema_version();
@@ -47,6 +52,14 @@ pub async fn apply(mirror: LeaderMirror, request: v1::ApplySchemaRequest) -> Res
         check_empty(&placement, &old.schema, &rewired).await?;
     }
     if !request.dry_run && request.source != old.schema.source() {
+        // Everywhere first, so that a table in use leaves the old schema in force.
+        for database in placement.databases.iter().filter(|it| it.check_primary().is_ok()) {
+            database.store.prepare_tables(&old.schema, &schema).await.map_err(not_stored)?;
+        }
+        // Whoever has stopped waiting must not find it applied later.
+        if deadline.has_passed() {
+            return Err(Error::expired());
+        }
         let saved = async {
             fence(&placement, &old, &rewired).await?;
             save(home, &old, &schema).await
@@ -130,12 +143,14 @@ async fn fence(placement: &Placement, old: &Catalog, atypes: &[Atype]) -> Result
 
 /// Not through the gate, whose time limit is too short for new tables.
 async fn save(home: &Database, old: &Catalog, schema: &Schema) -> Result<()> {
-    match home.store.save_schema(old, schema).await {
-        Ok(true) => Ok(()),
-        Ok(false) => Err(changed_meanwhile()),
-        Err(StoreError::Refused(why)) => {
-            Err(refused(format!("the database cannot take it: {why}")))
-        }
-        Err(error) => Err(Error::from(&error)),
+    let is_saved = home.store.save_schema(old, schema).await.map_err(not_stored)?;
+    is_saved.then_some(()).ok_or_else(changed_meanwhile)
+}
+
+fn not_stored(error: StoreError) -> Error {
+    match error {
+        StoreError::Refused(why) => refused(format!("the database cannot take it: {why}")),
+        StoreError::Locked(_) => Error { retry_after: Some(DDL_PAUSE), ..Error::from(&error) },
+        error => Error::from(&error),
     }
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use futures_util::stream::BoxStream;
-use tao_node::Multiplexer;
-use tao_node::exchange::check_cluster;
+use tao_node::exchange::{Exchange, check_cluster};
+use tao_node::{CallContext, Multiplexer};
 use tao_proto::peer::leader_service_server::LeaderService;
 use tao_proto::{Encoded, Frames, peer, to_status};
 use tokio::sync::mpsc;
@@ -25,7 +25,7 @@ impl Service {
 #[tonic::async_trait]
 impl LeaderService for Service {
     type SubscribeStream = ReceiverStream<Result<Encoded, Status>>;
-    type ExchangeStream = Multiplexer<Leader, BoxStream<'static, Result<Frames, Status>>>;
+    type ExchangeStream = Multiplexer<Exchange<Leader>, BoxStream<'static, Result<Frames, Status>>>;
 
     async fn describe(
         &self,
@@ -59,8 +59,9 @@ impl LeaderService for Service {
         &self,
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
+        let account = CallContext::of(request.extensions()).account;
         // A follower ends its subscription when this ends, and not before, or it would drop its calls.
         let calls = self.0.stop.ends(self.admit(request)?);
-        Ok(Response::new(Multiplexer::new(Arc::clone(&self.0), calls)))
+        Ok(Response::new(Exchange::serve(Arc::clone(&self.0), account, calls)))
     }
 }

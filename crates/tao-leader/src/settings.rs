@@ -1,5 +1,6 @@
 //! The settings of `tao-leader` that `tao dev` has too.
 
+use std::fmt::Display;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,8 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tao_model::Schema;
 use tao_node::Membership;
-use tao_node::settings::{read_file, short_time};
-use tao_store::{DatabaseUrl, SqlStore, Store, StoreError};
+use tao_node::settings::{memory, read_file, short_time};
+use tao_store::{DatabaseUrl, SqlLimits, SqlStore, Store, StoreError, within};
 
 use crate::LeaderOptions;
 
@@ -24,6 +25,34 @@ pub struct LeaderSettings {
     #[arg(long, env = "TAO_LOG_RETENTION", value_name = "TIME", default_value = "1h", value_parser = retention)]
     pub log_retention: Duration,
 
+    /// How long a write's request id is remembered, so that a retry of it does nothing
+    #[arg(long, env = "TAO_RECEIPT_RETENTION", value_name = "TIME", default_value = "15m", value_parser = receipt_retention)]
+    pub receipt_retention: Duration,
+
+    /// Memory for the latest changes. A follower that is further behind is served from the database
+    #[arg(long, env = "TAO_FEED_MEMORY", value_name = "SIZE", default_value = "4MiB", value_parser = memory)]
+    pub feed_memory: usize,
+
+    /// How many reads may run at once on each database
+    #[arg(long, env = "TAO_DB_READERS", value_name = "COUNT", default_value_t = 8, value_parser = clap::value_parser!(u32).range(1..=512))]
+    pub db_readers: u32,
+
+    /// How many write transactions may run at once on each database
+    #[arg(long, env = "TAO_DB_WRITERS", value_name = "COUNT", default_value_t = 4, value_parser = clap::value_parser!(u32).range(1..=512))]
+    pub db_writers: u32,
+
+    /// The longest that a query or transaction may take
+    #[arg(long, env = "TAO_DB_TIMEOUT", value_name = "TIME", default_value = "5s", value_parser = whole_seconds)]
+    pub db_timeout: Duration,
+
+    /// How long a write waits for a row or table that someone else has locked
+    #[arg(long, env = "TAO_DB_LOCK_TIMEOUT", value_name = "TIME", default_value = "5s", value_parser = short_time)]
+    pub db_lock_timeout: Duration,
+
+    /// The silence in a transaction after which MySQL drops this leader's connection, and frees its shards
+    #[arg(long, env = "TAO_DB_SILENCE_TIMEOUT", value_name = "TIME", default_value = "3s", value_parser = whole_seconds)]
+    pub db_silence_timeout: Duration,
+
     /// The longest that a miss waits for its turn at a database, before it is refused
     #[arg(long, env = "TAO_MAX_WAIT", value_name = "TIME", default_value = "1s", value_parser = short_time)]
     pub max_wait: Duration,
@@ -32,7 +61,7 @@ pub struct LeaderSettings {
     #[arg(long, env = "TAO_MAX_LAG", value_name = "TIME", default_value = "3s", value_parser = short_time)]
     pub max_lag: Duration,
 
-    /// Say that a database was restored from a backup, so that every cache starts afresh
+    /// Do at start what `tao cluster restore` does, unless that has been done since the last restore
     #[arg(long, env = "TAO_RESTORED")]
     pub restored: bool,
 }
@@ -44,15 +73,38 @@ fn retention(text: &str) -> Result<Duration, &'static str> {
     retention.ok_or("write a time of at least a minute, with its unit, such as 30m")
 }
 
+/// The API promises ten minutes.
+fn receipt_retention(text: &str) -> Result<Duration, &'static str> {
+    let time = humantime::parse_duration(text).ok().filter(|time| *time >= Duration::from_mins(10));
+    time.ok_or("write a time of at least ten minutes, with its unit, such as 1h")
+}
+
+fn whole_seconds(text: &str) -> Result<Duration, &'static str> {
+    let time = short_time(text).ok().filter(|time| time.subsec_nanos() == 0);
+    time.ok_or("write whole seconds from 1s to 1m")
+}
+
+/// A database cannot be used yet, and a leader that is starting should wait for it.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unreachable(String);
+
+impl Unreachable {
+    /// The error of a start, which is of this type unless waiting would not help.
+    pub(crate) fn unless_lasting(database: impl Display, error: &StoreError) -> anyhow::Error {
+        let message = format!("cannot use {database}: {}", error.cause());
+        if error.is_temporary() { Self(message).into() } else { anyhow!(message) }
+    }
+}
+
 pub fn parse_url(text: &str) -> anyhow::Result<DatabaseUrl> {
     text.parse().map_err(|problem| anyhow!("--db: {problem}"))
 }
 
 /// Before anything is written to the database, so that another cluster's is left as it was.
 pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow::Result<()> {
-    let found = tokio::time::timeout(CONNECT_TIMEOUT, SqlStore::peek(url)).await;
-    let found = found.map_err(|_| anyhow!("cannot use {url}: it does not answer"))?;
-    let found = found.map_err(|error| anyhow!("cannot use {url}: {}", error.cause()))?;
+    let found = within(CONNECT_TIMEOUT, SqlStore::peek(url)).await;
+    let found = found.map_err(|error| Unreachable::unless_lasting(url, &error))?;
     let Some(catalog) = found else {
         return membership.check_cluster(None).with_context(|| format!("cannot use {url}"));
     };
@@ -62,14 +114,22 @@ pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow
 
 impl LeaderSettings {
     pub fn options(&self, memory_bytes: usize, membership: Membership) -> LeaderOptions {
-        let Self { log_retention, max_wait, max_lag, restored, .. } = *self;
+        let Self {
+            log_retention, receipt_retention, db_timeout, max_wait, max_lag, restored, ..
+        } = *self;
+        let defaults = LeaderOptions::new(memory_bytes);
         LeaderOptions {
+            receipt_retention,
+            db_timeout,
+            lock_timeout: self.db_lock_timeout,
+            feed_bytes: self.feed_memory,
+            trim_interval: defaults.trim_interval.min(log_retention / 4),
             log_retention,
             max_wait,
             max_lag,
             restored,
             membership,
-            ..LeaderOptions::new(memory_bytes)
+            ..defaults
         }
     }
 
@@ -88,9 +148,16 @@ impl LeaderSettings {
         fallback_schema: Option<&str>,
     ) -> anyhow::Result<Arc<dyn Store>> {
         let schema = self.read_schema()?;
+        let url = &url.clone().with_limits(SqlLimits {
+            readers: self.db_readers,
+            writers: self.db_writers,
+            // So that the server gives up first, and the connection can say why.
+            read_timeout: self.db_timeout * 4 / 5,
+            silence_timeout: self.db_silence_timeout,
+        });
         let open = SqlStore::open(url, schema.as_deref().or(fallback_schema));
-        match (tokio::time::timeout(CONNECT_TIMEOUT, open).await, &self.schema) {
-            (Ok(Ok(store)), _) => {
+        match (within(CONNECT_TIMEOUT, open).await, &self.schema) {
+            (Ok(store), _) => {
                 let stored = store.catalog(None).await.ok().flatten();
                 if schema.zip(stored).is_some_and(|(given, stored)| given != stored.schema.source())
                 {
@@ -100,11 +167,10 @@ impl LeaderSettings {
                 }
                 Ok(Arc::new(store))
             }
-            (Ok(Err(StoreError::Schema(error))), Some(path)) => {
+            (Err(StoreError::Schema(error)), Some(path)) => {
                 Err(anyhow!("{}: {error}", path.display()))
             }
-            (Ok(Err(error)), _) => Err(anyhow!("cannot use {url}: {}", error.cause())),
-            (Err(_), _) => Err(anyhow!("cannot use {url}: it does not answer")),
+            (Err(error), _) => Err(Unreachable::unless_lasting(url, &error)),
         }
     }
 }

@@ -37,6 +37,11 @@ impl Source for Databases {
     async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
         while_moving(|| self.pull_once(after, until)).await
     }
+
+    async fn witness(&self, marks: &[Mark]) {
+        self.feed.witness(marks);
+        marks.iter().for_each(|mark| self.of(mark.shard).activity.note());
+    }
 }
 
 /// Tries again until the layout that names the shard's new database has arrived.
@@ -93,17 +98,19 @@ impl Databases {
 
     async fn pull_once(&self, after: Mark, until: Option<Position>) -> Result<Update> {
         let database = self.of(after.shard);
+        let term = database.term();
+        database.activity.note();
         let near = match (database.role(), until) {
             (Role::Primary, Some(until)) => {
                 let update = database.tail(after).await?;
                 // Only the primary may say that a position does not exist.
                 if update.head < until {
-                    database.confirm_primary().await?;
+                    database.confirm_primary(term).await?;
                 }
                 Some(update)
             }
             (Role::Primary, None) => {
-                Some(tokio::try_join!(database.tail(after), database.confirm_primary())?.0)
+                Some(tokio::try_join!(database.tail(after), database.confirm_primary(term))?.0)
             }
             (Role::Replica | Role::Lagging, Some(until)) => {
                 database.tail(after).await.ok().filter(|update| update.head >= until)

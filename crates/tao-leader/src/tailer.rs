@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use tao_link::{Backoff, Deadline};
-use tao_model::{Mark, Shard, Update};
+use tao_model::{Mark, Shard};
 use tao_node::Membership;
-use tao_store::{Standing, StoreError};
+use tao_store::{Standing, StoreError, Term};
 use tokio::time::{Instant, sleep};
 
 use crate::database::Database;
@@ -18,6 +18,8 @@ use crate::role::{Duty, Role};
 pub const INTERVAL: Duration = Duration::from_millis(100);
 /// A replica is where all of another region's writes come from, so it is looked at more often.
 const REPLICA_INTERVAL: Duration = Duration::from_millis(20);
+/// While the database is idle, the pause between polls is this many times as long.
+const IDLE_FACTOR: u32 = 4;
 /// Time for this leader's own commits to be published, so that they are not read back from the log.
 const GRACE: Duration = Duration::from_millis(10);
 /// One failure may be no more than a connection that had died in the pool.
@@ -29,6 +31,8 @@ pub struct Tailer {
     membership: Membership,
     has_started: bool,
     failures: u32,
+    /// The term in which a replica was last found to have only its primary's history.
+    trusted_term: Option<Term>,
     /// The last that was logged.
     role: Role,
 }
@@ -55,7 +59,15 @@ impl Tailer {
     pub fn new(mirror: &LeaderMirror, database: &Arc<Database>, membership: &Membership) -> Self {
         let (mirror, database, membership) =
             (Arc::clone(mirror), Arc::clone(database), membership.clone());
-        Self { mirror, database, membership, has_started: false, failures: 0, role: Role::Primary }
+        Self {
+            mirror,
+            database,
+            membership,
+            has_started: false,
+            failures: 0,
+            trusted_term: None,
+            role: Role::Primary,
+        }
     }
 
     pub async fn run(mut self) {
@@ -63,7 +75,8 @@ impl Tailer {
         loop {
             if self.poll().await.is_ok() {
                 backoff = Backoff::default();
-                sleep(if self.role == Role::Replica { REPLICA_INTERVAL } else { INTERVAL }).await;
+                let pause = if self.role == Role::Replica { REPLICA_INTERVAL } else { INTERVAL };
+                self.database.activity.pause(pause, pause * IDLE_FACTOR).await;
             } else {
                 sleep(backoff.pause(None)).await;
             }
@@ -76,23 +89,21 @@ impl Tailer {
         let heads = self.look().await;
         self.judge(heads.as_ref().err());
         let heads = heads?;
-        if !std::mem::replace(&mut self.has_started, true) {
-            self.start_at(&heads);
-        }
         self.database.gate.set_outage(None);
 
         let role = self.database.role();
         if std::mem::replace(&mut self.role, role) != role {
             tracing::info!("the copy of {} here is now: {}", self.title(), <&str>::from(role));
         }
-        let heads: Vec<_> = heads.iter().map(Update::head_mark).collect();
+        let is_behind = !heads.iter().all(|head| self.mirror.has_reached(*head));
+        if is_behind {
+            self.database.activity.note();
+        }
         let lag = self.database.knowledge.lock().lag(started_ms);
         let complete_until = match role {
             Role::Unusable => return Ok(()),
             Role::Replica | Role::Lagging => started.checked_sub(lag),
-            Role::Primary if heads.iter().all(|head| self.mirror.has_reached(*head)) => {
-                Some(started)
-            }
+            Role::Primary if !is_behind => Some(started),
             Role::Primary => {
                 sleep(GRACE).await;
                 Some(started)
@@ -103,7 +114,12 @@ impl Tailer {
     }
 
     /// The heads of the shards that the layout puts here, once the copy's role has been settled.
-    async fn look(&self) -> Result<Vec<Update>, StoreError> {
+    async fn look(&mut self) -> Result<Vec<Mark>, StoreError> {
+        let (standing, heads) = self.settle_role().await?;
+        self.adopt(standing).await.map(|()| heads)
+    }
+
+    async fn settle_role(&self) -> Result<(Standing, Vec<Mark>), StoreError> {
         let (source, Database { store, gate, knowledge, clock, .. }) =
             (self.mirror.source(), &*self.database);
         let witnessed = source.feed.witnessed(self.mirror.catalog().sharding.shards());
@@ -112,7 +128,7 @@ impl Tailer {
         known.standing = standing;
         let has_master = source.master(&self.database, Shard(0)).is_some();
         let has_gone_back = known.is_primary()
-            && heads.iter().any(|update| update.head < witnessed[update.shard.index()].position);
+            && heads.iter().any(|head| head.position < witnessed[head.shard.index()].position);
         let patience = self.membership.patience(1);
         match known.duty(clock.unix_ms(), has_master) {
             Some(Duty::TakeOver) => {
@@ -136,37 +152,52 @@ impl Tailer {
             }
             // It may have been replaced, and a new epoch would then depose the true primary.
             None if has_gone_back && known.is_replicated => {
-                let cause =
-                    "it lacks writes that caches have seen; if it was restored, see --restored";
+                let cause = "it lacks writes that caches have seen; if it was restored, run `tao cluster restore`";
                 return Err(StoreError::Unavailable(cause.into()));
             }
             None if has_gone_back => {
                 tracing::warn!("{} has gone back in time; starting a new epoch", self.title());
                 gate.probe(patience, store.start_epoch(clock.unix_us())).await?;
             }
-            None => {
-                self.adopt(standing, &heads);
-                return Ok(heads);
-            }
+            None => return Ok((standing, heads)),
         }
-        let (standing, heads) = self.read().await?;
-        self.adopt(standing, &heads);
-        Ok(heads)
+        self.read().await
     }
 
-    /// After a fork every shard has jumped, and one reset of them all is quicker than pulls.
-    fn adopt(&self, standing: Standing, heads: &[Update]) {
-        let mut known = self.database.knowledge.lock();
-        let old = std::mem::replace(&mut known.standing, standing);
-        let is_new_epoch = standing.term > old.term && standing.term.forked_ms > 0;
-        drop(known);
-        if is_new_epoch {
-            self.start_at(heads);
+    /// At the start and after a fork, one reset of all shards is quicker than pulls. Only then are
+    /// the gaps between epochs read, so a poll costs the same however many there have been.
+    async fn adopt(&mut self, standing: Standing) -> Result<(), StoreError> {
+        let Database { store, gate, knowledge, .. } = &*self.database;
+        let patience = self.membership.patience(1);
+        if !standing.is_named && self.trusted_term != Some(standing.term) {
+            if gate.probe(patience, store.has_lost_history()).await? {
+                let cause = "it has writes that its primary lost in a restore; replace it with a fresh copy";
+                // At once, since a second failure would confirm nothing.
+                gate.set_outage(Some(cause.into()));
+                return Err(StoreError::Unavailable(cause.into()));
+            }
+            self.trusted_term = Some(standing.term);
         }
+        let is_new_epoch = standing.term > self.database.term() && standing.term.forked_ms > 0;
+        let mut starts = Vec::new();
+        if is_new_epoch || !self.has_started {
+            starts = gate.probe(patience, store.heads()).await?;
+            starts.retain(|start| self.is_here(start.shard));
+        }
+        knowledge.lock().standing = standing;
+        self.mirror.source().feed.record(&starts);
+        self.mirror.apply(&starts);
+        self.has_started = true;
+        Ok(())
+    }
+
+    fn is_here(&self, shard: Shard) -> bool {
+        let placement = self.mirror.source().placement();
+        placement.catalog.sharding.contains(shard) && placement.holds(&self.database, shard)
     }
 
     /// The standing first, so that the heads are at least as new as its heartbeat.
-    async fn read(&self) -> Result<(Standing, Vec<Update>), StoreError> {
+    async fn read(&self) -> Result<(Standing, Vec<Mark>), StoreError> {
         let placement = Arc::clone(&self.mirror.source().placement());
         let Database { url, store, gate, .. } = &*self.database;
         let patience =
@@ -186,9 +217,8 @@ impl Tailer {
             gate.probe(time, is_ours).await?;
         }
         let standing = gate.probe(patience, store.standing()).await?;
-        let mut heads = gate.probe(patience, store.heads()).await?;
-        heads.retain(|head| placement.catalog.sharding.contains(head.shard));
-        heads.retain(|head| placement.holds(&self.database, head.shard));
+        let mut heads = gate.probe(patience, store.positions()).await?;
+        heads.retain(|head| self.is_here(head.shard));
         Ok((standing, heads))
     }
 
@@ -210,10 +240,5 @@ impl Tailer {
         if self.failures >= FAILURES_UNTIL_DOWN {
             self.database.gate.set_outage(Some(error.cause()));
         }
-    }
-
-    fn start_at(&self, heads: &[Update]) {
-        self.mirror.source().feed.record(heads);
-        self.mirror.apply(heads);
     }
 }

@@ -1,48 +1,56 @@
-//! Deletes old log records and receipts, in small transactions, one shard at a time.
+//! Deletes old log records and receipts, in small transactions.
+//!
+//! It works on one shard at a time, unless it is falling behind. Then it takes as many turns at the
+//! database as writes can, and since deleting a row costs less than writing it, it catches up.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
+use rand::seq::SliceRandom;
 use tao_store::StoreError;
+use tokio::time::{Instant, sleep_until};
 
 use crate::LeaderOptions;
 use crate::database::Database;
 use crate::databases::LeaderMirror;
 
-/// The API promises ten minutes. The rest allows for clocks that differ between leaders.
-const RECEIPT_RETENTION: Duration = Duration::from_mins(15);
-
 pub async fn run(mirror: LeaderMirror, database: Arc<Database>, options: LeaderOptions) {
+    let (mut started, mut is_behind) = (Instant::now(), false);
     loop {
-        tokio::time::sleep(options.trim_interval).await;
+        sleep_until(started + options.trim_interval).await;
+        started = Instant::now();
+        let at_once = if is_behind { database.store.max_writers() } else { 1 };
         if database.check_primary().is_ok()
-            && let Err(error) = pass(&mirror, &database, options.log_retention).await
+            && let Err(error) = pass(&mirror, &database, &options, at_once).await
         {
             tracing::warn!("cannot trim the log: {error}");
         }
+        is_behind = started.elapsed() > options.trim_interval / 2;
     }
 }
 
 async fn pass(
     mirror: &LeaderMirror,
     database: &Arc<Database>,
-    log_retention: Duration,
+    options: &LeaderOptions,
+    at_once: usize,
 ) -> Result<(), StoreError> {
+    let Database { gate, store, clock, .. } = &**database;
     let ago = |time: Duration| {
-        database.clock.unix_ms().saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX))
+        clock.unix_ms().saturating_sub(time.as_millis().try_into().unwrap_or(i64::MAX))
     };
-    let (log_before, receipts_before) = (ago(log_retention), ago(RECEIPT_RETENTION));
-    let mut result = Ok(());
-    let placement = Arc::clone(&mirror.source().placement());
-    for shard in placement.shards_of(database) {
-        let trim_all = async {
-            while database.gate.run(database.store.trim(shard, log_before, receipts_before)).await?
-            {
-            }
-            Ok(())
-        };
-        // One shard's trouble must not let the others grow.
-        result = result.and(trim_all.await);
-    }
-    result
+    let (log_before, receipts_before) =
+        (ago(options.log_retention), ago(options.receipt_retention));
+    let mut shards = gate.run(store.shards_to_trim(log_before, receipts_before)).await?;
+    shards.retain(|shard| mirror.source().placement().holds(database, *shard));
+    // Every leader trims, and in the same order they would wait for each other's rows.
+    shards.shuffle(&mut rand::rng());
+    let trim_all = |shard| async move {
+        while gate.run(store.trim(shard, log_before, receipts_before)).await? {}
+        Ok(())
+    };
+    // One shard's trouble must not let the others grow.
+    let results = stream::iter(shards).map(trim_all).buffer_unordered(at_once);
+    results.fold(Ok(()), |all, result| std::future::ready(all.and(result))).await
 }

@@ -10,9 +10,12 @@ use parking_lot::Mutex;
 use tao_model::{Error, Reason, Result, limits, within_bytes};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::Deadline;
+
 const MAX_CALLS: usize = 16_384;
 const MAX_CALL_BYTES: usize = 24 << 20;
 const MESSAGE_BYTES: usize = 1 << 20;
+/// For a reply, unless the call's deadline is later.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +44,13 @@ struct Open<C, R> {
     next_tag: u64,
 }
 
-pub struct Sent<R> {
+pub struct Sent<C, R> {
     role: &'static str,
     receiver: oneshot::Receiver<R>,
+    tag: u64,
+    outgoing: mpsc::WeakUnboundedSender<(u64, C, usize)>,
+    /// Makes the call that tells the server that nobody waits for this one any more.
+    cancel: Option<fn(u64) -> C>,
 }
 
 fn unreachable(role: &str, what: &str) -> Error {
@@ -92,14 +99,14 @@ impl<C, R> Calls<C, R> {
         *self.open.lock() = None;
     }
 
-    pub fn send(&self, call: C, bytes: usize) -> Result<Sent<R>> {
+    pub fn send(&self, call: C, bytes: usize) -> Result<Sent<C, R>> {
         self.enqueue(call, bytes, |open| {
             open.waiting.len() < MAX_CALLS && open.waiting_bytes < MAX_CALL_BYTES
         })
     }
 
     /// Never refused for want of room, since a busy server is not a dead one.
-    pub fn send_ping(&self, call: C) -> Result<Sent<R>> {
+    pub fn send_ping(&self, call: C) -> Result<Sent<C, R>> {
         self.enqueue(call, 0, |_| true)
     }
 
@@ -108,7 +115,7 @@ impl<C, R> Calls<C, R> {
         call: C,
         bytes: usize,
         has_room: impl FnOnce(&Open<C, R>) -> bool,
-    ) -> Result<Sent<R>> {
+    ) -> Result<Sent<C, R>> {
         let (role, mut open) = (self.role, self.open.lock());
         let open = open.as_mut().ok_or_else(|| unreachable(role, "cannot be reached"))?;
         if !has_room(open) {
@@ -120,7 +127,13 @@ impl<C, R> Calls<C, R> {
         _ = open.outgoing.send((open.next_tag, call, bytes));
         open.waiting.insert(open.next_tag, (reply_to, bytes));
         open.waiting_bytes += bytes;
-        Ok(Sent { role, receiver })
+        Ok(Sent {
+            role,
+            receiver,
+            tag: open.next_tag,
+            outgoing: open.outgoing.downgrade(),
+            cancel: None,
+        })
     }
 
     /// A reply of a kind that is not known here is `None`, and fails its call.
@@ -136,12 +149,29 @@ impl<C, R> Calls<C, R> {
     }
 }
 
-impl<R> Sent<R> {
-    pub async fn reply(self) -> Result<R> {
-        match tokio::time::timeout(TIMEOUT, self.receiver).await {
-            Ok(Ok(reply)) => Ok(reply),
-            Ok(Err(_)) => Err(unreachable(self.role, "was lost before it answered")),
-            Err(_) => Err(unreachable(self.role, "did not answer in time")),
+impl<C, R> Sent<C, R> {
+    /// If this is dropped before its reply, `cancel` is sent with its tag. That gets no reply.
+    pub fn cancel_with(&mut self, cancel: fn(u64) -> C) {
+        self.cancel = Some(cancel);
+    }
+
+    pub async fn reply(mut self, deadline: Deadline) -> Result<R> {
+        let timeout = deadline.stretch(TIMEOUT, Duration::ZERO);
+        let Ok(reply) = tokio::time::timeout(timeout, &mut self.receiver).await else {
+            let error = unreachable(self.role, "did not answer in time");
+            return Err(if deadline.has_passed() { Error::expired() } else { error });
+        };
+        self.cancel = None;
+        reply.map_err(|_| unreachable(self.role, "was lost before it answered"))
+    }
+}
+
+impl<C, R> Drop for Sent<C, R> {
+    fn drop(&mut self) {
+        if let Some(cancel) = self.cancel
+            && let Some(outgoing) = self.outgoing.upgrade()
+        {
+            _ = outgoing.send((0, cancel(self.tag), 0));
         }
     }
 }

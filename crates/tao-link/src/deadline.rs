@@ -26,6 +26,12 @@ impl Deadline {
         left.map_or(0, |left| (left.as_millis() + 1).try_into().unwrap_or(0))
     }
 
+    /// How long to wait for something: `usual`, or until `margin` before this deadline if that is later.
+    pub fn stretch(self, usual: Duration, margin: Duration) -> Duration {
+        let left = self.0.map(|at| at.saturating_duration_since(Instant::now()));
+        usual.max(left.unwrap_or_default().saturating_sub(margin))
+    }
+
     pub fn has_passed(self) -> bool {
         !self.allows(Duration::ZERO)
     }

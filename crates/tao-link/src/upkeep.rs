@@ -101,7 +101,10 @@ mod tests {
         assert_eq!(message.len(), 1000);
         calls.deliver(message.into_iter().rev().map(|(tag, call)| (tag, Some(call * 2))));
         calls.close();
-        assert_eq!(sent.remove(1000).reply().await.unwrap_err().reason, Reason::Unreachable);
-        assert_eq!(sent.remove(7).reply().await, Ok(14));
+        assert_eq!(
+            sent.remove(1000).reply(crate::Deadline::NONE).await.unwrap_err().reason,
+            Reason::Unreachable
+        );
+        assert_eq!(sent.remove(7).reply(crate::Deadline::NONE).await, Ok(14));
     }
 }

@@ -34,6 +34,8 @@ pub enum Reason {
     SchemaRefused,
     Unauthenticated,
     PermissionDenied,
+    NotUnique,
+    ConstraintFailed,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

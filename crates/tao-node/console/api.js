@@ -3,7 +3,7 @@
 /**
  * @typedef {{atype: string, hits: number, misses: number, bytes: number}} Arena
  * @typedef {{address: string, up: boolean}} Peer
- * @typedef {{name: string, role: string, lag_ms: number, queries: number, pending_repairs: number}} Database
+ * @typedef {{name: string, role: string, lag_ms: number, queries: number, pending_repairs: number, write_fault: string}} Database
  * @typedef {{id: string, atype: string, reads_per_second: number}} HotKey
  * @typedef {object} Stats
  * @property {Arena[]} arenas

@@ -48,13 +48,12 @@ function databaseBoxes(leaders, rates) {
     const isPrimary = best?.role === "primary";
     const state = !best ? "down" : isPrimary ? "primary" : `${best.role} · lag ${lag(best.lag_ms)}`;
     const isAiling = best?.role === "lagging" || repairs > 0 || usable.length < seen.length;
+    const fault = usable.find(({ db }) => db.write_fault)?.db.write_fault;
+    const load = `${compact(Math.round(queries))} queries/s${repairs ? ` · ${repairs} repairs pending` : ""}`;
     return {
       name: `database ${name}`.trim(),
-      lines: [
-        state,
-        `${compact(Math.round(queries))} queries/s${repairs ? ` · ${repairs} repairs pending` : ""}`,
-      ],
-      health: !best ? "bad" : isAiling ? "warn" : "good",
+      lines: fault ? [`${state} · takes no writes`, fault] : [state, load],
+      health: !best || fault ? "bad" : isAiling ? "warn" : "good",
       servers: usable.map(({ leader }) => leader),
       isPrimary,
     };

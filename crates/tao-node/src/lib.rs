@@ -5,6 +5,8 @@
 
 pub mod access;
 mod admin;
+pub mod budget;
+mod context;
 pub mod exchange;
 mod inspection;
 mod link;
@@ -21,12 +23,13 @@ mod survey;
 pub mod telemetry;
 pub mod warm;
 
+pub use context::CallContext;
 pub use inspection::inspection_service;
 pub use link::{Link, unexpected};
 pub use listen::Listeners;
 pub use membership::{MemberSettings, Membership};
 pub use mirror::{Fill, Mirror, Source};
-pub use multiplex::{Deferred, Handler, Multiplexer};
+pub use multiplex::{Admission, Deferred, Handler, Multiplexer, Started, Turn};
 pub use readiness::Readiness;
 pub use stats::{Reporter, stats_service};
 pub use stop::Stop;

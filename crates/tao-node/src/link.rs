@@ -51,8 +51,15 @@ impl<S: Default> Link<S> {
         deadline: Deadline,
     ) -> impl Future<Output = Result<reply::Kind>> + use<S> {
         let bytes = call.encoded_len();
-        let sent = self.calls.send((call, deadline, trace::traceparent()), bytes);
-        async move { unless_error(sent?.reply().await?) }
+        let is_read = match &call {
+            call::Kind::Relay(relay) => matches!(relay.kind, Some(peer::relay::Kind::Fetch(_))),
+            call => matches!(call, call::Kind::Fetch(_) | call::Kind::Read(_)),
+        };
+        let mut sent = self.calls.send((call, deadline, trace::traceparent()), bytes);
+        if let (Ok(sent), true) = (&mut sent, is_read) {
+            sent.cancel_with(|tag| (call::Kind::Cancel(tag), Deadline::NONE, String::new()));
+        }
+        async move { unless_error(sent?.reply(deadline).await?) }
     }
 
     /// Whether a call failed because the server is gone, so that another may be asked instead.
@@ -95,7 +102,10 @@ impl<S: Default> Link<S> {
         let ping = async {
             loop {
                 let (sent_at, ping) = (Instant::now(), call::Kind::Ping(next_ping()));
-                let answer = self.calls.send_ping((ping, Deadline::NONE, String::new()))?.reply();
+                let answer = self
+                    .calls
+                    .send_ping((ping, Deadline::NONE, String::new()))?
+                    .reply(Deadline::NONE);
                 let answer = unless_error(self.calls.unless_silent(patience(), answer).await?)?;
                 let reply::Kind::Pong(pong) = answer else { return unexpected() };
                 on_answer(&pong, sent_at)?;

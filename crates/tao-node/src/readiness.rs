@@ -1,27 +1,28 @@
 //! Whether a server can answer, as told by gRPC health and by `/readyz`.
 
+use tao_proto::v1::stats_service_server;
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, HealthService};
 
 #[derive(Clone)]
 pub struct Readiness {
     reporter: HealthReporter,
-    service: &'static str,
+    services: &'static [&'static str],
     is_ready: tokio::sync::watch::Sender<bool>,
 }
 
 impl Readiness {
-    /// Not ready yet. `service` is the full name of the server's main service.
-    pub async fn new(service: &'static str) -> Self {
+    /// Not ready yet. `services` are the full names of those that not every server has.
+    pub async fn new(services: &'static [&'static str]) -> Self {
         let readiness =
-            Self { reporter: HealthReporter::new(), service, is_ready: Default::default() };
+            Self { reporter: HealthReporter::new(), services, is_ready: Default::default() };
         readiness.set(false).await;
         readiness
     }
 
     pub async fn set(&self, is_ready: bool) {
         let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
-        for service in ["", self.service] {
+        for service in ["", stats_service_server::SERVICE_NAME].iter().chain(self.services) {
             self.reporter.set_service_status(service, status).await;
         }
         self.is_ready.send_replace(is_ready);
@@ -29,6 +30,10 @@ impl Readiness {
 
     pub fn is_ready(&self) -> bool {
         *self.is_ready.borrow()
+    }
+
+    pub(crate) fn services(&self) -> &'static [&'static str] {
+        self.services
     }
 
     pub(crate) fn health(&self) -> HealthService {

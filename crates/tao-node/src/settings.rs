@@ -7,8 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
+use tokio::signal::unix::{SignalKind, signal};
 
-use crate::access::AccessSettings;
+use crate::access::{Access, AccessSettings, BASE_CALL_BYTES};
 use crate::telemetry::TelemetrySettings;
 
 /// The settings that every server has.
@@ -17,6 +18,10 @@ pub struct NodeSettings {
     /// Memory for cached data, such as 512MiB or 8GiB
     #[arg(long, env = "TAO_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = memory)]
     pub memory: usize,
+
+    /// Memory for the requests and replies of calls under way [default: 56MiB and a sixteenth of --memory]
+    #[arg(long, env = "TAO_CALL_MEMORY", value_name = "SIZE", value_parser = call_memory)]
+    call_memory: Option<usize>,
 
     /// Address of the admin HTTP port, which serves the console, /metrics, /livez and /readyz
     #[arg(long, env = "TAO_ADMIN", value_name = "ADDR")]
@@ -27,13 +32,34 @@ pub struct NodeSettings {
     pub config: Option<PathBuf>,
 
     #[command(flatten)]
-    pub access: AccessSettings,
+    access: AccessSettings,
 
     #[command(flatten)]
-    pub telemetry: TelemetrySettings,
+    telemetry: TelemetrySettings,
 }
 
-fn memory(text: &str) -> Result<usize, &'static str> {
+impl NodeSettings {
+    /// Makes the process a server: it logs, and outlives its terminal. `service` is its name in traces.
+    pub fn start(&self, service: &'static str) -> anyhow::Result<()> {
+        // The handler stays installed, and so the signal does nothing.
+        drop(signal(SignalKind::hangup())?);
+        self.telemetry.start(service)
+    }
+
+    pub fn access(&self) -> anyhow::Result<Access> {
+        self.access.load(self.call_memory.unwrap_or(BASE_CALL_BYTES + self.memory / 16))
+    }
+}
+
+/// The largest request must fit, twice over, in the part that large calls may use.
+fn call_memory(text: &str) -> Result<usize, &'static str> {
+    memory(text)
+        .ok()
+        .filter(|bytes| *bytes >= 32 << 20)
+        .ok_or("write a size from 32MiB up, with its unit")
+}
+
+pub fn memory(text: &str) -> Result<usize, &'static str> {
     let bytes =
         text.parse::<bytesize::ByteSize>().ok().and_then(|size| usize::try_from(size.0).ok());
     let is_bare_number = text.trim().parse::<u64>().is_ok_and(|number| number < 1 << 16);
@@ -64,10 +90,14 @@ pub fn read_file(flag: &str, path: &Path) -> anyhow::Result<String> {
 pub(crate) fn parse<T: clap::Parser>() -> anyhow::Result<T> {
     let mut command = T::command();
     // The file supplies defaults, so it must be found before the real parse.
-    if let Ok(matches) = command.clone().ignore_errors(true).try_get_matches() {
+    if let Ok(matches) =
+        without_empty_variables(command.clone()).ignore_errors(true).try_get_matches()
+    {
         command = with_config(command, &matches)?;
     }
-    let parsed = command.try_get_matches().and_then(|matches| T::from_arg_matches(&matches));
+    let parsed = without_empty_variables(command)
+        .try_get_matches()
+        .and_then(|matches| T::from_arg_matches(&matches));
     parsed.map_err(|error| {
         if !error.use_stderr()
             || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand
@@ -80,6 +110,20 @@ pub(crate) fn parse<T: clap::Parser>() -> anyhow::Result<T> {
             parts.take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
         anyhow!("{}; see --help", parts.collect::<Vec<_>>().join("; "))
     })
+}
+
+/// Templates for Compose and Kubernetes set a variable to nothing where they mean to leave it out.
+fn without_empty_variables(command: Command) -> Command {
+    let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
+    command
+        .mut_args(|arg| {
+            if arg.get_env().map(ToOwned::to_owned).is_some_and(is_empty) {
+                arg.env(None)
+            } else {
+                arg
+            }
+        })
+        .mut_subcommands(without_empty_variables)
 }
 
 fn with_config(command: Command, matches: &ArgMatches) -> anyhow::Result<Command> {

@@ -9,6 +9,7 @@ use tao_proto::v1::stats_service_server::{StatsService, StatsServiceServer};
 use tao_proto::{Encoded, to_status, v1};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
+use tonic::codec::CompressionEncoding::Gzip;
 use tonic::{Request, Response, Status};
 
 use crate::{Membership, Mirror, Source, survey};
@@ -31,7 +32,7 @@ struct Stats<R> {
 }
 
 pub fn stats_service<R: Reporter>(server: Arc<R>) -> StatsServiceServer<impl StatsService> {
-    StatsServiceServer::new(Stats { server, surveys: Default::default() })
+    StatsServiceServer::new(Stats { server, surveys: Default::default() }).accept_compressed(Gzip)
 }
 
 impl<S: Source> Mirror<S> {

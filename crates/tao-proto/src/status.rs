@@ -20,7 +20,9 @@ fn code(reason: Reason) -> Code {
         | Reason::OverLimit
         | Reason::RequestIdReused => Code::InvalidArgument,
         Reason::NoObject => Code::NotFound,
-        Reason::IdTaken | Reason::AssocExists => Code::AlreadyExists,
+        Reason::IdTaken | Reason::AssocExists | Reason::NotUnique | Reason::ConstraintFailed => {
+            Code::AlreadyExists
+        }
         Reason::VersionMismatch => Code::Aborted,
         Reason::TokenLost | Reason::HistoryLost | Reason::SchemaRefused => Code::FailedPrecondition,
         Reason::ReplyTooLarge => Code::OutOfRange,

@@ -13,7 +13,8 @@ use tracing_subscriber::layer::{Context, Layer, SubscriberExt};
 use tracing_subscriber::util::SubscriberInitExt;
 
 /// How each line begins.
-const PATHS: [&str; 24] = [
+const PATHS: [&str; 25] = [
+    "writes wait apart for a lock",
     "a commit in doubt had gone through",
     "a commit in doubt had not gone through",
     "a retry is answered from its receipt",

@@ -2,24 +2,36 @@
 
 use std::time::Duration;
 
-use sqlx::mysql::MySqlDatabaseError;
 use tao_model::layout::LayoutError;
 use tao_model::schema::SchemaError;
-use tao_model::{Corrupt, Error, Reason, Shard};
+use tao_model::{Corrupt, Error, Id, Otype, Reason, Shard};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum StoreError {
-    /// A deadlock or a lock wait. Running the whole transaction again may well succeed.
+    /// A lost race, such as a deadlock. Running the whole transaction again may well succeed.
     #[error("the database is busy: {0}")]
     Conflict(String),
+    #[error("the database is busy: {}", .0.cause)]
+    Locked(Locked),
     #[error("the database is unavailable: {0}")]
     Unavailable(String),
     /// Some statement or row is at fault. Other work in the same batch may succeed without it.
     #[error("the database failed: {0}")]
     Fault(String),
+    /// A unique index that someone has added to a table objects to a row.
+    #[error("the database refuses a duplicate: {0}")]
+    Duplicate(String),
+    /// A foreign key, check or trigger objects to a row.
+    #[error("a constraint or trigger in the database refuses the write: {0}")]
+    Constraint(String),
+    /// An object's type has a table, and the object has no row there.
+    #[error(
+        "object {id} has no row in its type's table; `tao audit --id {id} --repair` deletes it"
+    )]
+    Orphan { id: Id, otype: Otype },
     /// The rows are too large to hold at once. Ask for fewer.
     #[error("the answer is too large; ask for less")]
     TooLarge,
@@ -38,50 +50,54 @@ pub enum StoreError {
     Refused(String),
 }
 
+/// Another session holds something that the call needs. Nothing was written.
+#[derive(Debug)]
+pub struct Locked {
+    pub cause: String,
+    /// Empty if the server did not say.
+    pub locks: Vec<Lock>,
+    /// False if only some of `locks` may be held.
+    pub is_exact: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Lock {
+    Shard(Shard),
+    /// The id's object, or a row of one of its lists.
+    Id(Id),
+}
+
 impl StoreError {
+    pub fn locked(cause: String, locks: Vec<Lock>) -> Self {
+        Self::Locked(Locked { cause, is_exact: !locks.is_empty(), locks })
+    }
+
+    /// Whether the same call may succeed later, with nothing changed by us.
+    pub fn is_temporary(&self) -> bool {
+        matches!(self, Self::Conflict(_) | Self::Locked(_) | Self::Unavailable(_))
+    }
     /// The message without its preamble.
     pub fn cause(&self) -> String {
         match self {
             Self::Conflict(cause) | Self::Unavailable(cause) | Self::Fault(cause) => cause.clone(),
+            Self::Locked(locked) => locked.cause.clone(),
             other => other.to_string(),
         }
     }
 
     /// Whether a batch that failed like this should be split and tried again.
     pub fn is_about_content(&self) -> bool {
-        matches!(self, Self::Fault(_) | Self::TooLarge | Self::Outdated | Self::Moving(_))
-    }
-}
-
-impl From<sqlx::Error> for StoreError {
-    fn from(error: sqlx::Error) -> Self {
-        let database = match &error {
-            sqlx::Error::Database(database) => database,
-            sqlx::Error::ColumnDecode { .. } | sqlx::Error::Decode(_) | sqlx::Error::Encode(_) => {
-                return Self::Fault(error.to_string());
-            }
-            sqlx::Error::Io(error) => return Self::Unavailable(error.to_string()),
-            _ => return Self::Unavailable(error.to_string()),
-        };
-        let message = database.message().to_owned();
-        if let Some(mysql) = database.try_downcast_ref::<MySqlDatabaseError>() {
-            return match mysql.number() {
-                // Record changed (MariaDB), lock wait, deadlock.
-                1020 | 1205 | 1213 => Self::Conflict(message),
-                // Too many connections, shutting down, interrupted, killed, idle too long.
-                1040 | 1053 | 1317 | 1927 | 4031 => Self::Unavailable(message),
-                // Ran too long, in MariaDB and in MySQL.
-                1969 | 3024 => Self::Unavailable(message),
-                // Three ways to say read-only, as during a fail-over.
-                1290 | 1792 | 1836 => Self::Unavailable(message),
-                _ => Self::Fault(message),
-            };
-        }
-        // SQLite's extended codes keep the primary one in their low byte: 5 busy, 6 locked.
-        match database.code().and_then(|code| code.parse::<u32>().ok()).map(|code| code & 0xff) {
-            Some(5 | 6) => Self::Conflict(message),
-            _ => Self::Fault(message),
-        }
+        use StoreError::{Constraint, Duplicate, Fault, Moving, Orphan, Outdated, TooLarge};
+        matches!(
+            self,
+            Fault(_)
+                | Duplicate(_)
+                | Constraint(_)
+                | Orphan { .. }
+                | TooLarge
+                | Outdated
+                | Moving(_)
+        )
     }
 }
 
@@ -97,9 +113,10 @@ impl From<&StoreError> for Error {
             return Self::moving(error.to_string());
         }
         let reason = match error {
-            StoreError::Conflict(_) | StoreError::Unavailable(_) | StoreError::Outdated => {
-                Reason::Unreachable
-            }
+            _ if error.is_temporary() => Reason::Unreachable,
+            StoreError::Outdated => Reason::Unreachable,
+            StoreError::Duplicate(_) => Reason::NotUnique,
+            StoreError::Constraint(_) => Reason::ConstraintFailed,
             StoreError::TooLarge => Reason::ReplyTooLarge,
             _ => Reason::StoreFault,
         };

@@ -5,14 +5,16 @@
 //! Internal: the API may change in any release.
 
 mod error;
+mod limits;
 mod sql;
 mod store;
 mod url;
 
-pub use error::{Result, StoreError, within};
-pub use sql::{Copies, Move, Rebalance, SqlStore};
+pub use error::{Lock, Locked, Result, StoreError, within};
+pub use limits::SqlLimits;
+pub use sql::{Copies, Move, Purpose, Rebalance, Restore, Shortfall, SqlStore, check};
 pub use store::{
     Effects, INTENT_PAGE, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, RouteState, Rows,
-    SHORT_LIST, Standing, Store, Tally, Term, Transaction,
+    SHORT_LIST, Skimmed, Standing, Store, Tally, Term, Transaction,
 };
 pub use url::DatabaseUrl;

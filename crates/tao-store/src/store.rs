@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{
@@ -34,6 +35,9 @@ pub trait Store: Send + Sync + 'static {
     /// another has been stored since `old`.
     async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool>;
 
+    /// Adds the tables and columns that `new` needs beyond `old`'s, before `new` is stored.
+    async fn prepare_tables(&self, old: &Schema, new: &Schema) -> Result<()>;
+
     /// Ends the writes to these types that were checked under a schema before `schema_version`:
     /// those under way commit first, and later ones find [`Rows::fences`].
     async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()>;
@@ -50,6 +54,10 @@ pub trait Store: Send + Sync + 'static {
     /// Answers the queries in order, from one snapshot.
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
 
+    /// As [`Self::read`], but a query that would bring many rows or bytes is only weighed. It may be
+    /// too large even for a single query.
+    async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>>;
+
     /// One page, from one snapshot. It is too large only if the limit is above one.
     async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned>;
 
@@ -63,11 +71,29 @@ pub trait Store: Send + Sync + 'static {
     /// Where each shard stands, as the reset that takes an empty cache there.
     async fn heads(&self) -> Result<Vec<Update>>;
 
+    /// Where each shard stands. Unlike [`Self::heads`], it costs the same after any number of epochs.
+    async fn positions(&self) -> Result<Vec<Mark>>;
+
+    /// Whether this replica has kept writes that its primary lost in a restore.
+    async fn has_lost_history(&self) -> Result<bool>;
+
+    /// For how long the database has surely not been restored, which is up to two seconds less than
+    /// the truth. `None` if the back end cannot tell.
+    async fn unrestored_for(&self) -> Result<Option<Duration>>;
+
     /// For each mark in order, the next changes, or a reset if the log no longer leads on from it.
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>>;
 
     /// Locks the shards against every other writer until the transaction ends.
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;
+
+    /// As [`Self::begin`], for a transaction that others share. It waits for the shards only for
+    /// `wait`, and for rows as little as it can. Then it fails as [`crate::StoreError::Locked`].
+    async fn try_begin(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Box<dyn Transaction>>;
 
     /// Moves every shard past any position that lost history may have used, records the gaps, and
     /// begins a term of this server as the primary.
@@ -78,6 +104,7 @@ pub trait Store: Send + Sync + 'static {
     /// Records this server as the primary, with a new epoch if another server was.
     async fn take_over(&self, now_us: u64) -> Result<()>;
 
+    /// Writes the heartbeat, which also shows whether the database takes writes.
     async fn beat(&self, now_ms: i64) -> Result<()>;
 
     /// Makes the whole server read-only, unless it has left `term` since the caller looked. True if
@@ -86,6 +113,13 @@ pub trait Store: Send + Sync + 'static {
 
     /// Some of a shard's changes that follow a mark and were logged at or after a time, in order.
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>>;
+
+    /// The shards that have log records or receipts from before the given times.
+    async fn shards_to_trim(
+        &self,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<Vec<Shard>>;
 
     /// Deletes some of a shard's log and receipts from before the given times. True if there may
     /// be more.
@@ -119,6 +153,16 @@ pub trait Transaction: Send {
 
     /// After an error, the transaction may or may not have committed.
     async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Skimmed {
+    Answered(Reading),
+    /// About what reading it would take. Zero bytes means that they are not known.
+    Heavy {
+        rows: usize,
+        bytes: usize,
+    },
 }
 
 /// Where a copy of a database stands among its primary and replicas.

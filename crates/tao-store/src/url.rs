@@ -11,8 +11,14 @@ use sqlx::mysql::{MySqlConnectOptions, MySqlSslMode};
 use tao_model::Layout;
 use tao_model::layout::LayoutError;
 
+use crate::SqlLimits;
+
 #[derive(Clone)]
-pub struct DatabaseUrl(pub(crate) Location);
+pub struct DatabaseUrl {
+    pub(crate) location: Location,
+    /// Like the user and the password, these hold for its siblings too.
+    pub(crate) limits: SqlLimits,
+}
 
 #[derive(Clone)]
 pub(crate) enum Location {
@@ -22,7 +28,16 @@ pub(crate) enum Location {
 
 impl DatabaseUrl {
     pub fn sqlite(path: PathBuf) -> Self {
-        Self(Location::Sqlite(path))
+        Self::at(Location::Sqlite(path))
+    }
+
+    fn at(location: Location) -> Self {
+        Self { location, limits: SqlLimits::default() }
+    }
+
+    #[must_use]
+    pub fn with_limits(self, limits: SqlLimits) -> Self {
+        Self { limits, ..self }
     }
 
     pub fn check_siblings(&self, layout: &Layout) -> Result<(), LayoutError> {
@@ -33,12 +48,20 @@ impl DatabaseUrl {
 
     /// The host, port, user and password with which a replica would connect here.
     pub(crate) fn source(&self) -> Option<[String; 4]> {
-        let Location::MySql(options) = &self.0 else { return None };
+        let Location::MySql(options) = &self.location else { return None };
         // sqlx shows a password only inside a URL.
         let url = options.to_url_lossy();
         let password = percent_decode_str(url.password().unwrap_or_default()).decode_utf8_lossy();
         let (host, port) = (options.get_host().trim_matches(['[', ']']), options.get_port());
         Some([host.into(), port.to_string(), options.get_username().into(), password.into()])
+    }
+
+    /// The same server by a database that every user may open, and the name of this one. `None` for
+    /// SQLite.
+    pub(crate) fn server_and_database(&self) -> Option<(Self, String)> {
+        let Location::MySql(options) = &self.location else { return None };
+        let server = Location::MySql(options.clone().database("information_schema").into());
+        Some((Self { location: server, ..*self }, options.get_database()?.to_owned()))
     }
 
     pub fn warn_if_exposed(&self) {
@@ -51,7 +74,7 @@ impl DatabaseUrl {
 
     /// `VERIFY_CA` is no protection, since sqlx then takes any certificate of a public authority.
     fn is_exposed(&self) -> bool {
-        let Location::MySql(options) = &self.0 else { return false };
+        let Location::MySql(options) = &self.location else { return false };
         let host = options.get_host().trim_matches(['[', ']']);
         let is_local = options.get_socket().is_some()
             || host == "localhost"
@@ -60,7 +83,7 @@ impl DatabaseUrl {
     }
 
     pub(crate) fn tls(&self) -> MySqlSslMode {
-        match &self.0 {
+        match &self.location {
             Location::MySql(options) => options.get_ssl_mode(),
             Location::Sqlite(_) => MySqlSslMode::Disabled,
         }
@@ -70,7 +93,7 @@ impl DatabaseUrl {
     pub fn sibling(&self, url: &str) -> Result<Self, &'static str> {
         let theirs =
             url.parse::<Self>().map_err(|_| "write the url as mysql://HOST:PORT/DATABASE")?;
-        match (&self.0, theirs.0) {
+        match (&self.location, theirs.location) {
             (Location::MySql(_), _) if url.contains('?') => {
                 Err("url has options; leave them out, since leaders use those of --db")
             }
@@ -80,9 +103,9 @@ impl DatabaseUrl {
             (Location::MySql(ours), Location::MySql(theirs)) => {
                 let options = ours.clone().host(theirs.get_host()).port(theirs.get_port());
                 let options = options.database(theirs.get_database().unwrap_or_default());
-                Ok(Self(Location::MySql(options.into())))
+                Ok(Self { location: Location::MySql(options.into()), ..*self })
             }
-            (Location::Sqlite(_), theirs @ Location::Sqlite(_)) => Ok(Self(theirs)),
+            (Location::Sqlite(_), location @ Location::Sqlite(_)) => Ok(Self { location, ..*self }),
             _ => Err("the databases of a cluster are all MySQL or all SQLite"),
         }
     }
@@ -101,9 +124,11 @@ impl FromStr for DatabaseUrl {
                 // With a bare / ? or # in it, a password would be taken for a host, and shown.
                 let is_cut =
                     rest.split_once(['/', '?', '#']).is_some_and(|(_, tail)| tail.contains('@'));
+                // Any other character set would mangle users' text.
                 let options = MySqlConnectOptions::from_str(url.trim()).ok();
+                let options = options.map(|options| options.charset("utf8mb4"));
                 let options = options.filter(|options| !is_cut && options.get_database().is_some());
-                Ok(Self(Location::MySql(with_tls(options.ok_or(MYSQL)?, rest)?.into())))
+                Ok(Self::at(Location::MySql(with_tls(options.ok_or(MYSQL)?, rest)?.into())))
             }
             _ => Err("a database URL starts with mysql:// or sqlite://"),
         }
@@ -140,7 +165,7 @@ fn with_tls(options: MySqlConnectOptions, url: &str) -> Result<MySqlConnectOptio
 
 impl fmt::Display for DatabaseUrl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match &self.0 {
+        match &self.location {
             Location::Sqlite(path) => write!(f, "sqlite://{}", path.display()),
             Location::MySql(options) => {
                 let (host, port) = (options.get_host(), options.get_port());

@@ -100,8 +100,9 @@ fn perform(task: Task) -> anyhow::Result<()> {
             let mut test = cargo();
             test.args(["test", "--workspace"]).args(&args).env(URL_VARIABLE, server.url());
             if server.flavour == Flavour::Mariadb {
-                eprintln!("note: the tests of regions are left out, since they need MySQL 8.4");
-                test.args((!args.contains(&"--".into())).then_some("--")).arg("--skip=regions::");
+                eprintln!("note: the tests that start MySQL 8.4 servers of their own are left out");
+                test.args((!args.contains(&"--".into())).then_some("--"));
+                test.args(["--skip=regions::", "--skip=operations::", "--skip=error_class::"]);
             }
             run(&mut test)
         }

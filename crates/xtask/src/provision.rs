@@ -40,6 +40,18 @@ pub fn from_conda(program: &str, spec: &str) -> anyhow::Result<PathBuf> {
     Ok(prefix.join("bin").join(program))
 }
 
+/// The folder of `mysql` and `mysqldump`. MariaDB's go by the same names, but lack their options.
+pub fn mysql_tools() -> anyhow::Result<PathBuf> {
+    let is_mysqls = |path: &PathBuf| {
+        let version = Command::new(path).arg("--version").output();
+        version.is_ok_and(|it| !String::from_utf8_lossy(&it.stdout).contains("MariaDB"))
+    };
+    let installed = on_path("mysqldump").filter(is_mysqls);
+    let mut path = installed.map_or_else(|| from_conda("mysqldump", "mysql-client=8.4"), Ok)?;
+    path.pop();
+    Ok(path)
+}
+
 /// Unpacks a Debian package, and those of its dependencies that are not installed. Returns the root
 /// under which they lie.
 pub fn from_apt(package: &str) -> anyhow::Result<PathBuf> {

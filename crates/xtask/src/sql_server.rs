@@ -105,8 +105,18 @@ impl SqlServer {
 
     /// Kills it as `kill -9` does, and starts it again on the same data.
     pub fn crash(&mut self, is_replica: bool) -> anyhow::Result<()> {
-        self.process.kill().and_then(|()| self.process.wait())?;
-        let init_sql = if is_replica { "SET GLOBAL super_read_only = ON;\n" } else { "" };
+        self.process.kill()?;
+        self.start_again(if is_replica { "SET GLOBAL super_read_only = ON;\n" } else { "" })
+    }
+
+    /// Waits for a `SHUTDOWN` to end, and starts it again with one more argument.
+    pub fn restart_with(&mut self, arg: &str) -> anyhow::Result<()> {
+        self.command.arg(arg);
+        self.start_again("")
+    }
+
+    fn start_again(&mut self, init_sql: &str) -> anyhow::Result<()> {
+        self.process.wait()?;
         fs::write(self.dir.path().join("init.sql"), init_sql)?;
         self.process = self.command.spawn()?;
         self.wait_until_open()

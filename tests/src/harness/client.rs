@@ -157,10 +157,13 @@ impl Client {
     }
 
     pub async fn pipeline(&self) -> Pipeline {
+        self.try_pipeline().await.unwrap()
+    }
+
+    pub async fn try_pipeline(&self) -> Result<Pipeline, Status> {
         let (requests, stream) = mpsc::channel(1);
-        let responses =
-            self.stub().pipeline(ReceiverStream::new(stream)).await.unwrap().into_inner();
-        Pipeline { requests, responses, sent: 0 }
+        let responses = self.stub().pipeline(ReceiverStream::new(stream)).await?.into_inner();
+        Ok(Pipeline { requests, responses, sent: 0 })
     }
 
     pub async fn report(&self) -> GetStatsResponse {
@@ -200,9 +203,14 @@ pub struct Pipeline {
 impl Pipeline {
     /// Operations are tagged in the order sent, from 0.
     pub async fn send(&mut self, calls: impl IntoIterator<Item = Call>) {
+        assert!(self.try_send(calls).await);
+    }
+
+    /// False if the stream has ended.
+    pub async fn try_send(&mut self, calls: impl IntoIterator<Item = Call>) -> bool {
         let operations = tagged(calls, self.sent);
         self.sent += operations.len() as u64;
-        self.requests.send(PipelineRequest { operations }).await.unwrap();
+        self.requests.send(PipelineRequest { operations }).await.is_ok()
     }
 
     /// The next `count` outcomes, by tag.

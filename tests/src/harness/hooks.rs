@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
+use std::time::Duration;
+
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tao_model::{
@@ -11,7 +13,7 @@ use tao_model::{
     Scanned, Schema, Sequence, Shard, Update,
 };
 use tao_store::{
-    Effects, Needs, Result, Rows, Standing, Store, StoreError, Tally, Term, Transaction,
+    Effects, Needs, Result, Rows, Skimmed, Standing, Store, StoreError, Tally, Term, Transaction,
 };
 use tokio::sync::watch;
 
@@ -127,6 +129,18 @@ impl Hooked {
         let _running = self.hooks.enter()?;
         call.await
     }
+
+    async fn answer<T>(
+        &self,
+        read: impl Future<Output = Result<T>>,
+        count: impl Fn(&T) -> usize,
+    ) -> Result<T> {
+        let _running = self.hooks.enter()?;
+        let answers = read.await;
+        self.hooks.queries.fetch_add(answers.as_ref().map_or(0, count), SeqCst);
+        self.hooks.reads.pass().await;
+        if self.hooks.fail_reads.load(SeqCst) { Err(injected()) } else { answers }
+    }
 }
 
 fn injected() -> StoreError {
@@ -153,6 +167,10 @@ impl Store for Hooked {
         self.run(self.inner.save_schema(old, schema)).await
     }
 
+    async fn prepare_tables(&self, old: &Schema, new: &Schema) -> Result<()> {
+        self.run(self.inner.prepare_tables(old, new)).await
+    }
+
     async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
         self.hooks.fences.pass().await;
         self.run(self.inner.fence_types(atypes, schema_version)).await
@@ -171,11 +189,14 @@ impl Store for Hooked {
     }
 
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
-        let _running = self.hooks.enter()?;
-        self.hooks.queries.fetch_add(queries.len(), SeqCst);
-        let readings = self.inner.read(catalog, queries).await;
-        self.hooks.reads.pass().await;
-        if self.hooks.fail_reads.load(SeqCst) { Err(injected()) } else { readings }
+        self.answer(self.inner.read(catalog, queries), Vec::len).await
+    }
+
+    /// A heavy query is counted when it is read.
+    async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>> {
+        let answered =
+            |all: &Vec<Skimmed>| all.iter().filter(|it| matches!(it, Skimmed::Answered(_))).count();
+        self.answer(self.inner.skim(catalog, queries), answered).await
     }
 
     async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
@@ -191,8 +212,20 @@ impl Store for Hooked {
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
-        self.hooks.polls.pass().await;
         self.run(self.inner.heads()).await
+    }
+
+    async fn positions(&self) -> Result<Vec<Mark>> {
+        self.hooks.polls.pass().await;
+        self.run(self.inner.positions()).await
+    }
+
+    async fn has_lost_history(&self) -> Result<bool> {
+        self.run(self.inner.has_lost_history()).await
+    }
+
+    async fn unrestored_for(&self) -> Result<Option<Duration>> {
+        self.run(self.inner.unrestored_for()).await
     }
 
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
@@ -202,6 +235,18 @@ impl Store for Hooked {
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
         let running = self.hooks.enter()?;
         Ok(Box::new(HookedTransaction { inner: self.inner.begin(shards).await?, running }))
+    }
+
+    async fn try_begin(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Box<dyn Transaction>> {
+        let running = self.hooks.enter()?;
+        Ok(Box::new(HookedTransaction {
+            inner: self.inner.try_begin(shards, wait).await?,
+            running,
+        }))
     }
 
     async fn start_epoch(&self, now_us: u64) -> Result<()> {
@@ -226,6 +271,14 @@ impl Store for Hooked {
 
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
         self.run(self.inner.logged_since(after, since_ms)).await
+    }
+
+    async fn shards_to_trim(
+        &self,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<Vec<Shard>> {
+        self.run(self.inner.shards_to_trim(log_before_ms, receipts_before_ms)).await
     }
 
     async fn trim(

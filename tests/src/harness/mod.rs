@@ -7,11 +7,13 @@ mod cluster;
 mod database;
 mod hooks;
 pub mod http;
+pub mod manual;
 mod node;
 mod pair;
 mod process;
 mod proxy;
 mod regions;
+mod server;
 mod services;
 mod tiers;
 
@@ -27,6 +29,7 @@ pub use pair::Pair;
 pub use process::{Process, Ran, failure_of, outcome_of, output_of, run};
 pub use proxy::Stream;
 pub use regions::{EAST, Regions, WEST};
+pub use server::{Server, Session};
 
 pub use tiers::{Role, Shape, Tiers};
 

@@ -1,7 +1,8 @@
 //! The real binaries.
 
 use std::net::SocketAddr;
-use std::process::Stdio;
+use std::path::PathBuf;
+use std::process::{Output, Stdio};
 
 use tempfile::NamedTempFile;
 use tokio::io::AsyncWriteExt;
@@ -15,10 +16,15 @@ pub struct Process {
     pub address: SocketAddr,
 }
 
+/// The folder of this build, or the one that `TAO_TEST_BINARIES` names, to test another release.
+pub fn binaries() -> PathBuf {
+    let ours = || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+    std::env::var_os("TAO_TEST_BINARIES").map_or_else(ours, PathBuf::from)
+}
+
 /// `args[0]` names the binary. Arguments of the form `TAO_NAME=value` become its environment.
 fn command(args: &[&str]) -> Command {
-    let test_binary = std::env::current_exe().unwrap();
-    let mut command = Command::new(test_binary.ancestors().nth(2).unwrap().join(args[0]));
+    let mut command = Command::new(binaries().join(args[0]));
     command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
     // A busy machine is not a failure.
     command.env("TAO_PEER_TIMEOUT", "1m").env("TAO_MAX_WAIT", "1m");
@@ -38,6 +44,14 @@ pub struct Ran {
     pub err: String,
 }
 
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Self { code: output.status.code(), out, err }
+    }
+}
+
 /// Runs a command to its end, with `input` as its standard input.
 pub async fn run(args: &[&str], input: &[u8]) -> Ran {
     let mut child = command(args)
@@ -48,12 +62,8 @@ pub async fn run(args: &[&str], input: &[u8]) -> Ran {
         .unwrap();
     let mut stdin = child.stdin.take().unwrap();
     // It may end without having read all.
-    let output =
-        tokio::join!(async move { _ = stdin.write_all(input).await }, child.wait_with_output())
-            .1
-            .unwrap();
-    let [out, err] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-    Ran { code: output.status.code(), out, err }
+    let write = async move { _ = stdin.write_all(input).await };
+    tokio::join!(write, child.wait_with_output()).1.unwrap().into()
 }
 
 /// The standard output of a command that succeeds.
@@ -114,11 +124,26 @@ impl Process {
         std::fs::read_to_string(self.output.path()).unwrap()
     }
 
-    /// Sends a signal, as `kill -s` names it, and returns the exit code.
-    pub async fn stop(&mut self, signal: &str) -> Option<i32> {
+    /// Sends a signal, as `kill -s` names it.
+    pub async fn signal(&self, signal: &str) {
         let kill = format!("kill -s {signal} {}", self.child.id().unwrap());
         assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
+    }
+
+    pub async fn exit_code(&mut self) -> Option<i32> {
         self.child.wait().await.unwrap().code()
+    }
+
+    pub async fn stop(&mut self, signal: &str) -> Option<i32> {
+        self.signal(signal).await;
+        self.exit_code().await
+    }
+
+    pub fn peak_resident_mib(&self) -> f64 {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id().unwrap()));
+        let status = status.unwrap();
+        let kib = status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap();
+        kib.parse::<f64>().unwrap() / 1024.0
     }
 
     pub async fn kill_9(mut self) {

@@ -19,6 +19,8 @@ struct State {
     target: SocketAddr,
     is_cut: bool,
     is_frozen: bool,
+    /// It freezes once the server has sent this many more bytes.
+    freezes_after: Option<usize>,
     connections: usize,
     /// Connections up to this number have been cut.
     severed: usize,
@@ -38,6 +40,7 @@ impl Proxy {
             target,
             is_cut: false,
             is_frozen: false,
+            freezes_after: None,
             connections: 0,
             severed: 0,
             held: None,
@@ -48,7 +51,7 @@ impl Proxy {
                 state.send_modify(|state| state.connections += 1);
                 let now = *state.borrow();
                 if !now.is_cut {
-                    tokio::spawn(relay(follower, now, state.subscribe()));
+                    tokio::spawn(relay(follower, now, state.clone()));
                 }
             }
         });
@@ -61,6 +64,11 @@ impl Proxy {
 
     pub fn point_at(&self, target: SocketAddr) {
         self.state.send_modify(|state| (state.target, state.severed) = (target, state.connections));
+    }
+
+    /// As a change of DNS does, it leaves open connections where they are.
+    pub fn redirect(&self, target: SocketAddr) {
+        self.state.send_modify(|state| state.target = target);
     }
 
     /// How many connections the follower has opened.
@@ -86,6 +94,10 @@ impl Proxy {
         self.state.send_modify(|state| state.is_frozen = true);
     }
 
+    pub fn freeze_after(&self, bytes: usize) {
+        self.state.send_modify(|state| state.freezes_after = Some(bytes));
+    }
+
     pub fn heal(&self) {
         self.state.send_modify(|state| {
             (state.is_cut, state.is_frozen, state.held) = (false, false, None)
@@ -96,9 +108,10 @@ impl Proxy {
 async fn relay(
     mut follower: TcpStream,
     at_start: State,
-    mut state: watch::Receiver<State>,
+    shared: watch::Sender<State>,
 ) -> std::io::Result<()> {
-    let (number, mut holds) = (at_start.connections, state.clone());
+    let (number, mut state, mut holds) =
+        (at_start.connections, shared.subscribe(), shared.subscribe());
     let mut leader = TcpStream::connect(at_start.target).await?;
     follower.set_nodelay(true).and(leader.set_nodelay(true))?;
     let ((mut from_follower, mut to_follower), (mut from_leader, mut to_leader)) =
@@ -106,6 +119,12 @@ async fn relay(
     let down = async {
         let mut buffer = vec![0; 1 << 16];
         while let len @ 1.. = from_leader.read(&mut buffer).await? {
+            shared.send_if_modified(|state| {
+                let Some(left) = state.freezes_after else { return false };
+                state.freezes_after = left.checked_sub(len);
+                state.is_frozen |= left < len;
+                true
+            });
             _ = holds.wait_for(|state| !state.is_frozen && state.held != Some(number)).await;
             to_follower.write_all(&buffer[..len]).await?;
         }

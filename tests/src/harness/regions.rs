@@ -4,33 +4,23 @@
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use sqlx::{AssertSqlSafe, Connection, Executor, MySqlConnection};
 use tao_follower::FollowerOptions;
 use tao_leader::LeaderOptions;
 use tao_node::Membership;
 use tao_store::{SqlStore, Store};
-use xtask::SqlServer;
 
 use super::calls::{AssocCountRequest, DatabaseStats, count, critical};
 use super::node::Node;
 use super::proxy::Proxy;
-use super::{Client, SCHEMA, eventually};
+use super::{Client, SCHEMA, Server, eventually};
 
 pub const EAST: usize = 0;
 pub const WEST: usize = 1;
 const NAMES: [&str; 2] = ["east", "west"];
 
-pub struct Copy {
-    /// Its address in the cluster file.
-    pub wire: Proxy,
-    /// By which its first replica reaches it.
-    replication: Proxy,
-    server: SqlServer,
-}
-
 struct Site {
-    /// The follower and the leader, while they run.
-    nodes: Option<[Node; 2]>,
+    follower: Option<Node>,
+    leader: Option<Node>,
     lan: Proxy,
     wan: Proxy,
 }
@@ -38,46 +28,20 @@ struct Site {
 pub struct Regions {
     sites: [Site; 2],
     /// By database and region.
-    pub copies: [[Copy; 2]; 2],
-}
-
-impl Copy {
-    async fn start(server_id: u32, source: Option<SocketAddr>) -> Self {
-        let start = move || SqlServer::start_replicable(server_id, source).unwrap();
-        let server = tokio::task::spawn_blocking(start).await.unwrap();
-        let (wire, replication) =
-            (Proxy::start(server.address).await, Proxy::start(server.address).await);
-        let connects = async || MySqlConnection::connect(server.url()).await.is_ok();
-        eventually("MySQL takes its user", connects).await;
-        Self { wire, replication, server }
-    }
-
-    pub fn url(&self) -> String {
-        format!("mysql://tao:hunter2@{}/graph", self.wire.address)
-    }
-
-    /// Goes past the wire.
-    pub async fn run(&self, sql: &str) {
-        let mut connection = MySqlConnection::connect(self.server.url()).await.unwrap();
-        connection.execute(AssertSqlSafe(sql)).await.unwrap();
-    }
-
-    pub async fn number(&self, sql: &str) -> i64 {
-        let mut connection = MySqlConnection::connect(self.server.url()).await.unwrap();
-        sqlx::query_scalar(AssertSqlSafe(sql)).fetch_one(&mut connection).await.unwrap()
-    }
+    pub copies: [[Server; 2]; 2],
 }
 
 impl Regions {
     pub async fn start(options: LeaderOptions) -> Self {
-        let pair = async |first_id| {
-            let primary = Copy::start(first_id, None).await;
-            (Copy::start(first_id + 1, Some(primary.replication.address)).await, primary)
-        };
-        let ((a_west, a_east), (b_east, b_west)) = tokio::join!(pair(1), pair(3));
+        let ([a_east, a_west], [b_west, b_east]) = tokio::join!(Server::pair(1), Server::pair(3));
         let site = async || {
             let nowhere = SocketAddr::from(([127, 0, 0, 1], 0));
-            Site { nodes: None, lan: Proxy::start(nowhere).await, wan: Proxy::start(nowhere).await }
+            Site {
+                follower: None,
+                leader: None,
+                lan: Proxy::start(nowhere).await,
+                wan: Proxy::start(nowhere).await,
+            }
         };
         let copies = [[a_east, a_west], [b_east, b_west]];
         let mut regions = Self { sites: [site().await, site().await], copies };
@@ -120,15 +84,13 @@ impl Regions {
     }
 
     /// Starts a region's leader and follower with empty caches, in place of any that run.
-    pub async fn launch(&mut self, region: usize, mut options: LeaderOptions) {
-        let (site, memory_bytes) = (&mut self.sites[region], options.memory_bytes);
-        site.nodes = None;
+    pub async fn launch(&mut self, region: usize, options: LeaderOptions) {
+        self.sites[region].follower = None;
+        let memory_bytes = options.memory_bytes;
         let address = format!("{}:1", NAMES[region]).parse().ok();
         let membership = Membership { address, ..options.membership.clone() };
-        options.membership.address = Some(site.lan.name());
-        let leader =
-            Node::leader(&self.copies[0][region].url(), SCHEMA, &Arc::default(), options).await;
-        [&site.lan, &site.wan].into_iter().for_each(|wire| wire.point_at(leader.address));
+        self.launch_leader(region, options).await;
+        let site = &mut self.sites[region];
         let leaders = vec![site.lan.name()];
         let follower = Node::follower(FollowerOptions {
             leaders,
@@ -137,16 +99,31 @@ impl Regions {
             warm: Default::default(),
         })
         .await;
-        site.nodes = Some([follower, leader]);
+        site.follower = Some(follower);
+    }
+
+    /// Starts a region's leader, in place of any that runs, and leaves its follower alone.
+    pub async fn launch_leader(&mut self, region: usize, mut options: LeaderOptions) {
+        let site = &mut self.sites[region];
+        site.leader = None;
+        options.membership.address = Some(site.lan.name());
+        let leader =
+            Node::leader(&self.copies[0][region].url(), SCHEMA, &Arc::default(), options).await;
+        [&site.lan, &site.wan].into_iter().for_each(|wire| wire.point_at(leader.address));
+        site.leader = Some(leader);
+    }
+
+    pub fn stop_leaders(&mut self) {
+        self.sites.iter_mut().for_each(|site| site.leader = None);
     }
 
     pub fn follower(&self, region: usize) -> Client {
-        Client::new(self.sites[region].nodes.as_ref().unwrap()[0].address)
+        Client::new(self.sites[region].follower.as_ref().unwrap().address)
     }
 
     /// What a region's leader says of a database.
     pub async fn stats(&self, database: usize, region: usize) -> DatabaseStats {
-        let leader = Client::new(self.sites[region].nodes.as_ref().unwrap()[1].address);
+        let leader = Client::new(self.sites[region].leader.as_ref().unwrap().address);
         leader.report().await.databases.remove(database)
     }
 

@@ -98,6 +98,12 @@ impl Head {
                 let first = head
                     .map_or(window.skip.try_into().unwrap_or(usize::MAX), |h| h.start_of(window));
                 let needed = first.saturating_add(window.limit as usize);
+                // Most lists are short, whatever the limit. A first small head tells the count.
+                let needed = match head {
+                    Some(head) => needed.min(head.count().try_into().unwrap_or(usize::MAX)),
+                    None if needed > Self::MAX_LEN => 0,
+                    None => needed,
+                };
                 if can_grow && needed <= Self::MAX_LEN { grow(needed) } else { query.clone() }
             }
             Query::Assocs { id2s, span, .. } => match head {

@@ -141,6 +141,10 @@ impl ObjectTable {
         {
             self.resize(max_bytes);
         }
+        // At a capacity of zero, moka drops what it is given and tells of no eviction.
+        if weight_bytes(object) > self.capacity_bytes {
+            return self.remove(id);
+        }
         let uses = self.index.get(&id).map(|cached| (cached.hits, cached.heat));
         if uses.is_none() && needed_bytes > self.capacity_bytes.min(max_bytes) {
             if !self.turned_away.contains(scramble(id.0)) {

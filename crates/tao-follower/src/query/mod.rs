@@ -11,6 +11,8 @@ use std::sync::Arc;
 
 use tao_link::Deadline;
 use tao_model::Result;
+use tao_node::CallContext;
+use tao_node::budget::Account;
 use tao_proto::v1::query_service_server::QueryService;
 use tao_proto::{Encoded, FramedQuery};
 use tonic::Request;
@@ -25,18 +27,29 @@ pub struct Queries(pub Arc<Follower>);
 #[tonic::async_trait]
 impl QueryService for Queries {
     async fn query(&self, request: Request<FramedQuery>) -> Unary {
-        let deadline = deadline(request.metadata());
-        respond(self.answer(request.into_inner(), deadline).await)
+        let (deadline, account) =
+            (deadline(&request), CallContext::of(request.extensions()).account);
+        respond(self.answer(request.into_inner(), account, deadline).await)
     }
 }
 
 impl Queries {
-    async fn answer(&self, request: FramedQuery, deadline: Deadline) -> Result<Encoded> {
+    async fn answer(
+        &self,
+        request: FramedQuery,
+        account: Account,
+        deadline: Deadline,
+    ) -> Result<Encoded> {
         let graph = self.0.graph()?;
         let catalog = Arc::clone(&graph.mirror.catalog());
         let steps = plan::parse(&catalog.schema, &request.steps)?;
-        let reader =
-            Reader::new(graph, &catalog, Options::parse(&catalog, request.options)?, deadline);
+        let reader = Reader::new(
+            graph,
+            &catalog,
+            Options::parse(&catalog, request.options)?,
+            account,
+            deadline,
+        );
         let results = run::run(&reader, &steps).await?;
         response::encode(&graph.mirror.catalog().schema, &steps, &results)
     }

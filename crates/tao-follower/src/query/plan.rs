@@ -190,7 +190,13 @@ impl Action {
             None => Self::Gather,
             Some(Read::Objects(_)) => Self::Objects,
             Some(Read::Count(count)) => Self::Count(named(&count.atype)?.number),
-            Some(Read::Get(get)) => Self::Get(named(&get.atype)?.number, get.id2s),
+            Some(Read::Get(mut get)) => {
+                let atype = named(&get.atype)?;
+                get.id2s.sort_unstable();
+                get.id2s.dedup();
+                read::check_id2s(atype, get.id2s.len())?;
+                Self::Get(atype.number, get.id2s)
+            }
             Some(Read::Range(range)) => Self::Range(page(range)?),
             Some(Read::Merge(merge)) => Self::Merge(page(merge)?),
         })

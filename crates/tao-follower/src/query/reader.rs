@@ -2,10 +2,12 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 use tao_cache::View;
 use tao_link::Deadline;
 use tao_model::{Answer, Assoc, Catalog, Item, Query, Reason, Result};
+use tao_node::budget::{self, Account, Charge, OPERATION_BYTES};
 use tokio::sync::Semaphore;
 
 use crate::graph::Graph;
@@ -17,11 +19,17 @@ const MAX_BYTES: usize = 32 << 20;
 /// A small part of what the link to a leader carries, so that one query cannot fill it.
 const MAX_MISSES_AT_ONCE: usize = 1024;
 
+/// What each read of a step takes until the step's answers are complete.
+const READ_BYTES: usize = 256;
+
 pub struct Reader<'a> {
     graph: &'a Graph,
     catalog: &'a Catalog,
     options: Options,
     deadline: Deadline,
+    account: Account,
+    /// For the answers, which are kept until the query ends.
+    kept: Mutex<Charge>,
     misses: Semaphore,
     reads: AtomicUsize,
     bytes: AtomicUsize,
@@ -32,10 +40,21 @@ impl<'a> Reader<'a> {
         graph: &'a Graph,
         catalog: &'a Catalog,
         options: Options,
+        account: Account,
         deadline: Deadline,
     ) -> Self {
         let (misses, reads, bytes) = (Semaphore::new(MAX_MISSES_AT_ONCE), 0.into(), 0.into());
-        Self { graph, catalog, options, deadline, misses, reads, bytes }
+        let kept = Mutex::new(account.charge(0));
+        Self { graph, catalog, options, deadline, account, kept, misses, reads, bytes }
+    }
+
+    /// Memory for the work of a step. Only a query that holds little may wait for it, or queries
+    /// would wait for each other.
+    pub async fn reserve(&self, bytes: usize) -> Result<Charge> {
+        match self.bytes.load(Ordering::Relaxed) {
+            0 => self.account.reserve(bytes).await,
+            _ => self.account.try_charge(bytes),
+        }
     }
 
     /// Reads concurrently, and answers in order.
@@ -43,6 +62,7 @@ impl<'a> Reader<'a> {
         if self.reads.fetch_add(queries.len(), Ordering::Relaxed) + queries.len() > MAX_READS {
             return Err(Reason::OverLimit.because("the query takes over 100,000 reads; split it"));
         }
+        let _work = self.reserve(queries.len() * READ_BYTES).await?;
         let (mut answers, mut misses, now) = (Vec::new(), Vec::new(), self.graph.mirror.now());
         for query in queries {
             let type_bound = match query.item() {
@@ -57,8 +77,9 @@ impl<'a> Reader<'a> {
             misses.extend(hit.is_none().then_some(read));
             answers.push(hit);
         }
-        let mut fetched =
-            try_join_all(misses.iter().map(|read| self.fetch(read))).await?.into_iter();
+        let fetches =
+            stream::iter(misses).map(|read| self.fetch(read)).buffered(MAX_MISSES_AT_ONCE);
+        let mut fetched = fetches.boxed().try_collect::<Vec<_>>().await?.into_iter();
         Ok(answers.into_iter().filter_map(|hit| hit.or_else(|| fetched.next())).collect())
     }
 
@@ -71,10 +92,11 @@ impl<'a> Reader<'a> {
         self.answers(queries).await?.into_iter().map(page).collect()
     }
 
-    async fn fetch(&self, read: &Read) -> Result<Answer> {
+    async fn fetch(&self, read: Read) -> Result<Answer> {
         let _turn = self.misses.acquire().await;
+        let _waiting = self.account.try_charge(OPERATION_BYTES)?;
         // Boxed, so that the reads that wait for their turn take little memory.
-        Box::pin(self.graph.read(read, self.deadline, |_, view| self.keep(view))).await?
+        Box::pin(self.graph.read(&read, self.deadline, |_, view| self.keep(view))).await?
     }
 
     fn keep(&self, view: View<'_>) -> Result<Answer> {
@@ -84,6 +106,10 @@ impl<'a> Reader<'a> {
             return Err(Reason::ReplyTooLarge
                 .because("the query reads over 32 MiB; ask for less at a time"));
         }
+        if !self.account.has_room(bytes) {
+            return Err(budget::no_room());
+        }
+        self.kept.lock().grow(bytes);
         Ok(answer)
     }
 }

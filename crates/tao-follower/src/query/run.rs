@@ -16,7 +16,9 @@ use crate::link::unexpected;
 
 /// The entries that a step's filters may pass over.
 const MAX_LOOKED_AT: usize = 20_000;
-/// More than this in one lookup would go to a database by the slow lane.
+/// What the paging of one list takes while it waits.
+const RANGE_BYTES: usize = 2 << 10;
+/// More than this in one lookup would hold up a database's other heavy reads.
 const LOOKUP_IDS: usize = 1000;
 
 #[derive(Default)]
@@ -130,6 +132,7 @@ impl Run<'_> {
     }
 
     async fn ranges(self, id1s: &[Id], page: Page) -> Result<Found> {
+        let _work = self.reader.reserve(id1s.len() * RANGE_BYTES).await?;
         let allowance = MAX_LOOKED_AT / id1s.len().max(1);
         let range = async |id1: Id| {
             let after = page.after.map(|after| Place { id1, ..after });

@@ -5,15 +5,14 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::stream::BoxStream;
 use tao_cache::{Now, View};
 use tao_link::Deadline;
 use tao_model::{Position, Reading, Reason, Result};
-use tao_node::exchange::{self, Step};
+use tao_node::exchange::{self, Dispatch, Exchange, Step};
 use tao_node::telemetry::metrics::{self, Wait};
-use tao_node::{Deferred, Fill, Handler, Multiplexer};
+use tao_node::{CallContext, Fill, Multiplexer};
 use tao_proto::peer::follower_service_server::FollowerService;
 use tao_proto::peer::{call, reply};
 use tao_proto::{Frames, PEER_HEADER, peer, shard_within, to_status, updates_within};
@@ -26,11 +25,12 @@ use crate::read::Read;
 
 pub struct Neighbours(pub Arc<Follower>);
 
-pub struct Exchange(Arc<Graph>);
+/// Answers a neighbour's calls.
+pub struct Host(Arc<Graph>);
 
 #[tonic::async_trait]
 impl FollowerService for Neighbours {
-    type ExchangeStream = Multiplexer<Exchange, BoxStream<'static, Result<Frames, Status>>>;
+    type ExchangeStream = Multiplexer<Exchange<Host>, BoxStream<'static, Result<Frames, Status>>>;
 
     async fn exchange(
         &self,
@@ -45,21 +45,9 @@ impl FollowerService for Neighbours {
                 format!("it calls itself {me:?}; set its --advertise as in the cluster file");
             return Err(to_status(Reason::Unreachable.because(message)));
         }
-        let exchange = Arc::new(Exchange(Arc::clone(graph)));
-        Ok(Response::new(Multiplexer::new(exchange, self.0.stop.ends(request.into_inner()))))
-    }
-}
-
-impl Handler for Exchange {
-    /// More than a neighbour ever sends, so that its misses cannot hold up word of a write.
-    const MAX_WAITING: (usize, usize) = (32_768, 64 << 20);
-
-    fn now(&self) -> Now {
-        self.0.mirror.now()
-    }
-
-    fn start(self: &Arc<Self>, encoded: &Bytes, now: Now, out: &mut Vec<u8>) -> Option<Deferred> {
-        exchange::start(encoded, out, |call, deadline| self.dispatch(call, deadline, now))
+        let host = Arc::new(Host(Arc::clone(graph)));
+        let account = CallContext::of(request.extensions()).account;
+        Ok(Response::new(Exchange::serve(host, account, self.0.stop.ends(request.into_inner()))))
     }
 }
 
@@ -69,8 +57,12 @@ fn reading(view: View<'_>) -> reply::Kind {
     reply::Kind::Reading(peer::Reading { hot, ..reading.into() })
 }
 
-impl Exchange {
-    fn dispatch(&self, call: call::Kind, deadline: Deadline, now: Now) -> Result<Step> {
+impl Dispatch for Host {
+    fn now(&self) -> Now {
+        self.0.mirror.now()
+    }
+
+    fn dispatch(self: &Arc<Self>, call: call::Kind, deadline: Deadline, now: Now) -> Result<Step> {
         let (graph, sharding) = (&self.0, self.0.mirror.catalog().sharding);
         match call {
             call::Kind::Read(read) => self.read(read, deadline, now),
@@ -96,7 +88,9 @@ impl Exchange {
             _ => Err(exchange::unknown_call()),
         }
     }
+}
 
+impl Host {
     fn read(&self, wire: peer::Read, deadline: Deadline, now: Now) -> Result<Step> {
         let (catalog, fetch) = (self.0.mirror.catalog(), wire.query.unwrap_or_default());
         let (no_fill, query) = (fetch.no_fill, fetch.into_query()?);

@@ -11,6 +11,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tao_link::Deadline;
 use tao_model::{Error, Reason, Result, Shard, Update};
+use tao_node::CallContext;
 use tao_proto::peer::{call, reply};
 use tao_proto::v1::watch_service_server::WatchService;
 use tao_proto::{peer, to_status, updates_within, v1};
@@ -41,8 +42,10 @@ impl Watches {
         Self { follower, streams: Streams::new("watches", MAX_WATCHES) }
     }
 
-    async fn start(&self, request: v1::WatchRequest) -> Result<Response<Responses>> {
-        let (graph, place) = (Arc::clone(self.follower.graph()?), self.streams.reserve()?);
+    async fn start(&self, request: Request<v1::WatchRequest>) -> Result<Response<Responses>> {
+        let (account, request) =
+            (CallContext::of(request.extensions()).account, request.into_inner());
+        let (graph, place) = (Arc::clone(self.follower.graph()?), self.streams.reserve(account)?);
         let mut watcher = Watcher::new(&graph.mirror.catalog(), &request)?;
         if request.checkpoint.is_empty() {
             let shards = graph.mirror.catalog().sharding.shards();
@@ -66,7 +69,7 @@ impl WatchService for Watches {
         &self,
         request: Request<v1::WatchRequest>,
     ) -> Result<Response<Responses>, Status> {
-        self.start(request.into_inner()).await.map_err(to_status)
+        self.start(request).await.map_err(to_status)
     }
 }
 
@@ -74,6 +77,7 @@ async fn run(graph: Arc<Graph>, mut watcher: Watcher, outlet: Outlet) -> Result<
     outlet.send(watcher.response()).await;
     let (mut sent_at, mut stalled_since) = (Instant::now(), None);
     loop {
+        outlet.room().await;
         let shards = watcher.next_turn();
         let ask = |shards: Vec<Shard>| peer::Recall {
             after: shards.iter().map(|shard| watcher.mark(*shard).into()).collect(),

@@ -15,16 +15,18 @@ const ATTEMPTS: u32 = 3;
 const BACKOFF: Duration = Duration::from_millis(20);
 
 /// Returns the plan that was committed. After [`StoreError::Unavailable`], it may have been too.
+/// `shards` has the highest position that was seen on each of the writes' shards, in order, and how
+/// long to wait for their locks.
 pub async fn commit(
     turn: &Turn<'_>,
     database: &Database,
     catalog: &Catalog,
-    known: &[Mark],
+    shards: (&[Mark], Duration),
     writes: &[&Write],
 ) -> Result<Plan, StoreError> {
     let (store, mut attempt) = (&*database.store, 1);
     loop {
-        let error = match turn.run(prepare(database, catalog, known, writes)).await {
+        let error = match turn.run(prepare(database, catalog, shards, writes)).await {
             Ok((transaction, plan)) => match turn.run(transaction.commit()).await {
                 Ok(()) => return Ok(plan),
                 Err(_) if was_committed(turn, store, &plan.effects).await? => return Ok(plan),
@@ -32,7 +34,8 @@ pub async fn commit(
             },
             Err(error) => error,
         };
-        if attempt == ATTEMPTS || error.is_about_content() {
+        if attempt == ATTEMPTS || error.is_about_content() || matches!(error, StoreError::Locked(_))
+        {
             return Err(error);
         }
         tokio::time::sleep(BACKOFF.mul_f32(attempt as f32 * rand::random::<f32>())).await;
@@ -40,15 +43,14 @@ pub async fn commit(
     }
 }
 
-/// `known` has the highest position that was seen on each of the writes' shards, in order.
 async fn prepare(
     Database { store, clock, .. }: &Database,
     catalog: &Catalog,
-    known: &[Mark],
+    (known, wait): (&[Mark], Duration),
     writes: &[&Write],
 ) -> Result<(Box<dyn Transaction>, Plan), StoreError> {
     let shards: BTreeSet<Shard> = known.iter().map(|mark| mark.shard).collect();
-    let mut transaction = store.begin(&shards).await?;
+    let mut transaction = store.try_begin(&shards, wait).await?;
     // Writing now would reuse positions. The tailer will notice too, and start a new epoch.
     if transaction.marks().iter().zip(known).any(|(found, known)| found.position < known.position) {
         return Err(StoreError::Unavailable("it has gone back in time".into()));

@@ -9,19 +9,16 @@
 
 use std::sync::Arc;
 
+use super::plan::Outcome;
+use super::request::Write;
+use super::writer::{self, Committed, Ticket};
+use crate::databases::{LeaderMirror, Master};
 use tao_link::Deadline;
 use tao_model::{Intent, Reason, Result, Route, Sequence, Sharding, Step, Update};
 use tao_node::unexpected;
 use tao_proto::peer::{relay, reply};
 use tao_proto::{peer, shard_within, updates_within};
 use tao_store::INTENT_PAGE;
-use tokio::sync::oneshot;
-
-use super::plan::Outcome;
-use super::request::Write;
-use super::writer::{self, Committed, Ticket};
-use crate::database::answer_in_time;
-use crate::databases::{LeaderMirror, Master};
 
 /// Enough for every intent that can be pending on one shard.
 const MAX_DELIVERIES: usize = 256;
@@ -97,7 +94,8 @@ fn send_abroad(mirror: &LeaderMirror, master: &Master, parcel: &Parcel) -> Ticke
     let term = mirror.source().of(parcel.route.from).knowledge.lock().standing.term.number;
     let known = vec![mirror.mark(parcel.route.to)];
     let sent = master.relay(relay::Kind::Parcel(parcel.to_wire(term)), known, Deadline::NONE);
-    let (mirror, (reply_to, ticket)) = (Arc::clone(mirror), oneshot::channel());
+    let (mirror, (reply_to, ticket)) =
+        (Arc::clone(mirror), mirror.source().of(parcel.route.to).ticket(Deadline::NONE));
     let committed = async move {
         let reply::Kind::Delivered(done) = sent.await? else { return unexpected() };
         let updates = updates_within(done.updates, mirror.catalog().sharding)?;
@@ -122,7 +120,7 @@ pub fn receive(
     let ticket = writer::submit(mirror, Write::delivery(Arc::new(parcel)), Deadline::NONE)?;
     let mirror = Arc::clone(mirror);
     Ok(async move {
-        let Committed { outcome, mut updates, dispatched } = answer_in_time(ticket).await?;
+        let Committed { outcome, mut updates, dispatched } = ticket.answer().await?;
         let Outcome::Delivered { received, applied } = outcome else { return unexpected() };
         if let Some(dispatched) = dispatched {
             updates.extend(settle(&mirror, dispatched).await?.updates);
@@ -150,7 +148,7 @@ pub async fn settle(mirror: &LeaderMirror, first: Dispatched) -> Result<Delivere
     let (mut open, mut delivered) = (vec![first], Delivered::default());
     for _ in 0..MAX_DELIVERIES {
         let Some(Dispatched { parcel, ticket }) = open.pop() else { return Ok(delivered) };
-        let committed = answer_in_time(ticket?).await?;
+        let committed = ticket?.answer().await?;
         let Outcome::Delivered { received, applied } = committed.outcome else { break };
         let last = parcel.intents.last().map(|intent| intent.sequence).filter(|at| *at <= received);
         if last.is_some() {

@@ -1,9 +1,10 @@
 //! The write path: a [request](request) is checked, waits in the [queue](queue), and is committed
-//! with others in one transaction by the [writer](writer), as the [planner](plan) decides. If an
+//! as part of a [group](group) on one of the [writer](writer)'s lanes, as the [planner](plan) decides. If an
 //! inverse lives in another database, the [courier](courier) then takes it there.
 
 mod commit;
 mod courier;
+mod group;
 mod mend;
 mod pairs;
 mod plan;
@@ -32,7 +33,6 @@ pub use self::repair::{Outbox, repair};
 pub use self::request::Intention;
 use self::request::Write;
 pub use self::writer::Lanes;
-use crate::database::answer_in_time;
 use crate::databases::{LeaderMirror, Placement};
 
 /// The end of a write that reached the database, also a refused one.
@@ -120,7 +120,7 @@ fn queue_here(
     let (mirror, cluster) = (Arc::clone(mirror), mirror.catalog().cluster);
     let ticket = writer::submit(&mirror, write, deadline)?;
     Ok(async move {
-        let committed = answer_in_time(ticket).await?;
+        let committed = ticket.answer().await?;
         let (Outcome::Reply(mut reply), mut updates) = (committed.outcome, committed.updates)
         else {
             return Err(Reason::Unreachable.because("the write ended without a reply"));

@@ -1,14 +1,19 @@
 //! Decides which waiting writes go into the next transaction.
 //!
 //! Transactions that run at once never share a shard, so they never wait for each other's locks. A
-//! write never overtakes an earlier one with which it shares a shard.
+//! write never overtakes an earlier one with which it shares a shard, unless that one is **blocked**:
+//! it needs something that another session has locked. Blocked writes wait apart, in their order,
+//! and are tried again by themselves.
 
 use std::collections::{BTreeSet, VecDeque};
 
 use tao_model::Shard;
+use tao_store::Lock;
 
 const MAX_WAITING: usize = 32_768;
 const MAX_WAITING_BYTES: usize = 32 << 20;
+/// Blocked writes leave half of the queue to the others.
+const MAX_BLOCKED: usize = MAX_WAITING / 2;
 const MAX_GROUP: usize = 512;
 const MAX_GROUP_BYTES: usize = 2 << 20;
 /// How far a group looks past writes that cannot join it, which bounds the time under the lock.
@@ -17,12 +22,22 @@ const MAX_PASSED_OVER: usize = 1024;
 pub trait Queued {
     fn shards(&self) -> &[Shard];
     fn bytes(&self) -> usize;
+    /// The locks that would stand in its way.
+    fn locks(&self) -> impl Iterator<Item = Lock>;
+
+    fn needs_any(&self, locks: &BTreeSet<Lock>) -> bool {
+        !locks.is_empty() && self.locks().any(|lock| locks.contains(&lock))
+    }
 }
 
 pub struct Queue<T> {
     waiting: VecDeque<T>,
-    waiting_bytes: usize,
+    blocked: VecDeque<T>,
+    /// Of both of those.
+    bytes: usize,
     busy: BTreeSet<Shard>,
+    /// What other sessions held when it was last tried.
+    locked: BTreeSet<Lock>,
 }
 
 pub struct Group<T> {
@@ -32,57 +47,99 @@ pub struct Group<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        Self { waiting: VecDeque::new(), waiting_bytes: 0, busy: BTreeSet::new() }
+        let (waiting, blocked, busy, locked) = Default::default();
+        Self { waiting, blocked, bytes: 0, busy, locked }
     }
 }
 
 impl<T: Queued> Queue<T> {
+    /// The writes that wait and are not blocked.
     pub fn len(&self) -> usize {
         self.waiting.len()
+    }
+
+    pub fn has_blocked(&self) -> bool {
+        !self.blocked.is_empty()
     }
 
     /// False if the queue is full.
     #[must_use]
     pub fn push(&mut self, write: T) -> bool {
-        let has_room = self.waiting.len() < MAX_WAITING && self.waiting_bytes < MAX_WAITING_BYTES;
+        let (queue, max_len, max_bytes) = match write.needs_any(&self.locked) {
+            true => (&mut self.blocked, MAX_BLOCKED, MAX_WAITING_BYTES / 2),
+            false => (&mut self.waiting, MAX_WAITING, MAX_WAITING_BYTES),
+        };
+        let has_room = queue.len() < max_len && self.bytes < max_bytes;
         if has_room {
-            self.waiting_bytes += write.bytes();
-            self.waiting.push_back(write);
+            self.bytes += write.bytes();
+            queue.push_back(write);
         }
         has_room
     }
 
     /// Takes all that can start now. Its shards stay busy until [`Self::finish`].
     pub fn next_group(&mut self) -> Option<Group<T>> {
-        let mut group = Group { writes: Vec::new(), shards: BTreeSet::new() };
-        let (mut bytes, mut passed_over, mut held_back) = (0, Vec::new(), BTreeSet::new());
-        while group.writes.len() < MAX_GROUP
-            && bytes < MAX_GROUP_BYTES
-            && passed_over.len() < MAX_PASSED_OVER
-            && let Some(write) = self.waiting.pop_front()
-        {
-            if write
-                .shards()
-                .iter()
-                .any(|shard| self.busy.contains(shard) || held_back.contains(shard))
-            {
-                held_back.extend(write.shards().iter().copied());
-                passed_over.push(write);
-            } else {
-                bytes += write.bytes();
-                group.shards.extend(write.shards());
-                group.writes.push(write);
-            }
+        take_group(&mut self.waiting, &mut self.busy, &mut self.bytes)
+    }
+
+    /// As [`Self::next_group`] for blocked writes, with the locks that these will try.
+    pub fn next_retry(&mut self) -> Option<(Group<T>, BTreeSet<Lock>)> {
+        let group = take_group(&mut self.blocked, &mut self.busy, &mut self.bytes)?;
+        let needed = group.writes.iter().flat_map(Queued::locks);
+        let tried = needed.filter(|lock| self.locked.contains(lock)).collect();
+        Some((group, tried))
+    }
+
+    /// Takes back the writes of a group that met the locks in `found`. Any other lock in `tried` is
+    /// free again, and so are the writes that waited for it.
+    pub fn block(&mut self, writes: Vec<T>, found: BTreeSet<Lock>, tried: &BTreeSet<Lock>) {
+        if found.is_empty() && tried.is_empty() {
+            return;
         }
-        passed_over.into_iter().rev().for_each(|write| self.waiting.push_front(write));
-        self.waiting_bytes -= bytes;
-        self.busy.extend(&group.shards);
-        (!group.writes.is_empty()).then_some(group)
+        self.locked.retain(|lock| !tried.contains(lock));
+        self.locked.extend(found);
+        self.bytes += writes.iter().map(Queued::bytes).sum::<usize>();
+        let oldest_first =
+            writes.into_iter().chain(self.blocked.drain(..)).chain(self.waiting.drain(..));
+        (self.blocked, self.waiting) =
+            oldest_first.partition(|write| write.needs_any(&self.locked));
     }
 
     pub fn finish(&mut self, shards: &BTreeSet<Shard>) {
         self.busy.retain(|shard| !shards.contains(shard));
     }
+
+    /// Once no write is blocked, nobody would find out that a lock has gone.
+    pub fn forget_locks(&mut self) {
+        self.locked.clear();
+    }
+}
+
+fn take_group<T: Queued>(
+    queue: &mut VecDeque<T>,
+    busy: &mut BTreeSet<Shard>,
+    queued_bytes: &mut usize,
+) -> Option<Group<T>> {
+    let mut group = Group { writes: Vec::new(), shards: BTreeSet::new() };
+    let (mut bytes, mut passed_over, mut held_back) = (0, Vec::new(), BTreeSet::new());
+    while group.writes.len() < MAX_GROUP
+        && bytes < MAX_GROUP_BYTES
+        && passed_over.len() < MAX_PASSED_OVER
+        && let Some(write) = queue.pop_front()
+    {
+        if write.shards().iter().any(|shard| busy.contains(shard) || held_back.contains(shard)) {
+            held_back.extend(write.shards().iter().copied());
+            passed_over.push(write);
+        } else {
+            bytes += write.bytes();
+            group.shards.extend(write.shards());
+            group.writes.push(write);
+        }
+    }
+    passed_over.into_iter().rev().for_each(|write| queue.push_front(write));
+    *queued_bytes -= bytes;
+    busy.extend(&group.shards);
+    (!group.writes.is_empty()).then_some(group)
 }
 
 #[cfg(test)]
@@ -96,6 +153,10 @@ mod tests {
 
         fn bytes(&self) -> usize {
             1
+        }
+
+        fn locks(&self) -> impl Iterator<Item = Lock> {
+            self.iter().copied().map(Lock::Shard)
         }
     }
 
@@ -114,6 +175,28 @@ mod tests {
         assert!(queue.next_group().is_none());
         queue.finish(&first.shards);
         assert_eq!(queue.next_group().unwrap().writes, [write(&[1, 2]), write(&[2])]);
+    }
+
+    #[test]
+    fn a_locked_shard_holds_back_only_its_own_writes_and_keeps_their_order() {
+        let (mut queue, locked) = (Queue::default(), BTreeSet::from([Lock::Shard(Shard(1))]));
+        assert!(queue.push(write(&[1])));
+        let first = queue.next_group().unwrap();
+        assert!((0..2 * MAX_PASSED_OVER).all(|_| queue.push(write(&[1, 2]))));
+        assert!(queue.push(write(&[2])));
+        queue.block(first.writes, locked.clone(), &BTreeSet::new());
+        queue.finish(&first.shards);
+
+        let others = queue.next_group().unwrap();
+        assert_eq!(others.writes, [write(&[2])]);
+        queue.finish(&others.shards);
+        assert!(queue.next_group().is_none());
+
+        let (retry, tried) = queue.next_retry().unwrap();
+        assert_eq!((&retry.writes[0], &tried), (&write(&[1]), &locked));
+        queue.block(Vec::new(), BTreeSet::new(), &tried);
+        queue.finish(&retry.shards);
+        assert!(!queue.has_blocked() && queue.next_group().is_some());
     }
 
     #[test]

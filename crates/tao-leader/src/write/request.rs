@@ -160,6 +160,24 @@ impl Write {
         }
     }
 
+    /// The ids under which its rows are stored.
+    pub fn ids(&self) -> Vec<Id> {
+        let (object, assocs) = match &self.task {
+            Task::Act(action) => (action.object(), action.named_assocs()),
+            Task::Deliver(parcel) => {
+                let steps = parcel.intents.iter().flat_map(|intent| &intent.steps);
+                (None, steps.map(|step| step.key).collect())
+            }
+        };
+        let anchor = self.identity.map(|identity| identity.key.anchor);
+        assocs
+            .into_iter()
+            .flat_map(|key| [key.list.id1, key.id2])
+            .chain(object)
+            .chain(anchor)
+            .collect()
+    }
+
     /// Every association that it may change in its own database.
     pub fn near_assocs(&self, catalog: &Catalog) -> Vec<AssocKey> {
         let mut keys = match &self.task {

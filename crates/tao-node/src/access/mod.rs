@@ -6,6 +6,7 @@ pub mod routes;
 mod tls;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
@@ -13,7 +14,13 @@ pub use keys::{Grant, Keys, Need, ReadOnly};
 use tao_link::{Bearer, Network};
 pub use tls::{Acceptors, TlsSettings};
 
+use crate::budget::Budget;
+use crate::context::DEFAULT_MAX_CALL_TIME;
+use crate::listen::OpenCalls;
 use crate::settings::period;
+
+/// Unless `--call-memory` is given, calls may hold this and a sixteenth of `--memory`.
+pub(crate) const BASE_CALL_BYTES: usize = 56 << 20;
 
 #[derive(clap::Args)]
 pub struct AccessSettings {
@@ -39,6 +46,10 @@ pub struct AccessSettings {
     /// A connection is closed once it has made no call and read no reply for this long
     #[arg(long, env = "TAO_IDLE_TIMEOUT", value_name = "TIME", default_value = "5m", value_parser = period)]
     idle_timeout: Duration,
+
+    /// The longest that a call may take, whatever its caller's deadline
+    #[arg(long, env = "TAO_MAX_CALL_TIME", value_name = "TIME", default_value = "1m", value_parser = period)]
+    max_call_time: Duration,
 }
 
 /// The default lets anyone in, and so listens on loopback only.
@@ -49,6 +60,9 @@ pub struct Access {
     pub(crate) tls: Option<Acceptors>,
     pub(crate) max_connections: u32,
     pub(crate) idle_timeout: Duration,
+    pub(crate) max_call_time: Duration,
+    /// Shared by all servers of the process.
+    pub(crate) calls: Arc<OpenCalls>,
     /// How this server calls others.
     pub network: Network,
 }
@@ -61,13 +75,15 @@ impl Default for Access {
             tls: None,
             max_connections: 10_000,
             idle_timeout: Duration::from_mins(5),
+            max_call_time: DEFAULT_MAX_CALL_TIME,
+            calls: OpenCalls::new(Budget::new(BASE_CALL_BYTES)),
             network: Network::default(),
         }
     }
 }
 
 impl AccessSettings {
-    pub fn load(&self) -> anyhow::Result<Access> {
+    pub(crate) fn load(&self, call_bytes: usize) -> anyhow::Result<Access> {
         let network = Network { tls: self.tls.client(false)?, ..Network::default() };
         Ok(Access {
             keys: self
@@ -79,6 +95,8 @@ impl AccessSettings {
             tls: self.tls.acceptors(self.tls_client_ca.as_deref())?,
             max_connections: self.max_connections,
             idle_timeout: self.idle_timeout,
+            max_call_time: self.max_call_time,
+            calls: OpenCalls::new(Budget::new(call_bytes)),
             network,
         })
     }
@@ -99,6 +117,7 @@ impl Access {
         let network = Network { bearer: Bearer::of(&key)?, ..Network::default() };
         Ok(Self {
             keys: self.keys.as_ref().map(|keys| keys.with_peer(&key)),
+            calls: Arc::clone(&self.calls),
             network,
             ..Self::default()
         })

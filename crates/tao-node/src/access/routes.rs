@@ -7,14 +7,16 @@ pub struct Route {
     /// `None` for the health checks, which orchestrators make without a key.
     pub need: Option<Need>,
     pub is_stream: bool,
+    /// It is let in however little memory is left, since a busy server must not pass for a dead one.
+    pub is_vital: bool,
 }
 
 const fn call(path: &'static str, need: Need) -> Route {
-    Route { path, need: Some(need), is_stream: false }
+    Route { path, need: Some(need), is_stream: false, is_vital: !matches!(need, Read | Write) }
 }
 
 const fn stream(path: &'static str, need: Need) -> Route {
-    Route { path, need: Some(need), is_stream: true }
+    Route { is_stream: true, ..call(path, need) }
 }
 
 /// The busiest first, since they are searched in order.
@@ -34,7 +36,7 @@ pub const ROUTES: &[Route] = &[
     call("/tao.v1.TaoService/ObjAdd", Write),
     call("/tao.v1.TaoService/ObjUpdate", Write),
     call("/tao.v1.TaoService/ObjDelete", Write),
-    call("/tao.v1.RoutingService/GetRoutes", Read),
+    Route { is_vital: true, ..call("/tao.v1.RoutingService/GetRoutes", Read) },
     call("/tao.v1.SchemaService/GetSchema", Read),
     call("/tao.v1.SchemaService/ApplySchema", Admin),
     stream("/tao.v1.WatchService/Watch", Read),
@@ -50,8 +52,8 @@ pub const ROUTES: &[Route] = &[
     stream("/tao.peer.v1.InspectionService/Lend", Peer),
     stream("/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", Key),
     stream("/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", Key),
-    Route { path: "/grpc.health.v1.Health/Check", need: None, is_stream: false },
-    Route { path: "/grpc.health.v1.Health/Watch", need: None, is_stream: true },
+    Route { need: None, ..call("/grpc.health.v1.Health/Check", Key) },
+    Route { need: None, ..stream("/grpc.health.v1.Health/Watch", Key) },
 ];
 
 /// With its index.

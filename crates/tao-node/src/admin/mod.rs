@@ -67,12 +67,12 @@ impl Admin {
 
     fn check(&self, request: &Request, caller: &Caller) -> Result<(), Error> {
         let Access { keys, tls, is_insecure, .. } = &self.access;
-        if tls.as_ref().is_some_and(|tls| tls.is_mutual) && !caller.has_certificate {
+        if tls.as_ref().is_some_and(|tls| tls.is_mutual) && !caller.has_certificate() {
             return Err(Reason::Unauthenticated.because("this server takes a client certificate"));
         }
         match keys {
             Some(keys) => keys.admit(request.headers(), Need::Read).map(drop),
-            None if *is_insecure || caller.has_certificate || names_no_site(request) => Ok(()),
+            None if *is_insecure || caller.has_certificate() || names_no_site(request) => Ok(()),
             None => Err(Reason::PermissionDenied
                 .because("without keys, this port answers only as localhost or by its IP address")),
         }

@@ -5,6 +5,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
+use tokio::sync::SetOnce;
+
 /// A connection that has yet to be let in is not kept for the whole idle time-out.
 const FIRST_CALL: Duration = Duration::from_secs(20);
 const TICKS: u32 = 4;
@@ -12,7 +14,8 @@ const TICKS: u32 = 4;
 /// The other end of one connection.
 #[derive(Default)]
 pub struct Caller {
-    pub has_certificate: bool,
+    has_certificate: AtomicBool,
+    closed: SetOnce<()>,
     has_called: AtomicBool,
     has_moved: AtomicBool,
     owed_replies: AtomicUsize,
@@ -29,8 +32,21 @@ impl Drop for Owed {
 }
 
 impl Caller {
-    pub fn new(has_certificate: bool) -> Self {
-        Self { has_certificate, ..Self::default() }
+    pub fn note_certificate(&self) {
+        self.has_certificate.store(true, Relaxed);
+    }
+
+    pub fn has_certificate(&self) -> bool {
+        self.has_certificate.load(Relaxed)
+    }
+
+    /// Ends the connection at once. False if that was done before.
+    pub fn close(&self) -> bool {
+        self.closed.set(()).is_ok()
+    }
+
+    pub async fn closed(&self) {
+        self.closed.wait().await;
     }
 
     /// It has been let in, or has taken a part of a reply.

@@ -1,4 +1,5 @@
-//! Stands before every gRPC route: checks the key, and times, counts and traces the call.
+//! Stands before every gRPC route: checks the key, opens the call's account, and times, counts and
+//! traces the call.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -21,18 +22,25 @@ use tower::ServiceExt;
 use tracing::Instrument;
 
 use super::activity::Owed;
+use super::eviction::OpenCalls;
+use super::metered::{Replies, Requests};
 use super::{Answer, Caller};
-use crate::Stop;
 use crate::access::routes::{self, ROUTES};
-use crate::access::{Grant, Keys, Need, ReadOnly};
+use crate::access::{Access, Grant, Keys, Need, ReadOnly};
 use crate::telemetry::{metrics, trace};
+use crate::{CallContext, Stop};
 
-/// Until a reply begins. Work ends sooner by itself, so this is for a request that trickles in.
-const CALL_TIMEOUT: Duration = Duration::from_mins(1);
+/// What a call takes for its task, its headers and a small request and reply.
+const CALL_BYTES: usize = 8 << 10;
+/// A stream may stay open and idle, so it is charged less.
+const STREAM_BYTES: usize = 2 << 10;
 
 pub struct Guard {
     routes: Routes,
     keys: Option<Keys>,
+    calls: Arc<OpenCalls>,
+    /// Until a reply begins.
+    max_time: Duration,
     stop: Stop,
     /// By route, once it has been called.
     times: Box<[OnceLock<Option<Histogram>>]>,
@@ -57,8 +65,15 @@ impl Answer for Guard {
 }
 
 impl Guard {
-    pub fn new(routes: Routes, keys: Option<Keys>, stop: Stop) -> Self {
-        Self { routes, keys, stop, times: ROUTES.iter().map(|_| OnceLock::new()).collect() }
+    pub fn new(routes: Routes, access: &Access, stop: Stop) -> Self {
+        Self {
+            routes,
+            keys: access.keys.clone(),
+            calls: Arc::clone(&access.calls),
+            max_time: access.max_call_time,
+            stop,
+            times: ROUTES.iter().map(|_| OnceLock::new()).collect(),
+        }
     }
 
     async fn pass(
@@ -79,14 +94,37 @@ impl Guard {
             request.extensions_mut().insert(ReadOnly);
         }
 
+        let call = match &caller {
+            Some(caller) => {
+                let account = self.calls.budget.open(need == Some(Need::Peer));
+                let bytes = if route.is_stream { STREAM_BYTES } else { CALL_BYTES };
+                let base = match route.is_vital {
+                    true => account.charge(bytes),
+                    false => account.reserve(bytes).await.map_err(to_status)?,
+                };
+                let context = CallContext { account: account.clone(), max_time: self.max_time };
+                request.extensions_mut().insert(context);
+                Some(self.calls.open(account, base, Arc::clone(caller)))
+            }
+            None => None,
+        };
+        let request = request.map(|body| match call.clone() {
+            Some(call) => Body::new(Requests::new(body, call, route.is_stream)),
+            None => Body::new(body),
+        });
+
         let (span, started) = (trace::of_request(route.path, request.headers()), Instant::now());
-        let answered = tokio::time::timeout(
-            CALL_TIMEOUT,
-            self.routes.clone().oneshot(request).instrument(span),
-        );
-        let Ok(response) = answered
-            .await
-            .map_err(|_| to_status(Reason::Expired.because("the call has taken a minute")))?;
+        let answered = self.routes.clone().oneshot(request).instrument(span);
+        let late = |_| {
+            to_status(Reason::Expired.because("the call has taken the server's --max-call-time"))
+        };
+        let Ok(mut response) = tokio::time::timeout(self.max_time, answered).await.map_err(late)?;
+        if let Some(call) = call {
+            if !route.is_stream {
+                call.request.lock().resize(0);
+            }
+            response = response.map(|body| Body::new(Replies::new(body, call)));
+        }
         if !route.is_stream {
             if let Some(times) = self.times[index].get_or_init(|| metrics::call_times(route.path)) {
                 times.observe(started.elapsed().as_secs_f64());

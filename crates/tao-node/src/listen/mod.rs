@@ -1,19 +1,26 @@
 //! A server's two [ports](port). Every gRPC call passes the [guard](guard), and a connection without
-//! [activity](activity) is closed.
+//! [activity](activity) is closed. A call's bytes are [metered](metered), and one that stalls with
+//! them may be [evicted](eviction).
 
 mod activity;
+mod eviction;
 mod guard;
+mod metered;
 mod port;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
+use tao_model::Reason;
+use tao_proto::peer::leader_service_server;
+use tao_proto::to_status;
 use tokio::net::TcpListener;
 use tonic::service::Routes;
 use tonic_health::pb::health_server::{self, HealthServer};
 
 pub use self::activity::Caller;
+pub use self::eviction::OpenCalls;
 use self::guard::Guard;
 pub use self::port::Answer;
 use self::port::Port;
@@ -24,15 +31,18 @@ use crate::{Readiness, Stop};
 const MAX_ADMIN_CONNECTIONS: u32 = 256;
 /// Of a health check, which anyone may send.
 const MAX_KEYLESS_BYTES: usize = 1 << 10;
+/// Leaders are called from other regions, where a small window would slow a stream.
+const LEADER_WINDOW_BYTES: usize = 1 << 20;
 /// For databases, peers and snapshots, beside those of callers.
 const SPARE_FILES: u64 = 4096;
 
 /// A server's sockets. They are bound first of all, so that a taken port fails before anything else
 /// has happened.
+#[derive(Clone)]
 pub struct Listeners {
-    grpc: TcpListener,
+    grpc: Arc<TcpListener>,
     address: SocketAddr,
-    admin: Option<TcpListener>,
+    admin: Option<Arc<TcpListener>>,
     access: Access,
     /// Another server of this process, which has no admin port of its own.
     lodger: Option<Routes>,
@@ -94,25 +104,47 @@ impl Listeners {
         format!("{transport}{}", key.unwrap_or_default())
     }
 
-    /// Serves `routes` with health and reflection, until the stop has drained it. Reflection lists
-    /// `services` beside those that every server has.
+    /// Says that the server is alive but not ready, and refuses every other call, until `start` ends.
+    pub async fn unready_during<T>(
+        &self,
+        start: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let refuse = async || {
+            let error =
+                Reason::Unreachable.because("this server is starting, or waits for its database");
+            to_status(error).into_http::<axum::body::Body>()
+        };
+        let (routes, stop) = (Routes::from(axum::Router::new().fallback(refuse)), Stop::default());
+        let readiness = Readiness::new(&[]).await;
+        let started = tokio::select! {
+            biased;
+            started = start => started,
+            Err(error) = self.clone().serve(routes, readiness, &stop) => Err(error),
+        };
+        // Its connections would go on refusing.
+        stop.request();
+        started
+    }
+
+    /// Serves `routes` with health and reflection, until the stop has drained it.
     pub async fn serve(
         self,
         routes: Routes,
-        services: &[&str],
         readiness: Readiness,
         stop: &Stop,
     ) -> anyhow::Result<()> {
         let Self { grpc, admin, access, lodger, .. } = self;
-        let routes = with_standard_services(routes, services, &readiness)?.prepare();
+        let routes = with_standard_services(routes, &readiness)?.prepare();
+        let is_leader = readiness.services().contains(&leader_service_server::SERVICE_NAME);
+        let window = if is_leader { LEADER_WINDOW_BYTES } else { metered::STREAM_WINDOW_BYTES };
 
         let grpc = Port {
             listener: grpc,
             tls: access.tls.as_ref().map(|tls| tls.grpc.clone()),
             max_connections: access.max_connections,
             idle_timeout: access.idle_timeout,
-            is_grpc: true,
-            answer: Arc::new(Guard::new(routes.clone(), access.keys.clone(), stop.clone())),
+            stream_window_bytes: Some(window as u32),
+            answer: Arc::new(Guard::new(routes.clone(), &access, stop.clone())),
         };
         let admin = admin.map(|listener| {
             let pages =
@@ -123,7 +155,7 @@ impl Listeners {
                 tls: access.tls.as_ref().map(|tls| tls.admin.clone()),
                 max_connections: MAX_ADMIN_CONNECTIONS,
                 idle_timeout: access.idle_timeout,
-                is_grpc: false,
+                stream_window_bytes: None,
                 answer: Arc::new(pages),
             }
         });
@@ -134,29 +166,39 @@ impl Listeners {
             };
             tokio::join!(grpc.serve(stop.clone()), turn_unready);
         };
-        match admin {
-            // It stays open meanwhile, to say that the server is alive but not ready.
-            Some(admin) => {
-                tokio::select! { () = drained => {} () = admin.serve(Stop::default()) => {} }
+        // It stays open meanwhile, to say that the server is alive but not ready.
+        let admin_stop = StopOnDrop(Stop::default());
+        let admin = async {
+            match admin {
+                Some(admin) => admin.serve(admin_stop.0.clone()).await,
+                None => std::future::pending().await,
             }
-            None => drained.await,
-        }
+        };
+        tokio::select! { () = drained => {} () = admin => {} () = access.calls.evict_for_ever() => {} }
         Ok(())
     }
 }
 
-fn with_standard_services(
-    routes: Routes,
-    services: &[&str],
-    readiness: &Readiness,
-) -> anyhow::Result<Routes> {
+/// A port's connections have tasks of their own, which would outlive it.
+struct StopOnDrop(Stop);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.request();
+    }
+}
+
+fn with_standard_services(routes: Routes, readiness: &Readiness) -> anyhow::Result<Routes> {
     let reflection = || {
         let builder = tonic_reflection::server::Builder::configure();
-        services
+        readiness
+            .services()
             .iter()
             .fold(builder, |builder, name| builder.with_service_name(*name))
             .register_encoded_file_descriptor_set(tao_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // So that a client without our files can show an error's details.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(tao_proto::v1::stats_service_server::SERVICE_NAME)
             .with_service_name(health_server::SERVICE_NAME)
     };
@@ -168,7 +210,7 @@ fn with_standard_services(
         .add_service(reflection().build_v1alpha()?))
 }
 
-async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<TcpListener> {
+async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<Arc<TcpListener>> {
     let cannot =
         |error| anyhow!("cannot listen on {address}: {error}; give {flag} a free HOST:PORT");
     let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
@@ -185,5 +227,5 @@ async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<TcpL
             _ => {}
         }
     }
-    TcpListener::bind(candidates.as_slice()).await.map_err(cannot)
+    TcpListener::bind(candidates.as_slice()).await.map(Arc::new).map_err(cannot)
 }

@@ -1,9 +1,11 @@
-//! Shared fetches. Each runs in a task of its own, so it outlives any reader who gives up.
+//! Shared fetches. Each runs in a task of its own, so it outlives any reader who gives up. It is
+//! dropped only if it takes long and all of them have.
 //!
 //! A flight has the deadline of its first reader. If it expires, those with more time start another.
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tao_cache::Fetched;
 use tao_link::Deadline;
@@ -13,6 +15,9 @@ use tracing::Instrument;
 
 use super::{Fill, Mirror, Source};
 use crate::telemetry::trace;
+
+/// A quicker fetch fills the cache even without a reader, so that short deadlines still warm it.
+const ABANDON_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct FlightKey {
@@ -48,7 +53,12 @@ impl<S: Source> Mirror<S> {
         flight: Flight,
     ) {
         let lease = self.cache.lease(key.query.item());
-        let result = match self.fetch(shard, &key, lease.position(), deadline).await {
+        let fetched = tokio::select! {
+            biased;
+            fetched = self.fetch(shard, &key, lease.position(), deadline) => fetched,
+            () = self.abandoned(shard, &key, &flight) => return self.cache.release(lease),
+        };
+        let result = match fetched {
             Ok(reading) => Ok(self.cache.fill(
                 lease,
                 key.query.clone(),
@@ -69,6 +79,19 @@ impl<S: Source> Mirror<S> {
             }
         }
         _ = flight.set(result);
+    }
+
+    /// Ends once the flight has no reader, and takes it out of the map so that it gets none.
+    async fn abandoned(&self, shard: Shard, key: &FlightKey, flight: &Flight) {
+        loop {
+            tokio::time::sleep(ABANDON_AFTER).await;
+            let mut flights = self.shards[shard.index()].flights.lock();
+            // The map has one reference, and the flight's own task the other.
+            if Arc::strong_count(flight) == 2 {
+                flights.remove(key);
+                return;
+            }
+        }
     }
 
     async fn fetch(

@@ -62,6 +62,9 @@ pub trait Source: Send + Sync + 'static {
         after: Mark,
         until: Option<Position>,
     ) -> impl Future<Output = Result<Update>> + Send;
+
+    /// Tells that these positions were once seen. A database that is behind one has lost writes.
+    fn witness(&self, marks: &[Mark]) -> impl Future<Output = ()> + Send;
 }
 
 pub struct Mirror<S> {

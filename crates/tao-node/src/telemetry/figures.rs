@@ -59,6 +59,7 @@ impl Figures {
         for db in &stats.databases {
             self.put(&[("database", if db.name.is_empty() { "(default)" } else { &db.name })], &[
                 ("tao_database_up", "1 if this region's copy can be used", (db.role != "unusable").into()),
+                ("tao_database_writable", "1 unless all writes to it fail", db.write_fault.is_empty().into()),
                 ("tao_database_primary", "1 if that copy is the primary", (db.role == "primary").into()),
                 ("tao_replica_lag_seconds", "How far that copy is behind", seconds(db.lag_ms)),
                 ("tao_database_fills_total", "Misses sent to it", db.fills as f64),

@@ -42,8 +42,11 @@ fn share(text: &str) -> Result<f64, &'static str> {
 impl TelemetrySettings {
     /// Once in a process. `service` is its name in traces.
     pub fn start(&self, service: &'static str) -> anyhow::Result<()> {
-        let filter = EnvFilter::try_from_env("TAO_LOG").unwrap_or_else(|_| "warn,tao=info".into());
-        let log = fmt::layer().with_writer(stderr);
+        let given = std::env::var("TAO_LOG").ok().filter(|text| !text.is_empty());
+        let filter = given.and_then(|text| EnvFilter::try_new(text).ok());
+        let filter = filter.unwrap_or_else(|| "warn,tao=info".into());
+        // A server outlives its terminal, and reporting a failed write there would panic.
+        let log = fmt::layer().with_writer(stderr).log_internal_errors(false);
         let log = match self.log_format {
             LogFormat::Text => log.with_ansi(stderr().is_terminal()).boxed(),
             LogFormat::Json => log.json().flatten_event(true).boxed(),

@@ -15,6 +15,7 @@ use anyhow::{Context, ensure};
 use flate2::Compression;
 use flate2::read::GzDecoder;
 use flate2::write::GzEncoder;
+use futures_util::future::join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tao_model::{Mark, Shard, Update, UpdateBody};
@@ -28,6 +29,7 @@ use super::pieces::{absorb, pieces};
 use crate::{Mirror, Source};
 
 const FORMAT: u32 = 1;
+const EPOCH_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Snapshots {
     path: PathBuf,
@@ -84,6 +86,7 @@ impl Snapshots {
     ) -> anyhow::Result<usize> {
         let path = self.path.clone();
         let (header, mut input) = spawn_blocking(move || open(&path)).await??;
+        report_lost_positions(&header, mirror).await?;
         // Entries from beyond these may be of history that was lost, whatever is written later.
         let reached: &BTreeMap<_, _> =
             &shards.iter().map(|shard| (*shard, mirror.cache().position(*shard))).collect();
@@ -112,6 +115,31 @@ impl Snapshots {
             .try_buffer_unordered(4 * PIECES_AT_ONCE);
         stored.boxed().try_fold(0, |sum, entries| async move { Ok(sum + entries) }).await
     }
+}
+
+/// A snapshot that is ahead of its database proves a restore, even if it is unfit to be loaded.
+/// Versions would then be used twice, so this waits for the leaders to begin an epoch.
+async fn report_lost_positions<S: Source>(
+    header: &peer::SnapshotHeader,
+    mirror: &Mirror<S>,
+) -> anyhow::Result<()> {
+    let catalog = mirror.catalog().clone();
+    if header.format != FORMAT || header.cluster_id != catalog.cluster.to_string() {
+        return Ok(());
+    }
+    let starts = updates_within(header.starts.clone(), catalog.sharding)?;
+    let mut ahead: Vec<_> = starts.iter().map(Update::head_mark).collect();
+    ahead.retain(|mark| !mirror.has_reached(*mark));
+    if !ahead.is_empty() {
+        mirror.source().witness(&ahead).await;
+    }
+    let reach = async |mark: &Mark| {
+        while mirror.reach(*mark).await == Ok(false) {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+    };
+    _ = tokio::time::timeout(EPOCH_WAIT, join_all(ahead.iter().map(reach))).await;
+    Ok(())
 }
 
 /// Returns the snapshot's age.

@@ -12,7 +12,7 @@ use tao_model::{
     Scanned, Schema, Sequence, Shard, Update, UpdateBody,
 };
 use tao_store::{
-    Effects, INTENT_PAGE, Result, Standing, Store, StoreError, Tally, Term, Transaction,
+    Effects, INTENT_PAGE, Result, Skimmed, Standing, Store, StoreError, Tally, Term, Transaction,
 };
 
 use super::Fleet;
@@ -101,6 +101,28 @@ impl Client {
         self.call(async { self.server.check_writable().map(|()| self.server.commit(event)) }).await
     }
 
+    async fn open(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Option<Duration>,
+    ) -> Result<Box<dyn Transaction>> {
+        let (_load, boot) = (self.enter(), self.server.state().boot);
+        let lock = async {
+            self.server.check_writable()?;
+            let held = match wait {
+                Some(wait) => self.server.try_lock(shards, wait).await?,
+                None => self.server.lock(shards).await?,
+            };
+            let locks = Locks { held, forth: Arc::clone(&self.forth) };
+            let marks: Result<_> =
+                shards.iter().map(|it| self.server.state().tables.mark(*it)).collect();
+            Ok((locks, marks?))
+        };
+        let (locks, marks) = self.trip(boot, lock).await?;
+        let (client, effects) = (self.clone(), Effects::default());
+        Ok(Box::new(Open { client, boot, marks, effects, locks, _load }))
+    }
+
     async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
         self.call(async {
             self.server.check_writable()?;
@@ -139,6 +161,10 @@ impl Store for Client {
         .await
     }
 
+    async fn prepare_tables(&self, _: &Schema, _: &Schema) -> Result<()> {
+        self.call(async { self.server.check_writable() }).await
+    }
+
     async fn fence_types(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
         let shards = self.look(|tables| Ok(tables.positions.keys().copied().collect())).await?;
         let _locked = self.begin(&shards).await?;
@@ -171,6 +197,15 @@ impl Store for Client {
         .await
     }
 
+    /// The workload has no long lists, so a cramped server calls some queries heavy by chance.
+    async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>> {
+        let weigh = |reading| match self.is_cramped() && random_bool(0.3) {
+            true => Skimmed::Heavy { rows: 1000, bytes: 0 },
+            false => Skimmed::Answered(reading),
+        };
+        Ok(self.read(catalog, queries).await?.into_iter().map(weigh).collect())
+    }
+
     async fn scan(&self, _: &Catalog, scan: Scan) -> Result<Scanned> {
         self.fit(scan.limit as usize)?;
         self.look(|tables| tables.scan(scan)).await
@@ -196,6 +231,19 @@ impl Store for Client {
             .await
     }
 
+    async fn positions(&self) -> Result<Vec<Mark>> {
+        self.look(|it| it.positions.keys().map(|shard| it.mark(*shard)).collect()).await
+    }
+
+    /// No simulated server is ever restored.
+    async fn has_lost_history(&self) -> Result<bool> {
+        self.look(|_| Ok(false)).await
+    }
+
+    async fn unrestored_for(&self) -> Result<Option<Duration>> {
+        self.look(|_| Ok(None)).await
+    }
+
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
         let is_cramped = self.is_cramped();
         let tail = |tables: &Tables, (index, mark): (usize, &Mark)| {
@@ -208,24 +256,15 @@ impl Store for Client {
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
-        let (_load, boot) = (self.enter(), self.server.state().boot);
-        let lock = async {
-            self.server.check_writable()?;
-            let locks =
-                Locks { held: self.server.lock(shards).await?, forth: Arc::clone(&self.forth) };
-            let marks: Result<_> =
-                shards.iter().map(|it| self.server.state().tables.mark(*it)).collect();
-            Ok((locks, marks?))
-        };
-        let (locks, marks) = self.trip(boot, lock).await?;
-        Ok(Box::new(Open {
-            client: self.clone(),
-            boot,
-            marks,
-            effects: Effects::default(),
-            locks,
-            _load,
-        }))
+        self.open(shards, None).await
+    }
+
+    async fn try_begin(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Box<dyn Transaction>> {
+        self.open(shards, Some(wait)).await
     }
 
     async fn start_epoch(&self, now_us: u64) -> Result<()> {
@@ -261,6 +300,14 @@ impl Store for Client {
                 .collect())
         })
         .await
+    }
+
+    async fn shards_to_trim(
+        &self,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<Vec<Shard>> {
+        self.look(|tables| Ok(tables.shards_to_trim(log_before_ms, receipts_before_ms))).await
     }
 
     async fn trim(

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tao_check::{Fork, Record};
 use tao_model::{Gap, Position, Shard};
-use tao_store::{Result, Standing, StoreError, Term};
+use tao_store::{Lock, Result, Standing, StoreError, Term};
 use tokio::sync::{OwnedMutexGuard, watch};
 use tokio::time::Instant;
 
@@ -114,6 +114,27 @@ impl Server {
             held.push(guard.map_err(|_| StoreError::Conflict("lock wait timeout".into()))?);
         }
         Ok(held)
+    }
+
+    /// Waits for all of the shards together, and then names those that others still hold.
+    pub async fn try_lock(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Vec<OwnedMutexGuard<()>>> {
+        let (deadline, mut held, mut locked) = (Instant::now() + wait, Vec::new(), Vec::new());
+        for shard in shards {
+            let lock = Arc::clone(self.state().locks.entry(*shard).or_default());
+            match tokio::time::timeout_at(deadline, lock.lock_owned()).await {
+                Ok(guard) => held.push(guard),
+                Err(_) => locked.push(Lock::Shard(*shard)),
+            }
+        }
+        if locked.is_empty() {
+            Ok(held)
+        } else {
+            Err(StoreError::locked("a shard is locked".into(), locked))
+        }
     }
 
     pub fn check_writable(&self) -> Result<()> {

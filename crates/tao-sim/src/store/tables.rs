@@ -129,6 +129,15 @@ impl Tables {
         }
     }
 
+    pub fn shards_to_trim(&self, log_before_ms: i64, receipts_before_ms: i64) -> Vec<Shard> {
+        let records = self.log.iter().filter(|(_, it)| it.at_ms < log_before_ms);
+        let receipts = self.receipts.iter().filter(|(_, (_, at_ms))| *at_ms < receipts_before_ms);
+        let shards = records
+            .map(|((shard, _), _)| *shard)
+            .chain(receipts.map(|(key, _)| self.catalog.shard(key.anchor)));
+        shards.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
     fn write(&mut self, effects: &Effects) {
         let Effects { commit_id, now_ms: at_ms, .. } = *effects;
         for (mark, change) in &effects.log {

@@ -9,6 +9,7 @@ use tao_model::{
 };
 
 use super::connection::{Connection, Dialect, Param};
+use super::locked_tables::Access;
 use super::row::Row;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Result, Tally};
@@ -209,7 +210,10 @@ impl Scan {
         );
         let entry =
             |row: &Row| Ok((Cursor { time: row.int(0)?, id2: row.ranked(1)? }, convert(row)?));
-        connection.select(&sql, &params, entry).await
+        let list = std::slice::from_ref(&self.list);
+        ASSOCS.check_unlocked(connection, Access::Read, list)?;
+        let rows = connection.select(&sql, &params, entry).await;
+        rows.map_err(|error| ASSOCS.blame(connection, Access::Read, list, error))
     }
 }
 

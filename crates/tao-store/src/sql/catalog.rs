@@ -20,18 +20,20 @@ const TYPES: Table = Table { name: "tao_types", key: &["kind", "number"], values
 const LAYOUTS: Table =
     Table { name: "tao_layouts", key: &["version"], values: &["source", "catalog_database"] };
 
-/// `None` if the catalog is at `known_version`, or if there is none yet.
-pub async fn load(
-    connection: &mut Connection,
-    known_version: Option<u64>,
-) -> Result<Option<Catalog>> {
-    // Neither table's versions skip, so each new row adds one to their sum. Leaders ask this ten
-    // times a second, and for a count without a condition MySQL starts threads.
-    let count = "SELECT (SELECT COUNT(*) FROM tao_schemas WHERE version > 0) \
-                 + (SELECT COUNT(*) FROM tao_layouts WHERE version > 0)";
-    let version = connection.select(count, &[], |row| row.int(0)).await?.pop();
-    let version = version.unwrap_or(0).cast_unsigned();
-    if version == 0 || Some(version) == known_version {
+/// Neither table's versions skip, so each new row adds one to the sum. Zero if there is no catalog.
+pub async fn version(connection: &mut Connection) -> Result<u64> {
+    let sql =
+        "SELECT (SELECT MAX(version) FROM tao_schemas), (SELECT MAX(version) FROM tao_layouts)";
+    let newest =
+        |row: &Row, column| if row.is_null(column)? { Ok(0) } else { row.unsigned(column) };
+    let sums = connection.select(sql, &[], |row| Ok(newest(row, 0)? + newest(row, 1)?)).await?;
+    Ok(sums.into_iter().sum())
+}
+
+/// `None` if there is no catalog yet.
+pub async fn load(connection: &mut Connection) -> Result<Option<Catalog>> {
+    let version = version(connection).await?;
+    if version == 0 {
         return Ok(None);
     }
     let Some(catalog) = load_without_layout(connection).await? else { return Ok(None) };
@@ -72,7 +74,7 @@ pub async fn load_without_layout(connection: &mut Connection) -> Result<Option<C
 }
 
 pub async fn require(connection: &mut Connection) -> Result<Catalog> {
-    let catalog = load(connection, None).await?;
+    let catalog = load(connection).await?;
     catalog.ok_or_else(|| StoreError::Refused("it has no catalog".into()))
 }
 
@@ -109,7 +111,7 @@ pub async fn save_layout(connection: &mut Connection, layout: &Layout) -> Result
 
 /// Creates the catalog if there is none, and makes `source` its schema if that is safe.
 pub async fn adopt(connection: &mut Connection, source: Option<&str>) -> Result<()> {
-    let old = load(connection, None).await?;
+    let old = load(connection).await?;
     if old.as_ref().is_some_and(|old| source.is_none_or(|source| source == old.schema.source())) {
         return Ok(());
     }

@@ -4,6 +4,7 @@
 //! checked. Values are always bound.
 
 use std::borrow::Cow;
+use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt};
 use sqlx::mysql::MySqlArguments;
@@ -14,7 +15,10 @@ use sqlx::{AssertSqlSafe, Executor, MySql, Sqlite};
 use tao_model::{Atype, Id, Position, Sequence, Shard, seal};
 use uuid::Uuid;
 
+use super::locked_tables::{self, Access};
+use super::mysql_pools::{Identity, MySqlPools};
 use super::row::{Cells, Row, SIGN_BIT};
+use super::session::Brackets;
 use crate::{Result, StoreError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,44 +62,71 @@ macro_rules! unsigned_params {
 }
 unsigned_params!(Id, Shard, Atype, Position, Sequence);
 
-/// The statements that begin a transaction, and those that commit it.
-pub type Brackets = [&'static str; 2];
-
 pub enum Link {
-    MySql(PoolConnection<MySql>),
+    MySql(PoolConnection<MySql>, Arc<MySqlPools>),
     Sqlite(PoolConnection<Sqlite>),
 }
 
-/// Unless it commits, the connection is closed instead of pooled. So a dropped future cannot hand
-/// an open transaction to the next user, and a server that turned read-only is not asked again.
+/// Unless it commits or rolls back, the connection is closed instead of pooled. So a dropped future
+/// cannot hand an open transaction to the next user.
 pub struct Connection {
     link: Link,
-    commit: &'static str,
-    is_clean: bool,
+    brackets: Brackets,
+    has_ended: bool,
     /// How many more bytes of rows may be read.
     budget_bytes: usize,
+    /// While it is set, reads by key lock their rows, and do not wait for any.
+    pub locks_rows: bool,
+    /// MySQL's number for the last error.
+    pub last_error: Option<u16>,
 }
 
 impl Connection {
-    pub async fn begin(link: Link, [begin, commit]: Brackets) -> Result<Self> {
-        let mut connection = Self { link, commit, is_clean: false, budget_bytes: usize::MAX };
-        connection.script(begin).await?;
+    pub async fn begin(link: Link, brackets: Brackets) -> Result<Self> {
+        let begin = brackets.begin.clone();
+        let mut connection = Self {
+            link,
+            brackets,
+            has_ended: false,
+            budget_bytes: usize::MAX,
+            locks_rows: false,
+            last_error: None,
+        };
+        if !begin.is_empty() {
+            connection.script(&begin).await?;
+        }
         Ok(connection)
     }
 
     pub async fn commit(mut self) -> Result<()> {
-        self.script(self.commit).await?;
-        self.is_clean = true;
+        self.end("COMMIT").await
+    }
+
+    async fn end(&mut self, verb: &str) -> Result<()> {
+        if self.has_ended {
+            return Err(StoreError::Fault("the transaction has been rolled back".into()));
+        }
+        if !self.brackets.begin.is_empty() {
+            self.script(&format!("{verb}{}", self.brackets.after)).await?;
+        }
+        self.has_ended = true;
         Ok(())
     }
 
-    /// Ends a transaction that has only read or locked. Callers ask again and again for a shard that
-    /// is moving, so that answer does not cost the connection.
-    pub async fn end_with<T>(self, result: Result<T>) -> Result<T> {
-        if let Ok(_) | Err(StoreError::Moving(_)) = result {
-            self.commit().await?;
+    /// Rolls back after an error that callers meet again and again, such as a lock or a moving
+    /// shard, so that it does not cost the connection each time.
+    pub async fn roll_back_after<T>(&mut self, result: Result<T>) -> Result<T> {
+        use StoreError::{Constraint, Duplicate, Locked, Moving};
+        if let Err(Moving(_) | Locked(_) | Duplicate(_) | Constraint(_)) = result {
+            self.end("ROLLBACK").await?;
         }
         result
+    }
+
+    /// Commits if the work has succeeded.
+    pub async fn end_with<T>(mut self, result: Result<T>) -> Result<T> {
+        let value = self.roll_back_after(result).await?;
+        self.commit().await.map(|()| value)
     }
 
     /// Commits, and closes the connection so that its lock and settings go with it.
@@ -105,9 +136,35 @@ impl Connection {
 
     pub fn dialect(&self) -> Dialect {
         match self.link {
-            Link::MySql(_) => Dialect::MySql,
+            Link::MySql(..) => Dialect::MySql,
             Link::Sqlite(_) => Dialect::Sqlite,
         }
+    }
+
+    fn mysql_pools(&self) -> Option<&Arc<MySqlPools>> {
+        match &self.link {
+            Link::MySql(_, pools) => Some(pools),
+            Link::Sqlite(_) => None,
+        }
+    }
+
+    /// Tells the pools which server this connection has found.
+    pub fn report(&self, server: Identity) {
+        self.mysql_pools().inspect(|pools| pools.observe(server));
+    }
+
+    pub fn is_table_locked(&self, table: &str, access: Access) -> bool {
+        self.mysql_pools().is_some_and(|pools| pools.locked_tables.contains(table, access))
+    }
+
+    pub fn watch_table(&self, table: &str, access: Access) {
+        self.mysql_pools().inspect(|pools| locked_tables::watch(pools, table, access));
+    }
+
+    fn failed(&mut self, error: sqlx::Error) -> StoreError {
+        self.last_error = super::error_class::mysql_number(&error);
+        self.mysql_pools().inspect(|pools| pools.note_failure(&error));
+        error.into()
     }
 
     /// Makes reads fail with [`StoreError::TooLarge`] once they have brought this much.
@@ -117,19 +174,28 @@ impl Connection {
 
     /// Runs statements that take no parameters.
     pub async fn script(&mut self, sql: &str) -> Result<()> {
-        match &mut self.link {
-            Link::MySql(link) => link.execute(AssertSqlSafe(sql)).await.map(drop)?,
-            Link::Sqlite(link) => link.execute(AssertSqlSafe(sql)).await.map(drop)?,
-        }
-        Ok(())
+        let result = match &mut self.link {
+            Link::MySql(link, _) => link.execute(AssertSqlSafe(sql)).await.map(drop),
+            Link::Sqlite(link) => link.execute(AssertSqlSafe(sql)).await.map(drop),
+        };
+        result.map_err(|error| self.failed(error))
     }
 
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        match &mut self.link {
-            Link::MySql(link) => link.execute(bind_mysql(sql, params)).await.map(drop)?,
-            Link::Sqlite(link) => link.execute(bind_sqlite(sql, params)).await.map(drop)?,
-        }
-        Ok(())
+        let result = match &mut self.link {
+            Link::MySql(link, pools) => {
+                link.execute(bind_mysql(pools, sql, params)).await.map(drop)
+            }
+            Link::Sqlite(link) => link.execute(bind_sqlite(sql, params)).await.map(drop),
+        };
+        result.map_err(|error| self.failed(error))
+    }
+
+    /// The first column of the first row, as text. It is empty if there is none.
+    pub async fn text(&mut self, sql: &str, params: &[&str]) -> Result<String> {
+        let params: Vec<_> = params.iter().map(|text| Param::Text((*text).into())).collect();
+        let rows = self.select(sql, &params, |row| row.text(0)).await?;
+        Ok(rows.into_iter().next().flatten().unwrap_or_default())
     }
 
     pub async fn select<T>(
@@ -139,36 +205,46 @@ impl Connection {
         mut convert: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
         let mut rows = match &mut self.link {
-            Link::MySql(link) => {
-                link.fetch(bind_mysql(sql, params)).map_ok(Cells::MySql).left_stream()
+            Link::MySql(link, pools) => {
+                link.fetch(bind_mysql(pools, sql, params)).map_ok(Cells::MySql).left_stream()
             }
             Link::Sqlite(link) => {
                 link.fetch(bind_sqlite(sql, params)).map_ok(Cells::Sqlite).right_stream()
             }
         };
         let mut converted = Vec::new();
-        while let Some(cells) = rows.try_next().await? {
-            let row = Row::new(cells);
+        let error = loop {
+            let row = match rows.try_next().await {
+                Ok(Some(cells)) => Row::new(cells),
+                Ok(None) => return Ok(converted),
+                Err(error) => break error,
+            };
             converted.push(convert(&row)?);
             self.budget_bytes =
                 self.budget_bytes.checked_sub(row.bytes_read()).ok_or(StoreError::TooLarge)?;
-        }
-        Ok(converted)
+        };
+        drop(rows);
+        Err(self.failed(error))
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         match &mut self.link {
-            _ if self.is_clean => {}
-            Link::MySql(link) => link.close_on_drop(),
+            _ if self.has_ended => {}
+            Link::MySql(link, _) => link.close_on_drop(),
             Link::Sqlite(link) => link.close_on_drop(),
         }
     }
 }
 
-fn bind_mysql(sql: &str, params: &[Param<'_>]) -> Query<'static, MySql, MySqlArguments> {
-    params.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| match param {
+fn bind_mysql(
+    pools: &MySqlPools,
+    sql: &str,
+    params: &[Param<'_>],
+) -> Query<'static, MySql, MySqlArguments> {
+    let query = sqlx::query(AssertSqlSafe(sql)).persistent(pools.caches_statements());
+    params.iter().fold(query, |query, param| match param {
         Param::Null => query.bind(None::<&[u8]>),
         Param::Int(n) => query.bind(n),
         Param::Unsigned(n) | Param::Ranked(Id(n)) => query.bind(n),

@@ -8,6 +8,7 @@ use tao_model::*;
 
 use super::connection::{Connection, Link};
 use super::pool::Pools;
+use super::session::Brackets;
 use super::{SqlStore, assocs, log, read};
 use crate::{Effects, Store, StoreError, Tally};
 
@@ -45,7 +46,7 @@ async fn check(url: &str) {
     let catalog = store.catalog(None).await.unwrap().unwrap();
     let steps = Arc::new(AtomicU64::new(0));
     let link = match &store.pools {
-        Pools::MySql { writers, .. } => Link::MySql(writers.acquire().await.unwrap()),
+        Pools::MySql(_) => store.pools.writer().await.unwrap(),
         Pools::Sqlite { writer, .. } => {
             let (mut link, steps) = (writer.acquire().await.unwrap(), Arc::clone(&steps));
             let count = move || steps.fetch_add(1, Ordering::Relaxed) < u64::MAX;
@@ -53,7 +54,7 @@ async fn check(url: &str) {
             Link::Sqlite(link)
         }
     };
-    let connection = &mut Connection::begin(link, ["BEGIN", "COMMIT"]).await.unwrap();
+    let connection = &mut Connection::begin(link, Brackets::starting_with("BEGIN")).await.unwrap();
     assocs::save(connection, &catalog, &effects(0..LEN, true)).await.unwrap();
 
     let range = |window| Query::Range { list: LIST, window };
@@ -106,9 +107,9 @@ async fn mysql_seeks_and_never_sorts() {
 
 /// Takes every connection of both pools, and returns their numbers.
 async fn connections_of(store: &SqlStore) -> BTreeSet<u64> {
-    let Pools::MySql { readers, writers } = &store.pools else { unreachable!() };
+    let Pools::MySql(pools) = &store.pools else { unreachable!() };
     let (mut taken, mut numbers) = (Vec::new(), BTreeSet::new());
-    for pool in [readers, writers] {
+    for pool in [&pools.readers, &pools.writers] {
         for _ in 0..pool.options().get_max_connections() {
             let mut link = pool.acquire().await.unwrap();
             let number = sqlx::query_scalar::<_, u64>("SELECT CAST(CONNECTION_ID() AS UNSIGNED)");

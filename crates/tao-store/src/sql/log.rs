@@ -1,18 +1,22 @@
 //! Shard positions, the change log and the gaps between epochs.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use tao_model::{Change, Gap, Mark, Position, Shard, Update, UpdateBody};
 
 use super::connection::{Connection, Dialect, Param};
+use super::error_class::QUERY_TIMEOUTS;
+use super::locked_tables::Access;
 use super::row::Row;
-use super::table::{Suffix, Table};
+use super::table::{MAX_BATCH_ROWS, Suffix, Table};
+use super::{locking, primary, session};
 use crate::{Effects, MAX_FIRST_REPLAY, Result, StoreError};
 
 const SHARDS: Table = Table { name: "tao_shards", key: &["shard"], values: &["position"] };
 const GAPS: Table =
     Table { name: "tao_gaps", key: &["shard", "after_position"], values: &["until_position"] };
-const LOG: Table = Table {
+pub const LOG: Table = Table {
     name: "tao_log",
     key: &["shard", "position"],
     values: &["commit_id", "logged_ms", "record"],
@@ -25,7 +29,6 @@ const SHORT_RUN: u64 = 32;
 const MAX_SHORT_ROWS: usize = 256;
 /// No further shard's changes are read once one call has this much.
 const TAIL_BYTES: usize = 4 << 20;
-const TRIM_ROWS: usize = 1000;
 
 pub type Positions = BTreeMap<Shard, Position>;
 
@@ -45,6 +48,42 @@ pub async fn lock(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Resu
     select_positions(connection, shards, suffix).await
 }
 
+/// As [`lock`], but waits only for `wait`, and then names the shards that others hold.
+pub async fn try_lock(
+    connection: &mut Connection,
+    shards: &BTreeSet<Shard>,
+    wait: Duration,
+) -> Result<Positions> {
+    if connection.dialect() == Dialect::Sqlite {
+        return lock(connection, shards).await;
+    }
+    // `read_only` does not stop a user with administrators' rights, so the statement asks.
+    let table = Table { values: &["position", session::IS_READ_ONLY], ..SHARDS };
+    let read = |row: &Row| Ok((position(row)?, row.int(2)? != 0));
+    let (keys, mut found) =
+        (Vec::from_iter(shards.iter().map(|it| vec![(*it).into()])), Vec::new());
+    for batch in keys.chunks(MAX_BATCH_ROWS) {
+        table.check_unlocked(connection, Access::Write, batch)?;
+        let (sql, params) = table.selection(Dialect::MySql, batch, Suffix::sql("FOR UPDATE"));
+        let mut rows = connection.select(&locking::within(&sql, wait), &params, read).await;
+        let has_timed_out =
+            connection.last_error.take().is_some_and(|it| QUERY_TIMEOUTS.contains(&it));
+        if has_timed_out {
+            rows = match table.lock_or_name(connection, batch).await {
+                Ok(()) => connection.select(&sql, &params, read).await,
+                Err(error) => Err(error),
+            };
+        }
+        found.extend(rows.map_err(|error| table.blame(connection, Access::Write, batch, error))?);
+    }
+    if found.iter().any(|(_, is_read_only)| *is_read_only) {
+        // This tells the pools too.
+        primary::is_read_only(connection).await?;
+        return Err(StoreError::Unavailable("it is read-only".into()));
+    }
+    require_all(shards, found.into_iter().map(|(position, _)| position).collect())
+}
+
 pub async fn lock_all(connection: &mut Connection) -> Result<Positions> {
     let shards = all_positions(connection).await?.into_iter().map(|(shard, _)| shard).collect();
     lock(connection, &shards).await
@@ -56,8 +95,11 @@ async fn select_positions(
     sql: &str,
 ) -> Result<Positions> {
     let keys = shards.iter().map(|shard| vec![(*shard).into()]).collect();
-    let found = SHARDS.select(connection, keys, Suffix { sql, params: &[] }, position).await?;
-    let found: Positions = found.into_iter().collect();
+    let found = SHARDS.select(connection, keys, Suffix::sql(sql), position).await?;
+    require_all(shards, found.into_iter().collect())
+}
+
+fn require_all(shards: &BTreeSet<Shard>, found: Positions) -> Result<Positions> {
     let missing: Vec<_> =
         shards.iter().copied().filter(|shard| !found.contains_key(shard)).collect();
     if missing.is_empty() { Ok(found) } else { Err(StoreError::Moving(missing)) }
@@ -102,32 +144,51 @@ pub async fn commit_id_at(connection: &mut Connection, mark: Mark) -> Result<Opt
 
 pub async fn heads(connection: &mut Connection) -> Result<Vec<Update>> {
     let positions = all_positions(connection).await?;
-    let gaps = gaps(connection).await?;
-    Ok(positions.into_iter().map(|(shard, head)| reset(shard, head, &gaps)).collect())
+    let mut gaps = gaps(connection, Shard(0)..=Shard(u16::MAX)).await?;
+    Ok(positions.into_iter().map(|(shard, head)| reset(shard, head, &mut gaps)).collect())
 }
 
-async fn gaps(connection: &mut Connection) -> Result<BTreeMap<Shard, Vec<Gap>>> {
-    let sql = "SELECT shard, after_position, until_position FROM tao_gaps";
-    let rows =
-        connection.select(sql, &[], |row| Ok((position(row)?, Position(row.unsigned(2)?)))).await?;
-    let mut gaps = BTreeMap::<_, Vec<_>>::new();
+type Gaps = BTreeMap<Shard, Vec<Gap>>;
+
+async fn gaps(
+    connection: &mut Connection,
+    shards: std::ops::RangeInclusive<Shard>,
+) -> Result<Gaps> {
+    let sql =
+        "SELECT shard, after_position, until_position FROM tao_gaps WHERE shard BETWEEN ? AND ?";
+    let params = [(*shards.start()).into(), (*shards.end()).into()];
+    let gap = |row: &Row| Ok((position(row)?, Position(row.unsigned(2)?)));
+    let rows = connection.select(sql, &params, gap).await?;
+    let mut gaps = Gaps::new();
     for ((shard, after), until) in rows {
         gaps.entry(shard).or_default().push(Gap { after, until });
     }
     Ok(gaps)
 }
 
-fn reset(shard: Shard, head: Position, gaps: &BTreeMap<Shard, Vec<Gap>>) -> Update {
+fn reset(shard: Shard, head: Position, gaps: &mut Gaps) -> Update {
     Update {
         shard,
         head,
-        body: UpdateBody::Reset { gaps: gaps.get(&shard).cloned().unwrap_or_default() },
+        body: UpdateBody::Reset { gaps: gaps.remove(&shard).unwrap_or_default() },
     }
+}
+
+/// Whether the log has a record at a position that an epoch has skipped. Only a replica can: its
+/// primary was restored without the binary log, and so it kept the writes that the primary lost.
+pub async fn has_lost_history(connection: &mut Connection) -> Result<bool> {
+    // If the first such record was trimmed, so were all before it. Two lookups therefore do.
+    let sql = "SELECT 1 FROM tao_shards s JOIN tao_gaps g ON g.shard = s.shard \
+               WHERE g.until_position > g.after_position + 1 AND ( \
+               EXISTS (SELECT 1 FROM tao_log l WHERE l.shard = g.shard AND l.position = g.after_position + 1) \
+               OR (SELECT l.position FROM tao_log l WHERE l.shard = g.shard ORDER BY l.position LIMIT 1) \
+               BETWEEN g.after_position + 1 AND g.until_position - 1) LIMIT 1";
+    Ok(!connection.select(sql, &[], |_| Ok(())).await?.is_empty())
 }
 
 pub async fn tail(connection: &mut Connection, marks: &[Mark]) -> Result<Vec<Update>> {
     let heads = positions(connection, &marks.iter().map(|mark| mark.shard).collect()).await?;
-    let (mut updates, mut bytes, mut known_gaps) = (Vec::new(), 0, None);
+    let (mut updates, mut bytes) = (Vec::new(), 0);
     let mut short = ShortRuns::new();
     for (index, &Mark { shard, position: after }) in marks.iter().enumerate() {
         let head = heads[&shard];
@@ -144,10 +205,7 @@ pub async fn tail(connection: &mut Connection, marks: &[Mark]) -> Result<Vec<Upd
                 changes = next_changes(connection, shard, after).await?;
             }
             if changes.is_empty() {
-                if known_gaps.is_none() {
-                    known_gaps = Some(gaps(connection).await?);
-                }
-                updates.extend(known_gaps.as_ref().map(|gaps| reset(shard, head, gaps)));
+                updates.push(reset(shard, head, &mut gaps(connection, shard..=shard).await?));
                 continue;
             }
             bytes += changes.iter().map(Change::weight_bytes).sum::<usize>();
@@ -228,24 +286,4 @@ pub async fn jump(connection: &mut Connection, old: Positions, now_us: u64) -> R
     let gaps = old.iter().map(|(&shard, &after)| vec![shard.into(), after.into(), until.into()]);
     GAPS.insert(connection, gaps.collect()).await?;
     set_positions(connection, old.into_keys().map(|shard| (shard, until)).collect()).await
-}
-
-/// Removes only a prefix, so the log stays gap-free even if leaders' clocks disagree.
-pub async fn trim(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
-    let sql = "SELECT position, logged_ms FROM tao_log WHERE shard = ? ORDER BY position LIMIT ?";
-    let record = |row: &Row| Ok((Position(row.unsigned(0)?), row.int(1)?));
-    // Most shards have little or nothing to trim, and a page of their log is not read for that.
-    let mut limit = 1;
-    loop {
-        let params = [shard.into(), Param::Int(limit as i64)];
-        let oldest = connection.select(sql, &params, record).await?;
-        let expired = oldest.iter().take_while(|(_, logged_ms)| *logged_ms < before_ms);
-        let keys: Vec<_> =
-            expired.map(|(position, _)| vec![shard.into(), (*position).into()]).collect();
-        let is_full = keys.len() == limit;
-        if !is_full || limit == TRIM_ROWS {
-            return LOG.delete(connection, keys).await.map(|()| is_full);
-        }
-        limit = TRIM_ROWS.min(limit * 32);
-    }
 }

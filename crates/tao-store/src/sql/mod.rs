@@ -3,15 +3,20 @@
 mod apply;
 mod assocs;
 mod catalog;
+mod check;
 mod connection;
 #[cfg(test)]
 mod cost_tests;
+mod error_class;
 mod fences;
 mod intents;
 mod items;
+mod locked_tables;
+mod locking;
 mod log;
 mod membership;
 mod migrate;
+mod mysql_pools;
 mod objects;
 mod pool;
 mod primary;
@@ -21,11 +26,15 @@ mod rebalance;
 mod receipts;
 mod row;
 mod scan;
+mod session;
+mod skim;
 mod table;
 mod transaction;
+mod trim;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{
@@ -33,12 +42,13 @@ use tao_model::{
     Scanned, Schema, Sequence, Shard, Update,
 };
 
+pub use self::check::{Purpose, Shortfall, check};
 use self::pool::Pools;
 use self::primary::Succession;
-pub use self::promote::Copies;
+pub use self::promote::{Copies, Restore};
 pub use self::rebalance::{Move, Rebalance};
 use self::transaction::SqlTransaction;
-use crate::{DatabaseUrl, Result, Standing, Store, StoreError, Tally, Term, Transaction};
+use crate::{DatabaseUrl, Result, Skimmed, Standing, Store, StoreError, Tally, Term, Transaction};
 
 pub struct SqlStore {
     url: DatabaseUrl,
@@ -73,7 +83,7 @@ impl SqlStore {
         let catalog = match migrate::format_of(&mut snapshot).await? {
             0 => None,
             1 => catalog::load_without_layout(&mut snapshot).await?,
-            _ => catalog::load(&mut snapshot, None).await?,
+            _ => catalog::load(&mut snapshot).await?,
         };
         snapshot.commit().await.map(|()| catalog)
     }
@@ -98,17 +108,34 @@ impl SqlStore {
 #[async_trait]
 impl Store for SqlStore {
     fn max_readers(&self) -> usize {
-        self.pools.max_readers()
+        self.url.limits.readers as usize
     }
 
     fn max_writers(&self) -> usize {
-        self.pools.max_writers()
+        match self.pools {
+            Pools::MySql(_) => self.url.limits.writers as usize,
+            Pools::Sqlite { .. } => 1,
+        }
     }
 
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>> {
+        // Leaders ask ten times a second, and nearly always this one statement answers.
+        if known_version.is_some() {
+            let mut connection = self.pools.single_reads().await?;
+            let version = catalog::version(&mut connection).await;
+            if Some(connection.end_with(version).await?) == known_version {
+                return Ok(None);
+            }
+        }
         let mut snapshot = self.pools.snapshot().await?;
-        let catalog = catalog::load(&mut snapshot, known_version).await?;
+        let catalog = catalog::load(&mut snapshot).await?;
         snapshot.commit().await.map(|()| catalog)
+    }
+
+    async fn prepare_tables(&self, old: &Schema, new: &Schema) -> Result<()> {
+        let mut connection = self.pools.setup().await?;
+        objects::prepare_tables(&mut connection, old, new).await?;
+        connection.finish_setup().await
     }
 
     async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool> {
@@ -150,6 +177,12 @@ impl Store for SqlStore {
         snapshot.end_with(readings).await
     }
 
+    async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let skimmed = skim::answer(&mut snapshot, catalog, queries).await;
+        snapshot.end_with(skimmed).await
+    }
+
     async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
         let mut snapshot = self.pools.snapshot().await?;
         let page = scan::page(&mut snapshot, catalog, scan).await?;
@@ -174,6 +207,25 @@ impl Store for SqlStore {
         snapshot.commit().await.map(|()| heads)
     }
 
+    async fn positions(&self) -> Result<Vec<Mark>> {
+        let mut connection = self.pools.single_reads().await?;
+        let positions = log::all_positions(&mut connection).await;
+        let mark = |(shard, position)| Mark { shard, position };
+        Ok(connection.end_with(positions).await?.into_iter().map(mark).collect())
+    }
+
+    async fn has_lost_history(&self) -> Result<bool> {
+        let mut connection = self.pools.single_reads().await?;
+        let found = log::has_lost_history(&mut connection).await;
+        connection.end_with(found).await
+    }
+
+    async fn unrestored_for(&self) -> Result<Option<Duration>> {
+        let mut connection = self.pools.single_reads().await?;
+        let time = primary::unrestored_for(&mut connection).await;
+        connection.end_with(time).await
+    }
+
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
         let mut snapshot = self.pools.snapshot().await?;
         let updates = log::tail(&mut snapshot, marks).await;
@@ -181,7 +233,15 @@ impl Store for SqlStore {
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
-        Ok(Box::new(SqlTransaction::begin(self.pools.transaction().await?, shards).await?))
+        Ok(Box::new(SqlTransaction::begin(&self.pools, shards, None).await?))
+    }
+
+    async fn try_begin(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(SqlTransaction::begin(&self.pools, shards, Some(wait)).await?))
     }
 
     async fn start_epoch(&self, now_us: u64) -> Result<()> {
@@ -189,9 +249,9 @@ impl Store for SqlStore {
     }
 
     async fn standing(&self) -> Result<Standing> {
-        let mut snapshot = self.pools.snapshot().await?;
-        let standing = primary::standing(&mut snapshot).await?;
-        snapshot.commit().await.map(|()| standing)
+        let mut connection = self.pools.single_reads().await?;
+        let standing = primary::standing(&mut connection).await;
+        connection.end_with(standing).await
     }
 
     async fn take_over(&self, now_us: u64) -> Result<()> {
@@ -199,13 +259,13 @@ impl Store for SqlStore {
     }
 
     async fn beat(&self, now_ms: i64) -> Result<()> {
-        let mut connection = self.pools.transaction().await?;
-        primary::beat(&mut connection, now_ms).await?;
-        connection.commit().await
+        let mut connection = self.pools.single_writes().await?;
+        let written = primary::beat(&mut connection, now_ms).await;
+        connection.end_with(written).await
     }
 
     async fn fence(&self, term: Term) -> Result<bool> {
-        primary::fence(&mut self.pools.admin().await?, term).await
+        primary::fence(&mut self.pools.single_writes().await?, term).await
     }
 
     async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
@@ -215,6 +275,16 @@ impl Store for SqlStore {
         snapshot.commit().await.map(|()| changes)
     }
 
+    async fn shards_to_trim(
+        &self,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<Vec<Shard>> {
+        let mut connection = self.pools.single_reads().await?;
+        let shards = trim::shards(&mut connection, log_before_ms, receipts_before_ms).await;
+        connection.end_with(shards).await
+    }
+
     async fn trim(
         &self,
         shard: Shard,
@@ -222,8 +292,8 @@ impl Store for SqlStore {
         receipts_before_ms: i64,
     ) -> Result<bool> {
         let mut connection = self.pools.transaction().await?;
-        let more_log = log::trim(&mut connection, shard, log_before_ms).await?;
-        let more_receipts = receipts::trim(&mut connection, shard, receipts_before_ms).await?;
+        let more_log = trim::log(&mut connection, shard, log_before_ms).await?;
+        let more_receipts = trim::receipts(&mut connection, shard, receipts_before_ms).await?;
         connection.commit().await.map(|()| more_log || more_receipts)
     }
 
@@ -236,9 +306,9 @@ impl Store for SqlStore {
     }
 
     async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>> {
-        let mut snapshot = self.pools.snapshot().await?;
-        let routes = intents::stalled_routes(&mut snapshot, before_ms).await?;
-        snapshot.commit().await.map(|()| routes)
+        let mut connection = self.pools.single_reads().await?;
+        let routes = intents::stalled_routes(&mut connection, before_ms).await;
+        connection.end_with(routes).await
     }
 
     async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {

@@ -1,43 +1,28 @@
-//! Connection pools: one for snapshots and one for writes, so that neither can starve the other.
+//! The connections of either back end, and the kinds of transaction that they are used for.
 
 use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use sqlx::mysql::{MySqlConnectOptions, MySqlDatabaseError, MySqlPoolOptions};
+use sqlx::mysql::MySqlConnectOptions;
 use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
-use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, MySqlPool, SqlitePool};
-
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, SqlitePool};
 use tokio::sync::Mutex;
 
-use super::connection::{Brackets, Connection, Link};
+use super::connection::{Connection, Link};
+use super::error_class::{UNKNOWN_DATABASE, mysql_number};
+use super::mysql_pools::MySqlPools;
+use super::session::Brackets;
 use crate::url::Location;
-use crate::{DatabaseUrl, Result, StoreError};
+use crate::{DatabaseUrl, Result, SqlLimits, StoreError};
 
-const READERS: u32 = 8;
-const MYSQL_WRITERS: u32 = 4;
-/// For tailing and trimming, beside the readers and writers that serve calls.
-const SPARE: u32 = 2;
-const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
+pub const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
 /// Room for every batch size of every statement, far below the server's limit in total.
-const CACHED_STATEMENTS: usize = 200;
-
-/// A query that the leader has given up on must not keep running. MariaDB runs the first comment
-/// and MySQL the second.
-const READER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL REPEATABLE READ; \
-    SET SESSION /*M! max_statement_time = 4 */ /*!50708 max_execution_time = 4000 */";
-/// READ COMMITTED takes no gap locks; the shard rows do all the ordering.
-const WRITER_SESSION: &str = "SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED; \
-    SET SESSION innodb_lock_wait_timeout = 2, sql_mode = 'STRICT_ALL_TABLES'";
-
-const MYSQL_READ: Brackets = ["START TRANSACTION READ ONLY", "COMMIT"];
-/// The server drops a writer that falls silent in its transaction, and so frees its shards.
-const MYSQL_WRITE: Brackets = ["SET wait_timeout = 3; BEGIN", "COMMIT; SET wait_timeout = DEFAULT"];
-const SQLITE_READ: Brackets = ["BEGIN", "COMMIT"];
-const SQLITE_WRITE: Brackets = ["BEGIN IMMEDIATE", "COMMIT"];
+pub const CACHED_STATEMENTS: usize = 200;
 
 pub enum Pools {
-    MySql { readers: MySqlPool, writers: MySqlPool },
+    MySql(Arc<MySqlPools>),
     Sqlite { readers: SqlitePool, writer: SqlitePool },
 }
 
@@ -61,7 +46,7 @@ impl Exclusive {
 impl Pools {
     /// Connects at once, and creates the database if it is missing.
     pub async fn open(url: &DatabaseUrl) -> Result<Self> {
-        match &url.0 {
+        match &url.location {
             Location::MySql(options) if mysql_exists(options).await? => {}
             Location::MySql(options) => create_mysql(options).await?,
             Location::Sqlite(path) => create_sqlite(path).await?,
@@ -70,7 +55,7 @@ impl Pools {
     }
 
     pub async fn open_existing(url: &DatabaseUrl) -> Result<Option<Self>> {
-        let exists = match &url.0 {
+        let exists = match &url.location {
             Location::MySql(options) => mysql_exists(options).await?,
             Location::Sqlite(path) => path.exists(),
         };
@@ -78,77 +63,68 @@ impl Pools {
     }
 
     pub fn lazy(url: &DatabaseUrl) -> Self {
-        match &url.0 {
+        match &url.location {
             Location::MySql(options) => {
-                let options = options.clone().statement_cache_capacity(CACHED_STATEMENTS);
-                let options = options.disable_statement_logging();
-                let pool =
-                    |size, session| mysql_pool(size, session).connect_lazy_with(options.clone());
-                Self::MySql {
-                    readers: pool(READERS + SPARE, READER_SESSION),
-                    writers: pool(MYSQL_WRITERS + SPARE, WRITER_SESSION),
-                }
+                Self::MySql(Arc::new(MySqlPools::lazy(options, url.limits)))
             }
             Location::Sqlite(path) => {
                 let pool = |size| {
                     let pool = SqlitePoolOptions::new().max_connections(size);
                     pool.test_before_acquire(false).connect_lazy_with(sqlite_options(path))
                 };
-                Self::Sqlite { readers: pool(READERS), writer: pool(1) }
+                let readers = pool(url.limits.readers + SqlLimits::SPARE_CONNECTIONS);
+                Self::Sqlite { readers, writer: pool(1) }
             }
         }
     }
 
-    pub fn max_readers(&self) -> usize {
-        match self {
-            Self::MySql { .. } => READERS as usize,
-            Self::Sqlite { .. } => (READERS - SPARE) as usize,
-        }
+    async fn reader(&self) -> Result<Link> {
+        Ok(match self {
+            Self::MySql(pools) => Link::MySql(pools.reader().await?, Arc::clone(pools)),
+            Self::Sqlite { readers, .. } => Link::Sqlite(readers.acquire().await?),
+        })
     }
 
-    pub fn max_writers(&self) -> usize {
-        match self {
-            Self::MySql { .. } => MYSQL_WRITERS as usize,
-            Self::Sqlite { .. } => 1,
-        }
+    pub async fn writer(&self) -> Result<Link> {
+        Ok(match self {
+            Self::MySql(pools) => Link::MySql(pools.writer().await?, Arc::clone(pools)),
+            Self::Sqlite { writer, .. } => Link::Sqlite(writer.acquire().await?),
+        })
     }
 
     /// A read-only transaction, whose snapshot its first statement takes.
     pub async fn snapshot(&self) -> Result<Connection> {
-        match self {
-            Self::MySql { readers, .. } => {
-                Connection::begin(Link::MySql(readers.acquire().await?), MYSQL_READ).await
-            }
-            Self::Sqlite { readers, .. } => {
-                Connection::begin(Link::Sqlite(readers.acquire().await?), SQLITE_READ).await
-            }
-        }
+        let begin = if let Self::MySql(_) = self { "START TRANSACTION READ ONLY" } else { "BEGIN" };
+        Connection::begin(self.reader().await?, Brackets::starting_with(begin)).await
+    }
+
+    /// For reads that need no common snapshot, which saves the two statements around one.
+    pub async fn single_reads(&self) -> Result<Connection> {
+        Connection::begin(self.reader().await?, Brackets::default()).await
+    }
+
+    /// For writes that each commit by themselves.
+    pub async fn single_writes(&self) -> Result<Connection> {
+        Connection::begin(self.writer().await?, Brackets::default()).await
     }
 
     pub async fn transaction(&self) -> Result<Connection> {
-        match self {
-            Self::MySql { writers, .. } => {
-                Connection::begin(Link::MySql(writers.acquire().await?), MYSQL_WRITE).await
-            }
-            Self::Sqlite { writer, .. } => {
-                Connection::begin(Link::Sqlite(writer.acquire().await?), SQLITE_WRITE).await
-            }
-        }
+        self.write_transaction(false).await
     }
 
-    /// A connection outside any transaction, which is closed afterwards.
-    pub async fn admin(&self) -> Result<Connection> {
-        let mut connection = self.transaction().await?;
-        connection
-            .script(if let Self::MySql { .. } = self { MYSQL_WRITE[1] } else { SQLITE_WRITE[1] })
-            .await?;
-        Ok(connection)
+    /// A group of writes waits for locks as briefly as the server allows.
+    pub async fn write_transaction(&self, is_group: bool) -> Result<Connection> {
+        let brackets = match self {
+            Self::MySql(pools) => Brackets::of_mysql_write(pools.limits, is_group),
+            Self::Sqlite { .. } => Brackets::starting_with("BEGIN IMMEDIATE"),
+        };
+        Connection::begin(self.writer().await?, brackets).await
     }
 
     /// The right to change the layout, which ends with the process at the latest.
     pub async fn exclusive(&self, url: &DatabaseUrl) -> Result<Exclusive> {
         let taken = || StoreError::Refused("a rebalance is running; wait for its end".into());
-        if let Location::Sqlite(path) = &url.0 {
+        if let Location::Sqlite(path) = &url.location {
             let file =
                 File::create(path.with_added_extension("rebalance")).map_err(sqlx::Error::Io)?;
             for _ in 0..300 {
@@ -159,7 +135,7 @@ impl Pools {
             }
             return Err(taken());
         }
-        let mut connection = self.admin().await?;
+        let mut connection = self.single_writes().await?;
         let lock = format!("SELECT GET_LOCK({REBALANCE_LOCK}, 3)");
         let is_ours = connection.select(&lock, &[], |row| row.int(0)).await? == [1];
         is_ours.then(|| Exclusive::Session(Box::new(connection.into()))).ok_or_else(taken)
@@ -168,7 +144,7 @@ impl Pools {
     /// A connection that excludes every other server's set-up until [`Connection::finish_setup`].
     pub async fn setup(&self) -> Result<Connection> {
         let mut connection = self.transaction().await?;
-        if let Self::MySql { .. } = self {
+        if let Self::MySql(_) = self {
             // DDL commits as it goes, so a transaction excludes nobody. Without autocommit, the
             // rows written between two DDL statements still commit together.
             connection.script("SET autocommit = 0").await?;
@@ -203,31 +179,11 @@ async fn create_sqlite(path: &Path) -> Result<()> {
     }
 }
 
-fn mysql_pool(size: u32, session: &'static str) -> MySqlPoolOptions {
-    MySqlPoolOptions::new()
-        .max_connections(size)
-        .acquire_timeout(ACQUIRE_TIMEOUT)
-        .after_connect(move |connection, _| {
-            Box::pin(async move { connection.execute(session).await.map(drop) })
-        })
-        // A ping costs a round trip, so spare it for connections that have had time to die.
-        .test_before_acquire(false)
-        .before_acquire(|connection, meta| {
-            Box::pin(async move {
-                Ok(meta.idle_for < Duration::from_millis(500) || connection.ping().await.is_ok())
-            })
-        })
-}
-
 /// Connects once by hand, because a pool would hide the cause of a failure behind a time-out.
 async fn mysql_exists(options: &MySqlConnectOptions) -> Result<bool> {
-    const UNKNOWN_DATABASE: u16 = 1049;
-    let number = |error: &sqlx::Error| {
-        Some(error.as_database_error()?.try_downcast_ref::<MySqlDatabaseError>()?.number())
-    };
     match options.connect().await {
         Ok(connection) => Ok(connection.close().await.map(|()| true)?),
-        Err(error) if number(&error) == Some(UNKNOWN_DATABASE) => Ok(false),
+        Err(error) if mysql_number(&error) == Some(UNKNOWN_DATABASE) => Ok(false),
         Err(error) => Err(error.into()),
     }
 }

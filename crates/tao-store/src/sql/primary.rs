@@ -1,7 +1,11 @@
 //! The row that says which server is a database's primary, and how far a replica has come.
 
+use std::time::Duration;
+
 use super::connection::{Connection, Dialect, Param};
 use super::log;
+use super::mysql_pools::Identity;
+use super::session::IS_READ_ONLY;
 use super::table::Table;
 use crate::{Result, Standing, Term};
 
@@ -16,10 +20,11 @@ async fn server(connection: &mut Connection) -> Result<(bool, u64)> {
     if connection.dialect() == Dialect::Sqlite {
         return Ok((false, 0));
     }
-    // Later MariaDB releases have names for the values of `read_only`.
-    let sql = "SELECT CAST(@@read_only AS CHAR) NOT IN ('0', 'OFF'), CAST(@@server_id AS UNSIGNED)";
-    let rows = connection.select(sql, &[], |row| Ok((row.int(0)? != 0, row.unsigned(1)?))).await?;
-    Ok(rows.first().copied().unwrap_or_default())
+    let sql = format!("SELECT {IS_READ_ONLY}, CAST(@@server_id AS UNSIGNED)");
+    let rows = connection.select(&sql, &[], |row| Ok((row.int(0)? != 0, row.unsigned(1)?))).await?;
+    let (is_read_only, server_id) = rows.first().copied().unwrap_or_default();
+    connection.report(Identity { is_read_only, server_id });
+    Ok((is_read_only, server_id))
 }
 
 pub async fn is_read_only(connection: &mut Connection) -> Result<bool> {
@@ -82,6 +87,32 @@ pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
     is_read_only(connection).await
 }
 
+/// The statement also asks for the two tables that every write needs, so it fails when they all do.
 pub async fn beat(connection: &mut Connection, now_ms: i64) -> Result<()> {
-    connection.execute("UPDATE tao_primary SET heartbeat_ms = ?", &[Param::Int(now_ms)]).await
+    let conditions = match connection.dialect() {
+        Dialect::MySql => format!(
+            "WHERE NOT {IS_READ_ONLY} AND NOT EXISTS (SELECT 1 FROM tao_shards, tao_log WHERE FALSE FOR UPDATE)"
+        ),
+        Dialect::Sqlite => String::new(),
+    };
+    let sql = format!("UPDATE tao_primary SET heartbeat_ms = ? {conditions}");
+    connection.execute(&sql, &[Param::Int(now_ms)]).await
+}
+
+/// A load creates the tables anew, and a restore of the files restarts the server. Both times are
+/// in whole seconds, so one is taken off.
+pub async fn unrestored_for(connection: &mut Connection) -> Result<Option<Duration>> {
+    if connection.dialect() == Dialect::Sqlite {
+        return Ok(None);
+    }
+    let created = "SELECT CAST(TIMESTAMPDIFF(MICROSECOND, create_time, NOW(6)) AS CHAR) \
+                   FROM information_schema.tables WHERE table_schema = DATABASE() AND table_name = 'tao_shards'";
+    let created = connection.text(created, &[]).await?.parse().map(Duration::from_micros).ok();
+    let uptime =
+        connection.select("SHOW GLOBAL STATUS LIKE 'Uptime'", &[], |row| row.text(1)).await?;
+    let uptime =
+        uptime.into_iter().flatten().find_map(|text| text.parse().ok()).map(Duration::from_secs);
+    Ok(created
+        .zip(uptime)
+        .map(|(created, uptime)| created.min(uptime).saturating_sub(Duration::from_secs(1))))
 }

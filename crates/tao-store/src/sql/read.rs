@@ -1,11 +1,11 @@
 //! Answers a batch of queries with as few statements as it can.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{
-    Answer, Assoc, AssocKey, Catalog, Id, ListKey, Query, Reading, TimeSpan, Window, limits,
-    within_bytes,
+    Answer, Assoc, AssocKey, Catalog, Id, ListKey, Object, Query, Reading, TimeSpan, Window,
+    limits, within_bytes,
 };
 
 use super::connection::Connection;
@@ -24,20 +24,53 @@ pub async fn answer(
     if queries.len() > 1 {
         connection.limit_reads(BATCH_BYTES);
     }
-    let shard_of = |query: &Query| catalog.shard(query.item().id());
-    let positions = log::positions(connection, &queries.iter().map(shard_of).collect()).await?;
+    let known = Known {
+        positions: positions(connection, catalog, queries).await?,
+        objects: objects::load(connection, catalog, &ids(queries)).await?,
+        counts: assocs::counts(connection, catalog, &counted_lists(queries)).await?,
+    };
+    finish(connection, catalog, queries, known).await
+}
 
-    let (mut ids, mut counted) = (BTreeSet::new(), BTreeSet::new());
-    for query in queries {
-        match query {
-            Query::Object(id) => _ = ids.insert(*id),
-            Query::Count(list) | Query::Head { list, .. } => _ = counted.insert(*list),
-            Query::Range { list, window } if window.skip > 0 => _ = counted.insert(*list),
-            Query::Range { .. } | Query::Assocs { .. } => {}
-        }
-    }
-    let objects = objects::load(connection, catalog, &ids).await?;
-    let counts = assocs::counts(connection, catalog, &counted).await?;
+/// What is read for all queries of a batch together.
+pub struct Known {
+    pub positions: log::Positions,
+    pub objects: BTreeMap<Id, Object>,
+    pub counts: BTreeMap<ListKey, u64>,
+}
+
+pub async fn positions(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    queries: &[Query],
+) -> Result<log::Positions> {
+    let shards = queries.iter().map(|query| catalog.shard(query.item().id()));
+    log::positions(connection, &shards.collect()).await
+}
+
+pub fn ids(queries: &[Query]) -> BTreeSet<Id> {
+    let id = |query: &Query| if let Query::Object(id) = query { Some(*id) } else { None };
+    queries.iter().filter_map(id).collect()
+}
+
+/// The lists whose counts the answers depend on.
+pub fn counted_lists(queries: &[Query]) -> BTreeSet<ListKey> {
+    let list = |query: &Query| match query {
+        Query::Count(list) | Query::Head { list, .. } => Some(*list),
+        Query::Range { list, window } if window.skip > 0 => Some(*list),
+        Query::Object(_) | Query::Range { .. } | Query::Assocs { .. } => None,
+    };
+    queries.iter().filter_map(list).collect()
+}
+
+/// Reads the lists' entries, and puts the answers together.
+pub async fn finish(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    queries: &[Query],
+    Known { positions, objects, counts }: Known,
+) -> Result<Vec<Reading>> {
+    let shard_of = |query: &Query| catalog.shard(query.item().id());
     let count_of = |list: &ListKey| counts.get(list).copied().unwrap_or(0);
     let head_rows = queries.iter().map(|query| match query {
         Query::Head { list, len } => count_of(list).min((*len).into()) as usize,

@@ -9,18 +9,17 @@ use super::row::Row;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Receipt, ReceiptKey, Result};
 
-const RECEIPTS: Table = Table {
+pub const RECEIPTS: Table = Table {
     name: "tao_receipts",
     key: &["shard", "anchor", "request_id"],
     values: &["fingerprint", "response", "saved_ms"],
 };
-const TRIM_ROWS: usize = 1000;
 
-fn tuple(shard: Shard, key: &ReceiptKey) -> Tuple<'_> {
+pub fn tuple(shard: Shard, key: &ReceiptKey) -> Tuple<'_> {
     vec![shard.into(), key.anchor.into(), key.request_id.into()]
 }
 
-fn key(row: &Row) -> Result<ReceiptKey> {
+pub fn key(row: &Row) -> Result<ReceiptKey> {
     Ok(ReceiptKey { anchor: Id(row.unsigned(1)?), request_id: row.uuid(2)? })
 }
 
@@ -45,12 +44,4 @@ pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effe
         [tuple(catalog.shard(key.anchor), key), values].concat()
     });
     RECEIPTS.insert(connection, rows.collect()).await
-}
-
-pub async fn trim(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
-    let sql = "SELECT shard, anchor, request_id FROM tao_receipts WHERE shard = ? AND saved_ms < ? ORDER BY saved_ms LIMIT ?";
-    let params = [shard.into(), Param::Int(before_ms), Param::Int(TRIM_ROWS as i64)];
-    let expired = connection.select(sql, &params, key).await?;
-    RECEIPTS.delete(connection, expired.iter().map(|key| tuple(shard, key)).collect()).await?;
-    Ok(expired.len() == TRIM_ROWS)
 }

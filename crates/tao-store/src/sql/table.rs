@@ -5,10 +5,12 @@
 use tao_model::within_bytes;
 
 use super::connection::{Connection, Dialect, Param};
+use super::error_class::BAD_NULL;
+use super::locked_tables::Access;
 use super::row::Row;
-use crate::Result;
+use crate::{Result, StoreError};
 
-const MAX_BATCH_ROWS: usize = 256;
+pub const MAX_BATCH_ROWS: usize = 256;
 /// MySQL's packet limit is 16 MiB or more, and the last row of a batch may add 1 MiB.
 const MAX_BATCH_BYTES: usize = 4 << 20;
 const MAX_BATCH_PARAMS: usize = 4096;
@@ -31,6 +33,12 @@ pub struct Suffix<'a> {
     pub params: &'a [Param<'a>],
 }
 
+impl<'a> Suffix<'a> {
+    pub fn sql(sql: &'a str) -> Self {
+        Self { sql, params: &[] }
+    }
+}
+
 impl Table<'_> {
     /// The rows with the given distinct keys: key columns first, then the values.
     pub async fn select<T>(
@@ -40,22 +48,49 @@ impl Table<'_> {
         suffix: Suffix<'_>,
         mut convert: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let dialect = connection.dialect();
-        // On a small table MySQL would rather scan, and so wait for rows that others have locked.
-        let hint = if dialect == Dialect::MySql { "FORCE INDEX (PRIMARY)" } else { "" };
-        let mut rows = Vec::new();
+        let (locks_rows, mut rows) = (connection.locks_rows, Vec::new());
+        let is_write = locks_rows || suffix.sql.starts_with("FOR UPDATE");
+        let access = if is_write { Access::Write } else { Access::Read };
         for batch in keys.chunks(MAX_BATCH_ROWS) {
-            let (condition, mut params) = self.matching(dialect, batch);
-            params.extend_from_slice(suffix.params);
-            let sql = format!(
-                "SELECT {} FROM {} {hint} WHERE {condition} {}",
-                self.columns(),
-                self.name,
-                suffix.sql
-            );
-            rows.extend(connection.select(&sql, &params, &mut convert).await?);
+            let (mut sql, params) = self.selection(connection.dialect(), batch, suffix);
+            sql.push_str(if locks_rows { " FOR UPDATE NOWAIT" } else { "" });
+            self.check_unlocked(connection, access, batch)?;
+            let mut found = connection.select(&sql, &params, &mut convert).await;
+            if locks_rows && let Err(StoreError::Locked(_)) = found {
+                found = match self.lock_or_name(connection, batch).await {
+                    Ok(()) => connection.select(&sql, &params, &mut convert).await,
+                    Err(error) => Err(error),
+                };
+            }
+            rows.extend(found.map_err(|error| self.blame(connection, access, batch, error))?);
         }
         Ok(rows)
+    }
+
+    /// The statement that reads one batch of keys.
+    pub fn selection<'p>(
+        self,
+        dialect: Dialect,
+        keys: &[Tuple<'p>],
+        suffix: Suffix<'p>,
+    ) -> (String, Vec<Param<'p>>) {
+        // On a small table MySQL would rather scan, and so wait for rows that others have locked.
+        let hint = if dialect == Dialect::MySql { "FORCE INDEX (PRIMARY)" } else { "" };
+        let (condition, mut params) = self.matching(dialect, keys);
+        params.extend_from_slice(suffix.params);
+        let (columns, name) = (self.columns(), self.name);
+        (format!("SELECT {columns} FROM {name} {hint} WHERE {condition} {}", suffix.sql), params)
+    }
+
+    async fn change(
+        self,
+        connection: &mut Connection,
+        rows: &[Tuple<'_>],
+        (sql, params): (&str, &[Param<'_>]),
+    ) -> Result<()> {
+        self.check_unlocked(connection, Access::Write, rows)?;
+        let changed = connection.execute(sql, params).await;
+        changed.map_err(|error| self.blame(connection, Access::Write, rows, error))
     }
 
     pub async fn delete(self, connection: &mut Connection, keys: Vec<Tuple<'_>>) -> Result<()> {
@@ -69,7 +104,7 @@ impl Table<'_> {
                 }
                 Dialect::Sqlite => format!("DELETE FROM {name} WHERE {condition}"),
             };
-            connection.execute(&sql, &params).await?;
+            self.change(connection, batch, (&sql, &params)).await?;
         }
         Ok(())
     }
@@ -90,25 +125,42 @@ impl Table<'_> {
         self.upsert(connection, written).await
     }
 
+    /// For keys that are known to be new, so a duplicate is our fault and not the caller's.
     pub async fn insert(self, connection: &mut Connection, rows: Vec<Tuple<'_>>) -> Result<()> {
-        self.write(connection, &rows, "").await
+        self.write(connection, &rows, "").await.map_err(|error| match error {
+            StoreError::Duplicate(cause) => StoreError::Fault(cause),
+            error => error,
+        })
     }
 
+    /// Changes only the rows that have these keys. Someone may have given the table a unique index,
+    /// and MySQL's `ON DUPLICATE KEY` then updates whichever row has the value. So the statement
+    /// first checks the key of the row that it has found, and fails by making that NULL.
     pub async fn upsert(self, connection: &mut Connection, rows: Vec<Tuple<'_>>) -> Result<()> {
+        let each = |columns: &[&str], form: fn(&str) -> String| {
+            columns.iter().map(|column| form(column)).collect::<Vec<_>>().join(", ")
+        };
         // With no value to assign, assigning a key column to itself says the same.
         let assigned = if self.values.is_empty() { self.key } else { self.values };
-        let assign = |form: fn(&str) -> String| {
-            assigned.iter().map(|c| form(c)).collect::<Vec<_>>().join(", ")
-        };
+        let (key, first) = (self.key.join(", "), self.key[0]);
         let on_conflict = match connection.dialect() {
-            Dialect::MySql => {
-                format!("ON DUPLICATE KEY UPDATE {}", assign(|c| format!("{c} = VALUES({c})")))
-            }
-            Dialect::Sqlite => {
-                format!("ON CONFLICT DO UPDATE SET {}", assign(|c| format!("{c} = excluded.{c}")))
-            }
+            Dialect::MySql => format!(
+                "ON DUPLICATE KEY UPDATE {first} = IF(({key}) = ({}), {first}, NULL){}",
+                each(self.key, |c| format!("VALUES({c})")),
+                self.values.iter().map(|c| format!(", {c} = VALUES({c})")).collect::<String>(),
+            ),
+            Dialect::Sqlite => format!(
+                "ON CONFLICT ({key}) DO UPDATE SET {}",
+                each(assigned, |c| format!("{c} = excluded.{c}"))
+            ),
         };
-        self.write(connection, &rows, &on_conflict).await
+        match self.write(connection, &rows, &on_conflict).await {
+            // A plain insert makes the server name the index. The caller rolls both back.
+            Err(error @ StoreError::Constraint(_)) if connection.last_error == Some(BAD_NULL) => {
+                self.write(connection, &rows, "").await.and(Err(error))
+            }
+            result => result,
+        }
     }
 
     async fn write(
@@ -126,7 +178,7 @@ impl Table<'_> {
                 self.name,
                 self.columns()
             );
-            connection.execute(&sql, &batch.concat()).await?;
+            self.change(connection, batch, (&sql, &batch.concat())).await?;
             rows = rest;
         }
         Ok(())

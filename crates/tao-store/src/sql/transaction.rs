@@ -1,28 +1,65 @@
 //! A write transaction: lock the shards, load what the planner needs, store what it decided.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{Catalog, ListKey, Mark, Shard, TimeSpan};
 
-use super::connection::Connection;
+use super::connection::{Connection, Dialect};
+use super::pool::Pools;
 use super::{assocs, fences, intents, log, objects, read, receipts};
 use crate::{Effects, Needs, Result, Rows, Transaction};
 
 pub struct SqlTransaction {
     connection: Connection,
     marks: Vec<Mark>,
+    /// Whether loading a row that someone else has locked fails at once.
+    is_impatient: bool,
 }
 
 impl SqlTransaction {
-    pub async fn begin(mut connection: Connection, shards: &BTreeSet<Shard>) -> Result<Self> {
+    /// With `wait`, it is as [`crate::Store::try_begin`] describes.
+    pub async fn begin(
+        pools: &Pools,
+        shards: &BTreeSet<Shard>,
+        wait: Option<Duration>,
+    ) -> Result<Self> {
+        let mut connection = pools.write_transaction(wait.is_some()).await?;
         connection.limit_reads(read::BATCH_BYTES);
-        let positions = match log::lock(&mut connection, shards).await {
-            Ok(positions) => positions,
-            Err(error) => return connection.end_with(Err(error)).await,
+        let locked = match wait {
+            Some(wait) => log::try_lock(&mut connection, shards, wait).await,
+            None => log::lock(&mut connection, shards).await,
         };
+        let positions = connection.roll_back_after(locked).await?;
         let marks = positions.into_iter().map(|(shard, position)| Mark { shard, position });
-        Ok(Self { connection, marks: marks.collect() })
+        let is_impatient = wait.is_some() && connection.dialect() == Dialect::MySql;
+        Ok(Self { connection, marks: marks.collect(), is_impatient })
+    }
+
+    async fn load_rows(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
+        let connection = &mut self.connection;
+        // These rows are only read, and other shards' writes read the same fences.
+        connection.locks_rows = false;
+        let receipts = receipts::load(connection, catalog, &needs.receipts).await?;
+        let fences = fences::load(connection, &needs.fences).await?;
+        connection.locks_rows = self.is_impatient;
+        Ok(Rows {
+            objects: objects::load(connection, catalog, &needs.objects).await?,
+            assocs: assocs::load(connection, catalog, &needs.assocs, TimeSpan::ALL).await?,
+            counts: assocs::counts(connection, catalog, &needs.counts).await?,
+            routes: intents::load_routes(connection, &needs.routes).await?,
+            receipts,
+            fences,
+        })
+    }
+
+    async fn save(&mut self, catalog: &Catalog, effects: &Effects) -> Result<()> {
+        objects::save(&mut self.connection, catalog, effects).await?;
+        assocs::save(&mut self.connection, catalog, effects).await?;
+        receipts::save(&mut self.connection, catalog, effects).await?;
+        intents::save(&mut self.connection, effects).await?;
+        log::append(&mut self.connection, effects).await
     }
 }
 
@@ -33,15 +70,8 @@ impl Transaction for SqlTransaction {
     }
 
     async fn load(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
-        let connection = &mut self.connection;
-        Ok(Rows {
-            objects: objects::load(connection, catalog, &needs.objects).await?,
-            assocs: assocs::load(connection, catalog, &needs.assocs, TimeSpan::ALL).await?,
-            counts: assocs::counts(connection, catalog, &needs.counts).await?,
-            receipts: receipts::load(connection, catalog, &needs.receipts).await?,
-            routes: intents::load_routes(connection, &needs.routes).await?,
-            fences: fences::load(connection, &needs.fences).await?,
-        })
+        let rows = self.load_rows(catalog, needs).await;
+        self.connection.roll_back_after(rows).await
     }
 
     async fn length(&mut self, catalog: &Catalog, list: ListKey) -> Result<u64> {
@@ -53,11 +83,8 @@ impl Transaction for SqlTransaction {
     }
 
     async fn apply(&mut self, catalog: &Catalog, effects: &Effects) -> Result<()> {
-        objects::save(&mut self.connection, catalog, effects).await?;
-        assocs::save(&mut self.connection, catalog, effects).await?;
-        receipts::save(&mut self.connection, catalog, effects).await?;
-        intents::save(&mut self.connection, effects).await?;
-        log::append(&mut self.connection, effects).await
+        let saved = self.save(catalog, effects).await;
+        self.connection.roll_back_after(saved).await
     }
 
     async fn commit(self: Box<Self>) -> Result<()> {

@@ -1,16 +1,17 @@
 //! Objects. Each has a row in `tao_objects`, since a read by id does not know the type.
 
+mod ddl;
 mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Version};
-use typed::TypedTable;
-pub use typed::create_tables;
-
+pub use self::ddl::{create_tables, prepare_tables};
+use self::typed::TypedTable;
 use super::connection::{Connection, Param};
+use super::skim::LIGHT_OBJECT_BYTES;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Result, StoreError};
+use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Version};
 
 const OBJECTS: Table = Table {
     name: "tao_objects",
@@ -22,44 +23,66 @@ fn key(catalog: &Catalog, id: Id) -> Tuple<'static> {
     vec![catalog.shard(id).into(), id.into()]
 }
 
+/// The objects that were left out for their size, each with that size if it is known.
+pub type Large = BTreeMap<Id, Option<usize>>;
+
 pub async fn load(
     connection: &mut Connection,
     catalog: &Catalog,
     ids: &BTreeSet<Id>,
 ) -> Result<BTreeMap<Id, Object>> {
+    Ok(load_within(connection, catalog, ids, None).await?.0)
+}
+
+/// A server sends every row that was asked for, so large fields are left out by the statement.
+pub async fn load_small(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    ids: &BTreeSet<Id>,
+) -> Result<(BTreeMap<Id, Object>, Large)> {
+    load_within(connection, catalog, ids, Some(LIGHT_OBJECT_BYTES)).await
+}
+
+async fn load_within(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    ids: &BTreeSet<Id>,
+    max_bytes: Option<usize>,
+) -> Result<(BTreeMap<Id, Object>, Large)> {
     let keys = ids.iter().map(|id| key(catalog, *id)).collect();
-    let mut elsewhere = BTreeMap::<Otype, Vec<Id>>::new();
-    let rows = OBJECTS.select(connection, keys, Suffix::default(), |row| {
-        let (id, otype) = (Id(row.unsigned(1)?), Otype(row.small(2)?));
-        let fields = row.fields(5)?.unwrap_or_else(|| {
-            elsewhere.entry(otype).or_default().push(id);
-            Default::default()
-        });
-        Ok((
-            id,
-            Object {
-                id,
-                otype,
-                version: Version(row.unsigned(3)?),
-                created_ms: row.int(4)?,
-                fields,
-            },
-        ))
+    let small = max_bytes.map(|max| format!("CASE WHEN LENGTH(fields) <= {max} THEN fields END"));
+    let values =
+        ["otype", "version", "created_ms", small.as_deref().unwrap_or("fields"), "LENGTH(fields)"];
+    let (mut elsewhere, mut large) = (BTreeMap::<Otype, BTreeSet<Id>>::new(), Large::new());
+    let table = Table { values: &values, ..OBJECTS };
+    let rows = table.select(connection, keys, Suffix::default(), |row| {
+        let (id, otype, fields) = (Id(row.unsigned(1)?), Otype(row.small(2)?), row.fields(5)?);
+        match (&fields, row.get::<Option<i64>>(6)?) {
+            (None, None) => _ = elsewhere.entry(otype).or_default().insert(id),
+            (None, Some(bytes)) => _ = large.insert(id, bytes.try_into().ok()),
+            (Some(_), _) => {}
+        }
+        let (version, created_ms) = (Version(row.unsigned(3)?), row.int(4)?);
+        Ok((id, Object { id, otype, version, created_ms, fields: fields.unwrap_or_default() }))
     });
     let mut objects: BTreeMap<_, _> = rows.await?.into_iter().collect();
 
     for (otype, ids) in elsewhere {
-        let missing =
+        let no_table =
             || StoreError::Fault(format!("an object of type number {} has no fields", otype.0));
-        let table = TypedTable::of(catalog, otype)?.ok_or_else(missing)?;
-        let mut found =
-            table.load(connection, ids.iter().map(|id| key(catalog, *id)).collect()).await?;
+        let table = TypedTable::of(catalog, otype)?.ok_or_else(no_table)?;
+        let keys = ids.iter().map(|id| key(catalog, *id)).collect();
+        let mut found = table.load(connection, keys, max_bytes).await?;
         for id in ids {
-            let fields = found.remove(&id).ok_or_else(missing)?;
-            objects.entry(id).and_modify(|object| object.fields = fields);
+            match found.remove(&id) {
+                Some(fields) => _ = objects.entry(id).and_modify(|object| object.fields = fields),
+                None if max_bytes.is_some() => _ = large.insert(id, None),
+                None => return Err(StoreError::Orphan { id, otype }),
+            }
         }
     }
-    Ok(objects)
+    objects.retain(|id, _| !large.contains_key(id));
+    Ok((objects, large))
 }
 
 pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {

@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use tao_model::schema::{FieldRules, ObjectType};
-use tao_model::{Catalog, FieldMap, Fields, Id, Kind, Object, Otype, Schema, Value};
+use tao_model::{Catalog, FieldMap, Fields, Id, Kind, Object, Otype, Value};
 
-use crate::sql::connection::{Connection, Dialect, Param};
-use crate::sql::migrate::columns_of;
+use crate::sql::connection::{Connection, Param};
 use crate::sql::row::Row;
 use crate::sql::table::{Suffix, Table, Tuple};
 use crate::{Result, StoreError};
 
-const WIDTHS: Table = Table { name: "tao_widths", key: &["otype", "fields"], values: &[] };
+pub const WIDTHS: Table = Table { name: "tao_widths", key: &["otype", "fields"], values: &[] };
 
 pub struct TypedTable<'a> {
     otype: Otype,
@@ -21,7 +20,7 @@ pub struct TypedTable<'a> {
 }
 
 /// The schema allows only letters, digits and `_` here. Quotes keep SQL's keywords usable.
-fn quote(name: &str) -> String {
+pub fn quote(name: &str) -> String {
     format!("`{name}`")
 }
 
@@ -45,13 +44,20 @@ impl<'a> TypedTable<'a> {
         }))
     }
 
+    /// With `max_bytes`, larger rows are left out.
     pub async fn load(
         &self,
         connection: &mut Connection,
         keys: Vec<Tuple<'_>>,
+        max_bytes: Option<usize>,
     ) -> Result<BTreeMap<Id, Fields>> {
         let columns = self.columns();
-        let rows = self.table(&columns).select(connection, keys, Suffix::default(), |row| {
+        let condition = max_bytes.map(|max| {
+            let sizes = columns.iter().map(|column| format!(" + COALESCE(LENGTH({column}), 0)"));
+            format!("AND 0{} <= {max}", sizes.collect::<String>())
+        });
+        let suffix = Suffix::sql(condition.as_deref().unwrap_or_default());
+        let rows = self.table(&columns).select(connection, keys, suffix, |row| {
             let mut map = FieldMap::new();
             for (column, (name, rule)) in (2..).zip(self.fields.declared()) {
                 map.extend(value(row, column, rule.kind)?.map(|value| (name.to_owned(), value)));
@@ -103,7 +109,7 @@ impl<'a> TypedTable<'a> {
     }
 }
 
-fn width(otype: Otype, fields: &FieldRules) -> Tuple<'static> {
+pub fn width(otype: Otype, fields: &FieldRules) -> Tuple<'static> {
     vec![Param::Unsigned(otype.0.into()), Param::Unsigned(fields.declared().count() as u64)]
 }
 
@@ -125,85 +131,4 @@ fn param(value: Value) -> Param<'static> {
         Value::Bool(flag) => Param::Int(flag.into()),
         Value::Bytes(bytes) => Param::Blob(bytes.into()),
     }
-}
-
-fn column_type(dialect: Dialect, kind: Kind) -> &'static str {
-    match (dialect, kind) {
-        (Dialect::MySql, Kind::String) => "MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
-        (Dialect::MySql, Kind::Int) => "BIGINT",
-        (Dialect::MySql, Kind::Float) => "DOUBLE",
-        (Dialect::MySql, Kind::Bool) => "TINYINT(1)",
-        (Dialect::MySql, Kind::Bytes) => "MEDIUMBLOB",
-        (Dialect::Sqlite, Kind::String) => "TEXT",
-        (Dialect::Sqlite, Kind::Int | Kind::Bool) => "INTEGER",
-        (Dialect::Sqlite, Kind::Float) => "REAL",
-        (Dialect::Sqlite, Kind::Bytes) => "BLOB",
-    }
-}
-
-/// Adds the tables and columns that `new` has and `old` lacks. Safe to repeat after a crash.
-pub async fn create_tables(connection: &mut Connection, old: &Schema, new: &Schema) -> Result<()> {
-    let typed =
-        || new.object_types().iter().filter_map(|otype| Some((otype, otype.table.as_deref()?)));
-    // MySQL cannot take DDL back, so every refusal comes before the first statement.
-    let mut statements = Vec::new();
-    for (otype, table) in typed() {
-        statements.extend(ddl(connection, old.object_type(otype.number).ok(), otype, table).await?);
-    }
-    for statement in statements {
-        connection.script(&statement).await?;
-    }
-    // After all DDL, so that they commit only together with a new schema.
-    WIDTHS
-        .upsert(connection, typed().map(|(otype, _)| width(otype.number, &otype.fields)).collect())
-        .await
-}
-
-async fn ddl(
-    connection: &mut Connection,
-    old: Option<&ObjectType>,
-    otype: &ObjectType,
-    name: &str,
-) -> Result<Vec<String>> {
-    let (dialect, table) = (connection.dialect(), quote(name));
-    let (existing, mut missing) = (columns_of(connection, name).await?, Vec::new());
-    for (field, rule) in otype.fields.declared() {
-        let wanted = column_type(dialect, rule.kind);
-        let is_new = old.is_none_or(|old| old.fields.get(field).is_none());
-        let is_wanted = |found: &str| wanted.to_lowercase().split([' ', '(']).next() == Some(found);
-        match existing.get(&field.to_lowercase()) {
-            None => missing.push(format!("{} {wanted}", quote(field))),
-            Some(found) if is_new && !is_wanted(found) => {
-                return Err(StoreError::Refused(format!(
-                    "its table {name} already has a column {field}, of type {found}"
-                )));
-            }
-            Some(_) => {}
-        }
-    }
-    if existing.is_empty() {
-        let (keys, options) = match dialect {
-            Dialect::MySql => {
-                ("shard SMALLINT UNSIGNED NOT NULL, id BIGINT UNSIGNED NOT NULL", "ENGINE = InnoDB")
-            }
-            Dialect::Sqlite => ("shard INTEGER NOT NULL, id INTEGER NOT NULL", "STRICT"),
-        };
-        let columns = [vec![keys.to_owned()], missing].concat().join(", ");
-        return Ok(vec![format!(
-            "CREATE TABLE {table} ({columns}, PRIMARY KEY (shard, id)) {options}"
-        )]);
-    }
-    if old.is_none() {
-        // Ours only if it is just what an interrupted start would have left.
-        let has_keys = ["shard", "id"].iter().all(|key| existing.contains_key(*key));
-        let rows =
-            connection.select(&format!("SELECT 1 FROM {table} LIMIT 1"), &[], |_| Ok(())).await?;
-        if !has_keys || !missing.is_empty() || !rows.is_empty() {
-            return Err(StoreError::Refused(format!(
-                "it already has a table {name}; give objects.{} another one",
-                otype.name
-            )));
-        }
-    }
-    Ok(missing.iter().map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}")).collect())
 }

@@ -57,7 +57,7 @@ pub async fn fence(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
     };
     // Only the server can end this wait. Given up here, it would go on there with the locks it has.
     let mut from = match lock.await {
-        Err(StoreError::Conflict(_)) => return Ok(None),
+        Err(StoreError::Conflict(_) | StoreError::Locked(_)) => return Ok(None),
         locked => locked?,
     };
     let before = transfer.positions.clone();

@@ -4,11 +4,14 @@
 //! therefore no longer read from, and costs only what is already under way. Calls that must wait run
 //! in tasks of their own, so such a peer cannot hold up what they share with others.
 
+mod backlog;
+
 use std::collections::VecDeque;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -19,6 +22,9 @@ use tao_proto::{Encoded, Frames};
 use tokio::task::{JoinSet, coop};
 use tonic::Status;
 
+use self::backlog::Backlog;
+use crate::budget::{Account, Charge, OPERATION_BYTES};
+
 /// A message is sent once it holds this much, or when nothing more is ready.
 const FLUSH_BYTES: usize = 64 << 10;
 /// Finished replies that the peer has not taken. Beyond this, large ones are dropped and redone.
@@ -26,6 +32,9 @@ const MAX_PARKED_BYTES: usize = 1 << 20;
 const SMALL_REPLY_BYTES: usize = 4 << 10;
 /// How many calls count as one unit of tokio's budget, after 128 of which other tasks get a turn.
 const CALLS_PER_TURN: usize = 4;
+
+/// A stream may have this many calls waiting even when the budget is used up.
+const MIN_WAITING: usize = 4;
 
 pub trait Handler: Send + Sync + 'static {
     /// The most calls of one stream that may be waiting, and the most bytes that they may have.
@@ -37,7 +46,32 @@ pub trait Handler: Send + Sync + 'static {
     fn preview(&self, _calls: &[Bytes]) {}
 
     /// Appends the call's reply to `out` as an entry of field 1, or returns the work that makes it.
-    fn start(self: &Arc<Self>, call: &Bytes, now: Now, out: &mut Vec<u8>) -> Option<Deferred>;
+    fn start(self: &Arc<Self>, call: &Bytes, turn: Turn, out: &mut Vec<u8>) -> Started;
+}
+
+/// The terms on which a call starts.
+#[derive(Clone, Copy)]
+pub struct Turn {
+    pub now: Now,
+    pub admission: Admission,
+    /// The time that it has spent in the backlog, which counts against its time-out.
+    pub waited: Duration,
+}
+
+/// What is to become of a call that cannot be answered at once.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Admission {
+    Open,
+    /// It must not begin. The handler may leave it for later, or refuse it.
+    Later,
+    Refused,
+}
+
+pub enum Started {
+    Answered,
+    Deferred(Deferred),
+    /// Nothing was done, and it is to be offered again.
+    Postponed,
 }
 
 pub struct Deferred {
@@ -52,15 +86,31 @@ struct Finished {
     redo_bytes: usize,
     /// The reply, or just its size if there was no room to keep it.
     reply: Result<Vec<u8>, usize>,
+    _charge: Charge,
+}
+
+/// A call that is about to start.
+struct Next {
+    call: Bytes,
+    admission: Admission,
+    waited: Duration,
+    /// The size of the reply that an earlier run dropped, or 0.
+    redo_bytes: usize,
 }
 
 pub struct Multiplexer<H, I> {
     handler: Arc<H>,
+    account: Account,
+    /// For what the stream holds between two polls. Each task has a charge of its own.
+    charge: Charge,
     /// `None` once it has ended.
     input: Option<I>,
     /// Why the input ended early. Reported last, so that no accepted write goes unanswered.
     input_error: Option<Status>,
     received: std::vec::IntoIter<Bytes>,
+    backlog: Backlog,
+    /// Whether a new call may wait, as of the last change to those that do.
+    has_slot: bool,
     tasks: JoinSet<Finished>,
     waiting_bytes: usize,
     parked_bytes: Arc<AtomicUsize>,
@@ -74,9 +124,13 @@ pub struct Multiplexer<H, I> {
 }
 
 impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H, I> {
-    pub fn new(handler: Arc<H>, input: I) -> Self {
+    pub fn new(handler: Arc<H>, account: Account, input: I) -> Self {
         Self {
             handler,
+            charge: account.charge(0),
+            account,
+            backlog: Backlog::default(),
+            has_slot: true,
             input: Some(input),
             input_error: None,
             received: Vec::new().into_iter(),
@@ -93,7 +147,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
     /// Appends the reply of a task that has finished. False if none has.
     fn collect(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
         let Poll::Ready(Some(joined)) = self.tasks.poll_join_next(cx) else { return false };
-        let Ok(Finished { call, redo_bytes, reply }) = joined else {
+        let Ok(Finished { call, redo_bytes, reply, .. }) = joined else {
             (self.input, self.input_error) =
                 (None, Some(Status::unavailable("a call was abandoned")));
             return true;
@@ -110,21 +164,38 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         true
     }
 
-    /// The next call to start, if there is one and room for it, and the size of its dropped reply.
-    fn next_call(&mut self, cx: &mut Context<'_>) -> Option<(Bytes, usize)> {
+    fn count_slots(&mut self) {
+        let ((max_calls, max_bytes), waiting) =
+            (H::MAX_WAITING, self.tasks.len() + self.redo.len());
+        self.has_slot = waiting < max_calls
+            && self.waiting_bytes < max_bytes
+            && (waiting < MIN_WAITING || self.account.has_room(OPERATION_BYTES));
+    }
+
+    /// The next call to start, if there is one and room for it.
+    #[inline]
+    fn next_call(&mut self, cx: &mut Context<'_>) -> Option<Next> {
+        let next =
+            |call, admission| Next { call, admission, waited: Duration::ZERO, redo_bytes: 0 };
         if self.redoing_bytes < MAX_PARKED_BYTES
-            && let Some(redo) = self.redo.pop_front()
+            && let Some((call, redo_bytes)) = self.redo.pop_front()
         {
-            self.waiting_bytes -= redo.0.len();
-            return Some(redo);
+            self.waiting_bytes -= call.len();
+            return Some(Next { redo_bytes, ..next(call, Admission::Open) });
         }
-        let (max_calls, max_bytes) = H::MAX_WAITING;
-        if self.tasks.len() + self.redo.len() >= max_calls || self.waiting_bytes >= max_bytes {
-            return None;
-        }
+        let admission = match self.has_slot {
+            true => match self.backlog.pop() {
+                Some((call, waited)) => {
+                    return Some(Next { waited, ..next(call, Admission::Open) });
+                }
+                None => Admission::Open,
+            },
+            false if !self.backlog.is_full(&self.account) => Admission::Later,
+            false => self.backlog.is_stalled(cx).then_some(Admission::Refused)?,
+        };
         loop {
             if let Some(call) = self.received.next() {
-                return Some((call, 0));
+                return Some(next(call, admission));
             }
             match self.input.as_mut()?.poll_next_unpin(cx) {
                 Poll::Pending => return None,
@@ -145,15 +216,18 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         self.waiting_bytes += call.len();
         self.redoing_bytes += redo_bytes;
         let parked_bytes = Arc::clone(&self.parked_bytes);
+        // A write's request is here, and also decoded on its way on.
+        let mut charge = self.account.charge(OPERATION_BYTES + 2 * call.len());
         self.tasks.spawn(async move {
             let reply = deferred.reply.await;
             let may_drop =
                 deferred.is_repeatable && redo_bytes == 0 && reply.len() > SMALL_REPLY_BYTES;
             if may_drop && parked_bytes.load(Ordering::Relaxed) >= MAX_PARKED_BYTES {
-                return Finished { call, redo_bytes, reply: Err(reply.len()) };
+                return Finished { call, redo_bytes, reply: Err(reply.len()), _charge: charge };
             }
             parked_bytes.fetch_add(reply.len(), Ordering::Relaxed);
-            Finished { call, redo_bytes, reply: Ok(reply) }
+            charge.grow(reply.capacity());
+            Finished { call, redo_bytes, reply: Ok(reply), _charge: charge }
         });
     }
 
@@ -178,23 +252,29 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
     /// Starts calls until there is no more to do or no more room. True if any was deferred.
     fn start_calls(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
         let (now, mut has_deferred) = (self.handler.now(), false);
-        while let Poll::Ready(turn) = coop::poll_proceed(cx) {
+        self.count_slots();
+        while let Poll::Ready(proceed) = coop::poll_proceed(cx) {
             for _ in 0..CALLS_PER_TURN {
-                let Some((call, redo_bytes)) =
+                let Some(Next { call, admission, waited, redo_bytes }) =
                     self.has_room(out).then(|| self.next_call(cx)).flatten()
                 else {
                     return has_deferred;
                 };
-                turn.made_progress();
+                proceed.made_progress();
                 if out.capacity() == 0 {
                     out.reserve(self.last_bytes.clamp(256, FLUSH_BYTES) * 3 / 2);
                 }
-                if let Some(deferred) =
-                    self.fit(out, |this, out| this.handler.start(&call, now, out))
-                {
-                    self.defer(&call, redo_bytes, deferred);
-                    has_deferred = true;
+                let turn = Turn { now, admission, waited };
+                match self.fit(out, |this, out| this.handler.start(&call, turn, out)) {
+                    Started::Answered if redo_bytes == 0 => continue,
+                    Started::Answered => {}
+                    Started::Postponed => self.backlog.push(&call),
+                    Started::Deferred(deferred) => {
+                        self.defer(&call, redo_bytes, deferred);
+                        has_deferred = true;
+                    }
                 }
+                self.count_slots();
             }
         }
         has_deferred
@@ -214,6 +294,8 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Mu
                 break;
             }
         }
+        let unstarted = this.received.as_slice().iter().map(|call| size_of::<Bytes>() + call.len());
+        this.charge.resize(unstarted.sum::<usize>() + this.backlog.bytes() + this.carried.len());
         if !out.is_empty() {
             this.last_bytes = out.len();
             Poll::Ready(Some(Ok(Encoded(out))))
@@ -221,6 +303,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Mu
             && this.received.len() == 0
             && this.tasks.is_empty()
             && this.redo.is_empty()
+            && this.backlog.is_empty()
         {
             Poll::Ready(this.input_error.take().map(Err))
         } else {

@@ -1,0 +1,33 @@
+//! What DBAs, operators and careless callers do to a cluster, on real processes and MySQL 8.4.
+//!
+//! With `--nocapture`, the tests print what they have measured.
+
+mod constraints;
+mod heavy_reads;
+mod idle;
+mod locks;
+mod memory;
+mod outages;
+mod promotion;
+mod restore;
+mod server_settings;
+mod stock_clients;
+
+use crate::harness::calls::*;
+use crate::harness::{Client, Process, eventually};
+
+const ANY_PORT: &str = "--listen=127.0.0.1:0";
+
+/// Sends a write until it is taken.
+async fn until_written(client: &Client, write: AssocAddRequest) {
+    let write = AssocAddRequest { request_id: uuid(), ..write };
+    eventually("a write is taken", async || client.try_to(write.clone()).await.is_ok()).await;
+}
+
+async fn until_logged(server: &Process, line: &str) {
+    eventually(line, async || server.output().contains(line)).await;
+}
+
+fn error_in(reply: &Reply) -> Option<&Error> {
+    if let Reply::Error(error) = reply { Some(error) } else { None }
+}
