@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use tao_link::{Backoff, Deadline};
 use tao_model::schema::AssocType;
 use tao_model::{Assoc, Catalog, Error, ListKey, Reason, Result, Scan, Scanned, Schema, Sweep};
-use tao_node::CallContext;
+use tao_node::{CallContext, ReplyStream};
 use tao_proto::peer::{call, reply};
 use tao_proto::v1::export_service_server::ExportService;
 use tao_proto::{to_status, v1};
@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status};
 use crate::graph::Graph;
 use crate::link::unexpected;
 use crate::selection::Selection;
-use crate::streams::{Outlet, Responses, Streams};
+use crate::streams::{Outlet, Streams};
 use crate::{Follower, render};
 
 const MAX_EXPORTS: usize = 8;
@@ -37,26 +37,26 @@ impl Exports {
         Self { follower, streams: Streams::new("exports", MAX_EXPORTS) }
     }
 
-    fn start(&self, request: &Request<v1::ExportRequest>) -> Result<Response<Responses>> {
-        let (account, request) = (CallContext::of(request.extensions()).account, request.get_ref());
+    fn start(&self, request: &Request<v1::ExportRequest>) -> Result<Response<ReplyStream>> {
+        let (context, request) = (CallContext::of(request.extensions()), request.get_ref());
         let graph = Arc::clone(self.follower.graph()?);
         let first = Arc::clone(&graph.mirror.catalog());
         let selection = Selection::parse(&first.schema, &request.otypes, &request.atypes)?;
         Ok(self
             .streams
-            .reserve(account)?
+            .reserve(context)?
             .open(&self.follower.stop, |outlet| Export { graph, selection, first }.run(outlet)))
     }
 }
 
 #[tonic::async_trait]
 impl ExportService for Exports {
-    type ExportStream = Responses;
+    type ExportStream = ReplyStream;
 
     async fn export(
         &self,
         request: Request<v1::ExportRequest>,
-    ) -> Result<Response<Responses>, Status> {
+    ) -> Result<Response<ReplyStream>, Status> {
         self.start(&request).map_err(to_status)
     }
 }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+
 use tao_cache::View;
 use tao_link::Deadline;
 use tao_model::{Error, Reason, Result, Schema, limits};
-use tao_node::{CallContext, Multiplexer};
+use tao_node::{CallContext, Multiplexer, ReplyStream};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::tao_service_server::TaoService;
@@ -111,7 +111,7 @@ pub fn respond(result: Result<Encoded>) -> Unary {
 
 #[tonic::async_trait]
 impl TaoService for Service {
-    type PipelineStream = BoxStream<'static, Result<Encoded, Status>>;
+    type PipelineStream = ReplyStream;
 
     async fn obj_add(&self, request: Request<v1::ObjAddRequest>) -> Unary {
         respond(self.write(request.map(Call::ObjAdd)).await)
@@ -169,19 +169,15 @@ impl TaoService for Service {
         let carrier = self.carrier(&request, Deadline::NONE)?;
         let full = |_| to_status(Error::overloaded("this follower has too many open pipelines"));
         let place = Arc::clone(&self.pipelines).try_acquire_owned().map_err(full)?;
-        let account = carrier.context.account.clone();
+        let context = carrier.context.clone();
         let outcomes = Multiplexer::new(
             Arc::new(carrier),
-            account,
+            context.account.clone(),
             self.follower.stop.ends(request.into_inner()),
         );
         // The closure keeps the place until the stream is dropped.
-        Ok(Response::new(
-            outcomes
-                .inspect(move |_| {
-                    let _held = &place;
-                })
-                .boxed(),
-        ))
+        Ok(context.respond_with(outcomes.inspect(move |_| {
+            let _held = &place;
+        })))
     }
 }

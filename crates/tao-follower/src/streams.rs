@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use futures_util::StreamExt;
-use futures_util::stream::BoxStream;
+
 use tao_model::{Error, Result};
-use tao_node::Stop;
 use tao_node::budget::{Account, Charge};
+use tao_node::{CallContext, ReplyStream, Stop};
 use tao_proto::{Encoded, to_status};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_stream::wrappers::ReceiverStream;
@@ -14,15 +14,13 @@ use tonic::{Response, Status};
 
 const MESSAGE_BYTES: usize = 1 << 20;
 
-pub type Responses = BoxStream<'static, Result<Encoded, Status>>;
-
 /// Caps the open streams of one kind.
 pub struct Streams {
     kind: &'static str,
     places: Arc<Semaphore>,
 }
 
-pub struct Reserved(OwnedSemaphorePermit, Account);
+pub struct Reserved(OwnedSemaphorePermit, CallContext);
 
 pub struct Outlet {
     messages: mpsc::Sender<Result<(Encoded, Charge), Status>>,
@@ -50,23 +48,23 @@ impl Streams {
         Self { kind, places: Arc::new(Semaphore::new(max_open)) }
     }
 
-    pub fn reserve(&self, account: Account) -> Result<Reserved> {
+    pub fn reserve(&self, context: CallContext) -> Result<Reserved> {
         let full = |_| Error::overloaded(&format!("this follower has too many open {}", self.kind));
         Arc::clone(&self.places)
             .try_acquire_owned()
-            .map(|place| Reserved(place, account))
+            .map(|place| Reserved(place, context))
             .map_err(full)
     }
 }
 
 impl Reserved {
     /// Runs `fill` until it ends, the caller goes or the server stops.
-    pub fn open<F>(self, stop: &Stop, fill: impl FnOnce(Outlet) -> F) -> Response<Responses>
+    pub fn open<F>(self, stop: &Stop, fill: impl FnOnce(Outlet) -> F) -> Response<ReplyStream>
     where
         F: Future<Output = Result<()>> + Send + 'static,
     {
-        let (Self(place, account), (sender, receiver)) = (self, mpsc::channel(1));
-        let filling = fill(Outlet { messages: sender.clone(), account });
+        let (Self(place, context), (sender, receiver)) = (self, mpsc::channel(1));
+        let filling = fill(Outlet { messages: sender.clone(), account: context.account.clone() });
         tokio::spawn(async move {
             let _held = place;
             tokio::select! {
@@ -77,6 +75,6 @@ impl Reserved {
             }
         });
         let messages = ReceiverStream::new(receiver).map(|sent| sent.map(|(message, _)| message));
-        Response::new(stop.ends(messages))
+        context.respond_with(stop.ends(messages))
     }
 }

@@ -23,7 +23,7 @@ mod survey;
 pub mod telemetry;
 pub mod warm;
 
-pub use context::CallContext;
+pub use context::{CallContext, ReplyStream};
 pub use inspection::inspection_service;
 pub use link::{Link, unexpected};
 pub use listen::Listeners;

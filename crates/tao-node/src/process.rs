@@ -114,8 +114,11 @@ fn fail(error: &anyhow::Error, code: u8) -> ExitCode {
 /// A URL can reach a message from anywhere, for instance when it is given to the wrong flag.
 fn one_line_without_passwords(message: &str) -> String {
     let line = message.split_whitespace().collect::<Vec<_>>().join(" ");
-    // MySQL names an account as 'user'@'host'.
-    let at = line.rmatch_indices('@').map(|(at, _)| at).find(|at| !line[*at..].starts_with("@'"));
+    // MySQL names an account as 'user'@'host', or with backticks.
+    let at = line
+        .rmatch_indices('@')
+        .map(|(at, _)| at)
+        .find(|at| !line[at + 1..].starts_with(['\'', '`']));
     match (line.find("://"), at) {
         (Some(scheme), Some(at)) if scheme < at && !line.contains("USER:PASSWORD@") => {
             format!("{}***{}", &line[..scheme + 3], &line[at..])

@@ -17,10 +17,15 @@ use tao_proto::v1::query_service_server::QueryService;
 use tao_proto::{Encoded, FramedQuery};
 use tonic::Request;
 
-use self::reader::Reader;
+use self::reader::{READ_BYTES, Reader};
 use crate::Follower;
 use crate::read::Options;
 use crate::service::{Unary, deadline, respond};
+
+/// An id is in the plan, and in its step's input and result.
+const ID_BYTES: usize = 32;
+/// The most room that a query must find before it starts.
+const MAX_FIRST_READS_BYTES: usize = 8 << 20;
 
 pub struct Queries(pub Arc<Follower>);
 
@@ -42,7 +47,16 @@ impl Queries {
     ) -> Result<Encoded> {
         let graph = self.0.graph()?;
         let catalog = Arc::clone(&graph.mirror.catalog());
-        let steps = plan::parse(&catalog.schema, &request.steps)?;
+        let mut steps = plan::parse(&catalog.schema, &request.steps)?;
+        let ids: usize = steps.iter().map(|step| step.ids.len()).sum();
+        let first_reads = MAX_FIRST_READS_BYTES.min(ids * READ_BYTES);
+        if !account.has_room(first_reads) {
+            // A plan is several times the size of its request, so the query waits without it.
+            drop(steps);
+            drop(account.reserve(first_reads).await?);
+            steps = plan::parse(&catalog.schema, &request.steps)?;
+        }
+        let _plan = account.charge(ids * ID_BYTES);
         let reader = Reader::new(
             graph,
             &catalog,

@@ -20,7 +20,7 @@ const MAX_BYTES: usize = 32 << 20;
 const MAX_MISSES_AT_ONCE: usize = 1024;
 
 /// What each read of a step takes until the step's answers are complete.
-const READ_BYTES: usize = 256;
+pub const READ_BYTES: usize = 256;
 
 pub struct Reader<'a> {
     graph: &'a Graph,

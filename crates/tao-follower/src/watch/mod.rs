@@ -11,7 +11,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use tao_link::Deadline;
 use tao_model::{Error, Reason, Result, Shard, Update};
-use tao_node::CallContext;
+use tao_node::{CallContext, ReplyStream};
 use tao_proto::peer::{call, reply};
 use tao_proto::v1::watch_service_server::WatchService;
 use tao_proto::{peer, to_status, updates_within, v1};
@@ -22,7 +22,7 @@ use self::watcher::Watcher;
 use crate::Follower;
 use crate::graph::Graph;
 use crate::link::{Link, unexpected};
-use crate::streams::{Outlet, Responses, Streams};
+use crate::streams::{Outlet, Streams};
 
 const MAX_WATCHES: usize = 256;
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
@@ -42,10 +42,9 @@ impl Watches {
         Self { follower, streams: Streams::new("watches", MAX_WATCHES) }
     }
 
-    async fn start(&self, request: Request<v1::WatchRequest>) -> Result<Response<Responses>> {
-        let (account, request) =
-            (CallContext::of(request.extensions()).account, request.into_inner());
-        let (graph, place) = (Arc::clone(self.follower.graph()?), self.streams.reserve(account)?);
+    async fn start(&self, request: Request<v1::WatchRequest>) -> Result<Response<ReplyStream>> {
+        let (context, request) = (CallContext::of(request.extensions()), request.into_inner());
+        let (graph, place) = (Arc::clone(self.follower.graph()?), self.streams.reserve(context)?);
         let mut watcher = Watcher::new(&graph.mirror.catalog(), &request)?;
         if request.checkpoint.is_empty() {
             let shards = graph.mirror.catalog().sharding.shards();
@@ -63,12 +62,12 @@ impl Watches {
 
 #[tonic::async_trait]
 impl WatchService for Watches {
-    type WatchStream = Responses;
+    type WatchStream = ReplyStream;
 
     async fn watch(
         &self,
         request: Request<v1::WatchRequest>,
-    ) -> Result<Response<Responses>, Status> {
+    ) -> Result<Response<ReplyStream>, Status> {
         self.start(request).await.map_err(to_status)
     }
 }

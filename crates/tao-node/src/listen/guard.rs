@@ -24,7 +24,7 @@ use tracing::Instrument;
 use super::activity::Owed;
 use super::eviction::OpenCalls;
 use super::metered::{Replies, Requests};
-use super::{Answer, Caller};
+use super::{Answer, Caller, framed};
 use crate::access::routes::{self, ROUTES};
 use crate::access::{Access, Grant, Keys, Need, ReadOnly};
 use crate::telemetry::{metrics, trace};
@@ -94,6 +94,7 @@ impl Guard {
             request.extensions_mut().insert(ReadOnly);
         }
 
+        let replies = route.is_stream.then(Arc::default);
         let call = match &caller {
             Some(caller) => {
                 let account = self.calls.budget.open(need == Some(Need::Peer));
@@ -102,7 +103,11 @@ impl Guard {
                     true => account.charge(bytes),
                     false => account.reserve(bytes).await.map_err(to_status)?,
                 };
-                let context = CallContext { account: account.clone(), max_time: self.max_time };
+                let context = CallContext {
+                    account: account.clone(),
+                    max_time: self.max_time,
+                    replies: replies.clone(),
+                };
                 request.extensions_mut().insert(context);
                 Some(self.calls.open(account, base, Arc::clone(caller)))
             }
@@ -119,6 +124,9 @@ impl Guard {
             to_status(Reason::Expired.because("the call has taken the server's --max-call-time"))
         };
         let Ok(mut response) = tokio::time::timeout(self.max_time, answered).await.map_err(late)?;
+        if let Some(replies) = replies.and_then(|replies| replies.lock().take()) {
+            *response.body_mut() = framed::body(replies);
+        }
         if let Some(call) = call {
             if !route.is_stream {
                 call.request.lock().resize(0);

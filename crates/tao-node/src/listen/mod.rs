@@ -4,6 +4,7 @@
 
 mod activity;
 mod eviction;
+mod framed;
 mod guard;
 mod metered;
 mod port;

@@ -41,10 +41,12 @@ pub async fn positions(connection: &mut Connection, shards: &BTreeSet<Shard>) ->
     select_positions(connection, shards, "").await
 }
 
+const FOR_UPDATE: &str = "FOR UPDATE";
+
 /// Locks in ascending order, so that two writers cannot deadlock here.
 pub async fn lock(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Result<Positions> {
     // SQLite's writer already holds the whole database.
-    let suffix = if connection.dialect() == Dialect::MySql { "FOR UPDATE" } else { "" };
+    let suffix = if connection.dialect() == Dialect::MySql { FOR_UPDATE } else { "" };
     select_positions(connection, shards, suffix).await
 }
 
@@ -64,7 +66,7 @@ pub async fn try_lock(
         (Vec::from_iter(shards.iter().map(|it| vec![(*it).into()])), Vec::new());
     for batch in keys.chunks(MAX_BATCH_ROWS) {
         table.check_unlocked(connection, Access::Write, batch)?;
-        let (sql, params) = table.selection(Dialect::MySql, batch, Suffix::sql("FOR UPDATE"));
+        let (sql, params) = table.selection(Dialect::MySql, batch, Suffix::sql(FOR_UPDATE));
         let mut rows = connection.select(&locking::within(&sql, wait), &params, read).await;
         let has_timed_out =
             connection.last_error.take().is_some_and(|it| QUERY_TIMEOUTS.contains(&it));
