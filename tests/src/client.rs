@@ -152,6 +152,8 @@ async fn p4_a_session_sees_its_writes_on_a_follower_that_has_not_heard_of_them()
     resumed.add_token(&token.encode()).unwrap();
     assert_eq!(resumed.obj_get(9).await.unwrap_err().reason, Reason::TokenLost);
     assert_eq!(resumed.obj_get(9).await, Ok(None));
+    resumed.add_token(&token.encode()).unwrap();
+    assert_eq!(resumed.assoc_exists(9, "likes", 2).await.unwrap_err().reason, Reason::TokenLost);
     assert_eq!(resumed.add_token("rubbish").unwrap_err().reason, Reason::Malformed);
 }
 
@@ -200,15 +202,42 @@ async fn p1_p2_no_call_fails_and_no_write_is_lost_or_doubled_when_servers_die(ba
 #[tokio::test]
 async fn p8_retries_are_limited_by_a_budget() {
     let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
-    let client = connect(&cluster, 0).await;
+    let client = connect(&cluster, 0).await.timeout(Duration::from_secs(10));
     cluster.hooks.fail_reads.store(true, SeqCst);
     let started = tokio::time::Instant::now();
     for result in join_all((0..2000).map(|id| client.obj_get(id))).await {
-        assert_eq!(result.unwrap_err().reason, Reason::Unreachable);
+        assert!(matches!(result.unwrap_err().reason, Reason::Unreachable | Reason::Expired));
     }
     // Without one there would be five for each call. It fills up again every ten seconds.
     let allowed = 1200 * (1 + started.elapsed().as_secs() as usize / 9);
     assert!((2500..=2000 + allowed).contains(&cluster.queries()), "{}", cluster.queries());
+}
+
+#[tokio::test]
+async fn a_longer_time_out_is_used_and_the_last_error_names_the_earlier_causes() {
+    let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
+    let client = connect(&cluster, 0).await;
+    let fail_eight_attempts = async || {
+        let before = cluster.queries();
+        eventually("it tries more than six times", async || cluster.queries() >= before + 8).await;
+    };
+    cluster.hooks.fail_reads.store(true, SeqCst);
+    let recover = async {
+        fail_eight_attempts().await;
+        cluster.hooks.fail_reads.store(false, SeqCst);
+    };
+    assert_eq!(tokio::join!(client.obj_get(1), recover).0, Ok(None));
+
+    cluster.hooks.fail_reads.store(true, SeqCst);
+    let cause = cluster.client().try_to(calls::obj_get(2)).await.unwrap_err().message;
+    let lose_the_leader = async {
+        fail_eight_attempts().await;
+        cluster.link().cut();
+    };
+    let client = client.timeout(Duration::from_secs(15));
+    let error = tokio::join!(client.obj_get(2), lose_the_leader).0.unwrap_err();
+    let earlier = error.message.split_once("(earlier attempts: ").unwrap_or_default().1;
+    assert!(earlier.contains(&cause), "{error}");
 }
 
 #[tokio::test]

@@ -44,17 +44,23 @@ impl SqlServer {
             "--relay-log=relay",
             "--relay-log-recovery=ON",
         ];
-        let follow = source.map(|source| {
-            format!(
-                "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '{}', SOURCE_PORT = {}, SOURCE_USER = 'tao', \
-                 SOURCE_PASSWORD = 'hunter2', SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1, \
-                 SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0;\n\
-                 SET GLOBAL super_read_only = ON;\nSTART REPLICA;\n",
-                source.ip(),
-                source.port()
-            )
-        });
-        Self::start_with(Some(Flavour::Mysql), &args, &follow.unwrap_or_default())
+        Self::start_with(
+            Some(Flavour::Mysql),
+            &args,
+            &source.map(Self::replication_from).unwrap_or_default(),
+        )
+    }
+
+    /// The statements that make a server a read-only replica.
+    pub fn replication_from(source: SocketAddr) -> String {
+        format!(
+            "CHANGE REPLICATION SOURCE TO SOURCE_HOST = '{}', SOURCE_PORT = {}, SOURCE_USER = 'tao', \
+             SOURCE_PASSWORD = 'hunter2', SOURCE_AUTO_POSITION = 1, GET_SOURCE_PUBLIC_KEY = 1, \
+             SOURCE_CONNECT_RETRY = 1, SOURCE_RETRY_COUNT = 0;\n\
+             SET GLOBAL super_read_only = ON;\nSTART REPLICA;\n",
+            source.ip(),
+            source.port()
+        )
     }
 
     fn start_with(wanted: Option<Flavour>, args: &[&str], init_sql: &str) -> anyhow::Result<Self> {
@@ -84,7 +90,7 @@ impl SqlServer {
                 // has the user already, so it must not be replicated.
                 let init = dir.path().join("init.sql");
                 let user = "SET sql_log_bin = 0;\nCREATE USER tao IDENTIFIED BY 'hunter2';\n\
-                            GRANT ALL ON *.* TO tao;\n";
+                            GRANT ALL ON *.* TO tao WITH GRANT OPTION;\n";
                 fs::write(&init, format!("{user}{init_sql}"))?;
                 server.arg("--mysqlx=OFF").arg(format!("--init-file={}", init.display()));
                 format!("mysql://tao:hunter2@127.0.0.1:{port}")

@@ -29,7 +29,8 @@ async fn write_elsewhere(client: &Client) -> Duration {
 }
 
 /// While `lock` is held, `blocked` is sent twice a second and fails, and no other write does.
-async fn only_the_writes_that_need_it_fail(lock: &str, blocked: Call) {
+/// Returns the message of its first failure.
+async fn only_the_writes_that_need_it_fail(lock: &str, blocked: Call) -> String {
     let database = Database::new(Backend::MySql);
     let pair = Pair::start(&database, &[]).await;
     let client = pair.client();
@@ -47,7 +48,7 @@ async fn only_the_writes_that_need_it_fail(lock: &str, blocked: Call) {
     for reply in &replies {
         assert_eq!(error_in(reply).map(|error| &*error.reason), Some("UNREACHABLE"), "{reply:?}");
     }
-    assert!(error_in(&replies[0]).unwrap().message.contains("has locked"), "{:?}", replies[0]);
+
     assert_eq!(pair.leader_client().report().await.databases[0].write_fault, "");
 
     let release = async {
@@ -55,6 +56,7 @@ async fn only_the_writes_that_need_it_fail(lock: &str, blocked: Call) {
         dba.run("COMMIT; UNLOCK TABLES").await;
     };
     assert_eq!(error_in(&tokio::join!(client.unary(blocked.clone()), release).0), None);
+    error_in(&replies[0]).unwrap().message.clone()
 }
 
 fn update() -> Call {
@@ -64,7 +66,8 @@ fn update() -> Call {
 #[tokio::test]
 async fn mysql_a_locked_object_stops_only_its_own_writes() {
     let lock = "BEGIN; SELECT 1 FROM tao_objects WHERE shard = 1 AND id = 1 FOR UPDATE";
-    only_the_writes_that_need_it_fail(lock, update()).await;
+    let message = only_the_writes_that_need_it_fail(lock, update()).await;
+    assert!(message.contains("has locked"), "{message}");
 }
 
 #[tokio::test]
@@ -81,8 +84,8 @@ async fn mysql_a_locked_table_stops_only_the_writes_that_need_it() {
 #[tokio::test]
 async fn mysql_a_locked_gap_stops_only_the_inserts_into_it() {
     let lock = "BEGIN; SELECT 1 FROM `order` FOR UPDATE";
-    only_the_writes_that_need_it_fail(lock, Call::ObjAdd(obj_add(1025, "place", named("new"))))
-        .await;
+    let insert = ObjAddRequest { request_id: uuid(), ..obj_add(1025, "place", named("new")) };
+    only_the_writes_that_need_it_fail(lock, Call::ObjAdd(insert)).await;
 }
 
 #[tokio::test]

@@ -66,7 +66,10 @@ async fn p8_one_batch_of_large_objects() {
     let rig = Rig::start(200).await;
     for calls in [gets([0; 1000]), gets((0..1000).map(|n| n % 200))] {
         let replies = rig.pair.client().batch(calls).await.unwrap();
-        assert_eq!(replies.iter().filter(|reply| error_in(reply).is_none()).count(), 3);
+        assert_eq!(
+            replies.iter().filter(|reply| error_in(reply).is_none()).count(),
+            (4 << 20) / LARGE
+        );
     }
     rig.holds("1,000 gets of 1 MB in a batch").await;
 }

@@ -17,11 +17,11 @@ async fn p1_writes_follow_a_switch_over_behind_one_address() {
     let [old, new] = Server::pair(1).await;
     let pair = Pair::start(&old.database(), &[]).await;
     let client = pair.client();
-    client.load(1, (0..50).map(|id2| add(1, "likes", id2, 0))).await;
+    client.load(1, (0..50).map(|id2| add(1, "rated", id2, 0))).await;
 
     // This does not stop a user with all rights, as ours is.
     old.run("SET GLOBAL read_only = ON").await;
-    assert_eq!(client.refusal(add(1, "likes", 50, 0)).await, "UNREACHABLE");
+    assert_eq!(client.refusal(add(1, "rated", 50, 0)).await, "UNREACHABLE");
     new.catch_up_with(&old).await;
     new.run("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = OFF").await;
     // Long enough for the leader to have connected to the old server again.
@@ -29,11 +29,11 @@ async fn p1_writes_follow_a_switch_over_behind_one_address() {
     old.wire.redirect(new.process.address);
 
     let started = Instant::now();
-    until_written(&client, add(1, "likes", 50, 0)).await;
+    until_written(&client, add(1, "rated", 50, 0)).await;
     println!("writes resumed {:.1?} after a switch-over", started.elapsed());
-    let rows = "SELECT COUNT(*) FROM graph.tao_assocs WHERE id1 = 1 AND atype = 1";
+    let rows = "SELECT COUNT(*) FROM graph.tao_assocs WHERE id1 = 1";
     assert_eq!(
-        (old.number(rows).await, new.number(rows).await, client.count(1, "likes").await),
+        (old.number(rows).await, new.number(rows).await, client.count(1, "rated").await),
         (50, 51, 51)
     );
     until_logged(&pair.leader, "takes no writes").await;

@@ -115,7 +115,7 @@ async fn the_manuals_way_out_of_mysql_keeps_text_in_any_locale() {
     let pair = Pair::start(&database, &[]).await;
     server
         .run(
-            "CREATE DATABASE shop; CREATE TABLE shop.users (id BIGINT, name TEXT); \
+            "CREATE DATABASE shop; CREATE TABLE shop.users (id BIGINT, name TEXT) CHARSET utf8mb4; \
              INSERT INTO shop.users VALUES (1, 'Zoë 名\\t🦦')",
         )
         .await;
