@@ -25,6 +25,7 @@ struct State {
 pub struct Delay {
     pub address: SocketAddr,
     state: watch::Sender<State>,
+    target: watch::Sender<String>,
     _task: JoinSet<()>,
 }
 
@@ -39,13 +40,18 @@ impl Delay {
         let listener = TcpListener::bind(listen).await?;
         let (address, (state, changes)) =
             (listener.local_addr()?, watch::channel(State::default()));
-        let mut task = JoinSet::new();
+        let ((target, current), mut task) = (watch::channel(target), JoinSet::new());
         task.spawn(async move {
             while let Ok((near, _)) = listener.accept().await {
-                tokio::spawn(relay(near, target.clone(), changes.clone()));
+                tokio::spawn(relay(near, current.borrow().clone(), changes.clone()));
             }
         });
-        Ok(Self { address, state, _task: task })
+        Ok(Self { address, state, target, _task: task })
+    }
+
+    /// As a change of DNS does, it leaves open connections where they are.
+    pub fn redirect(&self, target: SocketAddr) {
+        self.target.send_replace(target.to_string());
     }
 
     pub fn set_round_trip(&self, time: Duration) {

@@ -1,6 +1,7 @@
 //! A folder with a schema and a cluster file, in which the binaries are run.
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::ensure;
@@ -11,7 +12,11 @@ use tempfile::TempDir;
 
 use crate::{Process, channel_to, tao_binary};
 
-pub struct Workshop(TempDir);
+pub struct Workshop {
+    dir: TempDir,
+    /// The folder of the binaries, which are this build's at first.
+    pub binaries: PathBuf,
+}
 
 pub fn database_url(server: SocketAddr) -> String {
     format!("mysql://tao:hunter2@{server}/drills")
@@ -25,7 +30,7 @@ impl Workshop {
     pub fn new(schema: &str) -> anyhow::Result<Self> {
         let dir = tempfile::tempdir()?;
         std::fs::write(dir.path().join("schema.toml"), schema)?;
-        Ok(Self(dir))
+        Ok(Self { dir, binaries: tao_binary("")? })
     }
 
     pub async fn apply(&self, catalog: SocketAddr, file: &str) -> anyhow::Result<()> {
@@ -40,14 +45,14 @@ impl Workshop {
         file: &str,
     ) -> anyhow::Result<String> {
         let name = format!("{command}.toml");
-        std::fs::write(self.0.path().join(&name), file)?;
+        std::fs::write(self.dir.path().join(&name), file)?;
         self.tao(&["cluster", command, &name, &db_flag(catalog)]).await
     }
 
     /// Returns what the command prints. Dropping the future kills it.
     pub async fn tao(&self, args: &[&str]) -> anyhow::Result<String> {
-        let mut tao = tokio::process::Command::new(tao_binary("tao")?);
-        let output = tao.current_dir(&self.0).args(args).kill_on_drop(true).output().await?;
+        let mut tao = tokio::process::Command::new(self.binaries.join("tao"));
+        let output = tao.current_dir(&self.dir).args(args).kill_on_drop(true).output().await?;
         let [out, err] = [output.stdout, output.stderr]
             .map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         ensure!(output.status.success(), "{out}{err}");
@@ -86,8 +91,8 @@ impl Workshop {
         address: SocketAddr,
         args: &[&str],
     ) -> anyhow::Result<Command> {
-        let mut command = Command::new(tao_binary(binary)?);
-        command.current_dir(&self.0).arg(format!("--listen={address}")).args(args);
+        let mut command = Command::new(self.binaries.join(binary));
+        command.current_dir(&self.dir).arg(format!("--listen={address}")).args(args);
         Ok(command)
     }
 }

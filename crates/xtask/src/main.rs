@@ -2,6 +2,7 @@
 
 mod dist;
 mod mutants;
+mod release;
 mod sim;
 
 use std::path::PathBuf;
@@ -57,6 +58,12 @@ enum Task {
         /// Use the build of the tests
         #[arg(long)]
         unoptimized: bool,
+    },
+    /// Build an earlier release, and roll a loaded cluster from it to this tree
+    Upgrade {
+        /// The release's commit
+        #[arg(long, default_value = release::OLDEST)]
+        from: String,
     },
     /// Break each safeguard in turn, in a copy of the tree, and see a check fail
     Mutants {
@@ -130,6 +137,11 @@ fn perform(task: Task) -> anyhow::Result<()> {
             let mut faults =
                 Command::new(build_for_checks(unoptimized, &packages)?.join("tao-faults"));
             run(faults.arg(format!("--runs={runs}")).arg(format!("--seconds={seconds}")))
+        }
+        Task::Upgrade { from } => {
+            build_for_tests()?;
+            let mut drills = Command::new(target_dir().join("debug/tao-drills"));
+            run(drills.arg("--upgrade-from").arg(release::build(&from)?))
         }
         Task::Mutants { only } => mutants::run_all(&only),
         Task::Demo { check } => {

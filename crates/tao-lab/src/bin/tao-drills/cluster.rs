@@ -1,12 +1,13 @@
 //! Two MySQL servers, two leaders, a tier of three followers and a gutter of one, all on loopback.
 
 use std::net::SocketAddr;
+use std::path::Path;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_client::{Client, NewObject};
-use tao_lab::workshop::{Workshop, stats};
-use tao_lab::{Process, free_address};
+use tao_lab::workshop::{Workshop, db_flag, stats};
+use tao_lab::{Process, free_address, tao_binary};
 use tao_model::{Id, Sharding};
 use xtask::{Flavour, SqlServer};
 
@@ -33,8 +34,14 @@ pub fn database_of(id: u64) -> usize {
 impl Cluster {
     /// Applies the cluster file, and adds the users.
     pub async fn create() -> anyhow::Result<Self> {
+        Self::create_with(&tao_binary("")?).await
+    }
+
+    /// As [`Self::create`], with the binaries in some folder.
+    pub async fn create_with(binaries: &Path) -> anyhow::Result<Self> {
         let start = || SqlServer::start(Some(Flavour::Mysql));
-        let (databases, workshop) = ([start()?, start()?], Workshop::new(SCHEMA)?);
+        let (databases, mut workshop) = ([start()?, start()?], Workshop::new(SCHEMA)?);
+        workshop.binaries = binaries.into();
         let addresses = (0..6).map(|_| free_address()).collect::<Result<_, _>>()?;
         let ((leaders, followers), catalog) = (Default::default(), databases[0].address);
         let mut cluster = Self { leaders, followers, databases, addresses, catalog, workshop };
@@ -75,6 +82,25 @@ impl Cluster {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
         }
         anyhow::bail!("the servers did not find each other")
+    }
+
+    /// Stops a server, and starts this build in its place. The leaders are numbered first.
+    pub async fn upgrade(&mut self, server: usize) -> anyhow::Result<()> {
+        let (address, ours) = (self.addresses[server], Workshop::new(SCHEMA)?);
+        if let Some(follower) = server.checked_sub(self.leaders.len()) {
+            self.followers[follower].stop().await?;
+            self.followers[follower] = ours.follower(address, self.addresses[0]).await?;
+        } else {
+            self.leaders[server].stop().await?;
+            self.leaders[server] = ours.leader(address, self.catalog).await?;
+        }
+        Ok(())
+    }
+
+    /// Fails if `tao audit` finds a difference.
+    pub async fn audit(&self) -> anyhow::Result<()> {
+        let address = format!("--addr={}", self.followers[0].address);
+        self.workshop.tao(&["audit", &db_flag(self.catalog), &address]).await.map(drop)
     }
 
     /// With the default settings.

@@ -10,6 +10,10 @@ mod loss;
 mod outage;
 mod overload;
 mod regions;
+mod soak;
+mod upgrade;
+
+use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
@@ -39,12 +43,24 @@ struct Settings {
     /// Run only these
     #[arg(long, value_delimiter = ',')]
     only: Vec<Drill>,
+    /// In place of the drills, write at full speed for twenty minutes
+    #[arg(long, conflicts_with = "only")]
+    soak: bool,
+    /// In place of the drills, upgrade a cluster from the binaries in this folder
+    #[arg(long, conflicts_with_all = ["only", "soak"])]
+    upgrade_from: Option<PathBuf>,
 }
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Settings { only } = Settings::parse();
+    let Settings { only, soak, upgrade_from } = Settings::parse();
     println!("| Event | Result |\n|---|---|");
+    if soak {
+        return soak::run().await;
+    }
+    if let Some(release) = upgrade_from {
+        return upgrade::run(&release.canonicalize()?).await;
+    }
     let mut kept = None;
     for drill in if only.is_empty() { Drill::value_variants() } else { &only } {
         let mut cluster = match (drill, kept.take()) {

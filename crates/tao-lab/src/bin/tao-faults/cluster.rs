@@ -1,7 +1,7 @@
-//! Two regions on loopback, each with two leaders, two followers, a primary and a replica. Every
-//! server is reached through a wire that can be blocked or cut.
+//! Two regions on loopback, each with two leaders, two followers, a primary and a replica. The
+//! east's primary also has a standby. Every server is reached through a wire that can be blocked or cut.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::fmt::Write;
 use std::fs::{self, File};
 use std::net::SocketAddr;
@@ -20,13 +20,16 @@ const ROUND_TRIP: Duration = Duration::from_millis(20);
 
 pub struct Cluster {
     pub nodes: Vec<Node>,
-    /// The primary and the replica of the east's database, and then those of the west's.
+    /// The first primary and the first replica of `a`, and then those of `b`.
     pub databases: Vec<Database>,
-    /// Replication, and the ways to the leaders from the other region.
+    /// A replica of `a` that tao does not know of.
+    pub standby: RefCell<SqlServer>,
+    /// Replication of `a` and of `b`, and the ways to the leaders from the other region.
     pub long_wires: Vec<Delay>,
     workshop: Workshop,
     logs: PathBuf,
-    file: String,
+    /// The regions and tiers of the cluster file.
+    servers: String,
 }
 
 pub struct Node {
@@ -42,43 +45,53 @@ pub struct Node {
 
 pub struct Database {
     pub name: String,
-    pub is_replica: bool,
+    pub is_replica: Cell<bool>,
     pub wire: Delay,
     /// `None` while a fault has it.
     pub server: RefCell<Option<SqlServer>>,
-    pub address: SocketAddr,
+    pub address: Cell<SocketAddr>,
+}
+
+async fn start_mysql(id: u32, source: Option<SocketAddr>) -> anyhow::Result<SqlServer> {
+    tokio::task::spawn_blocking(move || SqlServer::start_replicable(id, source)).await?
 }
 
 impl Database {
     async fn start(name: String, id: u32, source: Option<SocketAddr>) -> anyhow::Result<Self> {
-        let server =
-            tokio::task::spawn_blocking(move || SqlServer::start_replicable(id, source)).await??;
-        let (wire, address) = (Delay::start(server.address).await?, server.address);
-        Ok(Self { name, is_replica: source.is_some(), wire, server: Some(server).into(), address })
+        let server = start_mysql(id, source).await?;
+        let (wire, address) = (Delay::start(server.address).await?, server.address.into());
+        Ok(Self {
+            name,
+            is_replica: source.is_some().into(),
+            wire,
+            server: Some(server).into(),
+            address,
+        })
     }
 }
 
 impl Cluster {
     pub async fn start(logs: &Path) -> anyhow::Result<Self> {
-        let pair = async |(first_id, name)| {
-            let primary = Database::start(format!("the primary of {name}"), first_id, None).await?;
-            let feed = Delay::start(primary.address).await?;
-            let replica =
-                Database::start(format!("the replica of {name}"), first_id + 1, Some(feed.address));
+        let pair = async |(first_id, name, home): (u32, &str, usize)| {
+            let [here, there] = [home, 1 - home].map(|at| format!("{name} in the {}", REGIONS[at]));
+            let primary = Database::start(here, first_id, None).await?;
+            let feed = Delay::start(primary.address.get()).await?;
+            let replica = Database::start(there, first_id + 1, Some(feed.address));
             anyhow::Ok(([primary, replica.await?], feed))
         };
-        let (pairs, long_wires): (Vec<_>, _) =
-            try_join_all([(1, "a"), (3, "b")].map(pair)).await?.into_iter().unzip();
+        let (pairs, long_wires): (Vec<[Database; 2]>, _) =
+            try_join_all([(1, "a", 0), (3, "b", 1)].map(pair)).await?.into_iter().unzip();
         let mut cluster = Self {
             nodes: Vec::new(),
+            standby: start_mysql(5, Some(pairs[0][0].address.get())).await?.into(),
             databases: pairs.into_iter().flatten().collect(),
             long_wires,
             workshop: Workshop::new(tao_check::SCHEMA)?,
             logs: logs.into(),
-            file: String::new(),
+            servers: String::new(),
         };
-        cluster.file = cluster.plan().await?;
-        cluster.workshop.apply(cluster.databases[0].wire.address, &cluster.file).await?;
+        cluster.servers = cluster.plan().await?;
+        cluster.workshop.apply(cluster.databases[0].wire.address, &cluster.file(false)).await?;
         // The east has the catalog's primary, so its first leader brings the schema.
         for node in &cluster.nodes {
             cluster.launch(node).await?;
@@ -89,12 +102,10 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// Names the servers, and returns the cluster file.
+    /// Names the servers, and returns their part of the cluster file.
     async fn plan(&mut self) -> anyhow::Result<String> {
         let mut file = String::new();
-        for (region, (name, database, shards)) in
-            [("east", "a", "0-511"), ("west", "b", "512-1023")].into_iter().enumerate()
-        {
+        for (region, name) in REGIONS.into_iter().enumerate() {
             let (mut leaders, mut wan_leaders, mut followers) =
                 (Vec::new(), Vec::new(), Vec::new());
             for (role, number) in [("leader", 0), ("leader", 1), ("follower", 0), ("follower", 1)] {
@@ -117,21 +128,39 @@ impl Cluster {
                     address,
                 });
             }
-            let [primary, replica] =
-                [0, 1].map(|copy| self.databases[2 * region + copy].wire.address);
+
             writeln!(
                 file,
                 "[regions.{name}]\nleaders = {leaders:?}\nwan_leaders = {wan_leaders:?}"
             )?;
             writeln!(file, "[tiers.{name}]\nregion = '{name}'\nfollowers = {followers:?}")?;
-            writeln!(file, "[databases.{database}]\nshards = '{shards}'\nregion = '{name}'")?;
-            writeln!(file, "url = 'mysql://{primary}/drills'")?;
-            writeln!(file, "replicas.{} = 'mysql://{replica}/drills'", REGIONS[1 - region])?;
         }
         Ok(file)
     }
 
-    /// Tries until the server is ready, since a leader exits if it cannot read its catalog.
+    /// With the primaries where they are now. If `is_swapped`, each database has one of the other's
+    /// shards that the workload uses.
+    fn file(&self, is_swapped: bool) -> String {
+        let shards = match is_swapped {
+            true => ["0-2, 4-511, 603", "3, 512-602, 604-1023"],
+            false => ["0-511", "512-1023"],
+        };
+        let database = |(at, name): (usize, &str)| {
+            let has_moved = usize::from(self.databases[2 * at].is_replica.get());
+            let [primary, replica] =
+                [has_moved, 1 - has_moved].map(|copy| self.databases[2 * at + copy].wire.address);
+            let (shards, home) = (shards[at], at ^ has_moved);
+            format!(
+                "[databases.{name}]\nshards = '{shards}'\nregion = '{}'\n\
+                 url = 'mysql://{primary}/drills'\nreplicas.{} = 'mysql://{replica}/drills'\n",
+                REGIONS[home],
+                REGIONS[1 - home]
+            )
+        };
+        self.servers.clone() + &[(0, "a"), (1, "b")].map(database).concat()
+    }
+
+    /// Tries until the server is ready, which another fault may delay for long.
     pub async fn launch(&self, node: &Node) -> anyhow::Result<()> {
         let is_its_leader = |other: &&Node| other.is_leader && other.region == node.region;
         let leaders = self.nodes.iter().filter(is_its_leader).map(|it| it.wire.address.to_string());
@@ -161,19 +190,20 @@ impl Cluster {
         }
     }
 
-    /// Moves one of the workload's shards of each database to the other, or back.
     pub async fn rebalance(&self, is_swapped: bool) -> anyhow::Result<()> {
-        let mut file = self.file.clone();
-        if is_swapped {
-            file = file
-                .replace("'0-511'", "'0-2, 4-511, 603'")
-                .replace("'512-1023'", "'3, 512-602, 604-1023'");
-        }
+        let file = self.file(is_swapped);
         self.workshop.with_file("rebalance", self.databases[0].wire.address, &file).await.map(drop)
     }
 
-    pub fn primaries(&self) -> Vec<SocketAddr> {
-        self.databases.iter().filter(|it| !it.is_replica).map(|it| it.address).collect()
+    /// Returns what the command prints.
+    pub async fn promote_b(&self, region: &str) -> anyhow::Result<String> {
+        let catalog = db_flag(self.databases[0].wire.address);
+        self.workshop.tao(&["cluster", "promote", "b", "--to", region, &catalog]).await
+    }
+
+    /// Of `a` and of `b`.
+    pub fn primaries(&self) -> Vec<&Database> {
+        self.databases.iter().filter(|it| !it.is_replica.get()).collect()
     }
 
     /// A server outlives a task that panics, so only its log tells.

@@ -1,9 +1,11 @@
 //! The faults. Two go on at a time, and each heals before the next begins. Shards move meanwhile.
 
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use rand::random_range;
+use rand::seq::SliceRandom;
 use sqlx::{Connection, Executor, MySqlConnection};
 use tao_check::{Excuse, Recorder, pick};
 use tao_lab::workshop::database_url;
@@ -11,6 +13,7 @@ use tao_lab::{Delay, signal};
 use tokio::time::{Instant, sleep, timeout};
 
 use crate::cluster::{Cluster, Database, Node, REGIONS};
+use crate::dba::CHORES;
 
 /// For links to come up again once their wires or servers have.
 const RECOVERY: Duration = Duration::from_secs(5);
@@ -25,36 +28,48 @@ enum Blow {
     Cut,
 }
 
-struct Faults<'a> {
-    cluster: &'a Cluster,
-    recorder: &'a Recorder,
+pub struct Faults<'a> {
+    pub cluster: &'a Cluster,
+    pub recorder: &'a Recorder,
+    pub killed_promotions: Cell<usize>,
 }
 
 /// Some are shorter than the time after which a server is marked down, and some longer.
-async fn a_while() {
+pub async fn a_while() {
     sleep(Duration::from_millis(random_range(100..4500))).await;
 }
 
-/// Returns how many there were, once all have healed.
+/// Says how many there were, once all have healed.
 pub async fn run(
     cluster: &Cluster,
     recorder: &Recorder,
     duration: Duration,
-) -> anyhow::Result<usize> {
-    let (faults, end) = (Faults { cluster, recorder }, Instant::now() + duration);
+) -> anyhow::Result<String> {
+    let faults = Faults { cluster, recorder, killed_promotions: Cell::new(0) };
+    let (end, owed) = (Instant::now() + duration, RefCell::new(CHORES.to_vec()));
+    owed.borrow_mut().shuffle(&mut rand::rng());
     // The other tier keeps its followers, and so is held to P2 throughout.
     let region = random_range(0..2);
     let nodes: Vec<_> =
         cluster.nodes.iter().filter(|it| it.is_leader || it.region == region).collect();
-    let lane = async |_| {
+    let lane = async |lane: usize| {
         let mut count = 0;
+        // However short the run, it has each chore once.
+        while let Some(chore) = (lane == 0).then(|| owed.borrow_mut().pop()).flatten() {
+            sleep(Duration::from_secs(1)).await;
+            while !faults.do_chore(chore).await? {
+                sleep(Duration::from_millis(100)).await;
+            }
+            count += 1;
+        }
         while Instant::now() < end {
             let blow = *pick(&[Blow::Kill, Blow::Stop, Blow::Pause, Blow::Block, Blow::Cut]);
-            let has_struck = match random_range(0..10) {
+            let has_struck = match random_range(0..13) {
                 0..=5 => faults.strike_node(nodes[random_range(..nodes.len())], blow).await?,
                 6 | 7 => faults.strike_database(pick(&cluster.databases), blow).await?,
-                8 => faults.stop_replication(&cluster.databases[*pick(&[1, 3])]).await?,
-                _ => faults.partition(blow).await,
+                8 => faults.stop_replication(pick(&cluster.databases)).await?,
+                9 => faults.partition(blow).await,
+                _ => faults.do_chore(*pick(&CHORES)).await?,
             };
             count += usize::from(has_struck);
             sleep(Duration::from_millis(random_range(0..3000))).await;
@@ -63,7 +78,8 @@ pub async fn run(
     };
     let (counts, moves) =
         tokio::try_join!(try_join_all((0..2).map(lane)), faults.move_shards(end))?;
-    Ok(counts.into_iter().sum::<usize>() + moves)
+    let (all, killed) = (counts.into_iter().sum::<usize>() + moves, faults.killed_promotions.get());
+    Ok(format!("{all} faults, and {killed} promotions killed"))
 }
 
 /// Each returns false if its victim is in the hands of another fault.
@@ -134,7 +150,7 @@ impl Faults<'_> {
         let Some(mut server) = database.server.take() else { return Ok(false) };
         if let Blow::Kill | Blow::Stop = blow {
             self.recorder.note(format!("{} is killed", database.name));
-            let is_replica = database.is_replica;
+            let is_replica = database.is_replica.get();
             server = tokio::task::spawn_blocking(move || server.crash(is_replica).map(|()| server))
                 .await??;
         } else {
@@ -158,8 +174,10 @@ impl Faults<'_> {
     }
 
     async fn stop_replication(&self, replica: &Database) -> anyhow::Result<bool> {
-        let Some(server) = replica.server.take() else { return Ok(false) };
-        let mut connection = MySqlConnection::connect(&database_url(replica.address)).await?;
+        let Some(server) = replica.is_replica.get().then(|| replica.server.take()).flatten() else {
+            return Ok(false);
+        };
+        let mut connection = MySqlConnection::connect(&database_url(server.address)).await?;
         self.recorder.note(format!("{} stops replicating", replica.name));
         connection.execute("STOP REPLICA").await?;
         a_while().await;

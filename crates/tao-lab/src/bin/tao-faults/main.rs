@@ -2,6 +2,7 @@
 //! `cargo xtask faults`. The workload and the checker are those of the simulation.
 
 mod cluster;
+mod dba;
 mod faults;
 mod log;
 
@@ -21,6 +22,7 @@ use crate::cluster::Cluster;
 
 const PAUSE: Duration = Duration::from_millis(30);
 const SETTLING: Duration = Duration::from_secs(45);
+const HEALING: Duration = Duration::from_secs(90);
 /// For starting, for the last faults to heal, and for settling.
 const OVERTIME: Duration = Duration::from_mins(3);
 /// All share one clock, but the heartbeat has only milliseconds.
@@ -56,19 +58,23 @@ async fn main() -> anyhow::Result<()> {
 
 async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<String> {
     let cluster = Cluster::start(logs).await?;
-    let url = database_url(cluster.primaries()[0]).parse().map_err(anyhow::Error::msg)?;
-    let home: Arc<dyn Store> = Arc::new(SqlStore::lazy(&url));
-    let catalog = home.catalog(None).await?.context("there is no catalog")?;
+    let primaries = || Vec::from_iter(cluster.primaries().iter().map(|it| it.address.get()));
+    let home = || {
+        let url = database_url(primaries()[0]).parse().map_err(anyhow::Error::msg)?;
+        anyhow::Ok(Arc::new(SqlStore::lazy(&url)) as Arc<dyn Store>)
+    };
+    let catalog = home()?.catalog(None).await?.context("there is no catalog")?;
     let callers = Caller::for_every_tier(&catalog, |_| Network::default()).await?;
     let (started, recorder) = (SystemTime::now(), Recorder::new(Instant::now(), SKEW));
     recorder.excuse_unserved(&catalog);
     let workload = Workload::new(&catalog, &SHARDS, &recorder, &callers);
-    let (faults, ()) =
-        tokio::join!(faults::run(&cluster, &recorder, duration), workload.run(duration, PAUSE));
-    let faults = faults?;
-    let settled = settle(&workload, &home, &Network::default(), SETTLING).await;
-    let (history, records) =
-        (recorder.finish(), log::records(&cluster.primaries(), started).await?);
+    let faults = timeout(duration + HEALING, faults::run(&cluster, &recorder, duration));
+    let (faults, ()) = tokio::join!(faults, workload.run(duration, PAUSE));
+    let faults = faults.context("the faults did not heal in time").flatten().inspect_err(|_| {
+        _ = std::fs::write(logs.join("history"), recorder.finish().to_string());
+    })?;
+    let settled = settle(&workload, &home()?, &Network::default(), SETTLING).await;
+    let (history, records) = (recorder.finish(), log::records(&primaries(), started).await?);
     let ledger = Ledger::new(catalog.clone(), records, &[]);
     std::fs::write(logs.join("history"), history.to_string())?;
     if let Err(violation) = verify(&history, &ledger).and(settled) {
@@ -80,5 +86,5 @@ async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<Strin
         100 * answered >= MIN_ANSWERED_PERCENT * calls,
         "only {answered} of {calls} calls were answered"
     );
-    Ok(format!("{faults} faults; {answered} of {calls} calls were answered"))
+    Ok(format!("{faults}; {answered} of {calls} calls were answered"))
 }

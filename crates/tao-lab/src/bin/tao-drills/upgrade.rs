@@ -1,0 +1,72 @@
+//! Replaces each server of an earlier release by this build's, one at a time and under load.
+
+use std::cell::Cell;
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::ensure;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tao_client::{Client, NewAssoc, Patch};
+use tokio::time::sleep;
+
+use crate::cluster::{Cluster, USERS};
+use crate::load::{self, any_user};
+
+const RATE: u64 = 1000;
+const SECONDS: u64 = 45;
+const BETWEEN_SERVERS: Duration = Duration::from_secs(3);
+const WRITE_EVERY: u64 = 10;
+/// The ids of liked things, which are no users.
+const FIRST_POST: u64 = 1 << 32;
+
+pub async fn run(release: &Path) -> anyhow::Result<()> {
+    for (order, servers) in [("leaders", [0, 1, 2, 3, 4, 5]), ("followers", [2, 3, 4, 5, 0, 1])] {
+        let mut cluster = Cluster::create_with(release).await?;
+        let (client, has_ended) = (cluster.warm_client().await?, Cell::new(false));
+        let calls = async {
+            let samples =
+                load::offer(RATE, SECONDS, async |number| call(&client, number).await).await;
+            has_ended.set(true);
+            anyhow::Ok(samples)
+        };
+        let roll = async {
+            for server in servers {
+                sleep(BETWEEN_SERVERS).await;
+                cluster.upgrade(server).await?;
+            }
+            ensure!(!has_ended.get(), "the load ended before the last server was replaced");
+            Ok(())
+        };
+        let (samples, ()) = tokio::try_join!(calls, roll)?;
+        load::ensure_none_failed(&samples)?;
+        let likes = count_likes(&client).await?;
+        let expected = RATE * SECONDS / WRITE_EVERY;
+        ensure!(likes == expected, "{expected} likes were written, but {likes} are counted");
+        // The release's own command, as an operator's scripts would still run it.
+        cluster.audit().await?;
+        println!(
+            "| A rolling upgrade, {order} first | None of {} calls failed; p99 {:.0} ms |",
+            samples.len(),
+            load::percentile_ms(&samples, 99)
+        );
+    }
+    Ok(())
+}
+
+async fn call(client: &Client, number: u64) -> Result<(), tao_client::Error> {
+    let (user, post) = (any_user(), FIRST_POST + number);
+    match number % WRITE_EVERY {
+        0 => {
+            let session = client.session();
+            session.assoc_add(NewAssoc::new(user, "likes", post)).await?;
+            session.assoc_count(post, "liked_by").await.map(drop)
+        }
+        1 => client.obj_update(user, Patch::new().set("bio", number.to_string())).await.map(drop),
+        _ => load::read(client, number, user).await,
+    }
+}
+
+async fn count_likes(client: &Client) -> anyhow::Result<u64> {
+    let counts = stream::iter(0..USERS).map(|user| client.assoc_count(user, "likes"));
+    Ok(counts.buffer_unordered(500).try_collect::<Vec<_>>().await?.into_iter().sum())
+}
