@@ -1,4 +1,4 @@
-# A sick server raises every alert, and a well one none.
+# A sick server raises every alert, and a well one none. Its database b is up, but takes no writes.
 rule_files: [../deploy/alerts.yaml]
 tests:
   - interval: 1m
@@ -9,6 +9,9 @@ tests:
       - { series: 'tao_peer_up{instance="well",role="leader"}', values: 1+0x30 }
       - { series: 'tao_database_up{instance="sick"}', values: 0+0x30 }
       - { series: 'tao_database_up{instance="well"}', values: 1+0x30 }
+      - { series: 'tao_database_up{instance="sick",database="b"}', values: 1+0x30 }
+      - { series: 'tao_database_writable{instance="sick",database="b"}', values: 0+0x30 }
+      - { series: 'tao_database_writable{instance="well"}', values: 1+0x30 }
       - { series: 'tao_stream_lag_seconds{instance="sick"}', values: 60+0x30 }
       - { series: 'tao_stream_lag_seconds{instance="well"}', values: 0.2+0x30 }
       - { series: 'tao_replica_lag_seconds{instance="sick"}', values: 60+0x30 }
@@ -38,4 +41,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{ labels: '{instance="sick"}', value: 12 }]
+        exp_samples: [{ labels: '{instance="sick"}', value: 13 }]

@@ -26,5 +26,7 @@ done
 
 kustomize build deploy/kubernetes >rendered.yaml
 kubernetes-validate --strict rendered.yaml
+# Either of these would delete the log of a set-up job that has failed.
+if grep -E 'ttlSecondsAfterFinished|restartPolicy: OnFailure' rendered.yaml; then exit 1; fi
 sed 's#mysql://mysql:3306/graph#sqlite://region.db#' deploy/kubernetes/cluster.toml >cluster.toml
 tao cluster apply cluster.toml --db sqlite://region.db

@@ -18,7 +18,16 @@ if blocks python | grep --invert-match --line-regexp --fixed-strings --file "$tu
     exit 1
 fi
 
+start leader "$bin/tao-leader" --db "sqlite://$scratch/graph.db" --schema "$tutorial/schema.toml"
+leader=$address
+start first "$bin/tao-follower" --leader "$leader"
+export TAO_FOLLOWERS=$address TAO_PID=${pids[-1]}
+start second "$bin/tao-follower" --leader "$leader"
+TAO_FOLLOWERS+=,$address
+PYTHONPATH=$tutorial:target/tutorial python3 -B -m pytest -q -p no:cacheprovider tests/grpcio
+
 ruff check --no-cache --select E,F,I,B,UP,ANN --line-length 100 "$tutorial"
-ruff format --no-cache --check --line-length 100 "$tutorial/app.py"
-mypy --config-file .ci/mypy.toml --cache-dir "$scratch/mypy" "$tutorial/app.py"
+ruff check --no-cache --select E,F,I,B,UP --line-length 100 tests/grpcio
+ruff format --no-cache --check --line-length 100 "$tutorial"/*.py tests/grpcio
+mypy --config-file .ci/mypy.toml --cache-dir "$scratch/mypy" "$tutorial"/*.py
 echo "the tutorial holds"

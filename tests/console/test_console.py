@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import socket
+import sqlite3
 import subprocess
 import time
 import urllib.request
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 
 import pytest
@@ -130,6 +131,17 @@ def test_the_picture_the_charts_and_the_hot_keys_follow_the_cluster(cluster, pag
     page.screenshot(path=SHOTS / "down.png", full_page=True)
     cluster.servers[1].kill()
     expect(page.locator("#health")).to_contain_text("no news")
+
+
+def test_a_database_that_takes_no_writes_shows_and_so_does_its_recovery(cluster, page):
+    page.goto(cluster.admin[1])
+    log_in(page, "r-key")
+    expect(page.locator("#health")).to_have_text("healthy")
+    with closing(sqlite3.connect(cluster.folder / "b.db", timeout=60)) as dba:
+        dba.execute("BEGIN IMMEDIATE")
+        expect(page.locator("[data-health=bad]")).to_contain_text("takes no writes")
+        expect(page.locator("#health")).not_to_have_text("healthy")
+    expect(page.locator("#health")).to_have_text("healthy")
 
 
 def test_the_explorer_walks_with_exact_ids_and_users_text_as_text(cluster, page):

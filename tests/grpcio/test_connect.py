@@ -13,4 +13,5 @@ def test_calls_go_on_when_one_follower_is_killed():
     for number in range(200):
         if number == 100:
             os.kill(int(os.environ["TAO_PID"]), signal.SIGKILL)
-        assert graph.AssocCount(AssocCountRequest(id1=number, atype="follows"), timeout=60).count == 0
+        request = AssocCountRequest(id1=number, atype="follows")
+        assert graph.AssocCount(request, timeout=60).count == 0

@@ -38,6 +38,7 @@ mod query;
 mod races;
 mod rebalance;
 mod regions;
+mod released;
 mod restarts;
 mod schema;
 mod store;

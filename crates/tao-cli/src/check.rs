@@ -7,7 +7,7 @@ use anyhow::ensure;
 use futures_util::future::join_all;
 use tao_model::Layout;
 use tao_model::layout::{CopyPlan, DatabasePlan};
-use tao_store::{DatabaseUrl, Purpose, Shortfall, StoreError, within};
+use tao_store::{DatabaseUrl, Purpose, Shortfall, StoreError, Usage, within};
 
 use crate::output;
 
@@ -29,9 +29,10 @@ async fn check_copy(
     let users = layout.regions.iter().filter(|region| plan.copy_for(Some(region)).url == copy.url);
     let (leaders, is_replicated) =
         (users.map(|region| region.leaders.len()).sum(), plan.is_replicated());
+    let usage = Usage { leaders, is_replicated, is_split: layout.databases.len() > 1 };
     let found = within(TIMEOUT, async {
         let url = user.sibling(&copy.url).map_err(|problem| StoreError::Refused(problem.into()))?;
-        tao_store::check(&url, leaders, is_replicated).await
+        tao_store::check(&url, usage).await
     });
     let title = format!("database {} in {} ({})", plan.name, copy.region, copy.url);
     Checked { title, is_replicated, found: found.await }
@@ -48,7 +49,7 @@ pub async fn run(user: &DatabaseUrl, layout: Option<&Layout>) -> anyhow::Result<
             join_all(copies.map(|(plan, copy)| check_copy(user, layout, plan, copy))).await
         }
         None => {
-            let found = within(TIMEOUT, tao_store::check(user, 1, false)).await;
+            let found = within(TIMEOUT, tao_store::check(user, Usage::default())).await;
             vec![Checked { title: user.to_string(), is_replicated: false, found }]
         }
     };

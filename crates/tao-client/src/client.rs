@@ -144,7 +144,8 @@ impl Client {
     }
 
     /// The time for one call with its retries, which servers hear of too. Ten seconds by default.
-    /// Up to that, a call makes six attempts at most. With more, it goes on until its time is up.
+    /// Up to that, a call makes six attempts at most. With more, it goes on until its time is up,
+    /// and a write for nine minutes at most.
     #[must_use]
     pub fn timeout(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }

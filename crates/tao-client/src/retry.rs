@@ -19,6 +19,8 @@ use crate::tier::Tier;
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// A call with more than the default time-out has as many as fit into that.
 const MAX_ATTEMPTS: u32 = 6;
+/// Servers remember a request id for ten minutes. A later repeat could apply a write twice.
+const MAX_WRITE_TIME: Duration = Duration::from_mins(9);
 /// How many different earlier causes an error names.
 const MAX_CAUSES: usize = 3;
 const BUDGET_WINDOW: Duration = Duration::from_secs(10);
@@ -47,6 +49,7 @@ impl Retrier {
         check_size(call.encoded_len())?;
         self.0.deposit();
         let is_read = routing::request_id_of(&mut call).is_none();
+        let timeout = if is_read { timeout } else { timeout.min(MAX_WRITE_TIME) };
         let (deadline, is_persistent) = (Deadline::after(timeout), timeout > DEFAULT_TIMEOUT);
         let (mut backoff, mut failures) = (Backoff::default(), Failures::default());
         loop {

@@ -1,7 +1,6 @@
 //! `Batch`: operations run concurrently and share the size of one reply.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
-
 use std::time::Duration;
 
 use futures_util::future::Either;
@@ -9,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tao_model::{Result, limits};
-use tao_node::budget::{Charge, OPERATION_BYTES, SMALL_REPLY_BYTES};
+use tao_node::budget::{Charge, SMALL_REPLY_BYTES};
 use tao_proto::{Encoded, Frames};
 
 use crate::operation::{Carrier, SMALL_OUTCOME_BYTES, Work};
@@ -41,7 +40,7 @@ impl ReplySpace {
 pub async fn run(carrier: &Carrier, operations: Frames) -> Result<Encoded> {
     let (graph, count) = (&carrier.graph, operations.0.len());
     let space = &ReplySpace {
-        charge: carrier.context.account.reserve(count * OPERATION_BYTES).await?.into(),
+        charge: carrier.context.account.reserve_operations(count).await?.into(),
         spare_bytes: (limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES).into(),
     };
     preview::prefetch(graph, &operations.0);

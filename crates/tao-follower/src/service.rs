@@ -173,7 +173,7 @@ impl TaoService for Service {
         let outcomes = Multiplexer::new(
             Arc::new(carrier),
             context.account.clone(),
-            self.follower.stop.ends(request.into_inner()),
+            self.follower.stop.ends(context.requests(request.into_inner())),
         );
         // The closure keeps the place until the stream is dropped.
         Ok(context.respond_with(outcomes.inspect(move |_| {

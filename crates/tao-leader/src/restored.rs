@@ -15,7 +15,10 @@ pub async fn begin_epoch(database: &Database) -> Result<()> {
         let term = knowledge.lock().standing.term;
         let term_age = Duration::from_micros(clock.unix_us().saturating_sub(term.number));
         if term.forked_ms > 0 && term_age < unrestored {
-            tracing::warn!("ignoring --restored, since an epoch has begun after the last restore");
+            tracing::warn!(
+                "ignoring --restored, since an epoch has begun after the tables were created; \
+                 if only their rows were restored, run `tao cluster restore`"
+            );
             return Ok(());
         }
         // So that the next start can tell that this epoch came after the restore.

@@ -17,14 +17,24 @@ pub const OPERATION_BYTES: usize = 3 << 10;
 pub const SMALL_REPLY_BYTES: usize = 1 << 10;
 /// The last quarter of the budget is kept for calls that hold no more than this.
 const SMALL_CALL_BYTES: usize = 256 << 10;
+const FEW_OPERATIONS: usize = 16;
 /// Long enough for the replies of callers who do not read to be dropped.
 const MAX_WAIT: Duration = Duration::from_millis(1500);
 const POLL: Duration = Duration::from_millis(2);
 
+/// What memory is wanted for, with the eighths of the budget that may be in use afterwards.
+#[derive(Clone, Copy, PartialEq)]
+enum Class {
+    /// More operations of a large call. They leave room for the replies of those under way.
+    Operations = 5,
+    Large = 6,
+    Small = 8,
+}
+
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
-    /// Small and large requests wait apart, each in their order.
+    /// Small requests wait apart from the others, each in their order.
     queues: [Mutex<()>; 2],
 }
 
@@ -58,13 +68,13 @@ impl Budget {
         self.used.load(Relaxed)
     }
 
-    fn limit_for(&self, is_small: bool) -> usize {
-        if is_small { self.limit } else { self.limit / 4 * 3 }
+    fn limit_for(&self, class: Class) -> usize {
+        self.limit / 8 * class as usize
     }
 
     /// Whether large requests are waiting, or soon will.
     pub fn is_tight(&self) -> bool {
-        self.used() > self.limit / 8 * 5
+        self.used() > self.limit_for(Class::Operations)
             || self.queues.iter().any(|queue| queue.try_lock().is_err())
     }
 
@@ -96,17 +106,27 @@ impl Account {
         self.0.is_peer
     }
 
-    fn is_small(&self, bytes: usize) -> bool {
-        bytes + if self.0.is_peer { 0 } else { self.held() } <= SMALL_CALL_BYTES
+    /// The class of a request that would be `otherwise`, if the call is not small.
+    fn class(&self, bytes: usize, otherwise: Class) -> Class {
+        let held = if self.0.is_peer { 0 } else { self.held() };
+        if bytes + held <= SMALL_CALL_BYTES { Class::Small } else { otherwise }
+    }
+
+    fn fits(&self, bytes: usize, class: Class) -> bool {
+        self.0.budget.used() + bytes <= self.0.budget.limit_for(class)
     }
 
     pub fn has_room(&self, bytes: usize) -> bool {
-        self.0.budget.used() + bytes <= self.0.budget.limit_for(self.is_small(bytes))
+        self.fits(bytes, self.class(bytes, Class::Large))
+    }
+
+    pub fn has_room_for_operation(&self) -> bool {
+        self.fits(OPERATION_BYTES, self.class(OPERATION_BYTES, Class::Operations))
     }
 
     /// Whether the part of the budget that is not kept for small calls has room.
     pub fn has_room_for_bulk(&self) -> bool {
-        self.0.budget.used() < self.0.budget.limit_for(false)
+        self.fits(0, Class::Large)
     }
 
     /// Charges memory that is taken already.
@@ -122,20 +142,41 @@ impl Account {
 
     /// As [`Self::try_charge`], but waits a moment for room.
     pub async fn reserve(&self, bytes: usize) -> Result<Charge> {
+        self.reserve_as(bytes, self.class(bytes, Class::Large)).await
+    }
+
+    /// For the operations of a batch. Their replies may make it a large call, unless they are few.
+    pub async fn reserve_operations(&self, count: usize) -> Result<Charge> {
+        let class = if count <= FEW_OPERATIONS { Class::Small } else { Class::Operations };
+        self.reserve_as(count * OPERATION_BYTES, class).await
+    }
+
+    /// A message is judged alone, so that a stream's hits pass however many of its misses wait.
+    pub async fn reserve_message(&self, bytes: usize) -> Result<Charge> {
+        self.reserve_as(bytes, Self::class_of_message(bytes)).await
+    }
+
+    pub fn has_room_for_message(&self, bytes: usize) -> bool {
+        self.fits(bytes, Self::class_of_message(bytes))
+    }
+
+    fn class_of_message(bytes: usize) -> Class {
+        if bytes <= SMALL_CALL_BYTES { Class::Small } else { Class::Large }
+    }
+
+    async fn reserve_as(&self, bytes: usize, class: Class) -> Result<Charge> {
         let Balance { budget, is_starved, .. } = &*self.0;
-        if !self.has_room(bytes) && !is_starved.load(Relaxed) {
-            let wait = async {
-                let _first = budget.queues[usize::from(self.is_small(bytes))].lock().await;
-                while !self.has_room(bytes) {
-                    tokio::time::sleep(POLL).await;
-                }
-                self.charge(bytes)
-            };
-            let waited = Box::pin(tokio::time::timeout(MAX_WAIT, wait)).await;
-            is_starved.store(waited.is_err(), Relaxed);
-            return waited.map_err(|_| no_room());
-        }
-        self.try_charge(bytes).inspect(|_| is_starved.store(false, Relaxed))
+        let wait = async {
+            let _first = budget.queues[usize::from(class == Class::Small)].lock().await;
+            while !self.fits(bytes, class) {
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        let has_room = self.fits(bytes, class)
+            || !is_starved.load(Relaxed)
+                && Box::pin(tokio::time::timeout(MAX_WAIT, wait)).await.is_ok();
+        is_starved.store(!has_room, Relaxed);
+        has_room.then(|| self.charge(bytes)).ok_or_else(no_room)
     }
 }
 

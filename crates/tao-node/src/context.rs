@@ -7,29 +7,43 @@ use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, stream};
 use parking_lot::Mutex;
 use tao_link::Deadline;
-use tao_proto::Encoded;
-use tonic::{Extensions, Response, Status};
+use tao_proto::{Encoded, Frames};
+use tonic::{Extensions, Response, Status, Streaming};
 
 use crate::budget::Account;
 
 pub const DEFAULT_MAX_CALL_TIME: Duration = Duration::from_mins(1);
 
+pub type RequestStream = BoxStream<'static, Result<Frames, Status>>;
 pub type ReplyStream = BoxStream<'static, Result<Encoded, Status>>;
 
 #[derive(Clone)]
 pub struct CallContext {
     pub account: Account,
     pub max_time: Duration,
-    /// For a streaming call: where the listener picks up the replies.
-    pub(crate) replies: Option<Arc<Mutex<Option<ReplyStream>>>>,
+    /// Only for a streaming call.
+    pub(crate) streams: Option<Arc<Mutex<Streams>>>,
+}
+
+/// Messages that go between the listener and a service without passing through tonic.
+#[derive(Default)]
+pub(crate) struct Streams {
+    pub requests: Option<RequestStream>,
+    pub replies: Option<ReplyStream>,
 }
 
 impl CallContext {
     /// A call from inside the process has passed no listener, and gets the defaults.
     pub fn of(extensions: &Extensions) -> Self {
         let default =
-            || Self { account: Account::default(), max_time: DEFAULT_MAX_CALL_TIME, replies: None };
+            || Self { account: Account::default(), max_time: DEFAULT_MAX_CALL_TIME, streams: None };
         extensions.get().cloned().unwrap_or_else(default)
+    }
+
+    /// The messages of a `Pipeline`, which the listener has kept back from tonic's stream.
+    pub fn requests(&self, otherwise: Streaming<Frames>) -> RequestStream {
+        let kept = self.streams.as_ref().and_then(|streams| streams.lock().requests.take());
+        kept.unwrap_or_else(|| otherwise.boxed())
     }
 
     /// Answers a streaming call. If it came through the listener, the replies go straight there.
@@ -37,8 +51,8 @@ impl CallContext {
         &self,
         replies: impl Stream<Item = Result<Encoded, Status>> + Send + 'static,
     ) -> Response<ReplyStream> {
-        let Some(listener) = &self.replies else { return Response::new(replies.boxed()) };
-        *listener.lock() = Some(replies.boxed());
+        let Some(streams) = &self.streams else { return Response::new(replies.boxed()) };
+        streams.lock().replies = Some(replies.boxed());
         Response::new(stream::empty().boxed())
     }
 

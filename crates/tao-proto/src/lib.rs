@@ -12,7 +12,7 @@ mod schema;
 mod status;
 pub mod wire;
 
-pub use codec::{Encoded, FramedQuery, Frames};
+pub use codec::{Encoded, FramedQuery, Frames, Incoming, ServerCodec};
 pub use convert::{shard_within, updates_within};
 pub use generated::tao::peer::v1 as peer;
 pub use generated::tao::v1;

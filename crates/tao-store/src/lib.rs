@@ -12,7 +12,7 @@ mod url;
 
 pub use error::{Lock, Locked, Result, StoreError, within};
 pub use limits::SqlLimits;
-pub use sql::{Copies, Move, Purpose, Rebalance, Restore, Shortfall, SqlStore, check};
+pub use sql::{Copies, Move, Purpose, Rebalance, Restore, Shortfall, SqlStore, Usage, check};
 pub use store::{
     Effects, INTENT_PAGE, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, RouteState, Rows,
     SHORT_LIST, Skimmed, Standing, Store, Tally, Term, Transaction,

@@ -77,6 +77,21 @@ async fn mysql_foreign_keys_checks_and_triggers_refuse_alike() {
     pair.client().ok(obj_add(1, "place", field("karma", Int(1)))).await;
 }
 
+#[tokio::test]
+async fn mysql_a_constraint_on_associations_fails_the_check_of_a_cluster_with_two_databases() {
+    let [a, b] = [Backend::MySql; 2].map(Database::new);
+    let (file, db) = (super::two_databases(&a, &b), format!("--db={}", a.url));
+    output_of(&["tao", "cluster", "apply", &file, &db]).await;
+    b.sql("CREATE UNIQUE INDEX one_at_a_time ON tao_assocs (id1, time)").await;
+    b.sql("CREATE TRIGGER spy BEFORE INSERT ON tao_counts FOR EACH ROW SET @seen = 1").await;
+    let (is_fit, report) = outcome_of(&["tao", "cluster", "check", &db]).await;
+    let remedies: Vec<_> = report.lines().filter(|line| line.contains("DROP ")).collect();
+    assert!(!is_fit && remedies.len() == 2, "{report}");
+    b.sql(&remedies.concat()).await;
+    let (_, report) = outcome_of(&["tao", "cluster", "check", &db]).await;
+    assert!(!report.contains("could refuse"), "{report}");
+}
+
 async fn an_audit_deletes_an_object_that_has_lost_its_row(backend: Backend) {
     let database = Database::new(backend);
     let pair = Pair::start(&database, &[]).await;

@@ -17,6 +17,7 @@ const MAX_ROWS_PER_SECOND: f64 = 10_240.0 / 3.0;
 async fn an_idle_cluster_costs_little_after_any_number_of_epochs() {
     let server = Server::start(1, None).await;
     let database = server.database();
+    let mut rows_per_statement = Vec::new();
     for epochs in [0, 100] {
         let store = SqlStore::lazy(&database.url.parse().unwrap());
         for _ in 0..epochs {
@@ -39,7 +40,10 @@ async fn an_idle_cluster_costs_little_after_any_number_of_epochs() {
             "idle after {epochs} epochs: {statements:.0} statements and {rows:.0} rows a second"
         );
         assert!(statements <= MAX_STATEMENTS_PER_SECOND && rows <= MAX_ROWS_PER_SECOND);
+        rows_per_statement.push(rows / statements);
     }
+    // A busy machine polls less often, so the rates themselves cannot be compared.
+    assert!(rows_per_statement[1] < 1.5 * rows_per_statement[0], "{rows_per_statement:?}");
 }
 
 #[tokio::test]

@@ -20,7 +20,10 @@ async fn write_elsewhere(client: &Client) -> Duration {
     let write = async |number: u64| {
         sleep(Duration::from_micros(2500 * number)).await;
         let started = Instant::now();
-        client.ok(add(anywhere(), "likes", anywhere(), 0)).await;
+        // An association without an inverse needs no row of its id2.
+        let (atype, id2) =
+            if number.is_multiple_of(100) { ("viewed", 1) } else { ("likes", anywhere()) };
+        client.ok(add(anywhere(), atype, id2, 0)).await;
         started.elapsed()
     };
     let mut times = join_all((0..3200).map(write)).await;

@@ -2,8 +2,11 @@
 
 use futures_util::future::join_all;
 use tao_proto::v1::step::Read;
+use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
+use tonic::Code;
+use tonic::codec::CompressionEncoding::Gzip;
 
 use super::error_in;
 use crate::harness::calls::*;
@@ -18,7 +21,7 @@ struct Rig {
 }
 
 impl Rig {
-    /// Ids below `large_objects` are objects of 1 MB, and none is cached.
+    /// Ids below `large_objects` are objects of 1 MB. The cache is full, but has none of them.
     async fn start(large_objects: u64) -> Self {
         let database = Database::new(Backend::MySql);
         let loader = Pair::start(&database, &[]).await;
@@ -26,7 +29,13 @@ impl Rig {
             .client()
             .load(1, (0..large_objects).map(|id| obj_add(id, "note", sized(LARGE))))
             .await;
-        Self { pair: Pair::start(&database, &["--memory=64MiB"]).await, _database: database }
+        let filler =
+            |n: u64| AssocAddRequest { fields: sized(20_000), ..add(1 << 20 | n, "viewed", 0, 0) };
+        loader.client().load(50, (0..4000).map(filler)).await;
+        let pair = Pair::start(&database, &["--memory=64MiB"]).await;
+        pair.client().load(50, (0..4000).map(|n| range(1 << 20 | n, "viewed", 0, 1))).await;
+        assert!(pair.client().stats().await.bytes > 50 << 20);
+        Self { pair, _database: database }
     }
 
     /// A caller who reads its replies gets small and large ones, and no server has passed its limit.
@@ -108,16 +117,20 @@ async fn p8_batches_that_are_never_read() {
 }
 
 #[tokio::test]
-async fn p8_pipelines_that_have_read_a_large_reply_do_not_keep_its_memory() {
+async fn p8_pipelines_that_have_carried_large_messages_do_not_keep_their_memory() {
     let (rig, mut open) = (Rig::start(1).await, Vec::new());
     let client = rig.pair.client();
     for _ in 0..300 {
         let mut pipeline = client.pipeline().await;
-        pipeline.send(gets([0])).await;
-        assert_eq!(error_in(&pipeline.receive(1).await[0].1), None);
+        pipeline
+            .send([Call::ObjGet(obj_get(0)), Call::ObjAdd(obj_add(1, "unknown", sized(LARGE)))])
+            .await;
+        let outcomes = pipeline.receive(2).await;
+        assert_eq!(error_in(&outcomes[0].1), None);
+        assert_eq!(error_in(&outcomes[1].1).unwrap().reason, "UNKNOWN_TYPE");
         open.push(pipeline);
     }
-    rig.holds("300 idle pipelines that have each read 1 MB").await;
+    rig.holds("300 idle pipelines that have each sent and read 1 MB").await;
 }
 
 #[tokio::test]
@@ -149,14 +162,21 @@ async fn p8_queries_of_many_cold_counts() {
 #[tokio::test]
 async fn p8_many_large_writes_at_once() {
     let rig = Rig::start(1).await;
-    let write = async |id: u64| rig.pair.client().try_to(obj_add(id, "note", sized(LARGE))).await;
-    let errors = join_all((1..=400).map(write)).await.into_iter().filter_map(Result::err);
-    let errors: Vec<_> = errors.collect();
-    assert!(
-        errors.len() < 400 && errors.iter().all(|error| error.reason == "OVERLOADED"),
-        "{errors:?}"
-    );
-    rig.holds("400 writes of 1 MB").await;
+    let (shared, apart) = (rig.pair.client(), || rig.pair.client().stub());
+    let stubs = (0..400).map(|_| apart()).chain((0..400).map(|_| shared.stub()));
+    let stubs: Vec<_> = stubs.chain((0..400).map(|_| apart().send_compressed(Gzip))).collect();
+    for some in stubs.chunks(400) {
+        let write = async |stub: &TaoServiceClient<_>| {
+            let request = obj_add(rand::random(), "note", sized(LARGE));
+            stub.clone().obj_add(request).await.err().map(|status| status.code())
+        };
+        let errors: Vec<_> = join_all(some.iter().map(write)).await.into_iter().flatten().collect();
+        assert!(
+            errors.len() < 400 && errors.iter().all(|it| *it == Code::ResourceExhausted),
+            "{errors:?}"
+        );
+    }
+    rig.holds("400 writes of 1 MB: on their own connections, on one, and with gzip").await;
 }
 
 #[tokio::test]

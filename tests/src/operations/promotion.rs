@@ -145,6 +145,12 @@ async fn a_password_that_replication_cannot_take_is_refused_beforehand() {
     assert!(
         copies.refusal(&format!("wordy:{password}")).await.contains("longer than the 32 bytes")
     );
+
+    // It does not stand in the way when the primary is lost.
+    copies.east.wire.cut();
+    let db = copies.west.url_as(&format!("wordy:{password}"));
+    output_of(&["tao", "cluster", "promote", "a", "--to=west", "--force", "--db", &db]).await;
+    assert_eq!(copies.west.number("SELECT @@read_only").await, 0);
 }
 
 #[tokio::test]
@@ -174,4 +180,21 @@ async fn replication_that_had_tls_keeps_it() {
         assert_eq!(replica.number(has_tls).await, 1);
     }
     copies.still_replicates().await;
+
+    // The old primary is attached only by a second run, when the new one has no options left.
+    copies.east.wire.cut();
+    output_of(&[
+        "tao",
+        "cluster",
+        "promote",
+        "a",
+        "--to=west",
+        "--force",
+        "--db",
+        &copies.west.url(),
+    ])
+    .await;
+    copies.east.wire.heal();
+    copies.promote(ROOT, "west").await;
+    assert_eq!(copies.east.number(has_tls).await, 1);
 }

@@ -5,9 +5,11 @@ use tao_leader::LeaderOptions;
 use super::until_written;
 use crate::harness::calls::*;
 use crate::harness::{
-    Database, EAST, PATIENT, Pair, ROOMY, Ran, Regions, SCHEMA, Server, WEST, eventually, manual,
-    output_of, patient_options,
+    Backend, Database, EAST, PATIENT, Pair, ROOMY, Ran, Regions, SCHEMA, Server, WEST, eventually,
+    manual, output_of, patient_options,
 };
+
+on_every_backend!(the_command_begins_an_epoch_in_every_database);
 
 const DUMP: &str =
     "mysqldump --defaults-file=a.cnf --single-transaction --set-gtid-purged=OFF graph >a.sql";
@@ -81,6 +83,16 @@ async fn p5_the_manuals_backup_and_restore_reach_every_region() {
         assert_eq!(client.refusal(read).await, "TOKEN_LOST");
     }
     assert!(clients[WEST].ok(obj_update(1, named("next"))).await.version > lost.version);
+}
+
+async fn the_command_begins_an_epoch_in_every_database(backend: Backend) {
+    let [a, b] = [backend; 2].map(Database::new);
+    let db = format!("--db={}", a.url);
+    output_of(&["tao", "cluster", "apply", &super::two_databases(&a, &b), &db]).await;
+    output_of(&["tao", "cluster", "restore", &db]).await;
+    assert_eq!((a.rows_in("tao_gaps").await > 0, b.rows_in("tao_gaps").await > 0), (true, true));
+    let status = output_of(&["tao", "cluster", "status", &db]).await;
+    assert_eq!(status.matches("primary\n").count(), 2, "{status}");
 }
 
 #[tokio::test]

@@ -33,6 +33,12 @@ async fn a_gzip_request_is_taken_within_the_limit_of_its_unpacked_size() {
     let status = stub.obj_add(obj_add(2, "note", sized(9 << 20))).await.unwrap_err();
     assert!(matches!(status.code(), Code::OutOfRange | Code::ResourceExhausted), "{status:?}");
     assert!(status.message().contains("size limit"), "{status:?}");
+
+    let operations = vec![Operation { call: Some(Call::ObjGet(obj_get(1))), ..Default::default() }];
+    let mut outcomes =
+        stub.pipeline(tokio_stream::once(PipelineRequest { operations })).await.unwrap();
+    let reply = outcomes.get_mut().message().await.unwrap().unwrap().outcomes.remove(0).reply;
+    assert!(matches!(reply, Some(Reply::ObjGet(_))), "{reply:?}");
 }
 
 #[tokio::test]

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_model::{
     Answer, Atype, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, TimeSpan, Value,
     Window,
@@ -18,6 +19,7 @@ use crate::link::unexpected;
 const MAX_LOOKED_AT: usize = 20_000;
 /// What the paging of one list takes while it waits.
 const RANGE_BYTES: usize = 2 << 10;
+const RANGES_AT_ONCE: usize = 1024;
 /// More than this in one lookup would hold up a database's other heavy reads.
 const LOOKUP_IDS: usize = 1000;
 
@@ -132,14 +134,16 @@ impl Run<'_> {
     }
 
     async fn ranges(self, id1s: &[Id], page: Page) -> Result<Found> {
-        let _work = self.reader.reserve(id1s.len() * RANGE_BYTES).await?;
+        let _work = self.reader.reserve(id1s.len().min(RANGES_AT_ONCE) * RANGE_BYTES).await?;
         let allowance = MAX_LOOKED_AT / id1s.len().max(1);
-        let range = async |id1: Id| {
+        let range = |id1: Id| async move {
             let after = page.after.map(|after| Place { id1, ..after });
             self.page(&[id1], Page { after, ..page }, allowance).await
         };
         let (mut entries, mut next) = (Vec::new(), Vec::new());
-        for (some, last) in try_join_all(id1s.iter().copied().map(range)).await? {
+
+        let mut pages = stream::iter(id1s.to_vec()).map(range).buffered(RANGES_AT_ONCE).boxed();
+        while let Some((some, last)) = pages.try_next().await? {
             entries.extend(some);
             next.extend(last);
         }

@@ -76,7 +76,8 @@ async fn run(graph: Arc<Graph>, mut watcher: Watcher, outlet: Outlet) -> Result<
     outlet.send(watcher.response()).await;
     let (mut sent_at, mut stalled_since) = (Instant::now(), None);
     loop {
-        outlet.room().await;
+        let no_room = |_| tao_node::budget::no_room();
+        tokio::time::timeout(MAX_STALL, outlet.room()).await.map_err(no_room)?;
         let shards = watcher.next_turn();
         let ask = |shards: Vec<Shard>| peer::Recall {
             after: shards.iter().map(|shard| watcher.mark(*shard).into()).collect(),

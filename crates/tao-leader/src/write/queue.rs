@@ -12,8 +12,8 @@ use tao_store::Lock;
 
 const MAX_WAITING: usize = 32_768;
 const MAX_WAITING_BYTES: usize = 32 << 20;
-/// Blocked writes leave half of the queue to the others.
-const MAX_BLOCKED: usize = MAX_WAITING / 2;
+/// Blocked writes leave most of the queue, and of the server's memory for calls, to the others.
+const MAX_BLOCKED: usize = MAX_WAITING / 8;
 const MAX_GROUP: usize = 512;
 const MAX_GROUP_BYTES: usize = 2 << 20;
 /// How far a group looks past writes that cannot join it, which bounds the time under the lock.
@@ -38,6 +38,9 @@ pub struct Queue<T> {
     busy: BTreeSet<Shard>,
     /// What other sessions held when it was last tried.
     locked: BTreeSet<Lock>,
+    /// Shards that the last retry found busy. They are kept for the next, which a steady stream of
+    /// other writes would otherwise never let in.
+    reserved: BTreeSet<Shard>,
 }
 
 pub struct Group<T> {
@@ -47,8 +50,8 @@ pub struct Group<T> {
 
 impl<T> Default for Queue<T> {
     fn default() -> Self {
-        let (waiting, blocked, busy, locked) = Default::default();
-        Self { waiting, blocked, bytes: 0, busy, locked }
+        let (waiting, blocked, busy, locked, reserved) = Default::default();
+        Self { waiting, blocked, bytes: 0, busy, locked, reserved }
     }
 }
 
@@ -66,7 +69,7 @@ impl<T: Queued> Queue<T> {
     #[must_use]
     pub fn push(&mut self, write: T) -> bool {
         let (queue, max_len, max_bytes) = match write.needs_any(&self.locked) {
-            true => (&mut self.blocked, MAX_BLOCKED, MAX_WAITING_BYTES / 2),
+            true => (&mut self.blocked, MAX_BLOCKED, MAX_WAITING_BYTES / 4),
             false => (&mut self.waiting, MAX_WAITING, MAX_WAITING_BYTES),
         };
         let has_room = queue.len() < max_len && self.bytes < max_bytes;
@@ -79,12 +82,15 @@ impl<T: Queued> Queue<T> {
 
     /// Takes all that can start now. Its shards stay busy until [`Self::finish`].
     pub fn next_group(&mut self) -> Option<Group<T>> {
-        take_group(&mut self.waiting, &mut self.busy, &mut self.bytes)
+        take_group(&mut self.waiting, &mut self.busy, self.reserved.clone(), &mut self.bytes)
     }
 
     /// As [`Self::next_group`] for blocked writes, with the locks that these will try.
     pub fn next_retry(&mut self) -> Option<(Group<T>, BTreeSet<Lock>)> {
-        let group = take_group(&mut self.blocked, &mut self.busy, &mut self.bytes)?;
+        let is_busy = |write: &&T| write.shards().iter().any(|shard| self.busy.contains(shard));
+        self.reserved = self.blocked.iter().filter(is_busy).flat_map(T::shards).copied().collect();
+        let group =
+            take_group(&mut self.blocked, &mut self.busy, BTreeSet::new(), &mut self.bytes)?;
         let needed = group.writes.iter().flat_map(Queued::locks);
         let tried = needed.filter(|lock| self.locked.contains(lock)).collect();
         Some((group, tried))
@@ -112,16 +118,18 @@ impl<T: Queued> Queue<T> {
     /// Once no write is blocked, nobody would find out that a lock has gone.
     pub fn forget_locks(&mut self) {
         self.locked.clear();
+        self.reserved.clear();
     }
 }
 
 fn take_group<T: Queued>(
     queue: &mut VecDeque<T>,
     busy: &mut BTreeSet<Shard>,
+    mut held_back: BTreeSet<Shard>,
     queued_bytes: &mut usize,
 ) -> Option<Group<T>> {
     let mut group = Group { writes: Vec::new(), shards: BTreeSet::new() };
-    let (mut bytes, mut passed_over, mut held_back) = (0, Vec::new(), BTreeSet::new());
+    let (mut bytes, mut passed_over) = (0, Vec::new());
     while group.writes.len() < MAX_GROUP
         && bytes < MAX_GROUP_BYTES
         && passed_over.len() < MAX_PASSED_OVER
@@ -197,6 +205,21 @@ mod tests {
         queue.block(Vec::new(), BTreeSet::new(), &tried);
         queue.finish(&retry.shards);
         assert!(!queue.has_blocked() && queue.next_group().is_some());
+    }
+
+    #[test]
+    fn a_retry_gets_its_turn_on_a_shard_that_is_always_busy() {
+        let mut queue = Queue::default();
+        queue.block(vec![write(&[1, 2])], [Lock::Shard(Shard(1))].into(), &BTreeSet::new());
+        assert!(queue.push(write(&[2])));
+        let other = queue.next_group().unwrap();
+        assert!(queue.next_retry().is_none() && queue.push(write(&[2])));
+        queue.finish(&other.shards);
+        assert!(queue.next_group().is_none());
+
+        let (retry, _) = queue.next_retry().unwrap();
+        queue.finish(&retry.shards);
+        assert!(queue.next_group().is_some());
     }
 
     #[test]

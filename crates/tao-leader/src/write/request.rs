@@ -160,7 +160,7 @@ impl Write {
         }
     }
 
-    /// The ids under which its rows are stored.
+    /// The ids that it names. Its rows are stored under those that are on its shards.
     pub fn ids(&self) -> Vec<Id> {
         let (object, assocs) = match &self.task {
             Task::Act(action) => (action.object(), action.named_assocs()),

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use tao_link::Deadline;
-use tao_model::{Error, Result, Shard, Update};
+use tao_model::{Error, Result, Shard, Sharding, Update};
 use tao_node::telemetry::trace;
 use tao_store::Lock;
 use tokio::sync::oneshot;
@@ -54,6 +54,7 @@ struct State {
 
 pub(super) struct Job {
     pub write: Write,
+    sharding: Sharding,
     pub deadline: Deadline,
     pub reply_to: oneshot::Sender<Result<Committed>>,
     _place: Place,
@@ -75,7 +76,8 @@ impl Queued for Job {
 
     fn locks(&self) -> impl Iterator<Item = Lock> {
         let shards = self.write.shards.iter().copied().map(Lock::Shard);
-        shards.chain(self.write.ids().into_iter().map(Lock::Id))
+        let has_rows = |id: &_| self.write.shards.contains(&self.sharding.shard(*id));
+        shards.chain(self.write.ids().into_iter().filter(has_rows).map(Lock::Id))
     }
 }
 
@@ -83,8 +85,12 @@ pub fn submit(mirror: &LeaderMirror, write: Write, deadline: Deadline) -> Result
     let _place = mirror.source().pending_writes.enter(write.home)?;
     let (reply_to, ticket) = mirror.source().of(write.home).ticket(deadline);
     let (span, patience, lock_patience) = (trace::current(), None, None);
-    enqueue(mirror, Job { write, deadline, reply_to, _place, span, patience, lock_patience })
-        .map(|()| ticket)
+    let sharding = mirror.catalog().sharding;
+    enqueue(
+        mirror,
+        Job { write, sharding, deadline, reply_to, _place, span, patience, lock_patience },
+    )
+    .map(|()| ticket)
 }
 
 /// A job that is refused is dropped, which its ticket tells as an outcome that is unknown.
@@ -180,21 +186,29 @@ impl Lane {
             tokio::time::sleep(RETRY_PAUSE).await;
             let retry = {
                 let mut state = self.database.lanes.0.lock();
-                if !state.queue.has_blocked() {
+                state.has_retry_lane = state.queue.has_blocked();
+                let retry = state.queue.next_retry();
+                if !state.has_retry_lane {
                     state.queue.forget_locks();
-                    state.has_retry_lane = false;
+                }
+                self.wake(&mut state);
+                if !state.has_retry_lane {
                     return;
                 }
-                state.queue.next_retry()
+                retry
             };
             let Some((group, tried)) = retry else { continue };
             let blocked = self.commit_group(group.writes, true).await;
             let mut state = self.database.lanes.0.lock();
             self.finish(&mut state, &group.shards, blocked, &tried);
-            // Other writes may have waited for these shards, or for a lock that has gone.
-            if state.lanes == 0 {
-                self.clone().open(&mut state);
-            }
+            self.wake(&mut state);
+        }
+    }
+
+    /// Other writes may have waited for the shards of a retry, or for a lock that has gone.
+    fn wake(&self, state: &mut State) {
+        if state.lanes == 0 {
+            self.clone().open(state);
         }
     }
 }

@@ -2,6 +2,8 @@
 
 use super::Need::{self, Admin, AdminOrPeer, Key, Peer, Read, Write};
 
+pub const PIPELINE: &str = "/tao.v1.TaoService/Pipeline";
+
 pub struct Route {
     pub path: &'static str,
     /// `None` for the health checks, which orchestrators make without a key.
@@ -28,7 +30,7 @@ pub const ROUTES: &[Route] = &[
     call("/tao.v1.TaoService/AssocTimeRange", Read),
     // The writes inside these two are refused one by one.
     call("/tao.v1.TaoService/Batch", Read),
-    stream("/tao.v1.TaoService/Pipeline", Read),
+    stream(PIPELINE, Read),
     call("/tao.v1.QueryService/Query", Read),
     call("/tao.v1.TaoService/AssocAdd", Write),
     call("/tao.v1.TaoService/AssocDelete", Write),

@@ -13,9 +13,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::{AbortHandle, abortable};
 use parking_lot::Mutex;
+use tao_model::Result;
+use tokio::sync::Semaphore;
 
 use super::Caller;
-use crate::budget::{Account, Budget, Charge};
+use super::metered::STREAM_WINDOW_BYTES;
+use crate::budget::{self, Account, Budget, Charge};
 use crate::telemetry::metrics;
 
 const INTERVAL: Duration = Duration::from_millis(25);
@@ -25,6 +28,10 @@ const URGENT_STALL: Duration = Duration::from_millis(200);
 /// Resetting another server's stream fails all of its calls.
 const PEER_STALL: Duration = Duration::from_secs(5);
 const RESET_TIME: Duration = Duration::from_millis(500);
+
+/// What the transport may hold of requests that wait for room. It is half of a connection's window,
+/// so that they cannot keep out the bytes of those who have found room.
+const WAITING_REQUEST_BYTES: usize = 8 << 20;
 
 tokio::task_local! {
     static STREAM: AbortHandle;
@@ -46,6 +53,7 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Stream
 pub struct OpenCalls {
     pub budget: Arc<Budget>,
     calls: Mutex<HashMap<u64, Weak<OpenCall>>>,
+    waiting_requests: Semaphore,
     opened: AtomicU64,
     origin: Instant,
 }
@@ -69,7 +77,14 @@ pub struct OpenCall {
 
 impl OpenCalls {
     pub fn new(budget: Arc<Budget>) -> Arc<Self> {
-        Arc::new(Self { budget, calls: Mutex::default(), opened: 0.into(), origin: Instant::now() })
+        let (waiting_requests, origin) = (Semaphore::new(WAITING_REQUEST_BYTES), Instant::now());
+        Arc::new(Self {
+            budget,
+            calls: Mutex::default(),
+            waiting_requests,
+            opened: 0.into(),
+            origin,
+        })
     }
 
     /// Must be called in the task of the call's stream.
@@ -139,6 +154,18 @@ impl OpenCalls {
 }
 
 impl OpenCall {
+    /// Finds room for a request message: once as it came, and once decoded.
+    pub async fn admit(self: Arc<Self>, bytes: usize) -> Result<Charge> {
+        let must_wait = !self.account.has_room_for_message(2 * bytes);
+        let in_transport = if must_wait { bytes.min(STREAM_WINDOW_BYTES) } else { 0 };
+        let _place = self
+            .all
+            .waiting_requests
+            .try_acquire_many(in_transport as u32)
+            .map_err(|_| budget::no_room())?;
+        self.account.reserve_message(2 * bytes).await
+    }
+
     pub fn note_progress(&self) {
         self.moved_ms.store(self.all.now_ms(), Relaxed);
     }

@@ -1,18 +1,76 @@
-//! Sends a stream's replies as gRPC messages. tonic would do that with one buffer for each stream,
-//! which stays as large as the largest reply for as long as the stream is open.
+//! Reads and writes the gRPC messages of a stream. tonic would do that with two buffers for each
+//! stream, which stay as large as its largest messages for as long as it is open.
 
 use std::convert::Infallible;
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use http_body::Frame;
-use http_body_util::StreamBody;
+use http_body_util::{BodyDataStream, BodyExt, Full, StreamBody};
 use hyper::HeaderMap;
-use tao_proto::Encoded;
-use tonic::Status;
+use tao_model::limits::REQUEST_BYTES;
+use tao_proto::{Encoded, Frames, Incoming, ServerCodec, to_status};
 use tonic::body::Body;
+use tonic::codec::CompressionEncoding::Gzip;
+use tonic::{Status, Streaming};
 
-use crate::context::ReplyStream;
+use crate::context::{ReplyStream, RequestStream};
+
+/// Each message comes after a flag for compression, and its length.
+pub const HEADER_BYTES: usize = 5;
+
+struct Reader {
+    body: BodyDataStream<Body>,
+    unread: Bytes,
+}
+
+impl Reader {
+    /// `None` if the body ends first.
+    async fn take(&mut self, len: usize) -> Result<Option<Bytes>, Status> {
+        let mut gathered = Vec::new();
+        while gathered.len() + self.unread.len() < len {
+            gathered.extend_from_slice(&std::mem::take(&mut self.unread));
+            let Some(chunk) = self.body.next().await else {
+                return if gathered.is_empty() { Ok(None) } else { Err(cut_short()) };
+            };
+            self.unread = chunk?;
+        }
+        let last = self.unread.split_to(len - gathered.len());
+        if gathered.is_empty() {
+            return Ok(Some(last));
+        }
+        gathered.extend_from_slice(&last);
+        Ok(Some(gathered.into()))
+    }
+
+    async fn message(&mut self) -> Result<Option<Frames>, Status> {
+        let Some(header) = self.take(HEADER_BYTES).await? else { return Ok(None) };
+        let len = (&header[1..]).get_u32() as usize;
+        if len > REQUEST_BYTES {
+            return Err(Status::out_of_range(format!(
+                "a message of {len} bytes is over the limit of 8 MiB"
+            )));
+        }
+        let mut message = self.take(len).await?.ok_or_else(cut_short)?;
+        if header[0] == 0 {
+            return Frames::read(&mut message).map(Some).map_err(to_status);
+        }
+        let whole = Full::new(Bytes::from([header, message].concat()));
+        Streaming::new_request(ServerCodec::default(), whole, Some(Gzip), Some(REQUEST_BYTES))
+            .message()
+            .await
+    }
+}
+
+fn cut_short() -> Status {
+    Status::internal("the stream ends inside a message")
+}
+
+pub fn messages(body: Body) -> RequestStream {
+    let reader = Reader { body: body.into_data_stream(), unread: Bytes::new() };
+    let next = async |mut reader: Reader| Ok(reader.message().await?.map(|it| (it, reader)));
+    stream::try_unfold(reader, next).boxed()
+}
 
 pub fn body(replies: ReplyStream) -> Body {
     let frames = stream::unfold(Some(replies), async |replies| {
@@ -27,7 +85,6 @@ pub fn body(replies: ReplyStream) -> Body {
     Body::new(StreamBody::new(frames))
 }
 
-/// A message comes after a flag for compression, and its length.
 fn message(Encoded(reply): &Encoded) -> Frame<Bytes> {
     Frame::data([&[0][..], &(reply.len() as u32).to_be_bytes(), reply].concat().into())
 }

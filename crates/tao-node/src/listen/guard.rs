@@ -12,6 +12,7 @@ use futures_util::future::BoxFuture;
 use http_body::Frame;
 use hyper::body::Incoming;
 use hyper::{HeaderMap, Request, Response};
+use parking_lot::Mutex;
 use prometheus::Histogram;
 use tao_model::{Error, Reason};
 use tao_proto::{from_status, to_status};
@@ -27,6 +28,7 @@ use super::metered::{Replies, Requests};
 use super::{Answer, Caller, framed};
 use crate::access::routes::{self, ROUTES};
 use crate::access::{Access, Grant, Keys, Need, ReadOnly};
+use crate::context::Streams;
 use crate::telemetry::{metrics, trace};
 use crate::{CallContext, Stop};
 
@@ -94,7 +96,7 @@ impl Guard {
             request.extensions_mut().insert(ReadOnly);
         }
 
-        let replies = route.is_stream.then(Arc::default);
+        let streams = route.is_stream.then(Arc::<Mutex<Streams>>::default);
         let call = match &caller {
             Some(caller) => {
                 let account = self.calls.budget.open(need == Some(Need::Peer));
@@ -106,17 +108,20 @@ impl Guard {
                 let context = CallContext {
                     account: account.clone(),
                     max_time: self.max_time,
-                    replies: replies.clone(),
+                    streams: streams.clone(),
                 };
                 request.extensions_mut().insert(context);
                 Some(self.calls.open(account, base, Arc::clone(caller)))
             }
             None => None,
         };
-        let request = request.map(|body| match call.clone() {
+        let mut request = request.map(|body| match call.clone() {
             Some(call) => Body::new(Requests::new(body, call, route.is_stream)),
             None => Body::new(body),
         });
+        if let Some(streams) = streams.as_ref().filter(|_| route.path == routes::PIPELINE) {
+            streams.lock().requests = Some(framed::messages(std::mem::take(request.body_mut())));
+        }
 
         let (span, started) = (trace::of_request(route.path, request.headers()), Instant::now());
         let answered = self.routes.clone().oneshot(request).instrument(span);
@@ -124,7 +129,7 @@ impl Guard {
             to_status(Reason::Expired.because("the call has taken the server's --max-call-time"))
         };
         let Ok(mut response) = tokio::time::timeout(self.max_time, answered).await.map_err(late)?;
-        if let Some(replies) = replies.and_then(|replies| replies.lock().take()) {
+        if let Some(replies) = streams.and_then(|streams| streams.lock().replies.take()) {
             *response.body_mut() = framed::body(replies);
         }
         if let Some(call) = call {

@@ -16,6 +16,7 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::eviction::OpenCall;
+use super::framed::HEADER_BYTES;
 use crate::budget::Charge;
 
 /// A caller may send this much on each stream before we have read any of it.
@@ -24,7 +25,6 @@ pub const STREAM_WINDOW_BYTES: usize = 128 << 10;
 const SMALL_REQUEST_BYTES: usize = 4 << 10;
 /// A reply goes to the network in parts of this size, so that a reset can drop the rest.
 const CHUNK_BYTES: usize = 128 << 10;
-const HEADER_BYTES: usize = 5;
 
 type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 
@@ -35,15 +35,25 @@ struct Framing {
     header_len: usize,
     /// Of the message whose header is complete.
     missing_bytes: usize,
+    /// Its last four bytes so far. At the end of a gzip message, they are its unpacked length.
+    tail: u32,
 }
 
 impl Framing {
-    /// Returns the length of the longest message whose header ends in `data`.
+    /// Returns the greatest length that `data` tells of, in a header or at the end of a gzip message.
     fn advance(&mut self, mut data: &[u8]) -> usize {
         let mut longest = 0;
         loop {
             let skipped = self.missing_bytes.min(data.len());
             self.missing_bytes -= skipped;
+            if self.header[0] == 1 && skipped > 0 {
+                let last = &data[skipped.saturating_sub(4)..skipped];
+                self.tail =
+                    last.iter().fold(self.tail, |tail, byte| tail >> 8 | u32::from(*byte) << 24);
+                if self.missing_bytes == 0 {
+                    longest = longest.max(self.tail as usize);
+                }
+            }
             data.advance(skipped);
             let Ok(byte) = data.try_get_u8() else { return longest };
             self.header[self.header_len] = byte;
@@ -112,14 +122,14 @@ impl http_body::Body for Requests {
             if framing.is_inside_message() {
                 call.note_progress();
             }
-            // One copy is as it came and one is decoded. The service refuses one past the limit.
+            // The service refuses one past the limit.
             match message_bytes {
                 ..=SMALL_REQUEST_BYTES => {}
                 bytes if call.account.is_peer() => call.request.lock().resize(bytes),
                 bytes @ ..=limits::REQUEST_BYTES => {
-                    let account = call.account.clone();
-                    *waiting =
-                        Some((data, async move { account.reserve(2 * bytes).await }.boxed()));
+                    // A gzip message had room for its packed length until now.
+                    call.request.lock().resize(0);
+                    *waiting = Some((data, Arc::clone(call).admit(bytes).boxed()));
                     continue;
                 }
                 _ => {}
@@ -205,11 +215,12 @@ mod tests {
     #[test]
     fn messages_are_found_wherever_the_bytes_are_cut() {
         let bytes =
-            [&[0, 0, 0, 0, 0][..], &[1, 0, 0, 1, 2], &[0; 258], &[0, 0, 0, 0, 1, 9]].concat();
+            [&[0, 0, 0, 0, 0][..], &[1, 0, 0, 1, 2], &[9; 254], &[1, 2, 0, 0], &[0, 0, 0, 0, 1, 9]]
+                .concat();
         for size in 1..=bytes.len() {
             let mut framing = Framing::default();
             let longest = bytes.chunks(size).map(|chunk| framing.advance(chunk)).max();
-            assert_eq!((longest, framing.is_inside_message()), (Some(258), false));
+            assert_eq!((longest, framing.is_inside_message()), (Some(513), false));
             framing.advance(&[0]);
             assert!(framing.is_inside_message());
         }

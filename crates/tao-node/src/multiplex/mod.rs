@@ -169,7 +169,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
             (H::MAX_WAITING, self.tasks.len() + self.redo.len());
         self.has_slot = waiting < max_calls
             && self.waiting_bytes < max_bytes
-            && (waiting < MIN_WAITING || self.account.has_room(OPERATION_BYTES));
+            && (waiting < MIN_WAITING || self.account.has_room_for_operation());
     }
 
     /// The next call to start, if there is one and room for it.

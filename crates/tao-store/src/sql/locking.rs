@@ -29,7 +29,7 @@ impl Table<'_> {
         }
     }
 
-    fn locks_of(self, rows: &[Tuple<'_>]) -> Vec<Lock> {
+    pub fn locks_of(self, rows: &[Tuple<'_>]) -> Vec<Lock> {
         rows.iter().filter_map(|row| self.lock_of(row)).collect()
     }
 

@@ -42,7 +42,7 @@ use tao_model::{
     Scanned, Schema, Sequence, Shard, Update,
 };
 
-pub use self::check::{Purpose, Shortfall, check};
+pub use self::check::{Purpose, Shortfall, Usage, check};
 use self::pool::Pools;
 use self::primary::Succession;
 pub use self::promote::{Copies, Restore};

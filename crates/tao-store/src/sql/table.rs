@@ -57,10 +57,12 @@ impl Table<'_> {
             self.check_unlocked(connection, access, batch)?;
             let mut found = connection.select(&sql, &params, &mut convert).await;
             if locks_rows && let Err(StoreError::Locked(_)) = found {
-                found = match self.lock_or_name(connection, batch).await {
-                    Ok(()) => connection.select(&sql, &params, &mut convert).await,
-                    Err(error) => Err(error),
-                };
+                self.lock_or_name(connection, batch)
+                    .await
+                    .map_err(|error| self.blame(connection, access, batch, error))?;
+                // MariaDB may have rolled back the whole transaction, so it cannot just go on.
+                let cause = "another session had locked a row for a moment".into();
+                found = Err(StoreError::locked(cause, self.locks_of(batch)));
             }
             rows.extend(found.map_err(|error| self.blame(connection, access, batch, error))?);
         }

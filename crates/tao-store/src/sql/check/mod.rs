@@ -34,19 +34,30 @@ impl Shortfall {
     }
 }
 
-/// Checks the server at `url` for so many leaders, whether or not its database exists yet.
+/// How a cluster uses one copy of a database.
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    pub leaders: usize,
+    pub is_replicated: bool,
+    /// The cluster has other databases too.
+    pub is_split: bool,
+}
+
+/// Checks the server at `url`, whether or not its database exists yet.
 pub async fn check(
     url: &DatabaseUrl,
-    leaders: usize,
-    is_replicated: bool,
+    Usage { leaders, is_replicated, is_split }: Usage,
 ) -> Result<Vec<Shortfall>> {
     let Some((server, database)) = url.server_and_database() else { return Ok(Vec::new()) };
     Pools::open_existing(&server).await?;
     let mut connection = Pools::lazy(&server).single_reads().await?;
     let connections = leaders.max(1) as u64 * u64::from(url.limits.connections());
     let mut found = for_serving(&mut connection, &database, connections).await?;
+    if is_split {
+        found.extend(of_pairs(&mut connection, &database).await?);
+    }
     if is_replicated {
-        found.extend(for_promotion(&mut connection, url).await?);
+        found.extend(for_promotion(&mut connection, Some(url)).await?);
     }
     connection.commit().await.map(|()| found)
 }
@@ -72,12 +83,13 @@ async fn for_serving(
     Ok(found)
 }
 
-/// The other copies will replicate as the user of `url`.
+/// The other copies will replicate as `user`.
 pub(super) async fn for_promotion(
     connection: &mut Connection,
-    url: &DatabaseUrl,
+    user: Option<&DatabaseUrl>,
 ) -> Result<Vec<Shortfall>> {
-    let password = url.source().map(|[.., password]| password).unwrap_or_default();
+    let password =
+        user.and_then(DatabaseUrl::source).map(|[.., password]| password).unwrap_or_default();
     let mut found = settings::for_promotion(&variables(connection).await?, &password);
     found.extend(Grants::read(connection).await?.for_promotion(connection).await?);
     // Without the right to look, that grant is a shortfall already.
@@ -128,6 +140,28 @@ async fn of_tables(connection: &mut Connection, database: &str) -> Result<Vec<Sh
         found.push(Shortfall::new(Purpose::Serving, problem, remedy));
     }
     Ok(found)
+}
+
+/// The second side of a pair cannot be refused, since the first is committed in another database.
+async fn of_pairs(connection: &mut Connection, database: &str) -> Result<Vec<Shortfall>> {
+    let sql = "SELECT table_name, constraint_name FROM information_schema.table_constraints \
+        WHERE table_schema = ? AND table_name IN ('tao_assocs', 'tao_counts') AND constraint_type <> 'PRIMARY KEY' \
+        UNION ALL SELECT '', trigger_name FROM information_schema.triggers \
+        WHERE event_object_schema = ? AND event_object_table IN ('tao_assocs', 'tao_counts')";
+    let params = [(); 2].map(|()| super::connection::Param::Text(database.into()));
+    let found = connection.select(sql, &params, |row| {
+        let (table, name) = (row.text(0)?.unwrap_or_default(), row.text(1)?.unwrap_or_default());
+        let problem = format!(
+            "{name} could refuse the inverse of an association that another database has taken"
+        );
+        let [database, name] = [database, &name].map(quote);
+        let remedy = match table.is_empty() {
+            true => format!("DROP TRIGGER {database}.{name};"),
+            false => format!("ALTER TABLE {database}.{} DROP CONSTRAINT {name};", quote(&table)),
+        };
+        Ok(Shortfall::new(Purpose::Serving, problem, remedy))
+    });
+    found.await
 }
 
 fn quote(name: &str) -> String {

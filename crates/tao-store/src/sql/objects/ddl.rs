@@ -82,10 +82,12 @@ async fn statements(
         ))
     };
     let mut must_be_whole = false;
-    if old.is_none() && !existing.is_empty() {
+    // The catalog may know of a type that this database does not, or no longer does.
+    if !existing.is_empty() && (old.is_none() || !has_width(connection, otype).await?) {
         let has_keys = ["shard", "id"].iter().all(|key| existing.contains_key(*key));
         match if has_keys { contents(connection, otype, &table).await? } else { Contents::Foreign }
         {
+            Contents::Foreign | Contents::Empty if old.is_some() => {}
             Contents::Foreign => return Err(taken()),
             Contents::Empty => must_be_whole = true,
             Contents::Objects => {}
@@ -131,6 +133,11 @@ async fn statements(
         return Err(taken());
     }
     Ok(missing.iter().map(|column| format!("ALTER TABLE {table} ADD COLUMN {column}")).collect())
+}
+
+async fn has_width(connection: &mut Connection, otype: &ObjectType) -> Result<bool> {
+    let (sql, number) = ("SELECT 1 FROM tao_widths WHERE otype = ? LIMIT 1", otype.number.0.into());
+    Ok(!connection.select(sql, &[Param::Unsigned(number)], |_| Ok(())).await?.is_empty())
 }
 
 /// What a table holds that has the name of a new type's, and our key columns.

@@ -73,10 +73,12 @@ async fn load_within(
         let table = TypedTable::of(catalog, otype)?.ok_or_else(no_table)?;
         let keys = ids.iter().map(|id| key(catalog, *id)).collect();
         let mut found = table.load(connection, keys, max_bytes).await?;
+        let left_out = ids.iter().filter(|id| !found.contains_key(id)).map(|id| key(catalog, *id));
+        let sizes = table.sizes(connection, left_out.collect()).await?;
         for id in ids {
             match found.remove(&id) {
                 Some(fields) => _ = objects.entry(id).and_modify(|object| object.fields = fields),
-                None if max_bytes.is_some() => _ = large.insert(id, None),
+                None if max_bytes.is_some() => _ = large.insert(id, sizes.get(&id).copied()),
                 None => return Err(StoreError::Orphan { id, otype }),
             }
         }

@@ -44,6 +44,23 @@ impl<'a> TypedTable<'a> {
         }))
     }
 
+    /// The expression for the bytes of a row.
+    fn size(&self) -> String {
+        let sizes = self.quoted_columns.iter().map(|it| format!(" + COALESCE(LENGTH({it}), 0)"));
+        format!("0{}", sizes.collect::<String>())
+    }
+
+    pub async fn sizes(
+        &self,
+        connection: &mut Connection,
+        keys: Vec<Tuple<'_>>,
+    ) -> Result<BTreeMap<Id, usize>> {
+        let size = |row: &Row| Ok((Id(row.unsigned(1)?), row.int(2)? as usize));
+        let rows =
+            self.table(&[&self.size()]).select(connection, keys, Suffix::default(), size).await?;
+        Ok(rows.into_iter().collect())
+    }
+
     /// With `max_bytes`, larger rows are left out.
     pub async fn load(
         &self,
@@ -52,10 +69,7 @@ impl<'a> TypedTable<'a> {
         max_bytes: Option<usize>,
     ) -> Result<BTreeMap<Id, Fields>> {
         let columns = self.columns();
-        let condition = max_bytes.map(|max| {
-            let sizes = columns.iter().map(|column| format!(" + COALESCE(LENGTH({column}), 0)"));
-            format!("AND 0{} <= {max}", sizes.collect::<String>())
-        });
+        let condition = max_bytes.map(|max| format!("AND {} <= {max}", self.size()));
         let suffix = Suffix::sql(condition.as_deref().unwrap_or_default());
         let rows = self.table(&columns).select(connection, keys, suffix, |row| {
             let mut map = FieldMap::new();

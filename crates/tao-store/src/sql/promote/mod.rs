@@ -59,7 +59,7 @@ impl<'a> Copies<'a> {
         now_us: impl Fn() -> u64,
     ) -> Result<Vec<String>> {
         let copies = Self::connect(user, plan, true).await;
-        let heir = copies.check(region).await?;
+        let heir = copies.check(region, force).await?;
         let (tls, servers) = (heir.tls().await?, || copies.reached().map(|(_, server)| server));
         let others = || servers().filter(|other| !std::ptr::eq(*other, heir));
         let newest = servers().map(|server| server.standing.term).max();
@@ -109,8 +109,9 @@ impl<'a> Copies<'a> {
         copies.attach_to(heir, region, tls).await
     }
 
-    /// Returns the server in `region`, if every copy that was reached is fit.
-    async fn check(&self, region: &str) -> Result<&Server> {
+    /// Returns the server in `region`, if every copy that was reached is fit. With `force`, only that
+    /// one must be, since the database has no primary meanwhile.
+    async fn check(&self, region: &str, force: bool) -> Result<&Server> {
         let Some((_, heir)) = self.0.iter().find(|(at, _)| *at == region) else {
             let regions: Vec<_> = self.0.iter().map(|(region, _)| *region).collect();
             return Err(refused(format!(
@@ -131,9 +132,10 @@ impl<'a> Copies<'a> {
                     return Err(refused(format!("in {region}, {}", error.cause())));
                 }
                 Err(_) => continue,
+                Ok(server) if force && !std::ptr::eq(server, heir) => continue,
                 Ok(server) => server,
             };
-            let found = server.shortfalls().await?.into_iter();
+            let found = server.shortfalls(force).await?.into_iter();
             problems.extend(found.map(|it| format!("in {region}, {} ({})", it.problem, it.remedy)));
             if !ids.insert(server.server_id().await?) {
                 problems.push(format!("in {region}, server_id is that of another copy"));

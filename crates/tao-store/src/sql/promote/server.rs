@@ -6,7 +6,7 @@ use sqlx::mysql::MySqlSslMode;
 use tao_model::layout::CopyPlan;
 use tokio::sync::Mutex;
 
-use crate::sql::connection::Connection;
+use crate::sql::connection::{Connection, Dialect};
 use crate::sql::pool::Pools;
 use crate::sql::primary::{self, Succession};
 use crate::sql::{check, locking, log};
@@ -16,7 +16,8 @@ use crate::{DatabaseUrl, Result, Shortfall, Standing, StoreError, within};
 const CATCH_UP_SECONDS: u64 = 10;
 const STEP_TIMEOUT: Duration = Duration::from_secs(CATCH_UP_SECONDS + 5);
 /// Making a server read-only waits for the statements under way, and stops all new ones meanwhile.
-const SESSION: &str = "SET lock_wait_timeout = 2";
+/// The session of a run whose machine has vanished must end, or its lock would stop every later run.
+const SESSION: &str = "SET lock_wait_timeout = 2, wait_timeout = 120";
 
 pub struct Server {
     url: DatabaseUrl,
@@ -46,11 +47,18 @@ pub fn refused(message: impl Into<String>) -> StoreError {
 async fn connect(url: &DatabaseUrl, is_exclusive: bool) -> Result<Connection> {
     let pools = Pools::open_existing(url).await?.ok_or_else(|| refused("it does not exist"))?;
     let mut connection = pools.single_writes().await?;
+    if connection.dialect() == Dialect::Sqlite {
+        return Ok(connection);
+    }
     connection.script(SESSION).await?;
     if is_exclusive
         && connection.text("SELECT CAST(GET_LOCK('tao promote', 4) AS CHAR)", &[]).await? != "1"
     {
-        return Err(StoreError::locked("another promotion is at work on it".into(), Vec::new()));
+        let holder =
+            connection.text("SELECT CAST(IS_USED_LOCK('tao promote') AS CHAR)", &[]).await?;
+        let cause =
+            format!("another promotion is at work on it; if that has died, KILL {holder} there");
+        return Err(StoreError::locked(cause, Vec::new()));
     }
     Ok(connection)
 }
@@ -59,8 +67,14 @@ impl Server {
     pub async fn find(user: &DatabaseUrl, copy: &CopyPlan, is_exclusive: bool) -> Result<Self> {
         let url = user.sibling(&copy.url).map_err(refused)?;
         let mut connection = connect(&url, is_exclusive).await?;
-        let standing = primary::standing(&mut connection).await?;
-        let has_lost_history = !standing.is_named && log::has_lost_history(&mut connection).await?;
+        // Only the lock above is a sign of another promotion.
+        let sick = |error| match error {
+            StoreError::Locked(locked) => StoreError::Unavailable(locked.cause),
+            error => error,
+        };
+        let standing = primary::standing(&mut connection).await.map_err(sick)?;
+        let has_lost_history =
+            !standing.is_named && log::has_lost_history(&mut connection).await.map_err(sick)?;
         Ok(Self { url, connection: Mutex::new(Some(connection)), standing, has_lost_history })
     }
 
@@ -87,8 +101,10 @@ impl Server {
         self.step(async |connection| connection.text(sql, params).await).await
     }
 
-    pub async fn shortfalls(&self) -> Result<Vec<Shortfall>> {
-        self.step(async |connection| check::for_promotion(connection, &self.url).await).await
+    /// With `force`, it leaves out what only stops other copies from following this one.
+    pub async fn shortfalls(&self, force: bool) -> Result<Vec<Shortfall>> {
+        let user = (!force).then_some(&self.url);
+        self.step(async |connection| check::for_promotion(connection, user).await).await
     }
 
     pub async fn server_id(&self) -> Result<String> {
@@ -156,7 +172,7 @@ impl Server {
         Ok(())
     }
 
-    /// Applies all that has been received, unless that is impossible, and forgets the source.
+    /// Applies all that has been received, unless that is impossible.
     pub async fn drain(&self) -> Result<()> {
         // This fails on a server that is no replica, which has received nothing.
         _ = self.run("STOP REPLICA IO_THREAD; START REPLICA SQL_THREAD").await;
@@ -168,7 +184,7 @@ impl Server {
         {
             return Err(refused("the replica there is still applying what it has; run this again"));
         }
-        self.forget_source().await
+        Ok(())
     }
 
     pub async fn forget_source(&self) -> Result<()> {
@@ -186,21 +202,30 @@ impl Server {
         .await
     }
 
-    async fn tls_as_replica(&self) -> Result<Tls> {
-        let sql = "SELECT CASE WHEN ssl_allowed = 'NO' THEN '' WHEN ssl_verify_server_certificate = 'YES' THEN 'name' \
+    /// `None` if it has no source.
+    async fn tls_as_replica(&self) -> Result<Option<Tls>> {
+        let sql = "SELECT CASE WHEN ssl_allowed = 'NO' THEN 'off' WHEN ssl_verify_server_certificate = 'YES' THEN 'name' \
                    WHEN CONCAT(ssl_ca_file, ssl_ca_path) <> '' THEN 'authority' ELSE 'on' END \
                    FROM performance_schema.replication_connection_configuration";
         Ok(match self.ask(sql, &[]).await?.as_str() {
-            "" => Tls::Off,
-            "name" => Tls::VerifiesName,
-            "authority" => Tls::VerifiesAuthority,
-            _ => Tls::Unverified,
+            "" => None,
+            "off" => Some(Tls::Off),
+            "name" => Some(Tls::VerifiesName),
+            "authority" => Some(Tls::VerifiesAuthority),
+            _ => Some(Tls::Unverified),
         })
     }
 
     /// The better of what our own connection has, and what this server has as a replica.
     pub async fn tls(&self) -> Result<Tls> {
-        Ok(self.tls_as_replica().await?.max(match self.url.tls() {
+        let cipher = "SELECT variable_value FROM performance_schema.session_status WHERE variable_name = 'Ssl_cipher'";
+        let had = match self.tls_as_replica().await? {
+            Some(tls) => tls,
+            // An earlier run has made it forget. It may have had TLS, if it offers that.
+            None if !self.ask(cipher, &[]).await?.is_empty() => Tls::Unverified,
+            None => Tls::Off,
+        };
+        Ok(had.max(match self.url.tls() {
             MySqlSslMode::Disabled | MySqlSslMode::Preferred => Tls::Off,
             MySqlSslMode::Required => Tls::Unverified,
             MySqlSslMode::VerifyCa => Tls::VerifiesAuthority,
@@ -211,7 +236,7 @@ impl Server {
     /// MySQL keeps these options when the source changes. Our files are not on this server, so it
     /// verifies by its own `ssl_ca`.
     pub async fn require_tls(&self, tls: Tls) -> Result<()> {
-        if self.tls_as_replica().await? >= tls {
+        if self.tls_as_replica().await?.unwrap_or(Tls::Off) >= tls {
             return Ok(());
         }
         let mut options = "SOURCE_SSL = 1".to_owned();

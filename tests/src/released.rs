@@ -1,0 +1,110 @@
+//! Clusters that earlier releases wrote, in `tests/released`. Each has two databases, an epoch, a
+//! changed schema, a pending inverse, a receipt, a checkpoint and snapshots.
+
+use std::collections::BTreeSet;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use flate2::read::GzDecoder;
+
+use crate::harness::calls::*;
+use crate::harness::{Backend, Client, Database, Process, Session, eventually, output_of};
+
+on_every_backend!(all_that_a_release_has_stored_opens_whole);
+
+/// Everything in the folders is old by now, and must not go for that.
+const KEEP_ALL: [&str; 3] =
+    ["TAO_LOG_RETENTION=100y", "TAO_RECEIPT_RETENTION=100y", "TAO_SNAPSHOT_MAX_AGE=100y"];
+
+async fn all_that_a_release_has_stored_opens_whole(backend: Backend) {
+    let entries = std::fs::read_dir(xtask::root().join("tests/released")).unwrap();
+    let releases: Vec<PathBuf> =
+        entries.map(|it| it.unwrap().path()).filter(|it| it.is_dir()).collect();
+    assert!(!releases.is_empty());
+    for release in releases {
+        open(&release.join(if backend == Backend::MySql { "mysql" } else { "sqlite" }), backend)
+            .await;
+    }
+}
+
+async fn load(folder: &Path, name: &str, backend: Backend) -> Database {
+    let (database, mut bytes) = (Database::new(backend), Vec::new());
+    let file = format!("{name}.{}.gz", if backend == Backend::MySql { "sql" } else { "db" });
+    GzDecoder::new(std::fs::File::open(folder.join(file)).unwrap())
+        .read_to_end(&mut bytes)
+        .unwrap();
+    if backend == Backend::MySql {
+        let (server, name) = database.url.rsplit_once('/').unwrap();
+        let dump = String::from_utf8(bytes).unwrap();
+        Session::open(server)
+            .await
+            .run(&format!("CREATE DATABASE {name}; USE {name}; {dump}"))
+            .await;
+    } else {
+        std::fs::write(database.dir.path().join("tao.db"), bytes).unwrap();
+    }
+    database
+}
+
+async fn open(folder: &Path, backend: Backend) {
+    let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
+    let (a, b) = (load(folder, "a", backend).await, load(folder, "b", backend).await);
+    assert_eq!(a.rows_in("tao_intents").await, 1);
+    for name in ["leader.snapshot", "follower.snapshot", "checkpoint"] {
+        std::fs::copy(folder.join(name), a.dir.path().join(name)).unwrap();
+    }
+
+    // The servers and databases have other addresses than they had.
+    let [leader_at, follower_at] = [(); 2].map(|()| xtask::free_address().unwrap());
+    let file = format!(
+        "regions.here.leaders = ['{leader_at}']\n\
+         tiers.web = {{ region = 'here', followers = ['{follower_at}'] }}\n\
+         databases.a = {{ region = 'here', shards = '0-3', url = '{}' }}\n\
+         databases.b = {{ region = 'here', shards = '4-1023', url = '{}' }}",
+        a.url_without_user(),
+        b.url_without_user()
+    );
+    let (db, snapshots) =
+        (format!("--db={}", a.url), format!("--snapshot-dir={}", a.dir.path().display()));
+    output_of(&["tao", "cluster", "apply", &a.write_file("cluster.toml", &file), &db]).await;
+    let start = async |binary: &str, address, source: &str| {
+        let listen = format!("--listen={address}");
+        let server =
+            Process::start(&[&[binary, &listen, source, &snapshots], &KEEP_ALL[..]].concat()).await;
+        eventually("it has read its snapshot", async || server.output().contains(".snapshot"))
+            .await;
+        let output = server.output();
+        assert!(output.contains(": loaded ") && !output.contains("loaded 0 "), "{output}");
+        server
+    };
+    let _leader = start("tao-leader", leader_at, &db).await;
+    let follower = start("tao-follower", follower_at, &format!("--leader={leader_at}")).await;
+    eventually("the follower is ready", async || follower.output().contains("ready to serve"))
+        .await;
+    let (client, addr) = (Client::new(follower_at), format!("--addr={follower_at}"));
+
+    eventually("the pending inverse is written", async || client.count(702, "liked_by").await == 1)
+        .await;
+    let is_in = |text: &str, line: &str| text.lines().any(|found| found == line);
+    let export = output_of(&["tao", "export", &addr]).await;
+    assert_eq!(BTreeSet::from_iter(export.lines()), read("export.jsonl").lines().collect());
+    output_of(&["tao", "audit", &db, &addr]).await;
+
+    let checkpoint = format!("--checkpoint={}", a.dir.path().join("checkpoint").display());
+    let (watch, changes) =
+        (Process::spawn(&["tao", "watch", "--json", &checkpoint, &addr]), read("changes.jsonl"));
+    assert!(changes.lines().count() > 10);
+    let has_all = async || changes.lines().all(|change| is_in(&watch.output(), change));
+    eventually("the log is replayed from the checkpoint", has_all).await;
+
+    let request_id = "--request-id=00000000-0000-4000-8000-000000000001";
+    let repeat =
+        output_of(&["tao", "obj", "add", "note", "text=once", "--json", request_id, &addr]).await;
+    assert_eq!(repeat, read("receipt.json"));
+    let receipt: serde_json::Value = serde_json::from_str(&repeat).unwrap();
+    let (id, token) = (receipt["id"].as_u64().unwrap(), receipt["token"].as_str().unwrap());
+    let found = client.ok(ObjGetRequest { options: at_least(token), ..obj_get(id) }).await;
+    let version = found.object.unwrap().version;
+    assert_eq!(Some(version), receipt["version"].as_u64());
+    assert!(client.ok(obj_update(id, named("next"))).await.version > version);
+}
