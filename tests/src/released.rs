@@ -2,19 +2,21 @@
 //! changed schema, a pending inverse, a receipt, a checkpoint and snapshots.
 
 use std::collections::BTreeSet;
-use std::io::Read;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
+use flate2::Compression;
 use flate2::read::GzDecoder;
+use flate2::write::GzEncoder;
+use prost::Message;
+use tao_leader::Clock;
+use tao_proto::peer::SnapshotHeader;
 
 use crate::harness::calls::*;
 use crate::harness::{Backend, Client, Database, Process, Session, eventually, output_of};
 
 on_every_backend!(all_that_a_release_has_stored_opens_whole);
-
-/// Everything in the folders is old by now, and must not go for that.
-const KEEP_ALL: [&str; 3] =
-    ["TAO_LOG_RETENTION=100y", "TAO_RECEIPT_RETENTION=100y", "TAO_SNAPSHOT_MAX_AGE=100y"];
 
 async fn all_that_a_release_has_stored_opens_whole(backend: Backend) {
     let entries = std::fs::read_dir(xtask::root().join("tests/released")).unwrap();
@@ -27,12 +29,17 @@ async fn all_that_a_release_has_stored_opens_whole(backend: Backend) {
     }
 }
 
+fn unpack(path: &Path) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    GzDecoder::new(File::open(path).unwrap()).read_to_end(&mut bytes).unwrap();
+    bytes
+}
+
+/// Records and receipts get the present time, or they would be trimmed for their age.
 async fn load(folder: &Path, name: &str, backend: Backend) -> Database {
-    let (database, mut bytes) = (Database::new(backend), Vec::new());
-    let file = format!("{name}.{}.gz", if backend == Backend::MySql { "sql" } else { "db" });
-    GzDecoder::new(std::fs::File::open(folder.join(file)).unwrap())
-        .read_to_end(&mut bytes)
-        .unwrap();
+    let (database, kind) =
+        (Database::new(backend), if backend == Backend::MySql { "sql" } else { "db" });
+    let bytes = unpack(&folder.join(format!("{name}.{kind}.gz")));
     if backend == Backend::MySql {
         let (server, name) = database.url.rsplit_once('/').unwrap();
         let dump = String::from_utf8(bytes).unwrap();
@@ -43,16 +50,36 @@ async fn load(folder: &Path, name: &str, backend: Backend) -> Database {
     } else {
         std::fs::write(database.dir.path().join("tao.db"), bytes).unwrap();
     }
+    let now = Clock::default().unix_ms();
     database
+        .sql(&format!(
+            "UPDATE tao_log SET logged_ms = {now}; UPDATE tao_receipts SET saved_ms = {now}"
+        ))
+        .await;
+    database
+}
+
+/// The same for a snapshot. The time is added to the end of its header, where it overrides the old.
+fn copy_snapshot(from: &Path, to: &Path) {
+    let bytes = unpack(from);
+    let (len, rest) = bytes.split_first_chunk().unwrap();
+    let (header, pieces) = rest.split_at(u32::from_le_bytes(*len) as usize);
+    let time = SnapshotHeader { saved_ms: Clock::default().unix_ms(), ..Default::default() }
+        .encode_to_vec();
+    let len = ((header.len() + time.len()) as u32).to_le_bytes();
+    let mut out = GzEncoder::new(File::create(to).unwrap(), Compression::none());
+    out.write_all(&[&len, header, &time, pieces].concat()).unwrap();
+    out.finish().unwrap();
 }
 
 async fn open(folder: &Path, backend: Backend) {
     let read = |name: &str| std::fs::read_to_string(folder.join(name)).unwrap();
     let (a, b) = (load(folder, "a", backend).await, load(folder, "b", backend).await);
     assert_eq!(a.rows_in("tao_intents").await, 1);
-    for name in ["leader.snapshot", "follower.snapshot", "checkpoint"] {
-        std::fs::copy(folder.join(name), a.dir.path().join(name)).unwrap();
+    for name in ["leader.snapshot", "follower.snapshot"] {
+        copy_snapshot(&folder.join(name), &a.dir.path().join(name));
     }
+    let checkpoint = format!("--checkpoint={}", a.write_file("checkpoint", &read("checkpoint")));
 
     // The servers and databases have other addresses than they had.
     let [leader_at, follower_at] = [(); 2].map(|()| xtask::free_address().unwrap());
@@ -69,8 +96,7 @@ async fn open(folder: &Path, backend: Backend) {
     output_of(&["tao", "cluster", "apply", &a.write_file("cluster.toml", &file), &db]).await;
     let start = async |binary: &str, address, source: &str| {
         let listen = format!("--listen={address}");
-        let server =
-            Process::start(&[&[binary, &listen, source, &snapshots], &KEEP_ALL[..]].concat()).await;
+        let server = Process::start(&[binary, &listen, source, &snapshots]).await;
         eventually("it has read its snapshot", async || server.output().contains(".snapshot"))
             .await;
         let output = server.output();
@@ -90,7 +116,6 @@ async fn open(folder: &Path, backend: Backend) {
     assert_eq!(BTreeSet::from_iter(export.lines()), read("export.jsonl").lines().collect());
     output_of(&["tao", "audit", &db, &addr]).await;
 
-    let checkpoint = format!("--checkpoint={}", a.dir.path().join("checkpoint").display());
     let (watch, changes) =
         (Process::spawn(&["tao", "watch", "--json", &checkpoint, &addr]), read("changes.jsonl"));
     assert!(changes.lines().count() > 10);

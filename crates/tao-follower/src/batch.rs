@@ -59,6 +59,7 @@ pub async fn run(carrier: &Carrier, operations: Frames) -> Result<Encoded> {
             }
             Work::Write(tag, call) => Either::Right(carrier.write(tag, *call, deadline)),
         };
+        space.charge.lock().grow(size_of_val(&outcome));
         waiting.push(outcome.map(move |outcome| {
             space.spend(outcome.len());
             (index, offset, outcome)

@@ -11,7 +11,8 @@ use std::time::Duration;
 use tao_model::{Error, Result};
 use tokio::sync::Mutex;
 
-/// What a miss or write takes while it waits, with a reply of up to [`SMALL_REPLY_BYTES`].
+/// What a miss or write takes while it waits, beside its own future, with a reply of up to
+/// [`SMALL_REPLY_BYTES`].
 pub const OPERATION_BYTES: usize = 3 << 10;
 /// A larger reply must ask for room.
 pub const SMALL_REPLY_BYTES: usize = 1 << 10;
@@ -120,8 +121,13 @@ impl Account {
         self.fits(bytes, self.class(bytes, Class::Large))
     }
 
+    /// Whether one more of a stream's operations may wait. Many small streams must not take it all.
     pub fn has_room_for_operation(&self) -> bool {
-        self.fits(OPERATION_BYTES, self.class(OPERATION_BYTES, Class::Operations))
+        let class = match self.class(OPERATION_BYTES, Class::Operations) {
+            Class::Small if !self.0.is_peer => Class::Large,
+            class => class,
+        };
+        self.fits(OPERATION_BYTES, class)
     }
 
     /// Whether the part of the budget that is not kept for small calls has room.
@@ -143,6 +149,15 @@ impl Account {
     /// As [`Self::try_charge`], but waits a moment for room.
     pub async fn reserve(&self, bytes: usize) -> Result<Charge> {
         self.reserve_as(bytes, self.class(bytes, Class::Large)).await
+    }
+
+    /// For work that will need further room for its answers.
+    pub async fn reserve_work(&self, bytes: usize) -> Result<Charge> {
+        self.reserve_as(bytes, self.class(bytes, Class::Operations)).await
+    }
+
+    pub fn has_room_for_work(&self, bytes: usize) -> bool {
+        self.fits(bytes, self.class(bytes, Class::Operations))
     }
 
     /// For the operations of a batch. Their replies may make it a large call, unless they are few.

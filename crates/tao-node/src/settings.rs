@@ -19,7 +19,7 @@ pub struct NodeSettings {
     #[arg(long, env = "TAO_MEMORY", value_name = "SIZE", default_value = "256MiB", value_parser = memory)]
     pub memory: usize,
 
-    /// Memory for the requests and replies of calls under way [default: 56MiB and a sixteenth of --memory]
+    /// Memory for the requests and replies of calls under way [default: 40MiB and a sixteenth of --memory]
     #[arg(long, env = "TAO_CALL_MEMORY", value_name = "SIZE", value_parser = call_memory)]
     call_memory: Option<usize>,
 

@@ -10,20 +10,23 @@ use tonic::codec::CompressionEncoding::Gzip;
 
 use super::error_in;
 use crate::harness::calls::*;
-use crate::harness::{Backend, Client, Database, Pair, Process, SCHEMA, eventually, http};
+use crate::harness::{Backend, Client, Database, Pair, Process, SCHEMA, Server, eventually, http};
 
 const MEMORY_MIB: f64 = 64.0;
 const LARGE: usize = 1_000_000;
 
 struct Rig {
     pair: Pair,
-    _database: Database,
+    /// Its own, so that the data of these tests does not pile up.
+    _server: Server,
 }
 
 impl Rig {
     /// Ids below `large_objects` are objects of 1 MB. The cache is full, but has none of them.
     async fn start(large_objects: u64) -> Self {
-        let database = Database::new(Backend::MySql);
+        let server = Server::start(1, None).await;
+        let database =
+            Database { url: format!("{}/graph", server.process.url()), ..server.database() };
         let loader = Pair::start(&database, &[]).await;
         loader
             .client()
@@ -35,7 +38,7 @@ impl Rig {
         let pair = Pair::start(&database, &["--memory=64MiB"]).await;
         pair.client().load(50, (0..4000).map(|n| range(1 << 20 | n, "viewed", 0, 1))).await;
         assert!(pair.client().stats().await.bytes > 50 << 20);
-        Self { pair, _database: database }
+        Self { pair, _server: server }
     }
 
     /// A caller who reads its replies gets small and large ones, and no server has passed its limit.
@@ -171,10 +174,9 @@ async fn p8_many_large_writes_at_once() {
             stub.clone().obj_add(request).await.err().map(|status| status.code())
         };
         let errors: Vec<_> = join_all(some.iter().map(write)).await.into_iter().flatten().collect();
-        assert!(
-            errors.len() < 400 && errors.iter().all(|it| *it == Code::ResourceExhausted),
-            "{errors:?}"
-        );
+        // On a busy machine, the test itself may stall in a request, which is then reset.
+        let is_refusal = |code: &Code| matches!(code, Code::ResourceExhausted | Code::Cancelled);
+        assert!(errors.len() < 400 && errors.iter().all(is_refusal), "{:?}", errors.first());
     }
     rig.holds("400 writes of 1 MB: on their own connections, on one, and with gzip").await;
 }

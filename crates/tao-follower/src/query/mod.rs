@@ -50,10 +50,10 @@ impl Queries {
         let mut steps = plan::parse(&catalog.schema, &request.steps)?;
         let ids: usize = steps.iter().map(|step| step.ids.len()).sum();
         let first_reads = MAX_FIRST_READS_BYTES.min(ids * READ_BYTES);
-        if !account.has_room(first_reads) {
+        if !account.has_room_for_work(first_reads) {
             // A plan is several times the size of its request, so the query waits without it.
             drop(steps);
-            drop(account.reserve(first_reads).await?);
+            drop(account.reserve_work(first_reads).await?);
             steps = plan::parse(&catalog.schema, &request.steps)?;
         }
         let _plan = account.charge(ids * ID_BYTES);

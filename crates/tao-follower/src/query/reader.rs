@@ -19,6 +19,9 @@ const MAX_BYTES: usize = 32 << 20;
 /// A small part of what the link to a leader carries, so that one query cannot fill it.
 const MAX_MISSES_AT_ONCE: usize = 1024;
 
+/// A query that has been let in goes on with so many when memory is short.
+const MIN_MISSES_AT_ONCE: usize = 64;
+
 /// What each read of a step takes until the step's answers are complete.
 pub const READ_BYTES: usize = 256;
 
@@ -31,6 +34,7 @@ pub struct Reader<'a> {
     /// For the answers, which are kept until the query ends.
     kept: Mutex<Charge>,
     misses: Semaphore,
+    misses_without_room: Semaphore,
     reads: AtomicUsize,
     bytes: AtomicUsize,
 }
@@ -45,7 +49,19 @@ impl<'a> Reader<'a> {
     ) -> Self {
         let (misses, reads, bytes) = (Semaphore::new(MAX_MISSES_AT_ONCE), 0.into(), 0.into());
         let kept = Mutex::new(account.charge(0));
-        Self { graph, catalog, options, deadline, account, kept, misses, reads, bytes }
+        let misses_without_room = Semaphore::new(MIN_MISSES_AT_ONCE);
+        Self {
+            graph,
+            catalog,
+            options,
+            deadline,
+            account,
+            kept,
+            misses,
+            misses_without_room,
+            reads,
+            bytes,
+        }
     }
 
     /// Memory for the work of a step. Only a query that holds little may wait for it, or queries
@@ -94,9 +110,14 @@ impl<'a> Reader<'a> {
 
     async fn fetch(&self, read: Read) -> Result<Answer> {
         let _turn = self.misses.acquire().await;
-        let _waiting = self.account.try_charge(OPERATION_BYTES)?;
+        let _turn_without_room = match self.account.has_room_for_operation() {
+            true => None,
+            false => Some(self.misses_without_room.acquire().await),
+        };
         // Boxed, so that the reads that wait for their turn take little memory.
-        Box::pin(self.graph.read(&read, self.deadline, |_, view| self.keep(view))).await?
+        let answer = Box::pin(self.graph.read(&read, self.deadline, |_, view| self.keep(view)));
+        let _waiting = self.account.charge(OPERATION_BYTES + size_of_val(&*answer));
+        answer.await?
     }
 
     fn keep(&self, view: View<'_>) -> Result<Answer> {
@@ -106,7 +127,7 @@ impl<'a> Reader<'a> {
             return Err(Reason::ReplyTooLarge
                 .because("the query reads over 32 MiB; ask for less at a time"));
         }
-        if !self.account.has_room(bytes) {
+        if bytes > READ_BYTES && !self.account.has_room(bytes) {
             return Err(budget::no_room());
         }
         self.kept.lock().grow(bytes);

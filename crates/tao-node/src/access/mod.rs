@@ -20,7 +20,7 @@ use crate::listen::OpenCalls;
 use crate::settings::period;
 
 /// Unless `--call-memory` is given, calls may hold this and a sixteenth of `--memory`.
-pub(crate) const BASE_CALL_BYTES: usize = 56 << 20;
+pub(crate) const BASE_CALL_BYTES: usize = 40 << 20;
 
 #[derive(clap::Args)]
 pub struct AccessSettings {

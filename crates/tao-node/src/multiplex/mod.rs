@@ -34,7 +34,7 @@ const SMALL_REPLY_BYTES: usize = 4 << 10;
 const CALLS_PER_TURN: usize = 4;
 
 /// A stream may have this many calls waiting even when the budget is used up.
-const MIN_WAITING: usize = 4;
+const MIN_WAITING: usize = 2;
 
 pub trait Handler: Send + Sync + 'static {
     /// The most calls of one stream that may be waiting, and the most bytes that they may have.
@@ -217,7 +217,8 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         self.redoing_bytes += redo_bytes;
         let parked_bytes = Arc::clone(&self.parked_bytes);
         // A write's request is here, and also decoded on its way on.
-        let mut charge = self.account.charge(OPERATION_BYTES + 2 * call.len());
+        let bytes = OPERATION_BYTES + size_of_val(&*deferred.reply) + 2 * call.len();
+        let mut charge = self.account.charge(bytes);
         self.tasks.spawn(async move {
             let reply = deferred.reply.await;
             let may_drop =

@@ -218,11 +218,12 @@ impl Server {
 
     /// The better of what our own connection has, and what this server has as a replica.
     pub async fn tls(&self) -> Result<Tls> {
-        let cipher = "SELECT variable_value FROM performance_schema.session_status WHERE variable_name = 'Ssl_cipher'";
+        let offer = "SELECT value FROM performance_schema.tls_channel_status \
+                     WHERE channel = 'mysql_main' AND property = 'Enabled'";
         let had = match self.tls_as_replica().await? {
             Some(tls) => tls,
             // An earlier run has made it forget. It may have had TLS, if it offers that.
-            None if !self.ask(cipher, &[]).await?.is_empty() => Tls::Unverified,
+            None if self.ask(offer, &[]).await? == "Yes" => Tls::Unverified,
             None => Tls::Off,
         };
         Ok(had.max(match self.url.tls() {
