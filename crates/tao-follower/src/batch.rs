@@ -22,6 +22,10 @@ struct ReplySpace {
 }
 
 impl ReplySpace {
+    fn new(count: usize, charge: Charge) -> Self {
+        let spare_bytes = limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES;
+        Self { spare_bytes: spare_bytes.into(), charge: charge.into() }
+    }
     fn max_outcome_bytes(&self) -> usize {
         SMALL_OUTCOME_BYTES + self.spare_bytes.load(Ordering::Relaxed)
     }
@@ -36,13 +40,29 @@ impl ReplySpace {
     }
 }
 
+/// The reply, if no operation has to wait. So hits go on while other calls' misses have all the room.
+fn answer_at_once(carrier: &Carrier, operations: &Frames) -> Option<Encoded> {
+    let space = ReplySpace::new(operations.0.len(), carrier.context.account.charge(0));
+    let (mut out, now) = (Vec::new(), carrier.graph.mirror.now());
+    for encoded in &operations.0 {
+        let offset = out.len();
+        if carrier.begin(encoded, now, &mut out, space.max_outcome_bytes()).is_some() {
+            return None;
+        }
+        space.spend(out.len() - offset);
+    }
+    Some(Encoded(out))
+}
+
 /// It fails as a whole only before any operation has begun.
 pub async fn run(carrier: &Carrier, operations: Frames) -> Result<Encoded> {
-    let (graph, count) = (&carrier.graph, operations.0.len());
-    let space = &ReplySpace {
-        charge: carrier.context.account.reserve_operations(count).await?.into(),
-        spare_bytes: (limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES).into(),
-    };
+    let (graph, account, count) = (&carrier.graph, &carrier.context.account, operations.0.len());
+    if !account.has_room_for_batch(count)
+        && let Some(reply) = answer_at_once(carrier, &operations)
+    {
+        return Ok(reply);
+    }
+    let space = &ReplySpace::new(count, account.reserve_operations(count).await?);
     preview::prefetch(graph, &operations.0);
     let (mut ready, now) = (Vec::with_capacity(128 * count), graph.mirror.now());
     let waiting = FuturesUnordered::new();

@@ -162,8 +162,15 @@ impl Account {
 
     /// For the operations of a batch. Their replies may make it a large call, unless they are few.
     pub async fn reserve_operations(&self, count: usize) -> Result<Charge> {
-        let class = if count <= FEW_OPERATIONS { Class::Small } else { Class::Operations };
-        self.reserve_as(count * OPERATION_BYTES, class).await
+        self.reserve_as(count * OPERATION_BYTES, Self::class_of_batch(count)).await
+    }
+
+    pub fn has_room_for_batch(&self, count: usize) -> bool {
+        self.fits(count * OPERATION_BYTES, Self::class_of_batch(count))
+    }
+
+    fn class_of_batch(count: usize) -> Class {
+        if count <= FEW_OPERATIONS { Class::Small } else { Class::Operations }
     }
 
     /// A message is judged alone, so that a stream's hits pass however many of its misses wait.

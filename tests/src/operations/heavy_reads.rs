@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use tokio::time::sleep;
 
 use super::error_in;
@@ -54,6 +56,26 @@ async fn mysql_a_short_list_is_one_miss_whatever_the_limit() {
         assert_eq!(client.ok(range(id1, "viewed", 0, 10_000)).await.assocs.len(), len);
     }
     assert_eq!(client.stats().await.misses, 2);
+}
+
+#[tokio::test]
+async fn p8_hits_pass_when_misses_on_a_hung_database_have_all_the_room() {
+    let server = Server::start(1, None).await;
+    let pair = Pair::start(&server.database(), &["TAO_DB_TIMEOUT=1m"]).await;
+    let client = pair.client();
+    client.count(0, "likes").await;
+    server.wire.freeze();
+    let cold = |first: u64| (first..first + 1000).map(|id1| Call::AssocCount(count(id1, "likes")));
+    let hits = || vec![Call::AssocCount(count(0, "likes")); 1000];
+    let mut batches: FuturesUnordered<_> = (1..=12).map(|n| client.batch(cold(n * 1000))).collect();
+    assert_eq!(batches.next().await.unwrap().unwrap_err().reason, "OVERLOADED");
+
+    assert!(client.batch(hits()).await.unwrap().iter().all(|reply| error_in(reply).is_none()));
+    let mut pipeline = client.pipeline().await;
+    pipeline.send(cold(50_000)).await;
+    pipeline.send(hits()).await;
+    let outcomes = pipeline.receive(1000).await;
+    assert!(outcomes.iter().all(|(tag, reply)| *tag >= 1000 && error_in(reply).is_none()));
 }
 
 #[tokio::test]
