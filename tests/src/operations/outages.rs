@@ -65,10 +65,9 @@ async fn is_seen_everywhere([cause, remedy]: [&str; 2], is_writing: bool) {
     dba.run(cause).await;
     let started = Instant::now();
     let keep_writing = async {
-        while is_writing {
+        loop {
             assert_eq!(pair.client().refusal(add(1, "likes", 2, 0)).await, "UNREACHABLE");
         }
-        std::future::pending().await
     };
     let look = async {
         until_logged(&pair.leader, "ERROR tao_leader::heartbeat: the database takes no writes")
@@ -79,7 +78,7 @@ async fn is_seen_everywhere([cause, remedy]: [&str; 2], is_writing: bool) {
         assert!(status.code == Some(1) && status.out.contains("FAILING"), "{status:?}");
         assert!(status.err.contains("the database takes no writes: "), "{status:?}");
     };
-    tokio::select! { () = look => {} () = keep_writing => {} }
+    tokio::select! { () = look => {} () = keep_writing, if is_writing => {} }
 
     dba.run(remedy).await;
     until_logged(&pair.leader, "the database takes writes again").await;
