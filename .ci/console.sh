@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Lints and type-checks the console, and tries it in Chromium.
 set -euo pipefail
-console=crates/tao-node/console
+console=crates/tao-server/console
 
 (cd $console && biome ci --error-on-warnings --colors=off ./*.js ./*.css ./*.json && tsc)
 ruff check --no-cache --select E,F,I,B,UP --line-length 100 tests/console

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use prost::Message;
 use prost_build::{Service, ServiceGenerator};
 
-const ROOT: &str = "../../proto";
+/// A link to the workspace's folder, which `cargo package` replaces with a copy.
+const ROOT: &str = "proto";
 const FILES: [&str; 8] = [
     "tao/v1/tao.proto",
     "tao/v1/export.proto",

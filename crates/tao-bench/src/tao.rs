@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow};
-use tao_link::Channel;
 use tao_model::Value;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
@@ -11,6 +10,7 @@ use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tao_proto::v1::{self, value};
+use tao_rpc::Channel;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;

@@ -4,8 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Mutex, MutexGuard};
 use tao_model::{
-    Atype, Holding, Item, ListKey, Mark, Position, Query, Reading, Schema, Shard, Sharding, Update,
-    UpdateBody,
+    Atype, Event, Holding, Item, ListKey, Mark, Position, Query, Reading, Schema, Shard, Sharding,
+    Update, UpdateBody,
 };
 
 use crate::arena::{AssocArena, Found};
@@ -214,13 +214,13 @@ impl Cache {
             fetched.position = missed.first().map_or(position, |(at, _)| Position(at.0 - 1));
             if keep {
                 if !missed.is_empty() {
-                    tracing::debug!("a lease replays changes onto its answer");
+                    tracing::debug!(name: Event::LeaseReplayed.into_str(), "a lease replays changes onto its answer");
                 }
                 stripe.shards[place].was_filled = true;
                 stripe.fill(&fetched, &missed, now);
             }
         } else {
-            tracing::debug!("a lease is void");
+            tracing::debug!(name: Event::LeaseVoided.into_str(), "a lease is void");
         }
         fetched
     }
@@ -264,7 +264,7 @@ impl Cache {
             let is_dropped = |id| dropped[self.locate(self.sharding.shard(id)).1];
             stripe.leases.void_where(|item| is_dropped(item.id()));
             if has_entries {
-                tracing::debug!("a shard's entries are dropped");
+                tracing::debug!(name: Event::ShardDropped.into_str(), "a shard's entries are dropped");
                 stripe.retain(|id| !is_dropped(id));
             }
         }

@@ -34,5 +34,5 @@ pub use cache::{ArenaStats, Cache, Lookup, Visit};
 pub use expiry::Now;
 pub use fetched::Fetched;
 pub use lease::Lease;
-pub use transfer::{Copied, Key, Piece};
+pub use transfer::{Key, SnapshotChunk, SnapshotEntry};
 pub use view::{Assocs, View};

@@ -1,6 +1,6 @@
 //! Entries on their way to another cache: a peer's, or this server's own after a restart.
 //!
-//! A [`Piece`] is right at a position, which the other cache may have passed. It is taken only
+//! A [`SnapshotChunk`] is right at a position, which the other cache may have passed. It is taken only
 //! together with every change in between, so it cannot bring back what a write has replaced.
 
 use std::collections::{BTreeMap, HashMap};
@@ -22,16 +22,16 @@ impl Key {
     pub const HOTTEST: u8 = 3;
 }
 
-pub struct Copied {
+pub struct SnapshotEntry {
     pub query: Query,
     pub answer: Answer,
     pub age_s: u32,
 }
 
 /// Some entries of one shard.
-pub struct Piece {
+pub struct SnapshotChunk {
     pub mark: Mark,
-    pub entries: Vec<Copied>,
+    pub entries: Vec<SnapshotEntry>,
 }
 
 impl Cache {
@@ -73,13 +73,13 @@ impl Cache {
 
     /// Copies those of a shard's entries that are still there, until they have about `max_bytes`.
     /// That counts as no use.
-    pub fn copy(
+    pub fn export(
         &self,
         shard: Shard,
         keys: &mut impl Iterator<Item = Key>,
         max_bytes: usize,
         now: Now,
-    ) -> Piece {
+    ) -> SnapshotChunk {
         let (mut stripe, place) = self.lock(shard);
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while bytes < max_bytes
@@ -94,15 +94,15 @@ impl Cache {
             };
             let Some((query, answer)) = held else { continue };
             bytes += answer.weight_bytes();
-            entries.push(Copied { query, answer, age_s });
+            entries.push(SnapshotEntry { query, answer, age_s });
         }
-        Piece { mark: Mark { shard, position: stripe.shards[place].position }, entries }
+        SnapshotChunk { mark: Mark { shard, position: stripe.shards[place].position }, entries }
     }
 
-    /// Stores a piece's entries, given the changes that follow its mark. False, with nothing done,
+    /// Stores a chunk's entries, given the changes that follow its mark. False, with nothing done,
     /// unless the shard stands at the mark or at one of those changes.
-    pub fn absorb(&self, piece: &Piece, changes: &[Change], now: Now) -> bool {
-        let Mark { shard, position: copied_at } = piece.mark;
+    pub fn import(&self, chunk: &SnapshotChunk, changes: &[Change], now: Now) -> bool {
+        let Mark { shard, position: copied_at } = chunk.mark;
         let (mut stripe, place) = self.lock(shard);
         let behind = stripe.shards[place].position.0.checked_sub(copied_at.0);
         let Some(changes) = behind.and_then(|behind| changes.get(..usize::try_from(behind).ok()?))
@@ -113,7 +113,7 @@ impl Cache {
         for (change, n) in changes.iter().zip(1..) {
             missed.entry(change.item()).or_default().push((copied_at.plus(n), change.clone()));
         }
-        for Copied { query, answer, age_s } in &piece.entries {
+        for SnapshotEntry { query, answer, age_s } in &chunk.entries {
             let missed = missed.get(&query.item()).map_or(&[][..], Vec::as_slice);
             let is_void =
                 missed.iter().any(|(_, change)| matches!(change, Change::Recounted { .. }));

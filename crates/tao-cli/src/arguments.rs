@@ -2,14 +2,13 @@
 
 use std::time::Duration;
 
+use tao_client::{Client, Fields, Value};
 use tao_files::time::Times;
 use tao_files::{field_named, value};
 use tao_model::Excerpt;
 use tao_model::schema::FieldRules;
-use tao_proto::v1;
 
 use crate::exit;
-use crate::output::FieldMap;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Freshness")]
@@ -29,13 +28,19 @@ pub struct Freshness {
 }
 
 impl Freshness {
-    pub fn options(&self) -> Option<v1::ReadOptions> {
-        Some(v1::ReadOptions {
-            critical: self.critical,
-            at_least: self.at_least.clone(),
-            max_staleness: self.max_staleness.and_then(|bound| bound.try_into().ok()),
-            no_fill: self.no_fill,
-        })
+    /// A client whose reads have these options.
+    pub fn apply(&self, client: &Client) -> anyhow::Result<Client> {
+        let session = client.session();
+        self.at_least
+            .iter()
+            .try_for_each(|token| session.add_token(token))
+            .map_err(exit::refused)?;
+        let client = match (self.critical, self.max_staleness) {
+            (true, _) => session.critical(),
+            (false, Some(bound)) => session.max_staleness(bound),
+            (false, None) => Client::clone(&session),
+        };
+        Ok(if self.no_fill { client.no_fill() } else { client })
     }
 }
 
@@ -55,8 +60,8 @@ pub struct Assignments {
 }
 
 impl Assignments {
-    pub fn parse(&self, type_name: &str, rules: &FieldRules) -> anyhow::Result<FieldMap> {
-        let mut fields = FieldMap::new();
+    pub fn parse(&self, type_name: &str, rules: &FieldRules) -> anyhow::Result<Fields> {
+        let mut fields = Fields::new();
         for assignment in &self.fields {
             let parts = assignment.split_once('=').filter(|(name, _)| !name.trim().is_empty());
             let (title, text) = parts.ok_or_else(|| {
@@ -68,7 +73,7 @@ impl Assignments {
             let (name, kind) = field_named(type_name, rules, title).map_err(exit::invalid)?;
             let problem = |cause: &str| exit::invalid(format!("field {}: {cause}", Excerpt(&name)));
             let value = value::parse(kind, text).map_err(|cause| problem(&cause))?;
-            if fields.insert(name.clone(), value.into()).is_some() {
+            if fields.insert(name.clone(), Value::from_model(value)).is_some() {
                 return Err(problem("it is given twice"));
             }
         }
@@ -84,6 +89,12 @@ pub struct Types {
     /// Only these association types, with commas between them
     #[arg(long, value_name = "TYPE", value_delimiter = ',')]
     pub atype: Vec<String>,
+}
+
+impl From<Types> for tao_client::Types {
+    fn from(types: Types) -> Self {
+        Self::all().objects(types.otype).assocs(types.atype)
+    }
 }
 
 /// An integer, or ISO 8601 for its Unix millisecond.

@@ -5,13 +5,12 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
 use futures_util::future::try_join_all;
-use tao_audit::{Audit, Primaries, Report, Scope, Score, Server};
+use tao_admin::audit::{Audit, Primaries, Report, Scope, Score, Server};
 use tao_leader::Clock;
-use tao_link::{Deadline, Network, lost};
-use tao_model::{Address, Id, Item, ListKey, Schema};
-use tao_node::settings::short_time;
+use tao_model::{Address, Id, Item, ListKey, Schema, parse_timeout};
 use tao_proto::v1::GetStatsRequest;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
+use tao_rpc::{Deadline, Network, connection_error};
 use tokio::time::Instant;
 
 use crate::cluster::CatalogSettings;
@@ -38,7 +37,7 @@ pub struct AuditSettings {
     #[arg(long, value_delimiter = ',', conflicts_with_all = ["since", "follow"])]
     id: Vec<u64>,
     /// How long a write may take to reach every cache and its inverse
-    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = short_time)]
+    #[arg(long, value_name = "TIME", default_value = "4s", value_parser = parse_timeout)]
     grace: Duration,
     /// Drop wrong copies, correct counts, and make each inverse like the side of the smaller id
     #[arg(long)]
@@ -123,7 +122,7 @@ async fn connect(
 
 async fn with_leaders(network: &Network, follower: &Address) -> tao_model::Result<Vec<Address>> {
     let mut service = StatsServiceClient::new(network.connect(follower).await?);
-    let stats = service.get_stats(GetStatsRequest {}).await.map_err(lost)?.into_inner();
+    let stats = service.get_stats(GetStatsRequest {}).await.map_err(connection_error)?.into_inner();
     let leaders = stats.follower.into_iter().flat_map(|follower| follower.leaders);
     Ok(leaders.filter_map(|leader| leader.address.parse().ok()).chain([follower.clone()]).collect())
 }

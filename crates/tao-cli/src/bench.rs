@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use serde::Serialize;
 use tao_bench::{Dataset, Done, Mix, Op, Pace, Run, Tao, Types, Workload, drive};
 
-use crate::remote::{Connection, Remote};
+use crate::remote::Connection;
 
 #[derive(Clone, Copy, clap::ValueEnum, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -105,7 +105,7 @@ struct Latencies {
 }
 
 pub async fn run(target: &Connection, settings: BenchSettings) -> anyhow::Result<()> {
-    let Remote(channel) = Remote::connect(target).await.map_err(|error| anyhow!("{error}"))?;
+    let channel = target.channel().await.map_err(|error| anyhow!("{error}"))?;
     let types =
         Types { otype: settings.otype, atype: settings.atype, other_atype: settings.other_atype };
     let tao = Tao { channel, types, options: None };

@@ -51,7 +51,7 @@ pub async fn run(command: CacheCommand) -> anyhow::Result<()> {
         let list = atype.map(|atype| Item::List(ListKey { id1, atype: atype.number }));
         let item = list.unwrap_or(Item::Object(id1));
         primaries.invalidate(item, Clock::default().unix_ms()).await?;
-        done(tao_audit::name(item, schema));
+        done(tao_admin::audit::name(item, schema));
     }
     for shard in target.shard {
         primaries.invalidate_shard(Shard(shard), Clock::default().unix_ms()).await?;

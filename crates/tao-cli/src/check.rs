@@ -5,9 +5,10 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use futures_util::future::join_all;
+use tao_admin::{Purpose, Shortfall, Usage};
 use tao_model::Layout;
 use tao_model::layout::{CopyPlan, DatabasePlan};
-use tao_store::{DatabaseUrl, Purpose, Shortfall, StoreError, Usage, within};
+use tao_store::{DatabaseUrl, StoreError, within};
 
 use crate::output;
 
@@ -32,7 +33,7 @@ async fn check_copy(
     let usage = Usage { leaders, is_replicated, is_split: layout.databases.len() > 1 };
     let found = within(TIMEOUT, async {
         let url = user.sibling(&copy.url).map_err(|problem| StoreError::Refused(problem.into()))?;
-        tao_store::check(&url, usage).await
+        tao_admin::check(&url, usage).await
     });
     let title = format!("database {} in {} ({})", plan.name, copy.region, copy.url);
     Checked { title, is_replicated, found: found.await }
@@ -49,7 +50,7 @@ pub async fn run(user: &DatabaseUrl, layout: Option<&Layout>) -> anyhow::Result<
             join_all(copies.map(|(plan, copy)| check_copy(user, layout, plan, copy))).await
         }
         None => {
-            let found = within(TIMEOUT, tao_store::check(user, Usage::default())).await;
+            let found = within(TIMEOUT, tao_admin::check(user, Usage::default())).await;
             vec![Checked { title: user.to_string(), is_replicated: false, found }]
         }
     };

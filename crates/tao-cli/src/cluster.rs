@@ -6,9 +6,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tao_audit::Primaries;
+use tao_admin::audit::Primaries;
 use tao_model::{Catalog, Layout, Sharding};
-use tao_node::settings::read_file;
+use tao_server::settings::read_file;
 use tao_store::{DatabaseUrl, SqlStore, StoreError, within};
 
 use crate::{check, primaries, rebalance, restore};
@@ -156,9 +156,9 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
         }
     };
     // These limit each of their steps, and must not be cut off between two.
-    let patience =
+    let timeout =
         if let Rebalance { .. } | Promote { .. } = command { Duration::MAX } else { TIMEOUT };
-    let report = tokio::time::timeout(patience, report).await;
+    let report = tokio::time::timeout(timeout, report).await;
     let report = report.map_err(|_| anyhow!("a database does not answer; run this again"))??;
     _ = std::io::stdout().write_all(report.as_bytes());
     Ok(())
@@ -179,11 +179,12 @@ async fn apply(file: &Path, url: &DatabaseUrl) -> anyhow::Result<String> {
     let (source, in_file) =
         (read_layout(file, url)?.source().to_owned(), || file.display().to_string());
     let store = SqlStore::open(url, None).await.map_err(|error| cannot_use(url, &error))?;
-    let (Catalog { cluster, layout, .. }, is_new) = match store.apply_layout(&source).await {
-        Ok(applied) => applied,
-        Err(StoreError::Layout(error)) => return Err(error).with_context(in_file),
-        Err(error) => return Err(cannot_use(url, &error)),
-    };
+    let (Catalog { cluster, layout, .. }, is_new) =
+        match tao_admin::apply_layout(&store, &source).await {
+            Ok(applied) => applied,
+            Err(StoreError::Layout(error)) => return Err(error).with_context(in_file),
+            Err(error) => return Err(cannot_use(url, &error)),
+        };
     let verb = if is_new { "now has" } else { "already has" };
     Ok(format!("cluster {cluster} {verb} this file, as version {}\n", layout.version))
 }

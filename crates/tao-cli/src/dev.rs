@@ -8,14 +8,13 @@ use anyhow::{Context, ensure};
 use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Leader, LeaderSettings};
 use tao_model::Position;
-use tao_node::settings::NodeSettings;
-use tao_node::{Listeners, Membership};
+use tao_server::settings::ServerSettings;
+use tao_server::{Listeners, Membership};
 use tao_store::{DatabaseUrl, Store};
 
-use crate::remote::Connection;
+use crate::remote::{Connection, DEFAULT_ADDRESS};
 use crate::sample;
 
-pub const DEFAULT_LISTEN: &str = "127.0.0.1:7070";
 const DEFAULT_ADMIN: &str = "127.0.0.1:7080";
 
 #[derive(clap::Args)]
@@ -24,7 +23,7 @@ const DEFAULT_ADMIN: &str = "127.0.0.1:7080";
   tao dev --schema schema.toml  with your own types")]
 pub struct DevSettings {
     /// Address on which to serve applications
-    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR", default_value = DEFAULT_LISTEN)]
+    #[arg(long, env = "TAO_LISTEN", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     listen: String,
 
     /// Folder for the SQLite database
@@ -39,7 +38,7 @@ pub struct DevSettings {
     leader: LeaderSettings,
 
     #[command(flatten)]
-    pub node: NodeSettings,
+    pub node: ServerSettings,
 }
 
 pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<()> {

@@ -1,7 +1,7 @@
 //! Exit codes, by which a script can tell failures apart.
 
 use tao_model::{Error, Reason};
-use tao_node::process::Failure;
+use tao_server::process::Failure;
 
 pub const HELP: &str = "Exit codes:
   0  done
@@ -31,15 +31,15 @@ pub fn failed(Error { reason, message, .. }: Error) -> anyhow::Error {
         | Reason::VersionMismatch
         | Reason::SchemaRefused => 4,
         Reason::TokenLost | Reason::HistoryLost => 6,
-        Reason::StoreFault => 1,
+        Reason::StoreFault | Reason::Other { .. } => 1,
         reason if reason.is_about_access() => 7,
-        reason if may_pass(reason) => 5,
+        reason if reason.is_retryable() => 5,
         _ => 2,
     };
     Failure { code, message }.into()
 }
 
-/// Whether the same call may succeed later.
-pub fn may_pass(reason: Reason) -> bool {
-    matches!(reason, Reason::Unreachable | Reason::Overloaded | Reason::TooStale | Reason::Expired)
+/// As [`failed`], for an error from the client.
+pub fn refused(error: tao_client::Error) -> anyhow::Error {
+    failed(error.into_model())
 }

@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use anyhow::Context;
+use futures_util::TryStreamExt;
+use tao_client::Association;
 use tao_files::json_out;
-use tao_proto::v1;
-use tao_proto::v1::export_service_client::ExportServiceClient;
-use tao_proto::v1::watch_service_client::WatchServiceClient;
 
 use crate::arguments::Types;
-use crate::remote::{Connection, Remote, answer, error_of};
+use crate::remote::Connection;
 use crate::{checkpoint, exit, output};
 
 #[derive(clap::Args)]
@@ -31,30 +30,20 @@ pub struct ExportSettings {
 }
 
 pub async fn run(target: &Connection, settings: ExportSettings) -> anyhow::Result<()> {
-    let remote = Remote::connect(target).await?;
+    let client = target.client().await?;
     let start = match &settings.checkpoint {
-        Some(path) => Some((path, present_checkpoint(&remote).await?)),
+        Some(path) => Some((path, client.checkpoint().await.map_err(exit::refused)?)),
         None => None,
     };
-    let request = v1::ExportRequest { otypes: settings.types.otype, atypes: settings.types.atype };
-    let mut pages = answer(ExportServiceClient::new(remote.0).export(request)).await?;
-    while let Some(page) = pages
-        .message()
-        .await
-        .map_err(error_of)
-        .map_err(exit::failed)
-        .context("the export is not whole")?
+    let mut pages = client.export(settings.types.into()).await.map_err(exit::refused)?;
+    while let Some(page) =
+        pages.try_next().await.map_err(exit::refused).context("the export is not whole")?
     {
-        let objects = page.objects.into_iter().map(json_out::object);
-        output::lines(objects.chain(page.assocs.into_iter().map(json_out::association)))?;
+        let assoc = |Association { id1, atype, id2, time, fields, .. }| {
+            json_out::association(id1, &atype, id2, time, output::field_map(fields))
+        };
+        let objects = page.objects.into_iter().map(output::object_json);
+        output::lines(objects.chain(page.assocs.into_iter().map(assoc)))?;
     }
     start.map_or(Ok(()), |(path, start)| checkpoint::save(path, &start))
-}
-
-async fn present_checkpoint(remote: &Remote) -> anyhow::Result<String> {
-    let mut changes =
-        answer(WatchServiceClient::new(remote.0.clone()).watch(v1::WatchRequest::default()))
-            .await?;
-    let first = changes.message().await.map_err(error_of).map_err(exit::failed)?;
-    Ok(first.context("the follower gave no checkpoint")?.checkpoint)
 }

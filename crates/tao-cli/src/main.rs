@@ -26,7 +26,7 @@ mod watch;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use tao_node::telemetry::TelemetrySettings;
+use tao_server::telemetry::TelemetrySettings;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -86,10 +86,11 @@ enum Command {
 fn main() -> ExitCode {
     let is_endless =
         |settings: &Settings| matches!(settings.command, Command::Dev(_) | Command::Watch(_));
-    tao_node::process::run_command(is_endless, async |Settings { target, command }| {
+    tao_server::process::run_command(is_endless, async |Settings { target, command }| {
         match &command {
             Command::Dev(dev) => dev.node.start("tao-dev")?,
-            _ => TelemetrySettings::default().start("tao")?,
+            // A command that cannot connect says so in its error, so the same warning is left out.
+            _ => TelemetrySettings::default().start_with("tao", "warn,tao=info,tao_rpc=error")?,
         }
         let result = match command {
             Command::Dev(dev) => dev::run(&target, *dev).await,

@@ -1,16 +1,15 @@
 //! `tao obj`: the calls on objects.
 
 use serde_json::json;
-use tao_files::json_out::{self, integer};
+use tao_client::{Client, DeleteObject, NewObject, Object, Patch};
+use tao_files::json_out::integer;
 use tao_files::{time, value};
-use tao_model::Reason;
-use tao_proto::v1;
-use tao_proto::v1::obj_add_request::Placement;
+use tao_model::{Error, Id};
 
 use crate::arguments::{self, Assignments, Freshness, Retry};
 use crate::exit;
 use crate::output::{self, Format};
-use crate::remote::{Connection, Remote, answer, try_answer};
+use crate::remote::{self, Connection};
 
 #[derive(clap::Args)]
 pub struct ObjSettings {
@@ -106,97 +105,77 @@ pub async fn run(
     target: &Connection,
     ObjSettings { command, format }: ObjSettings,
 ) -> anyhow::Result<()> {
-    let remote = Remote::connect(target).await?;
+    let client = target.client().await?;
     let record = match command {
-        ObjCommand::Get(get) => return get.run(&remote, format).await,
-        ObjCommand::Add(add) => add.run(&remote).await?,
-        ObjCommand::Update(update) => update.run(&remote).await?,
+        ObjCommand::Get(get) => return get.run(&client, format).await,
+        ObjCommand::Add(add) => add.run(&client).await?,
+        ObjCommand::Update(update) => update.run(&client).await?,
         ObjCommand::Delete(Delete { id, condition: Condition { if_version, retry } }) => {
-            let request =
-                v1::ObjDeleteRequest { id: Some(id), if_version, request_id: retry.request_id };
-            let done = answer(remote.graph().obj_delete(request)).await?;
-            json!({ "deleted": done.deleted, "token": done.token })
+            let delete = DeleteObject::new(id).request_id(&retry.request_id);
+            let delete = if if_version == 0 { delete } else { delete.if_version(if_version) };
+            let done = client.write(delete).await.map_err(exit::refused)?;
+            json!({ "deleted": done.output, "token": done.token })
         }
     };
     format.record(&record)
 }
 
 impl Add {
-    async fn run(self, remote: &Remote) -> anyhow::Result<serde_json::Value> {
-        let schema = remote.schema().await?;
+    async fn run(self, client: &Client) -> anyhow::Result<serde_json::Value> {
+        let schema = remote::schema(client).await?;
         let otype = schema.object_type_named(&self.otype).map_err(exit::failed)?;
-        let request = v1::ObjAddRequest {
-            fields: self.fields.parse(&otype.name, &otype.fields)?,
-            otype: self.otype,
-            placement: self.id.map(Placement::Id).or(self.near.map(Placement::Near)),
-            request_id: self.retry.request_id,
-            created: self.created,
-            replace: self.replace,
-        };
-        let done = answer(remote.graph().obj_add(request)).await?;
-        Ok(json!({ "id": integer(done.id), "version": integer(done.version), "token": done.token }))
+        let fields = self.fields.parse(&otype.name, &otype.fields)?;
+        let object = NewObject::new(&self.otype).set_all(fields).request_id(&self.retry.request_id);
+        let object = self.near.into_iter().fold(object, NewObject::near);
+        let object = self.id.into_iter().fold(object, NewObject::id);
+        let object = self.created.into_iter().fold(object, NewObject::created_ms);
+        let object = if self.replace { object.replace() } else { object };
+        let done = client.write(object).await.map_err(exit::refused)?;
+        let (id, version) = (integer(done.output.id), integer(done.output.version));
+        Ok(json!({ "id": id, "version": version, "token": done.token }))
     }
 }
 
 impl Update {
-    async fn run(self, remote: &Remote) -> anyhow::Result<serde_json::Value> {
+    async fn run(self, client: &Client) -> anyhow::Result<serde_json::Value> {
         // What the values mean depends on the object's type.
-        let options = Some(v1::ReadOptions { critical: true, ..Default::default() });
-        let found = answer(remote.graph().obj_get(v1::ObjGetRequest {
-            id: Some(self.id),
-            options,
-            known_version: 0,
-        }))
-        .await?;
-        let schema = remote.schema().await?;
-        let otype = schema
-            .object_type_named(&found.object.unwrap_or_default().otype)
-            .map_err(exit::failed)?;
-        let request = v1::ObjUpdateRequest {
-            id: Some(self.id),
-            fields: self.fields.parse(&otype.name, &otype.fields)?,
-            remove: self.remove,
-            if_version: self.condition.if_version,
-            request_id: self.condition.retry.request_id,
-        };
-        let done = answer(remote.graph().obj_update(request)).await?;
-        Ok(json!({ "version": integer(done.version), "token": done.token }))
+        let found = client.critical().obj_get(self.id).await.map_err(exit::refused)?;
+        let found = found.ok_or_else(|| exit::failed(Error::no_object(Id(self.id))))?;
+        let schema = remote::schema(client).await?;
+        let otype = schema.object_type_named(&found.otype).map_err(exit::failed)?;
+        let Condition { if_version, retry } = self.condition;
+        let patch = Patch::new().set_all(self.fields.parse(&otype.name, &otype.fields)?);
+        let patch = self.remove.iter().map(String::as_str).fold(patch, Patch::remove);
+        let patch = if if_version == 0 { patch } else { patch.if_version(if_version) };
+        let done = client
+            .write(patch.of(self.id).request_id(&retry.request_id))
+            .await
+            .map_err(exit::refused)?;
+        Ok(json!({ "version": integer(done.output), "token": done.token }))
     }
 }
 
 impl Get {
-    /// Prints those that exist, and then fails if any does not.
-    async fn run(self, remote: &Remote, format: Format) -> anyhow::Result<()> {
-        let (mut objects, mut missing) = (Vec::new(), Vec::new());
+    /// Prints the objects that exist, and then fails if any does not.
+    async fn run(self, client: &Client, format: Format) -> anyhow::Result<()> {
+        let (client, mut objects, mut missing) =
+            (self.freshness.apply(client)?, Vec::new(), Vec::new());
         for id in self.ids {
-            let request = v1::ObjGetRequest {
-                id: Some(id),
-                options: self.freshness.options(),
-                known_version: 0,
-            };
-            match try_answer(remote.graph().obj_get(request)).await {
-                Ok(found) => objects.extend(found.object),
-                Err(error) if error.reason == Reason::NoObject => missing.push(id.to_string()),
-                Err(error) => return Err(exit::failed(error)),
+            match client.obj_get(id).await.map_err(exit::refused)? {
+                Some(object) => objects.push(std::sync::Arc::unwrap_or_clone(object)),
+                None => missing.push(id.to_string()),
             }
         }
         if format.json {
             output::lines(objects.into_iter().map(|object| {
-                let (version, mut json) = (object.version, json_out::object(object));
+                let (version, mut json) = (object.version, output::object_json(object));
                 json["version"] = integer(version);
                 json
             }))?;
         } else if !objects.is_empty() {
-            let row = |it: v1::Object| {
-                (
-                    vec![
-                        it.id.to_string(),
-                        it.otype,
-                        it.version.to_string(),
-                        time::show_ms(it.created),
-                    ],
-                    it.fields,
-                )
+            let row = |it: Object| {
+                let created = time::show_ms(it.created_ms);
+                (vec![it.id.to_string(), it.otype, it.version.to_string(), created], it.fields)
             };
             output::table_with_fields(
                 &["ID", "OTYPE", "VERSION", "CREATED"],

@@ -1,15 +1,15 @@
 //! Standard output: tables for people, and JSON for scripts.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use anyhow::Context;
 use serde_json::Value as Json;
 use tabwriter::TabWriter;
+use tao_client::{Fields, Object, Value};
+use tao_files::json_out;
 use tao_files::value;
-use tao_proto::v1;
-
-pub type FieldMap = BTreeMap<String, v1::Value>;
+use tao_model::FieldMap;
 
 /// With more names than this, fields share one column.
 const MAX_FIELD_COLUMNS: usize = 12;
@@ -56,10 +56,7 @@ impl Format {
 }
 
 /// Prints rows that each have the cells that `header` names, and then fields.
-pub fn table_with_fields(
-    header: &[&str],
-    rows: Vec<(Vec<String>, FieldMap)>,
-) -> anyhow::Result<()> {
+pub fn table_with_fields(header: &[&str], rows: Vec<(Vec<String>, Fields)>) -> anyhow::Result<()> {
     let names: BTreeSet<_> = rows.iter().flat_map(|(_, fields)| fields.keys().cloned()).collect();
     let has_columns = names.len() <= MAX_FIELD_COLUMNS;
     let titles =
@@ -82,7 +79,7 @@ pub fn table_with_fields(
 }
 
 /// As `name=value`, with quotes around text that would otherwise run together.
-pub fn assignments(fields: FieldMap) -> String {
+pub fn assignments(fields: Fields) -> String {
     let is_plain = |text: &str| {
         !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "_-+./".contains(c))
     };
@@ -93,8 +90,17 @@ pub fn assignments(fields: FieldMap) -> String {
     each.collect::<Vec<_>>().join(" ")
 }
 
-fn text_of(value: v1::Value) -> String {
-    value.into_model().as_ref().map(value::text).unwrap_or_default()
+fn text_of(value: Value) -> String {
+    value::text(&value.into_model())
+}
+
+/// Converts the client's fields for the functions that write JSON.
+pub fn field_map(fields: Fields) -> FieldMap {
+    fields.into_iter().map(|(name, value)| (name, value.into_model())).collect()
+}
+
+pub fn object_json(object: Object) -> Json {
+    json_out::object(object.id, &object.otype, object.created_ms, field_map(object.fields))
 }
 
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> {

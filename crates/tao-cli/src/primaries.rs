@@ -2,11 +2,12 @@
 
 use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
+use tao_admin::Copies;
 use tao_leader::Clock;
 use tao_model::layout::DatabasePlan;
 use tao_model::{Excerpt, Layout};
-use tao_node::process::uninterrupted;
-use tao_store::{Copies, DatabaseUrl, Standing, Term};
+use tao_server::process::uninterrupted;
+use tao_store::{DatabaseUrl, ReplicationStatus, Term};
 
 pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
     if !layout.has_file() {
@@ -15,28 +16,28 @@ pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
     let lines = async |plan: &DatabasePlan| {
         // From before the look, since another copy may be slow to answer.
         let (now_ms, copies) = (Clock::default().unix_ms(), Copies::find(user, plan).await);
-        let newest = copies.standings().filter_map(|(_, found)| Some(found.ok()?.term)).max();
-        let line = |(region, found): (&str, Result<Standing, &tao_store::StoreError>)| {
+        let newest = copies.statuses().filter_map(|(_, found)| Some(found.ok()?.term)).max();
+        let line = |(region, found): (&str, Result<ReplicationStatus, &tao_store::StoreError>)| {
             let state = match found {
                 Ok(_) if copies.has_lost_history(region) => {
                     "not used: it has writes that its primary lost in a restore".into()
                 }
-                Ok(standing) => describe(standing, newest.unwrap_or_default(), now_ms),
+                Ok(status) => describe(status, newest.unwrap_or_default(), now_ms),
                 Err(error) => format!("unreachable: {}", error.cause()),
             };
             format!("{:<12} {region:<12} {state}\n", plan.name)
         };
-        copies.standings().map(line).collect::<String>()
+        copies.statuses().map(line).collect::<String>()
     };
     let lines = join_all(layout.databases.iter().map(lines)).await.concat();
     format!("{:<12} {:<12} STATE\n{lines}", "DATABASE", "REGION")
 }
 
-fn describe(standing: Standing, newest: Term, now_ms: i64) -> String {
-    let seconds = now_ms.saturating_sub(standing.heartbeat_ms).max(0) as f64 / 1e3;
-    match (standing.is_named, standing.is_read_only) {
-        _ if standing.term.number == 0 => "not used by a leader yet".into(),
-        _ if standing.term < newest => "behind the last promotion, and not used".into(),
+fn describe(status: ReplicationStatus, newest: Term, now_ms: i64) -> String {
+    let seconds = now_ms.saturating_sub(status.heartbeat_ms).max(0) as f64 / 1e3;
+    match (status.is_primary_on_record, status.is_read_only) {
+        _ if status.term.number == 0 => "not used by a leader yet".into(),
+        _ if status.term < newest => "behind the last promotion, and not used".into(),
         (true, false) => "primary".into(),
         (true, true) => "primary, but read-only".into(),
         (false, true) => format!("replica, {seconds:.1} s behind"),

@@ -4,11 +4,12 @@ use std::time::Duration;
 
 use anyhow::Context;
 use indicatif::HumanCount;
+use tao_admin::{Move, Rebalance};
 use tao_leader::Clock;
 use tao_model::Layout;
 use tao_model::layout::shard_list;
-use tao_node::process::uninterrupted;
-use tao_store::{DatabaseUrl, Move, Rebalance, SqlStore, StoreError};
+use tao_server::process::uninterrupted;
+use tao_store::{DatabaseUrl, SqlStore, StoreError};
 
 use crate::output;
 

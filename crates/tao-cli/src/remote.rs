@@ -4,25 +4,30 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
-use tao_link::{Bearer, Channel, Deadline, Network, lost};
-use tao_model::{Address, Error, Reason, Schema};
-use tao_node::access::TlsSettings;
-use tao_proto::v1::schema_service_client::SchemaServiceClient;
-use tao_proto::v1::tao_service_client::TaoServiceClient;
-use tao_proto::{from_status, v1};
+use tao_client::{Builder, Client};
+use tao_model::schema::Numbering;
+use tao_model::{Address, Cause, Error, Reason, Schema};
+use tao_proto::from_status;
+use tao_rpc::{Bearer, Channel, Deadline, Network, connection_error};
+use tao_server::access::TlsSettings;
 use tonic::{Code, Response, Status};
 
-use crate::{dev, exit};
+use crate::exit;
+
+/// Where `tao dev` listens, and where the other commands look for it.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
 
 /// Longer than any wait between servers, so that their own errors are heard.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
+/// A command rides out a short failure, but does not keep a person waiting through an outage.
+const RETRY_TIME: Duration = Duration::from_secs(1);
 
 /// Where the follower is, and what is shown to it.
 #[derive(clap::Args)]
 #[command(next_help_heading = "Connection")]
 pub struct Connection {
     /// Address of the follower that commands talk to
-    #[arg(long, global = true, env = "TAO_ADDR", value_name = "ADDR", default_value = dev::DEFAULT_LISTEN)]
+    #[arg(long, global = true, env = "TAO_ADDR", value_name = "ADDR", default_value = DEFAULT_ADDRESS)]
     pub addr: String,
 
     /// A key from the servers' --keys-file. The variable keeps it out of process lists
@@ -73,63 +78,67 @@ impl Connection {
             .map_err(exit::failed)?;
         Ok(Network { tls, bearer: bearer.unwrap_or_default(), ..Network::default() })
     }
-}
 
-#[derive(Clone)]
-pub struct Remote(pub Channel);
+    /// A client for a command that makes a few calls.
+    pub async fn client(&self) -> anyhow::Result<Client> {
+        Ok(self.client_from(Client::builder()).await?.retry_for(RETRY_TIME))
+    }
 
-impl Remote {
-    pub async fn connect(target: &Connection) -> anyhow::Result<Self> {
-        let (address, network) = (target.address()?, target.network()?);
-        network.connect(&address).await.map(Self).map_err(|error| {
-            let remedy = match network.tls {
-                Some(_) => "check --addr, --tls-ca, and that the follower has TLS",
-                None => "start `tao dev`, or give --addr a follower",
-            };
-            exit::failed(
-                Reason::Unreachable.because(format!("cannot reach {address}: {error}; {remedy}")),
-            )
+    /// The client calls only the follower at `--addr`, since the others may be out of reach from here.
+    /// It retries a call until the call's time is up.
+    pub async fn client_from(&self, builder: Builder) -> anyhow::Result<Client> {
+        let (address, network) = (self.address()?, self.network()?);
+        let (has_tls, builder) =
+            (network.tls.is_some(), builder.only_named_followers().peer_timeout(TIMEOUT));
+        let client = builder.connect_over(network, [address.as_str()]).await;
+        Ok(client.map_err(|error| with_remedy(error.into_model(), has_tls))?.timeout(TIMEOUT))
+    }
+
+    /// A plain gRPC channel, for `tao status`, which may ask a leader, and for `tao bench`, which
+    /// measures the server without a client's batching.
+    pub async fn channel(&self) -> anyhow::Result<Channel> {
+        let (address, network) = (self.address()?, self.network()?);
+        network.connect(&address).await.map_err(|error| {
+            let error = error.reason.because(format!("cannot reach {address}: {error}"));
+            with_remedy(error, network.tls.is_some())
         })
     }
-
-    pub fn graph(&self) -> TaoServiceClient<Channel> {
-        TaoServiceClient::new(self.0.clone())
-    }
-
-    pub async fn listing(&self) -> anyhow::Result<v1::GetSchemaResponse> {
-        answer(SchemaServiceClient::new(self.0.clone()).get_schema(v1::GetSchemaRequest {})).await
-    }
-
-    pub async fn schema(&self) -> anyhow::Result<Schema> {
-        Ok(self.listing().await?.schema()?)
-    }
 }
 
+/// Adds what to do about a failure to connect.
+fn with_remedy(error: Error, has_tls: bool) -> anyhow::Error {
+    let remedy = match error.reason {
+        Reason::Unreachable(Cause::WrongServer) => {
+            return exit::invalid("the server at --addr is no follower; give --addr a follower");
+        }
+        Reason::Unauthenticated => "give --key or TAO_KEY",
+        Reason::Unreachable(_) if has_tls => {
+            "check --addr, --tls-ca and --tls-cert, and that the follower has TLS"
+        }
+        Reason::Unreachable(_) => {
+            "start `tao dev`, or give --addr a follower, with --tls-ca if it has TLS"
+        }
+        _ => return exit::failed(error),
+    };
+    exit::failed(error.reason.because(format!("{error}; {remedy}")))
+}
+
+/// The cluster's schema, for checking fields and rows before they are sent.
+pub async fn schema(client: &Client) -> anyhow::Result<Schema> {
+    let listing = client.schema().await.map_err(exit::refused)?;
+    let objects = listing.object_types.into_iter().map(|otype| otype.name).collect();
+    let assocs = listing.assoc_types.into_iter().map(|atype| atype.name).collect();
+    Ok(Schema::parse(&listing.source, &Numbering { objects, assocs })?)
+}
+
+/// Waits for a call on a [plain channel](Connection::channel).
 pub async fn answer<T>(
     call: impl Future<Output = Result<Response<T>, Status>>,
 ) -> anyhow::Result<T> {
-    try_answer(call).await.map_err(exit::failed)
-}
-
-pub async fn try_answer<T>(
-    call: impl Future<Output = Result<Response<T>, Status>>,
-) -> Result<T, Error> {
-    let answered = async { call.await.map(Response::into_inner).map_err(error_of) };
-    Deadline::after(TIMEOUT).bound(answered).await
-}
-
-pub fn error_of(status: Status) -> Error {
-    match (status.code(), std::error::Error::source(&status)) {
-        (Code::Unimplemented, _) => Reason::Malformed.because(
-            "the server at --addr does not have this call; it is no follower, or an older one",
-        ),
-        (_, Some(_)) => Reason::Unreachable.because(format!(
-            "the connection to the follower failed: {}; if it has TLS, see --tls-ca and --tls-cert",
-            lost(status)
-        )),
-        (Code::Unauthenticated, _) => {
-            Reason::Unauthenticated.because(format!("{}; give --key or TAO_KEY", status.message()))
-        }
+    let error_of = |status: Status| match (status.code(), std::error::Error::source(&status)) {
+        (Code::Unimplemented, _) | (_, Some(_)) => connection_error(status),
         _ => from_status(&status),
-    }
+    };
+    let answered = async { call.await.map(Response::into_inner).map_err(error_of) };
+    Deadline::after(TIMEOUT).bound(answered).await.map_err(|error| with_remedy(error, false))
 }

@@ -1,9 +1,10 @@
 //! `tao cluster restore`: begins an epoch in every database, after a backup has been loaded.
 
 use anyhow::anyhow;
+use tao_admin::Restore;
 use tao_leader::Clock;
 use tao_model::Layout;
-use tao_store::{DatabaseUrl, Restore, SqlStore, Store};
+use tao_store::{DatabaseUrl, ReplicationStore, SqlStore};
 
 const DONE: &str = "has begun a new epoch";
 

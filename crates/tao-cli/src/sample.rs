@@ -1,16 +1,13 @@
 //! A small social graph of river animals, and grpcurl lines that explore it.
 
-use anyhow::{anyhow, bail};
+use anyhow::Context;
 use futures_util::future::join_all;
+use tao_client::{NewAssoc, NewObject, Reason, Write};
 use tao_follower::Follower;
-use tao_link::Deadline;
-use tao_model::{Error, Value};
-use tao_node::Listeners;
-use tao_proto::v1;
-use tao_proto::v1::obj_add_request::Placement;
-use tao_proto::v1::operation::Call;
+use tao_model::Error;
 use tao_proto::v1::outcome::Reply;
-use tao_proto::v1::tao_service_client::TaoServiceClient;
+use tao_rpc::Deadline;
+use tao_server::Listeners;
 
 use crate::remote::Connection;
 
@@ -29,59 +26,44 @@ const FRIENDS: [(u64, u64); 7] = [(1, 2), (1, 3), (1, 4), (2, 4), (3, 5), (4, 5)
 const LIKES: [(u64, u64); 7] =
     [(2, 101), (3, 101), (4, 101), (1, 102), (5, 102), (4, 103), (3, 104)];
 
-fn writes() -> impl Iterator<Item = Call> {
-    let users = USERS.map(|(id, name)| object(id, "user", "name", name));
-    let posts = POSTS.map(|(id, _, text)| object(id, "post", "text", text));
-    let authored = POSTS.map(|(post, author, _)| assoc(author, "authored", post));
-    let friends = FRIENDS.map(|(a, b)| assoc(a, "friend", b));
-    let likes = LIKES.map(|(user, post)| assoc(user, "likes", post));
-    users.into_iter().chain(posts).chain(authored).chain(friends).chain(likes)
+fn objects() -> impl Iterator<Item = NewObject> {
+    let users = USERS.map(|(id, name)| NewObject::new("user").id(id).set("name", name));
+    users
+        .into_iter()
+        .chain(POSTS.map(|(id, _, text)| NewObject::new("post").id(id).set("text", text)))
+}
+
+fn assocs() -> impl Iterator<Item = NewAssoc> {
+    let authored = POSTS.map(|(post, author, _)| NewAssoc::new(author, "authored", post));
+    let friends = FRIENDS.map(|(a, b)| NewAssoc::new(a, "friend", b));
+    let likes = LIKES.map(|(user, post)| NewAssoc::new(user, "likes", post));
+    authored.into_iter().chain(friends).chain(likes)
 }
 
 /// `tao sample`. Objects that exist are left as they are, so it can be run again.
 pub async fn send(target: &Connection) -> anyhow::Result<()> {
-    let address = target.address()?;
-    let channel = target.network()?.connect_lazy(&address)?;
-    let operations = writes().map(|call| v1::Operation { call: Some(call), ..Default::default() });
-    let batch = v1::BatchRequest { operations: operations.collect() };
-    let response = TaoServiceClient::new(channel).batch(batch).await;
-    let response =
-        response.map_err(|status| anyhow!("cannot reach {address}: {}", tao_link::lost(status)))?;
-    for outcome in response.into_inner().outcomes {
-        if let Some(Reply::Error(error)) = outcome.reply
-            && error.reason != "ID_TAKEN"
-        {
-            bail!("cannot write the sample graph: {}", error.message);
-        }
-    }
-    Ok(())
+    let client = target.client().await?;
+    let objects = join_all(objects().map(|object| client.obj_add(object))).await;
+    let assocs = join_all(assocs().map(|assoc| client.assoc_add(assoc))).await;
+    let errors = objects
+        .into_iter()
+        .filter_map(Result::err)
+        .chain(assocs.into_iter().filter_map(Result::err));
+    let failure = errors.into_iter().find(|error| error.reason != Reason::IdTaken);
+    failure.map_or(Ok(()), Err).context("cannot write the sample graph")
 }
 
-pub async fn load(follower: &Follower) -> Result<(), Error> {
-    for reply in join_all(writes().map(|call| follower.write(call, Deadline::NONE))).await {
+/// Writes the sample inside `tao dev`, before its port is open.
+pub async fn load(follower: &Follower) -> anyhow::Result<()> {
+    let calls = objects().map(Write::into_call).chain(assocs().map(Write::into_call));
+    let calls: Vec<_> = calls.collect::<Result<_, _>>()?;
+    for reply in join_all(calls.into_iter().map(|call| follower.write(call, Deadline::NONE))).await
+    {
         if let Reply::Error(error) = reply {
-            return Err(error.into());
+            return Err(Error::from(error).into());
         }
     }
     Ok(())
-}
-
-fn object(id: u64, otype: &str, field: &str, text: &str) -> Call {
-    Call::ObjAdd(v1::ObjAddRequest {
-        otype: otype.into(),
-        fields: [(field.into(), Value::String(text.into()).into())].into(),
-        placement: Some(Placement::Id(id)),
-        ..Default::default()
-    })
-}
-
-fn assoc(id1: u64, atype: &str, id2: u64) -> Call {
-    Call::AssocAdd(v1::AssocAddRequest {
-        id1: Some(id1),
-        atype: atype.into(),
-        id2: Some(id2),
-        ..Default::default()
-    })
 }
 
 pub fn examples(server: &Listeners, is_sample: bool) -> String {

@@ -5,13 +5,11 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use tao_link::Deadline;
-use tao_model::{Error, Schema};
-use tao_node::settings::read_file;
-use tao_proto::v1;
-use tao_proto::v1::schema_service_client::SchemaServiceClient;
+use tao_client::{AppliedSchema, SchemaChange};
+use tao_model::Schema;
+use tao_server::settings::read_file;
 
-use crate::remote::{self, Connection, Remote, try_answer};
+use crate::remote::{self, Connection};
 use crate::{exit, output};
 
 #[derive(clap::Subcommand)]
@@ -40,9 +38,9 @@ pub enum SchemaCommand {
 
 pub async fn run(target: &Connection, command: SchemaCommand) -> anyhow::Result<()> {
     match command {
-        SchemaCommand::Show => {
-            output::write(Remote::connect(target).await?.listing().await?.source.as_bytes())
-        }
+        SchemaCommand::Show => output::write(
+            target.client().await?.schema().await.map_err(exit::refused)?.source.as_bytes(),
+        ),
         SchemaCommand::Diff { file } => send(target, &file, true, 0, Duration::ZERO).await,
         SchemaCommand::Apply { file, if_version, wait } => {
             send(target, &file, false, if_version, wait).await
@@ -61,23 +59,12 @@ async fn send(
     let source =
         read_file("the schema", file).map_err(|error| exit::invalid(format!("{error:#}")))?;
     Schema::default().evolve(&source).map_err(exit::invalid).with_context(in_file)?;
-    let mut service = SchemaServiceClient::new(Remote::connect(target).await?.0);
-    let (request, deadline) =
-        (v1::ApplySchemaRequest { source, dry_run, if_version }, Deadline::after(wait));
-    let applied = loop {
-        let mut request = tonic::Request::new(request.clone());
-        // So that no server goes on with it once this command has given up.
-        request.set_timeout(remote::TIMEOUT);
-        match try_answer(service.apply_schema(request)).await {
-            // A server advises a pause only if it has stored nothing.
-            Err(Error { message, retry_after: Some(pause), .. }) if deadline.allows(pause) => {
-                output::remark(format!("waiting: {message}"));
-                tokio::time::sleep(pause).await;
-            }
-            applied => break applied.map_err(exit::failed),
-        }
-    };
-    let v1::ApplySchemaResponse { changes, version } = applied.with_context(in_file)?;
+    let change = SchemaChange::new(source).if_version(if_version);
+    let change = if dry_run { change.dry_run() } else { change };
+    let client =
+        target.client().await?.timeout(wait.saturating_add(remote::TIMEOUT)).retry_for(wait);
+    let applied = client.apply_schema(change).await.map_err(exit::refused);
+    let AppliedSchema { changes, version, .. } = applied.with_context(in_file)?;
     let verdict = match (changes.is_empty(), dry_run) {
         (true, _) => format!("no type or setting differs; the schema is at version {version}"),
         (false, true) => format!("this can be applied to version {version}"),

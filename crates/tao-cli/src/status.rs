@@ -8,7 +8,7 @@ use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 
 use crate::output::{self, Format};
-use crate::remote::{Connection, Remote, answer};
+use crate::remote::{Connection, answer};
 
 /// Between the two looks from which rates are taken.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -30,7 +30,7 @@ pub async fn run(
     target: &Connection,
     StatusSettings { format }: StatusSettings,
 ) -> anyhow::Result<()> {
-    let mut service = StatsServiceClient::new(Remote::connect(target).await?.0)
+    let mut service = StatsServiceClient::new(target.channel().await?)
         .max_decoding_message_size(PEER_MESSAGE_BYTES);
     let mut look =
         async || answer(service.get_cluster_stats(v1::GetClusterStatsRequest::default())).await;

@@ -3,21 +3,19 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use futures_util::TryStreamExt;
 use serde_json::{Value as Json, json};
+use tao_client::{Change, ChangeKind, Watch};
 use tao_files::json_out::{self, integer};
 use tao_files::value;
-use tao_link::{Backoff, Deadline};
-use tao_model::{Error, Reason};
-use tao_proto::v1::watch_service_client::WatchServiceClient;
-use tao_proto::v1::{self, ChangeKind};
 
 use crate::arguments::Types;
 use crate::output::{self, Format};
-use crate::remote::{Connection, Remote, error_of, try_answer};
+use crate::remote::Connection;
 use crate::{checkpoint, exit};
 
-/// For a follower to come back.
-const PATIENCE: Duration = Duration::from_mins(1);
+/// How long the follower has to come back after the stream has broken.
+const TIMEOUT: Duration = Duration::from_mins(1);
 
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
@@ -41,53 +39,27 @@ pub struct WatchSettings {
 pub async fn run(target: &Connection, settings: WatchSettings) -> anyhow::Result<()> {
     let WatchSettings { types, id: ids, checkpoint: path, format } = settings;
     let checkpoint = path.as_deref().map(checkpoint::load).transpose()?.unwrap_or_default();
-    let mut request =
-        v1::WatchRequest { otypes: types.otype, atypes: types.atype, ids, checkpoint };
-    let mut service = WatchServiceClient::new(Remote::connect(target).await?.0);
-    // Until the first response, a failure is final.
-    let (mut deadline, mut backoff) = (Deadline::after(Duration::ZERO), Backoff::default());
-    loop {
-        let (mut stream, mut was_open) = (try_answer(service.watch(request.clone())).await, false);
-        let error = loop {
-            let response = match next(&mut stream).await {
-                Ok(response) => response,
-                Err(error) => break error,
-            };
-            output::lines(response.changes.into_iter().map(|change| line(change, format)))?;
-            request.checkpoint = response.checkpoint;
-            path.iter().try_for_each(|path| checkpoint::save(path, &request.checkpoint))?;
-            if !std::mem::replace(&mut was_open, true) {
-                output::remark("watching");
-            }
-        };
-        if was_open {
-            deadline = Deadline::after(PATIENCE);
+    let (client, watch) =
+        (target.client().await?, Watch::new(types.into()).ids(ids).after(&checkpoint));
+    let (mut responses, mut is_first) =
+        (client.timeout(TIMEOUT).watch(watch).await.map_err(exit::refused)?, true);
+    while let Some(response) = responses.try_next().await.map_err(exit::refused)? {
+        output::lines(response.changes.into_iter().map(|change| line(change, format)))?;
+        path.iter().try_for_each(|path| checkpoint::save(path, &response.checkpoint))?;
+        if std::mem::take(&mut is_first) {
+            output::remark("watching");
         }
-        if !exit::may_pass(error.reason) || deadline.has_passed() {
-            return Err(exit::failed(error));
-        }
-        if was_open {
-            output::remark(format!("trying again: {error}"));
-        }
-        tokio::time::sleep(backoff.pause(error.retry_after)).await;
     }
+    Ok(())
 }
 
-async fn next(
-    stream: &mut Result<tonic::Streaming<v1::WatchResponse>, Error>,
-) -> Result<v1::WatchResponse, Error> {
-    let response =
-        stream.as_mut().map_err(|error| error.clone())?.message().await.map_err(error_of)?;
-    response.ok_or_else(|| Reason::Unreachable.because("the follower ended the stream"))
-}
-
-fn line(change: v1::Change, format: Format) -> String {
-    let kind = change.kind().as_str_name().trim_start_matches("CHANGE_KIND_").to_lowercase();
+fn line(change: Change, format: Format) -> String {
+    let kind: &str = change.kind.into();
     if format.json {
-        return json_of(&kind, change).to_string();
+        return json_of(kind, change).to_string();
     }
-    let v1::Change { id, id2, time, count, r#type: name, .. } = &change;
-    let subject = match change.kind() {
+    let Change { id, id2, time, count, type_name: name, .. } = &change;
+    let subject = match change.kind {
         ChangeKind::AssocAdded | ChangeKind::AssocReplaced | ChangeKind::AssocDeleted => {
             format!("{id} {name} {id2}, time {time}, count {count}")
         }
@@ -99,11 +71,11 @@ fn line(change: v1::Change, format: Format) -> String {
         .to_owned()
 }
 
-fn json_of(kind: &str, change: v1::Change) -> Json {
+fn json_of(kind: &str, change: Change) -> Json {
     let (id, time, count, name) =
-        (integer(change.id), integer(change.time), change.count, &change.r#type);
-    let fields = json_out::fields(change.fields.clone());
-    let mut json = match change.kind() {
+        (integer(change.id), integer(change.time), change.count, &change.type_name);
+    let fields = json_out::fields(output::field_map(change.fields));
+    let mut json = match change.kind {
         ChangeKind::ObjectWritten => {
             json!({ "kind": kind, "id": id, "otype": name, "created": time, "fields": fields })
         }

@@ -5,17 +5,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_link::{Bearer, Network};
 use tao_model::{Address, Id, Reason};
+use tao_proto::v1;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
-use tao_proto::{routing, v1};
-use uuid::Uuid;
+use tao_rpc::{Bearer, Channel, Network};
+use tonic::{Request, Response, Status};
+use tower::retry::budget::TpsBudget;
 
 use crate::hot::HotObjects;
-use crate::retry::{DEFAULT_TIMEOUT, Retrier};
-use crate::session::Tokens;
+use crate::retry::{self, CallKind, DEFAULT_TIMEOUT, Limits, Retry};
 use crate::tier::Tier;
+use crate::tokens::Tokens;
 use crate::{Error, Result, Tls};
 
 /// A connection to one tier of followers. Clones are cheap and share it.
@@ -29,13 +30,14 @@ pub struct Client {
     pub(crate) tokens: Option<Arc<Mutex<Tokens>>>,
     max_staleness: Option<Duration>,
     no_fill: bool,
-    timeout: Duration,
+    pub(crate) draws_request_ids: bool,
+    limits: Limits,
 }
 
 pub struct Shared {
     pub tier: Arc<Tier>,
     pub hot: HotObjects,
-    retrier: Retrier,
+    retry_budget: TpsBudget,
 }
 
 /// The settings of a [`Client`] that must be made before it connects.
@@ -44,6 +46,8 @@ pub struct Shared {
 pub struct Builder {
     peer_timeout: Duration,
     hot_object_bytes: u64,
+    retries_per_second: u32,
+    is_pinned: bool,
     key: Option<String>,
     tls: Option<Tls>,
 }
@@ -57,6 +61,19 @@ impl Builder {
     /// The memory for copies of hot objects. 16 MiB by default.
     pub fn hot_object_bytes(self, hot_object_bytes: u64) -> Self {
         Self { hot_object_bytes, ..self }
+    }
+
+    /// How many retries a second the client may make, on top of a tenth of its calls. The default is
+    /// 100, which covers the writes that are under way when a leader dies. A bulk loader with thousands
+    /// of calls in flight needs more.
+    pub fn retries_per_second(self, retries_per_second: u32) -> Self {
+        Self { retries_per_second, ..self }
+    }
+
+    /// Sends calls only to the followers that are named at connecting, and not to the rest of their
+    /// tier. Use this behind a load balancer or a tunnel. Reads may then take one more hop.
+    pub fn only_named_followers(self) -> Self {
+        Self { is_pinned: true, ..self }
     }
 
     /// The key that goes with every call, from the servers' `--keys-file`.
@@ -86,7 +103,7 @@ impl Builder {
         self.connect_over(network, followers).await
     }
 
-    /// Internal, for tao's simulation: it may change in any release.
+    /// Internal, for tao's command line and simulation: it may change in any release.
     #[doc(hidden)]
     pub async fn connect_over(
         self,
@@ -96,14 +113,21 @@ impl Builder {
         let seeds: Result<Vec<Address>, _> =
             followers.into_iter().map(|text| text.as_ref().parse()).collect();
         let seeds = seeds.map_err(|problem| Error::new(Reason::Malformed.because(problem)))?;
-        let tier = Tier::connect(seeds, network, self.peer_timeout).await.map_err(Error::new)?;
+        let tier = Tier::connect(seeds, network, self.peer_timeout, self.is_pinned)
+            .await
+            .map_err(Error::new)?;
         let hot = HotObjects::new(self.hot_object_bytes);
         Ok(Client {
-            shared: Arc::new(Shared { tier, hot, retrier: Retrier::default() }),
+            shared: Arc::new(Shared {
+                tier,
+                hot,
+                retry_budget: retry::budget(self.retries_per_second),
+            }),
             tokens: None,
             max_staleness: None,
             no_fill: false,
-            timeout: DEFAULT_TIMEOUT,
+            draws_request_ids: true,
+            limits: Limits { timeout: DEFAULT_TIMEOUT, retry_for: None },
         })
     }
 }
@@ -120,6 +144,8 @@ impl Client {
         Builder {
             peer_timeout: Duration::from_secs(1),
             hot_object_bytes: 16 << 20,
+            retries_per_second: 100,
+            is_pinned: false,
             key: None,
             tls: None,
         }
@@ -143,12 +169,39 @@ impl Client {
         Self { no_fill: true, ..self.clone() }
     }
 
-    /// The time for one call with its retries, which servers hear of too. Ten seconds by default.
-    /// Up to that, a call makes six attempts at most. With more, it goes on until its time is up,
-    /// and a write for nine minutes at most.
+    /// The time for one call with all its retries, which the servers are told too. It is ten seconds by
+    /// default. Up to that time-out, a call makes at most six attempts. With a longer one, a call goes on
+    /// until its time is up, except that a write stops after nine minutes.
     #[must_use]
     pub fn timeout(&self, timeout: Duration) -> Self {
-        Self { timeout, ..self.clone() }
+        Self { limits: Limits { timeout, ..self.limits }, ..self.clone() }
+    }
+
+    /// A call retries as often as it can for this long, and starts no attempt after that. An attempt
+    /// that has started still has the whole time-out. Zero means that nothing is retried.
+    #[must_use]
+    pub fn retry_for(&self, time: Duration) -> Self {
+        Self { limits: Limits { retry_for: Some(time), ..self.limits }, ..self.clone() }
+    }
+
+    /// Writes carry no request id unless they are given one, so a retry may apply a write twice. That
+    /// spares the database a row for each write. Use it for bulk loads whose writes can be repeated.
+    #[must_use]
+    pub fn without_request_ids(&self) -> Self {
+        Self { draws_request_ids: false, ..self.clone() }
+    }
+
+    pub(crate) fn retry(&self, kind: CallKind) -> Retry<'_> {
+        Retry::new(&self.shared.retry_budget, kind, self.limits)
+    }
+
+    pub(crate) fn read_options(&self, at_least: Vec<String>) -> v1::ReadOptions {
+        v1::ReadOptions {
+            critical: self.max_staleness == Some(Duration::ZERO),
+            max_staleness: self.max_staleness.and_then(|bound| bound.try_into().ok()),
+            at_least,
+            no_fill: self.no_fill,
+        }
     }
 
     /// Reads from the shard of `id`, with the options and the token that apply.
@@ -157,17 +210,12 @@ impl Client {
         id: u64,
         call: impl FnOnce(Option<v1::ReadOptions>) -> Call,
     ) -> Result<Reply> {
-        let Shared { tier, retrier, .. } = &*self.shared;
+        let tier = &self.shared.tier;
         let shard = tier.map().shard(Id(id));
         let token = self.tokens.as_ref().and_then(|tokens| tokens.lock().of(shard));
-        let options = v1::ReadOptions {
-            critical: self.max_staleness == Some(Duration::ZERO),
-            max_staleness: self.max_staleness.and_then(|bound| bound.try_into().ok()),
-            at_least: token.iter().map(ToString::to_string).collect(),
-            no_fill: self.no_fill,
-        };
+        let options = self.read_options(token.iter().map(ToString::to_string).collect());
         let call = call(Some(options).filter(|options| *options != Default::default()));
-        let reply = retrier.call(tier, shard, call, self.timeout).await;
+        let reply = tier.call(shard, call, &mut self.retry(CallKind::Read)).await;
         if let (Err(error), Some(tokens), Some(token)) = (&reply, &self.tokens, token)
             && error.reason == Reason::TokenLost
         {
@@ -176,18 +224,16 @@ impl Client {
         reply.map_err(Error::new)
     }
 
-    pub(crate) async fn write(&self, mut call: Call) -> Result<Reply> {
-        let Shared { tier, retrier, .. } = &*self.shared;
-        if let Some(request_id) = routing::request_id_of(&mut call).filter(|id| id.is_empty()) {
-            *request_id = Uuid::new_v4().to_string();
-        }
-        let shard = tier.map().home(&call);
-        let reply = retrier.call(tier, shard, call, self.timeout).await;
-        let mut reply = reply.map_err(Error::new)?;
-        if let (Some(tokens), Some(token)) = (&self.tokens, routing::token_of(&mut reply)) {
-            tokens.lock().keep(token, tier.map().cluster).map_err(Error::new)?;
-        }
-        Ok(reply)
+    pub(crate) async fn unary<Q: Clone, R, F>(
+        &self,
+        kind: CallKind,
+        message: Q,
+        send: impl Fn(Channel, Request<Q>) -> F + Copy,
+    ) -> Result<R>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        self.shared.tier.unary(message, send, &mut self.retry(kind)).await.map_err(Error::new)
     }
 }
 

@@ -16,6 +16,8 @@ pub struct Error {
     pub message: String,
     /// How long to wait before trying again, if the server could tell.
     pub retry_after: Option<Duration>,
+    /// The reason with its cause, in the form by which the servers judge it too.
+    detail: tao_model::Reason,
 }
 
 /// The API's error reasons. After [`Unreachable`](Self::Unreachable) or [`Expired`](Self::Expired)
@@ -68,16 +70,39 @@ pub enum Reason {
     NotUnique,
     /// A foreign key, check or trigger in the database refuses the write.
     ConstraintFailed,
+    /// Changes that a watch needs are no longer in the log. Export the graph again.
+    HistoryLost,
+    /// The new schema would alter the meaning of stored data.
+    SchemaRefused,
+    /// A refusal whose reason only a later release knows. The message explains it.
+    Other,
 }
 
 impl Error {
+    /// Whether the same call may succeed later. The client has retried it already, within its time-out.
+    ///
+    /// To repeat a write safely, give it the same request id each time.
+    pub fn is_retryable(&self) -> bool {
+        self.detail.is_retryable()
+    }
+
     pub(crate) fn new(error: tao_model::Error) -> Self {
-        let tao_model::Error { reason, message, retry_after } = error;
-        let reason = <&str>::from(reason).parse().unwrap_or(Reason::Unreachable);
-        Self { reason, message, retry_after }
+        let tao_model::Error { reason: detail, message, retry_after } = error;
+        let reason = <&str>::from(detail).parse().unwrap_or(Reason::Other);
+        Self { reason, message, retry_after, detail }
+    }
+
+    /// Internal, for tao's command line: it may change in any release.
+    #[doc(hidden)]
+    pub fn into_model(self) -> tao_model::Error {
+        tao_model::Error {
+            reason: self.detail,
+            message: self.message,
+            retry_after: self.retry_after,
+        }
     }
 
     pub(crate) fn wrong_reply() -> Self {
-        Self::new(tao_model::Reason::Unreachable.because("the reply is of the wrong kind"))
+        Self::new(tao_model::Error::wrong_reply())
     }
 }

@@ -32,6 +32,22 @@ pub struct Assoc {
     pub fields: Fields,
 }
 
+/// An association together with the list that it is in, as queries and exports return it.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Association {
+    /// The id whose list it is in.
+    pub id1: u64,
+    /// The name of its type.
+    pub atype: String,
+    /// The id that it points to.
+    pub id2: u64,
+    /// The sort key: a list runs from the latest time to the earliest.
+    pub time: i64,
+    /// In an export, only the fields that were set. Otherwise the schema's defaults too.
+    pub fields: Fields,
+}
+
 /// A place in a list: the time and `id2` of the last entry read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -74,6 +90,14 @@ impl Object {
     pub(crate) fn from_wire(object: v1::Object) -> Self {
         let v1::Object { id, otype, fields, version, created } = object;
         Self { id, otype, fields: value::from_wire(fields), version, created_ms: created }
+    }
+}
+
+impl Association {
+    pub(crate) fn from_wire(
+        v1::Association { id1, atype, id2, time, fields }: v1::Association,
+    ) -> Self {
+        Self { id1, atype, id2, time, fields: value::from_wire(fields) }
     }
 }
 

@@ -14,32 +14,56 @@
 //! ```
 //!
 //! A [`Client`] keeps one stream to each follower of its tier, sends every call to the follower that
-//! owns it, and puts concurrent calls into one message. So make one for the process and clone it,
-//! and start calls together to have them batched.
+//! owns it, and puts concurrent calls into one message. So make one client for the process and clone
+//! it, and start calls together to have them batched.
 //!
-//! If a follower is lost, calls go to those that stand in for it. Writes carry a request id, so a
-//! retry never applies one twice. A [`Session`] keeps seeing its own writes meanwhile.
+//! If a follower is lost, calls fail over to another. Every write carries a request id, so a retry
+//! never applies it twice. A [`Session`] keeps seeing its own writes meanwhile.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Read | [`Client::obj_get`], [`Client::assoc_range`] and the other `assoc_` reads |
+//! | Read a whole page in one round trip | [`Client::query`] |
+//! | Write | [`Client::obj_add`] and the other writes, or [`Client::write`] to get the token too |
+//! | Convert fields to and from your own types | [`to_fields`] and [`from_fields`] |
+//! | Follow changes, or copy the graph | [`Client::watch`] and [`Client::export`] |
+//! | Read or change the schema | [`Client::schema`] and [`Client::apply_schema`] |
 
 #![warn(missing_docs)]
 
 mod client;
+mod connection;
 mod error;
+mod export;
 mod graph;
 mod hot;
-mod link;
 mod map;
+mod mutations;
+mod query;
 mod reads;
 mod retry;
+mod schema;
+mod serde_fields;
 mod session;
 mod tier;
 mod tls;
+mod tokens;
 mod value;
+mod watch;
 mod writes;
 
 pub use client::{Builder, Client};
 pub use error::{Error, Reason, Result};
-pub use graph::{AddedAssoc, AddedObject, Assoc, Cursor, Object, Page};
+pub use export::{ExportPage, Types};
+pub use graph::{AddedAssoc, AddedObject, Assoc, Association, Cursor, Object, Page};
+pub use mutations::{
+    ChangeAssocType, DeleteAssoc, DeleteObject, NewAssoc, NewObject, Patch, UpdateObject, Write,
+};
+pub use query::{Filter, PageCursor, Paging, Query, Step, StepResult};
+pub use schema::{AppliedSchema, AssocType, Field, ObjectType, Schema, SchemaChange};
+pub use serde_fields::{from_fields, to_fields};
 pub use session::Session;
 pub use tls::Tls;
 pub use value::{Fields, Value};
-pub use writes::{NewAssoc, NewObject, Patch};
+pub use watch::{Change, ChangeKind, Changes, Watch};
+pub use writes::Written;

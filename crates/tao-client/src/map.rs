@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use rand::seq::IteratorRandom;
-use tao_link::Health;
 use tao_model::{ClusterId, Id, Shard, Sharding};
 use tao_proto::v1::operation::Call;
 use tao_proto::{routing, v1};
+use tao_rpc::Health;
 
-use crate::link::Link;
+use crate::connection::Connection;
 
-type Pool = Vec<Arc<Link>>;
+type Pool = Vec<Arc<Connection>>;
 
 pub struct Map {
     /// Nil until a follower has answered.
@@ -36,13 +36,13 @@ impl Map {
         self.shard(anchor.unwrap_or(Id(0)))
     }
 
-    pub fn links(&self) -> impl Iterator<Item = &Arc<Link>> {
+    pub fn connections(&self) -> impl Iterator<Item = &Arc<Connection>> {
         [&self.followers, &self.gutter, &self.seeds, &self.backup].into_iter().flatten()
     }
 
     /// The owner, else the server that its tier would pass the call to, else any that is up.
-    pub fn pick(&self, shard: Shard, is_read: bool) -> Option<&Arc<Link>> {
-        let is_up = |link: &&Arc<Link>| link.calls.is_up();
+    pub fn pick(&self, shard: Shard, is_read: bool) -> Option<&Arc<Connection>> {
+        let is_up = |connection: &&Arc<Connection>| connection.calls.is_up();
         let first_choice = match owner(self.followers.iter(), shard) {
             // A write stays in the tier, whose other members must hear of its inverse.
             Some(owner) if is_read && owner.calls.health() == Health::Down => {
@@ -56,10 +56,13 @@ impl Map {
         };
         first_choice
             .or_else(|| owner(self.followers.iter().filter(is_up), shard))
-            .or_else(|| self.links().find(is_up))
+            .or_else(|| self.connections().find(is_up))
     }
 }
 
-fn owner<'a>(links: impl Iterator<Item = &'a Arc<Link>>, shard: Shard) -> Option<&'a Arc<Link>> {
-    links.max_by_key(|link| link.address.claim(shard))
+fn owner<'a>(
+    connections: impl Iterator<Item = &'a Arc<Connection>>,
+    shard: Shard,
+) -> Option<&'a Arc<Connection>> {
+    connections.max_by_key(|connection| connection.address.claim(shard))
 }

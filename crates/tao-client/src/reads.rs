@@ -90,7 +90,20 @@ impl Client {
 
     /// Up to `limit` entries of a list, after skipping `pos`. A limit of 0 means 100.
     pub async fn assoc_range(&self, id1: u64, atype: &str, pos: u64, limit: u32) -> Result<Page> {
-        let (atype, after) = (atype.into(), None);
+        self.assoc_range_after(id1, atype, None, pos, limit).await
+    }
+
+    /// As [`assoc_range`](Self::assoc_range), but `pos` counts from a cursor if there is one.
+    pub async fn assoc_range_after(
+        &self,
+        id1: u64,
+        atype: &str,
+        after: Option<Cursor>,
+        pos: u64,
+        limit: u32,
+    ) -> Result<Page> {
+        let (atype, after) =
+            (atype.into(), after.map(|Cursor { time, id2 }| v1::Cursor { time, id2 }));
         let request =
             |options| v1::AssocRangeRequest { id1: Some(id1), atype, pos, limit, after, options };
         match self.read(id1, |options| Call::AssocRange(request(options))).await? {
@@ -145,7 +158,7 @@ impl Client {
 }
 
 /// The lowest and the highest time.
-fn inclusive(times: &impl RangeBounds<i64>) -> (Option<i64>, Option<i64>) {
+pub fn inclusive(times: &impl RangeBounds<i64>) -> (Option<i64>, Option<i64>) {
     let bound = |bound: Bound<&i64>, inwards| match bound {
         Bound::Included(time) => Some(Some(*time)),
         Bound::Excluded(time) => time.checked_add(inwards).map(Some),

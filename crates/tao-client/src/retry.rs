@@ -1,119 +1,128 @@
-//! Sends a call, and again if it failed for a cause that may pass.
+//! Decides whether and when a failed call is sent again. Every kind of call uses it.
 //!
 //! Retries add load just when a cluster has too much, so they are drawn from a budget that calls
-//! earn. Leaving a follower that is down adds none, and is free.
+//! earn. Failing over from a follower that is down adds no load, and is free.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use tao_link::{Backoff, Deadline};
-use tao_model::{Error, Reason, Result, Shard};
-use tao_proto::request::check_size;
-use tao_proto::routing;
-use tao_proto::v1::operation::Call;
-use tao_proto::v1::outcome::Reply;
+use tao_model::{Error, Reason, Result};
+use tao_rpc::{Backoff, Deadline};
 use tower::retry::budget::{Budget, TpsBudget};
 
-use crate::tier::Tier;
-
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// A call with more than the default time-out has as many as fit into that.
-const MAX_ATTEMPTS: u32 = 6;
+/// The attempts of a call whose time-out is no longer than the default.
+const DEFAULT_ATTEMPTS: u32 = 6;
 /// Servers remember a request id for ten minutes. A later repeat could apply a write twice.
 const MAX_WRITE_TIME: Duration = Duration::from_mins(9);
 /// How many different earlier causes an error names.
 const MAX_CAUSES: usize = 3;
 const BUDGET_WINDOW: Duration = Duration::from_secs(10);
-/// Enough for the writes that are under way when a leader dies.
-const FREE_RETRIES_PER_SECOND: u32 = 100;
 const RETRIES_PER_CALL: f32 = 0.1;
+/// The budget counts in an `i32`, scaled up by its window and by the share of retries.
+const MAX_RETRIES_PER_SECOND: u32 = 1_000_000;
 
-pub struct Retrier(TpsBudget);
-
-impl Default for Retrier {
-    fn default() -> Self {
-        Self(TpsBudget::new(BUDGET_WINDOW, FREE_RETRIES_PER_SECOND, RETRIES_PER_CALL))
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub enum CallKind {
+    Read,
+    /// A write that does no harm if it arrives twice.
+    Write,
+    /// A write that is sent again only if the server is known to have stored nothing.
+    UnrepeatableWrite,
 }
 
-impl Retrier {
-    /// A write must have its request id.
-    pub async fn call(
-        &self,
-        tier: &Tier,
-        shard: Shard,
-        mut call: Call,
-        timeout: Duration,
-    ) -> Result<Reply> {
-        // Too large a message would end the stream for every call on it.
-        check_size(call.encoded_len())?;
-        self.0.deposit();
-        let is_read = routing::request_id_of(&mut call).is_none();
-        let timeout = if is_read { timeout } else { timeout.min(MAX_WRITE_TIME) };
-        let (deadline, is_persistent) = (Deadline::after(timeout), timeout > DEFAULT_TIMEOUT);
-        let (mut backoff, mut failures) = (Backoff::default(), Failures::default());
-        loop {
-            let link = tier.map().pick(shard, is_read).map(Arc::clone);
-            let result = match &link {
-                Some(link) => deadline.bound(link.call(call.clone(), deadline)).await,
-                None => Err(tier.all_down()),
-            };
-            let error = match result {
-                Err(error) if may_pass(error.reason) => error,
-                Err(error)
-                    if matches!(error.reason, Reason::StoreFault | Reason::Expired)
-                        || error.reason.is_about_access() =>
-                {
-                    return Err(failures.end_with(error));
-                }
-                result => return result,
-            };
-            let is_lost = link.is_some_and(|link| !link.calls.is_up());
-            let mut pause = if is_lost { Duration::ZERO } else { backoff.pause(error.retry_after) };
-            loop {
-                let has_attempts = is_persistent || failures.count + 1 < MAX_ATTEMPTS;
-                let may_retry = has_attempts && deadline.allows(pause);
-                if may_retry && (is_lost || self.0.withdraw()) {
-                    break;
-                }
-                if !may_retry || !is_persistent {
-                    return Err(failures.end_with(error));
-                }
-                // It has the time to wait for the budget.
-                tokio::time::sleep(pause).await;
-                pause = backoff.pause(None);
-            }
-            failures.add(error, is_read);
-            tokio::time::sleep(pause).await;
-        }
-    }
+/// The limits that a caller has set for one call.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub timeout: Duration,
+    pub retry_for: Option<Duration>,
 }
 
-/// The attempts of one call that have failed and were repeated.
-#[derive(Default)]
-struct Failures {
-    count: u32,
-    /// The first few different messages.
+/// The attempts of one call.
+pub struct Retry<'a> {
+    budget: &'a TpsBudget,
+    pub kind: CallKind,
+    pub deadline: Deadline,
+    /// No attempt starts after this.
+    last_start: Deadline,
+    /// `None` if the call goes on until then, and waits for the budget when that is empty.
+    attempts_left: Option<u32>,
+    backoff: Backoff,
+    /// The first few different messages of the attempts that have failed.
     causes: Vec<String>,
-    /// A failure after which the write may have been committed.
+    /// The last failure after which the write may have been committed.
     doubt: Option<Error>,
 }
 
-impl Failures {
-    fn add(&mut self, error: Error, is_read: bool) {
-        self.count += 1;
-        if self.causes.len() < MAX_CAUSES && !self.causes.contains(&error.message) {
-            self.causes.push(error.message.clone());
-        }
-        if !is_read && error.reason == Reason::Unreachable {
-            self.doubt = Some(error);
+pub fn budget(free_retries_per_second: u32) -> TpsBudget {
+    let free = free_retries_per_second.min(MAX_RETRIES_PER_SECOND);
+    TpsBudget::new(BUDGET_WINDOW, free, RETRIES_PER_CALL)
+}
+
+impl<'a> Retry<'a> {
+    pub fn new(budget: &'a TpsBudget, kind: CallKind, limits: Limits) -> Self {
+        budget.deposit();
+        let Limits { timeout, retry_for } = limits;
+        let timeout = if kind == CallKind::Write { timeout.min(MAX_WRITE_TIME) } else { timeout };
+        Self {
+            budget,
+            kind,
+            deadline: Deadline::after(timeout),
+            last_start: Deadline::after(retry_for.map_or(timeout, |time| time.min(timeout))),
+            attempts_left: (retry_for.is_none() && timeout <= DEFAULT_TIMEOUT)
+                .then_some(DEFAULT_ATTEMPTS),
+            backoff: Backoff::default(),
+            causes: Vec::new(),
+            doubt: None,
         }
     }
 
-    /// A later refusal must not hide that an earlier attempt may have been committed.
-    fn end_with(mut self, last: Error) -> Error {
-        let is_in_doubt = matches!(last.reason, Reason::Unreachable | Reason::Expired);
-        let (reason, retry_after) = match self.doubt.filter(|_| !is_in_doubt) {
+    /// Whether an earlier attempt of the write may have been committed.
+    pub fn was_in_doubt(&self) -> bool {
+        self.doubt.is_some()
+    }
+
+    /// Waits until the next attempt is due, or returns the call's final error. `is_failover` says that
+    /// the follower which failed is down, so that the next attempt goes to another.
+    pub async fn after(&mut self, error: Error, is_failover: bool) -> Result<()> {
+        // A server advises a pause only if it has stored nothing.
+        let is_in_doubt = self.kind != CallKind::Read
+            && error.reason.is_in_doubt()
+            && error.retry_after.is_none();
+        if !error.reason.is_retryable() || (is_in_doubt && self.kind == CallKind::UnrepeatableWrite)
+        {
+            // Any other refusal was made with the earlier attempts' receipt in view, and so is the truth.
+            let is_blind = error.reason == Reason::StoreFault || error.reason.is_about_access();
+            return Err(if is_blind || is_in_doubt { self.give_up(error) } else { error });
+        }
+        self.attempts_left = self.attempts_left.map(|left| left.saturating_sub(1));
+        let mut pause =
+            if is_failover { Duration::ZERO } else { self.backoff.pause(error.retry_after) };
+        loop {
+            if self.attempts_left == Some(0) || !self.last_start.allows(pause) {
+                return Err(self.give_up(error));
+            }
+            if is_failover || self.budget.withdraw() {
+                break;
+            }
+            if self.attempts_left.is_some() {
+                return Err(self.give_up(error));
+            }
+            tokio::time::sleep(pause).await;
+            pause = self.backoff.pause(None);
+        }
+        if self.causes.len() < MAX_CAUSES && !self.causes.contains(&error.message) {
+            self.causes.push(error.message.clone());
+        }
+        if is_in_doubt {
+            self.doubt = Some(error);
+        }
+        tokio::time::sleep(pause).await;
+        Ok(())
+    }
+
+    /// The last error must not hide that an earlier attempt may have been committed.
+    fn give_up(&mut self, last: Error) -> Error {
+        let (reason, retry_after) = match self.doubt.take().filter(|_| !last.reason.is_in_doubt()) {
             Some(doubt) => (doubt.reason, doubt.retry_after),
             None => (last.reason, last.retry_after),
         };
@@ -126,6 +135,42 @@ impl Failures {
     }
 }
 
-fn may_pass(reason: Reason) -> bool {
-    matches!(reason, Reason::Unreachable | Reason::TooStale | Reason::Overloaded)
+#[cfg(test)]
+mod tests {
+    use tao_model::Cause;
+
+    use super::CallKind::{Read, UnrepeatableWrite, Write};
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn p1_a_call_is_retried_while_that_is_safe_and_its_last_error_keeps_any_doubt() {
+        let (lost, busy) = (Cause::Connection.because("lost"), Error::overloaded("busy"));
+        let locked = Cause::DatabaseBusy.because("locked").retry_after_ms(3000);
+        let (taken, denied) =
+            (Reason::IdTaken.because("taken"), Reason::PermissionDenied.because("no"));
+        // Each call meets its errors in turn, and then the last one again and again.
+        for (kind, errors, attempts, reason) in [
+            (Read, vec![&lost], 6, lost.reason),
+            (Read, vec![&lost, &busy], 6, busy.reason),
+            (Write, vec![&lost, &busy], 6, lost.reason),
+            (Write, vec![&lost, &denied], 2, lost.reason),
+            (Write, vec![&lost, &taken], 2, taken.reason),
+            (Write, vec![&taken], 1, taken.reason),
+            (UnrepeatableWrite, vec![&lost], 1, lost.reason),
+            (UnrepeatableWrite, vec![&locked, &busy, &taken], 3, taken.reason),
+        ] {
+            let (budget, limits) =
+                (budget(u32::MAX), Limits { timeout: DEFAULT_TIMEOUT, retry_for: None });
+            let (mut retry, mut made) = (Retry::new(&budget, kind, limits), 0);
+            let last = loop {
+                made += 1;
+                if let Err(last) =
+                    retry.after(errors[made.min(errors.len()) - 1].clone(), false).await
+                {
+                    break last;
+                }
+            };
+            assert_eq!((made, last.reason), (attempts, reason), "{errors:?}");
+        }
+    }
 }

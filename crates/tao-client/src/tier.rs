@@ -1,4 +1,4 @@
-//! Keeps a link to every follower that the tier's routes name, as those change.
+//! Keeps a connection to every follower that the tier's routes name, and sends calls over them.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,23 +6,43 @@ use std::time::Duration;
 
 use arc_swap::{ArcSwap, Guard};
 use parking_lot::Mutex;
-use tao_link::{Health, Network};
-use tao_model::{Address, ClusterId, Error, Reason, Result, Sharding};
-use tao_proto::v1;
+use tao_model::{Address, Cause, ClusterId, Error, Id, Reason, Result, Shard, Sharding};
+use tao_proto::request::check_size;
+use tao_proto::v1::operation::Call;
+use tao_proto::v1::outcome::Reply;
+use tao_proto::{from_status, v1};
+use tao_rpc::{Channel, Deadline, Health, Network};
 use tokio::task::JoinSet;
+use tonic::{Request, Response, Status, Streaming};
 
-use crate::link::Link;
+use crate::connection::Connection;
 use crate::map::Map;
+use crate::retry::{CallKind, Retry};
 
 /// Each with the task that keeps it up.
-type Links = BTreeMap<Address, (Arc<Link>, JoinSet<()>)>;
+type Connections = BTreeMap<Address, (Arc<Connection>, JoinSet<()>)>;
 
 pub struct Tier {
     map: ArcSwap<Map>,
     /// Held while the map is replaced.
-    links: Mutex<Links>,
+    connections: Mutex<Connections>,
     network: Network,
     peer_timeout: Duration,
+    /// Whether to call only the followers that the application named.
+    is_pinned: bool,
+}
+
+/// A stream of responses from one follower.
+pub struct Messages<T> {
+    follower: Arc<Connection>,
+    stream: Streaming<T>,
+}
+
+impl<T> Messages<T> {
+    pub async fn next(&mut self) -> Result<Option<T>> {
+        let next = async { self.stream.message().await.map_err(|status| from_status(&status)) };
+        self.follower.while_up(next).await
+    }
 }
 
 impl Tier {
@@ -31,6 +51,7 @@ impl Tier {
         seeds: Vec<Address>,
         network: Network,
         peer_timeout: Duration,
+        is_pinned: bool,
     ) -> Result<Arc<Self>> {
         if seeds.is_empty() {
             return Err(Reason::Malformed.because("name at least one follower, as HOST:PORT"));
@@ -44,24 +65,25 @@ impl Tier {
             gutter: Vec::new(),
             seeds,
         };
-        let (empty, links) = (ArcSwap::from_pointee(map(Vec::new())), Mutex::default());
-        let tier = Arc::new(Self { map: empty, links, network, peer_timeout });
+        let (empty, connections) = (ArcSwap::from_pointee(map(Vec::new())), Mutex::default());
+        let tier = Arc::new(Self { map: empty, connections, network, peer_timeout, is_pinned });
         {
-            let mut links = tier.links.lock();
-            let seeds = seeds.into_iter().map(|seed| tier.link(&mut links, seed)).collect();
+            let mut connections = tier.connections.lock();
+            let seeds =
+                seeds.into_iter().map(|seed| tier.connection(&mut connections, seed)).collect();
             tier.map.store(Arc::new(map(seeds)));
         }
         while !tier.has_tried_all() {
             tokio::time::sleep(Duration::from_millis(2)).await;
         }
-        let is_up = tier.map().links().any(|link| link.calls.is_up());
+        let is_up = tier.map().connections().any(|connection| connection.calls.is_up());
         if is_up { Ok(tier) } else { Err(tier.all_down()) }
     }
 
     fn has_tried_all(&self) -> bool {
         let map = self.map();
         // The last to be tried may have named more.
-        map.links().all(|link| link.calls.health() != Health::Untried)
+        map.connections().all(|connection| connection.calls.health() != Health::Untried)
             && Arc::ptr_eq(&map, &self.map())
     }
 
@@ -69,26 +91,111 @@ impl Tier {
         self.map.load()
     }
 
-    pub fn all_down(&self) -> Error {
-        let mut causes = Vec::new();
-        for link in &self.map().seeds {
-            match link.cause.lock().clone() {
-                Some(error) if error.reason.is_about_access() => return error,
-                cause => causes.extend(cause.map(|error| format!("{}: {error}", link.address))),
+    /// Sends a read or write through the stream of the follower that serves the shard.
+    pub async fn call(&self, shard: Shard, call: Call, retry: &mut Retry<'_>) -> Result<Reply> {
+        // Too large a message would end the stream for every call on it.
+        check_size(call.encoded_len())?;
+        let send = |follower: Arc<Connection>, deadline| {
+            let call = call.clone();
+            async move { follower.call(call, deadline).await }
+        };
+        self.attempt(|| shard, send, retry).await
+    }
+
+    /// Makes a unary call on any follower.
+    pub async fn unary<Q: Clone, R, F>(
+        &self,
+        message: Q,
+        send: impl Fn(Channel, Request<Q>) -> F + Copy,
+        retry: &mut Retry<'_>,
+    ) -> Result<R>
+    where
+        F: Future<Output = Result<Response<R>, Status>>,
+    {
+        let send = |follower: Arc<Connection>, deadline: Deadline| {
+            let mut request = Request::new(message.clone());
+            // The header tells the server to stop when the caller has given up.
+            if let left_ms @ 1.. = deadline.left_ms() {
+                request.set_timeout(Duration::from_millis(left_ms.into()));
+            }
+            async move { follower.while_up(answer(send(follower.channel()?, request))).await }
+        };
+        self.attempt(|| self.any_shard(), send, retry).await
+    }
+
+    /// Opens a stream on any follower. It gets a connection of its own, so that a slow reader cannot
+    /// use up the flow-control window of the other calls.
+    pub async fn open_stream<Q: Clone, R, F>(
+        &self,
+        message: Q,
+        open: impl Fn(Channel, Q) -> F + Copy,
+        retry: &mut Retry<'_>,
+    ) -> Result<Messages<R>>
+    where
+        F: Future<Output = Result<Response<Streaming<R>>, Status>>,
+    {
+        let send = |follower: Arc<Connection>, _| {
+            let message = message.clone();
+            async move {
+                let opened = async {
+                    answer(open(self.network.connect(&follower.address).await?, message)).await
+                };
+                Ok(Messages { stream: follower.while_up(opened).await?, follower })
+            }
+        };
+        self.attempt(|| self.any_shard(), send, retry).await
+    }
+
+    /// Calls `send` until it succeeds or `retry` gives up, each time with the best follower for the shard.
+    async fn attempt<T, F: Future<Output = Result<T>>>(
+        &self,
+        shard: impl Fn() -> Shard,
+        send: impl Fn(Arc<Connection>, Deadline) -> F,
+        retry: &mut Retry<'_>,
+    ) -> Result<T> {
+        loop {
+            let follower = self.map().pick(shard(), retry.kind == CallKind::Read).map(Arc::clone);
+            let result = match follower.clone() {
+                Some(follower) => retry.deadline.bound(send(follower, retry.deadline)).await,
+                None => Err(self.all_down()),
+            };
+            match result {
+                Ok(answer) => return Ok(answer),
+                Err(error) => {
+                    retry.after(error, follower.is_some_and(|it| !it.calls.is_up())).await?
+                }
             }
         }
-        Reason::Unreachable.because(format!("no follower can be reached ({})", causes.join("; ")))
+    }
+
+    fn any_shard(&self) -> Shard {
+        self.map().shard(Id(rand::random()))
+    }
+
+    /// The error keeps the reason of the first named follower, unless another has refused the key.
+    fn all_down(&self) -> Error {
+        let (mut reason, mut causes) = (None, Vec::new());
+        for seed in &self.map().seeds {
+            let Some(error) = seed.last_error.lock().clone() else { continue };
+            if error.reason.is_about_access() {
+                return error;
+            }
+            reason.get_or_insert(error.reason);
+            causes.push(format!("{}: {error}", seed.address));
+        }
+        let reason = reason.unwrap_or(Reason::Unreachable(Cause::Connection));
+        reason.because(format!("cannot reach any follower ({})", causes.join("; ")))
     }
 
     /// Takes in a follower's routes, unless they are older than ours or of another tier. Ours may
     /// have been renamed.
-    pub fn learn(self: &Arc<Self>, routes: v1::GetRoutesResponse) -> Result<()> {
-        let unusable = |cause: &str| Reason::Unreachable.because(cause);
-        let unreadable = || unusable("its routes cannot be read");
-        let (mut links, old) = (self.links.lock(), self.map.load_full());
+    fn learn(self: &Arc<Self>, routes: v1::GetRoutesResponse) -> Result<()> {
+        let unreadable = || Cause::BadReply.because("its routes cannot be read");
+        let (mut connections, old) = (self.connections.lock(), self.map.load_full());
         let cluster: ClusterId = routes.cluster_id.parse().map_err(|_| unreadable())?;
         if !old.cluster.0.is_nil() && cluster != old.cluster {
-            return Err(unusable("it belongs to another cluster than when the client connected"));
+            return Err(Cause::WrongServer
+                .because("it belongs to another cluster than when the client connected"));
         }
         let is_our_tier = old.routes.tier.is_empty()
             || routes.tier == old.routes.tier
@@ -98,8 +205,11 @@ impl Tier {
             return Ok(());
         }
         let mut pool = |addresses: &[String]| -> Result<Vec<_>> {
-            let addresses = addresses.iter().map(|text| text.parse().map_err(|_| unreadable()));
-            addresses.map(|address| Ok(self.link(&mut links, address?))).collect()
+            let addresses = addresses
+                .iter()
+                .filter(|_| !self.is_pinned)
+                .map(|text| text.parse().map_err(|_| unreadable()));
+            addresses.map(|address| Ok(self.connection(&mut connections, address?))).collect()
         };
         let map = Map {
             cluster,
@@ -110,18 +220,35 @@ impl Tier {
             seeds: old.seeds.clone(),
             routes,
         };
-        links.retain(|address, _| map.links().any(|link| link.address == *address));
+        connections.retain(|address, _| {
+            map.connections().any(|connection| connection.address == *address)
+        });
         self.map.store(Arc::new(map));
         Ok(())
     }
 
-    fn link(self: &Arc<Self>, links: &mut Links, address: Address) -> Arc<Link> {
-        let (link, _) = links.entry(address).or_insert_with_key(|address| {
-            let (link, mut task) = (Arc::new(Link::new(address.clone())), JoinSet::new());
+    fn connection(
+        self: &Arc<Self>,
+        connections: &mut Connections,
+        address: Address,
+    ) -> Arc<Connection> {
+        let (connection, _) = connections.entry(address).or_insert_with_key(|address| {
+            let (connection, mut task) =
+                (Arc::new(Connection::new(address.clone())), JoinSet::new());
             let (tier, network) = (Arc::downgrade(self), self.network.clone());
-            task.spawn(Arc::clone(&link).keep_up(tier, network, self.peer_timeout));
-            (link, task)
+            // The tier owns this task, so the task must not keep the tier alive.
+            let learn = move |routes| {
+                tier.upgrade()
+                    .ok_or_else(|| Cause::NotServing.because("the client was dropped"))?
+                    .learn(routes)
+            };
+            task.spawn(Arc::clone(&connection).keep_up(network, self.peer_timeout, learn));
+            (connection, task)
         });
-        Arc::clone(link)
+        Arc::clone(connection)
     }
+}
+
+async fn answer<T>(call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T> {
+    call.await.map(Response::into_inner).map_err(|status| from_status(&status))
 }

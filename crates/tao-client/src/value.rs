@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use tao_proto::v1;
-use tao_proto::v1::value::Kind;
 
 /// The fields of an object or association, by name.
 pub type Fields = BTreeMap<String, Value>;
@@ -45,26 +44,60 @@ impl Value {
         if let Self::Int(n) = self { Some(*n) } else { None }
     }
 
+    /// The number, if this is a float.
+    pub fn as_float(&self) -> Option<f64> {
+        if let Self::Float(x) = self { Some(*x) } else { None }
+    }
+
+    /// The flag, if this is a boolean.
+    pub fn as_bool(&self) -> Option<bool> {
+        if let Self::Bool(flag) = self { Some(*flag) } else { None }
+    }
+
+    /// The bytes, if this is a byte string.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { None }
+    }
+
     pub(crate) fn into_wire(self) -> v1::Value {
-        let kind = match self {
-            Self::String(text) => Kind::StringValue(text),
-            Self::Int(n) => Kind::IntValue(n),
-            Self::Float(x) => Kind::FloatValue(x),
-            Self::Bool(flag) => Kind::BoolValue(flag),
-            Self::Bytes(bytes) => Kind::BytesValue(bytes),
-        };
-        v1::Value { kind: Some(kind) }
+        self.into_model().into()
+    }
+
+    /// `None` for a kind of value that only a later release knows.
+    pub(crate) fn from_wire(wire: v1::Value) -> Option<Self> {
+        wire.into_model().map(Self::from_model)
+    }
+
+    /// Internal, for tao's command line: it may change in any release.
+    #[doc(hidden)]
+    pub fn into_model(self) -> tao_model::Value {
+        match self {
+            Self::String(text) => tao_model::Value::String(text),
+            Self::Int(n) => tao_model::Value::Int(n),
+            Self::Float(x) => tao_model::Value::Float(x),
+            Self::Bool(flag) => tao_model::Value::Bool(flag),
+            Self::Bytes(bytes) => tao_model::Value::Bytes(bytes),
+        }
+    }
+
+    /// Internal, for tao's command line: it may change in any release.
+    #[doc(hidden)]
+    pub fn from_model(value: tao_model::Value) -> Self {
+        match value {
+            tao_model::Value::String(text) => Self::String(text),
+            tao_model::Value::Int(n) => Self::Int(n),
+            tao_model::Value::Float(x) => Self::Float(x),
+            tao_model::Value::Bool(flag) => Self::Bool(flag),
+            tao_model::Value::Bytes(bytes) => Self::Bytes(bytes),
+        }
     }
 }
 
-/// Leaves out fields of a kind that only a later release knows.
+pub fn to_wire(fields: Fields) -> impl Iterator<Item = (String, v1::Value)> {
+    fields.into_iter().map(|(name, value)| (name, value.into_wire()))
+}
+
+/// Leaves out the fields of a kind that only a later release knows.
 pub fn from_wire(fields: BTreeMap<String, v1::Value>) -> Fields {
-    let value = |kind| match kind {
-        Kind::StringValue(text) => Value::String(text),
-        Kind::IntValue(n) => Value::Int(n),
-        Kind::FloatValue(x) => Value::Float(x),
-        Kind::BoolValue(flag) => Value::Bool(flag),
-        Kind::BytesValue(bytes) => Value::Bytes(bytes),
-    };
-    fields.into_iter().filter_map(|(name, wire)| Some((name, value(wire.kind?)))).collect()
+    fields.into_iter().filter_map(|(name, wire)| Some((name, Value::from_wire(wire)?))).collect()
 }

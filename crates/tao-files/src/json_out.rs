@@ -3,11 +3,8 @@
 //! Many programs hold JSON's numbers as floats, so an integer from 2^53 up is written as a string.
 //! A field's value that plain JSON would not tell from a string is tagged with its kind.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Value as Json, json};
-use tao_model::Value;
-use tao_proto::v1;
+use tao_model::{FieldMap, Value};
 
 use crate::value::{self, EXACT_IN_FLOAT};
 
@@ -20,10 +17,8 @@ pub fn integer(number: impl Into<i128>) -> Json {
     }
 }
 
-pub fn fields(fields: BTreeMap<String, v1::Value>) -> Json {
-    let known =
-        fields.into_iter().filter_map(|(name, value)| Some((name, field(value.into_model()?))));
-    Json::Object(known.collect())
+pub fn fields(fields: FieldMap) -> Json {
+    Json::Object(fields.into_iter().map(|(name, value)| (name, field(value))).collect())
 }
 
 fn field(value: Value) -> Json {
@@ -37,21 +32,16 @@ fn field(value: Value) -> Json {
 }
 
 /// Without its version, which is the cluster's own.
-pub fn object(object: v1::Object) -> Json {
-    json!({
-        "id": integer(object.id),
-        "otype": object.otype,
-        "created": integer(object.created),
-        "fields": fields(object.fields),
-    })
+pub fn object(id: u64, otype: &str, created_ms: i64, values: FieldMap) -> Json {
+    json!({ "id": integer(id), "otype": otype, "created": integer(created_ms), "fields": fields(values) })
 }
 
-pub fn association(assoc: v1::Association) -> Json {
+pub fn association(id1: u64, atype: &str, id2: u64, time: i64, values: FieldMap) -> Json {
     json!({
-        "id1": integer(assoc.id1),
-        "atype": assoc.atype,
-        "id2": integer(assoc.id2),
-        "time": integer(assoc.time),
-        "fields": fields(assoc.fields),
+        "id1": integer(id1),
+        "atype": atype,
+        "id2": integer(id2),
+        "time": integer(time),
+        "fields": fields(values),
     })
 }

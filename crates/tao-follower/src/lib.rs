@@ -1,30 +1,18 @@
 //! The follower: serves the public API from memory, forwards misses and writes to a leader, and
-//! passes reads to the follower of its tier that owns them.
+//! passes each read to the follower of its tier that owns the shard.
+//!
+//! [`Follower::join`] makes the parts and hands each one the others that it needs. Each folder's
+//! `mod.rs` describes its parts.
 //!
 //! Internal: the API may change in any release.
 
-mod batch;
-mod export;
+mod api;
 mod follower;
-mod freshness;
-mod graph;
-mod join;
-mod link;
-mod local;
-mod operation;
-mod pipeline;
-mod preview;
+mod parts;
 mod query;
 mod read;
-mod render;
-mod report;
-mod room;
-mod schema;
-mod selection;
-mod service;
-mod streams;
 mod tier;
-mod upstream;
 mod watch;
+mod write;
 
 pub use follower::{Follower, FollowerOptions};

@@ -4,11 +4,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
+use tao_coherence::WarmSettings;
 use tao_follower::{Follower, FollowerOptions};
 use tao_model::Address;
-use tao_node::settings::NodeSettings;
-use tao_node::warm::WarmSettings;
-use tao_node::{Listeners, MemberSettings};
+use tao_server::settings::ServerSettings;
+use tao_server::{Listeners, MemberSettings};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -26,7 +26,7 @@ struct Settings {
     leader: Vec<Address>,
 
     #[command(flatten)]
-    node: NodeSettings,
+    node: ServerSettings,
 
     #[command(flatten)]
     member: MemberSettings,
@@ -36,7 +36,7 @@ struct Settings {
 }
 
 fn main() -> ExitCode {
-    tao_node::process::run(async |settings: Settings| {
+    tao_server::process::run(async |settings: Settings| {
         settings.node.start("tao-follower")?;
         let access = settings.node.access()?;
         let listeners =
@@ -54,6 +54,6 @@ fn main() -> ExitCode {
             tokio::try_join!(follower.join(options), Arc::clone(&follower).serve(listeners))
                 .map(drop)
         };
-        tao_node::process::drained(serving, follower.stop(), deadline).await
+        tao_server::process::drained(serving, follower.stop(), deadline).await
     })
 }

@@ -1,95 +1,65 @@
 //! Wires a leader's parts together.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use anyhow::Context;
+use tao_coherence::{ReadThrough, Warmer, cache_stats, inspection_service};
 use tao_model::{Catalog, Result};
-use tao_node::warm::{WarmSettings, Warmer};
-use tao_node::{
-    Listeners, Membership, Readiness, Reporter, Stop, inspection_service, stats_service,
-};
 use tao_proto::peer::leader_service_server::{LeaderServiceServer, SERVICE_NAME};
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
+use tao_rpc::Stop;
+use tao_server::{Listeners, Membership, Readiness, Reporter, stats_service};
 use tao_store::Store;
 use tokio::task::JoinSet;
 use tonic::service::Routes;
 
-use crate::Clock;
-use crate::databases::{Databases, LeaderMirror};
-use crate::keeper::Keeper;
-use crate::service::Service;
-
-#[derive(Clone)]
-pub struct LeaderOptions {
-    pub memory_bytes: usize,
-    pub membership: Membership,
-    pub clock: Clock,
-    /// The longest that a miss waits for its turn at a database.
-    pub max_wait: Duration,
-    /// A replica that is further behind is passed over, if the primary's region can be reached.
-    pub max_lag: Duration,
-    /// For one query or transaction.
-    pub db_timeout: Duration,
-    /// How long a write waits for something that another session has locked.
-    pub lock_timeout: Duration,
-    pub feed_bytes: usize,
-    pub log_retention: Duration,
-    pub receipt_retention: Duration,
-    /// The pause between two passes that trim the log and the receipts.
-    pub trim_interval: Duration,
-    /// Begins an epoch in every database whose primary is here, unless one has since its restore.
-    pub restored: bool,
-    pub warm: WarmSettings,
-}
-
-impl LeaderOptions {
-    /// A writer that missed the reply to its commit must still find its records in the log.
-    pub const MIN_LOG_RETENTION: Duration = Duration::from_mins(1);
-
-    pub fn new(memory_bytes: usize) -> Self {
-        Self {
-            memory_bytes,
-            membership: Membership::default(),
-            clock: Clock::default(),
-            max_wait: Duration::from_secs(1),
-            max_lag: Duration::from_secs(3),
-            db_timeout: Duration::from_secs(5),
-            lock_timeout: Duration::from_secs(5),
-            feed_bytes: 4 << 20,
-            log_retention: Duration::from_hours(1),
-            receipt_retention: Duration::from_mins(15),
-            trim_interval: Duration::from_mins(1),
-            restored: false,
-            warm: WarmSettings::default(),
-        }
-    }
-}
+use crate::api::exchange::Calls;
+use crate::api::service::Service;
+use crate::changelog::Changelog;
+use crate::changelog::feed::Feed;
+use crate::read::source::DatabaseSource;
+use crate::topology::catalog_watcher::CatalogWatcher;
+use crate::topology::databases::Databases;
+use crate::topology::placement::Opener;
+use crate::write::router::Router;
+use crate::{LeaderOptions, NotReady};
 
 pub struct Leader {
-    pub(crate) mirror: LeaderMirror,
-    pub(crate) stop: Stop,
+    databases: Arc<Databases>,
+    changelog: Arc<Changelog>,
+    router: Router,
+    warmer: Arc<Warmer>,
     membership: Membership,
-    warmer: Arc<Warmer<Databases>>,
+    stop: Stop,
     _tasks: [JoinSet<()>; 2],
 }
 
 impl Leader {
-    /// Starts the leader's background work, which runs until it is dropped. `store` is the
+    /// Starts the leader's background work, which runs until the leader is dropped. `store` is the
     /// database that holds the catalog.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Arc<Self>> {
+        let catalog = store.catalog(None).await;
+        let catalog = catalog.map_err(|error| NotReady::unless_lasting("the database", &error))?;
+        let catalog = catalog.context("the database has no catalog")?;
         let membership = options.membership.clone();
-        let (keeper, mut keeping) = (Keeper::start(store, options).await?, JoinSet::new());
-        let (mirror, warmer) = (Arc::clone(&keeper.mirror), Arc::clone(&keeper.warmer));
-        let (owned, others) = keeper.share(&mirror.catalog());
-        keeping.spawn(keeper.run());
-        let warming = warmer.start(owned, others).await;
-        Ok(Arc::new(Self {
-            mirror,
-            stop: Stop::default(),
-            membership,
-            warmer,
-            _tasks: [keeping, warming],
-        }))
+
+        let opener = Opener::new(store, &catalog, &options);
+        let databases = Arc::new(Databases::new(opener.open(catalog.clone(), &[])?));
+        let feed = Arc::new(Feed::new(catalog.sharding, options.feed_bytes));
+        let source = Arc::new(DatabaseSource::new(&databases, &feed));
+        let cache = ReadThrough::start(source.clone(), catalog, &[], options.memory_bytes);
+        let warmer =
+            Warmer::new(&cache, "leader", options.warm.clone(), membership.network.clone());
+        let changelog = Arc::new(Changelog::new(feed, cache, source));
+        let router = Router::new(&databases, &changelog);
+
+        let mut watcher = CatalogWatcher::new(opener, &databases, &changelog, &router, &warmer);
+        watcher.start().await?;
+        let (owned, others) = watcher.share(&changelog.cache.catalog());
+        let mut watching = JoinSet::new();
+        watching.spawn(watcher.run());
+        let (_tasks, stop) = ([watching, warmer.start(owned, others).await], Stop::default());
+        Ok(Arc::new(Self { databases, changelog, router, warmer, membership, stop, _tasks }))
     }
 
     /// Ends its streams, and saves its cache. [`Self::serve`] returns once the last call is answered.
@@ -106,25 +76,29 @@ impl Leader {
     }
 
     pub fn routes(self: Arc<Self>) -> Routes {
-        let inspected = Arc::clone(&self.mirror);
+        let cache = Arc::clone(&self.changelog.cache);
         let inspection =
-            inspection_service(move || Ok(Arc::clone(&inspected)), |_| true, self.stop.clone());
-        let stats = stats_service(Arc::clone(&self));
+            inspection_service(move || Ok(Arc::clone(&cache)), |_| true, self.stop.clone());
+        let calls = Arc::new(Calls {
+            databases: Arc::clone(&self.databases),
+            changelog: Arc::clone(&self.changelog),
+            router: self.router.clone(),
+        });
         let service =
-            LeaderServiceServer::new(Service(self)).max_decoding_message_size(PEER_MESSAGE_BYTES);
-        Routes::new(service).add_service(stats).add_service(inspection)
+            Service { changelog: Arc::clone(&self.changelog), calls, stop: self.stop.clone() };
+        Routes::new(LeaderServiceServer::new(service).max_decoding_message_size(PEER_MESSAGE_BYTES))
+            .add_service(inspection)
+            .add_service(stats_service(self))
     }
 }
 
 impl Reporter for Leader {
     fn stats(&self) -> Result<v1::GetStatsResponse> {
-        Ok(v1::GetStatsResponse {
-            databases: self.mirror.source().placement().stats(),
-            ..self.mirror.stats()
-        })
+        let databases = self.databases.placement().stats();
+        Ok(v1::GetStatsResponse { databases, ..cache_stats(&self.changelog.cache) })
     }
 
-    fn place(&self) -> Result<(Arc<Catalog>, &Membership)> {
-        Ok((Arc::clone(&self.mirror.catalog()), &self.membership))
+    fn cluster(&self) -> Result<(Arc<Catalog>, &Membership)> {
+        Ok((Arc::clone(&self.changelog.cache.catalog()), &self.membership))
     }
 }

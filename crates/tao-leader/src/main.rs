@@ -4,11 +4,11 @@ use std::process::ExitCode;
 use std::sync::Arc;
 
 use clap::Parser;
-use tao_leader::{Leader, LeaderOptions, LeaderSettings, Unreachable};
-use tao_link::Backoff;
-use tao_node::settings::NodeSettings;
-use tao_node::warm::WarmSettings;
-use tao_node::{Listeners, MemberSettings};
+use tao_coherence::WarmSettings;
+use tao_leader::{Leader, LeaderOptions, LeaderSettings, NotReady};
+use tao_rpc::Backoff;
+use tao_server::settings::ServerSettings;
+use tao_server::{Listeners, MemberSettings};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -29,7 +29,7 @@ struct Settings {
     leader: LeaderSettings,
 
     #[command(flatten)]
-    node: NodeSettings,
+    node: ServerSettings,
 
     #[command(flatten)]
     member: MemberSettings,
@@ -43,7 +43,7 @@ async fn once_reachable<T>(start: impl AsyncFn() -> anyhow::Result<T>) -> anyhow
     let (mut backoff, mut last_cause) = (Backoff::default(), String::new());
     loop {
         match start().await {
-            Err(error) if error.is::<Unreachable>() => {
+            Err(error) if error.is::<NotReady>() => {
                 if std::mem::replace(&mut last_cause, error.to_string()) != last_cause {
                     tracing::warn!("waiting for the database: {error}");
                 }
@@ -55,7 +55,7 @@ async fn once_reachable<T>(start: impl AsyncFn() -> anyhow::Result<T>) -> anyhow
 }
 
 fn main() -> ExitCode {
-    tao_node::process::run(async |settings: Settings| {
+    tao_server::process::run(async |settings: Settings| {
         settings.node.start("tao-leader")?;
         let (url, access) = (tao_leader::parse_url(&settings.db)?, settings.node.access()?);
         let listeners =
@@ -72,7 +72,7 @@ fn main() -> ExitCode {
         let leader = listeners.unready_during(once_reachable(start)).await?;
         url.warn_if_exposed();
         tracing::info!("leading {url}; {}", listeners.announcement());
-        tao_node::process::drained(Arc::clone(&leader).serve(listeners), leader.stop(), deadline)
+        tao_server::process::drained(Arc::clone(&leader).serve(listeners), leader.stop(), deadline)
             .await
     })
 }

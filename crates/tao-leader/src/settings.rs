@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use tao_model::Schema;
-use tao_node::Membership;
-use tao_node::settings::{memory, read_file, short_time};
-use tao_store::{DatabaseUrl, SqlLimits, SqlStore, Store, StoreError, within};
+use tao_model::{Schema, parse_timeout};
+use tao_server::Membership;
+use tao_server::settings::{memory, read_file};
+use tao_store::{CatalogStore, DatabaseUrl, SqlLimits, SqlStore, Store, StoreError, within};
 
 use crate::LeaderOptions;
 
@@ -46,7 +46,7 @@ pub struct LeaderSettings {
     pub db_timeout: Duration,
 
     /// How long a write waits for a row or table that someone else has locked
-    #[arg(long, env = "TAO_DB_LOCK_TIMEOUT", value_name = "TIME", default_value = "5s", value_parser = short_time)]
+    #[arg(long, env = "TAO_DB_LOCK_TIMEOUT", value_name = "TIME", default_value = "5s", value_parser = parse_timeout)]
     pub db_lock_timeout: Duration,
 
     /// The silence in a transaction after which MySQL drops this leader's connection, and frees its shards
@@ -54,11 +54,11 @@ pub struct LeaderSettings {
     pub db_silence_timeout: Duration,
 
     /// The longest that a miss waits for its turn at a database, before it is refused
-    #[arg(long, env = "TAO_MAX_WAIT", value_name = "TIME", default_value = "1s", value_parser = short_time)]
+    #[arg(long, env = "TAO_MAX_WAIT", value_name = "TIME", default_value = "1s", value_parser = parse_timeout)]
     pub max_wait: Duration,
 
     /// How far a replica may fall behind before the region with the primary is used instead
-    #[arg(long, env = "TAO_MAX_LAG", value_name = "TIME", default_value = "3s", value_parser = short_time)]
+    #[arg(long, env = "TAO_MAX_LAG", value_name = "TIME", default_value = "3s", value_parser = parse_timeout)]
     pub max_lag: Duration,
 
     /// Do at start what `tao cluster restore` does, unless that has been done since the last restore
@@ -80,20 +80,20 @@ fn receipt_retention(text: &str) -> Result<Duration, &'static str> {
 }
 
 fn whole_seconds(text: &str) -> Result<Duration, &'static str> {
-    let time = short_time(text).ok().filter(|time| time.subsec_nanos() == 0);
+    let time = parse_timeout(text).ok().filter(|time| time.subsec_nanos() == 0);
     time.ok_or("write whole seconds from 1s to 1m")
 }
 
 /// A database cannot be used yet, and a leader that is starting should wait for it.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct Unreachable(String);
+pub struct NotReady(String);
 
-impl Unreachable {
+impl NotReady {
     /// The error of a start, which is of this type unless waiting would not help.
     pub(crate) fn unless_lasting(database: impl Display, error: &StoreError) -> anyhow::Error {
         let message = format!("cannot use {database}: {}", error.cause());
-        if error.is_temporary() { Self(message).into() } else { anyhow!(message) }
+        if error.is_retryable() { Self(message).into() } else { anyhow!(message) }
     }
 }
 
@@ -104,7 +104,7 @@ pub fn parse_url(text: &str) -> anyhow::Result<DatabaseUrl> {
 /// Before anything is written to the database, so that another cluster's is left as it was.
 pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow::Result<()> {
     let found = within(CONNECT_TIMEOUT, SqlStore::peek(url)).await;
-    let found = found.map_err(|error| Unreachable::unless_lasting(url, &error))?;
+    let found = found.map_err(|error| NotReady::unless_lasting(url, &error))?;
     let Some(catalog) = found else {
         return membership.check_cluster(None).with_context(|| format!("cannot use {url}"));
     };
@@ -170,7 +170,7 @@ impl LeaderSettings {
             (Err(StoreError::Schema(error)), Some(path)) => {
                 Err(anyhow!("{}: {error}", path.display()))
             }
-            (Err(error), _) => Err(Unreachable::unless_lasting(url, &error)),
+            (Err(error), _) => Err(NotReady::unless_lasting(url, &error)),
         }
     }
 }

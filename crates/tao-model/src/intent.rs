@@ -20,12 +20,12 @@ pub struct Sequence(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Intent {
     pub sequence: Sequence,
-    pub steps: Vec<Step>,
+    pub sides: Vec<SideWrite>,
 }
 
 /// Sets one side of a pair to a time and fields, or deletes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Step {
+pub struct SideWrite {
     pub key: AssocKey,
     pub state: Option<(i64, Fields)>,
 }
@@ -33,11 +33,11 @@ pub struct Step {
 #[derive(Message)]
 struct Record {
     #[prost(message, repeated, tag = "1")]
-    steps: Vec<StepRecord>,
+    sides: Vec<SideRecord>,
 }
 
 #[derive(Message)]
-struct StepRecord {
+struct SideRecord {
     #[prost(uint64, tag = "1")]
     id1: u64,
     #[prost(uint32, tag = "2")]
@@ -58,33 +58,33 @@ impl Route {
 }
 
 impl Intent {
-    /// The stored form of the steps.
+    /// The stored form of the sides.
     pub fn encode(&self) -> Vec<u8> {
-        let record = |Step { key, state }: &Step| StepRecord {
+        let record = |SideWrite { key, state }: &SideWrite| SideRecord {
             id1: key.list.id1.0,
             atype: key.list.atype.0.into(),
             id2: key.id2.0,
             time: state.as_ref().map(|(time, _)| *time),
             fields: state.clone().map(|(_, fields)| fields.into_bytes()).unwrap_or_default(),
         };
-        seal(&Record { steps: self.steps.iter().map(record).collect() }.encode_to_vec())
+        seal(&Record { sides: self.sides.iter().map(record).collect() }.encode_to_vec())
     }
 
     pub fn decode(sequence: Sequence, stored: &[u8]) -> Result<Self, Corrupt> {
-        let step = |record: StepRecord| {
+        let side = |record: SideRecord| {
             let atype = record.atype.try_into().map_err(|_| Corrupt("a type number".into()))?;
-            Ok(Step {
+            Ok(SideWrite {
                 key: AssocKey::new(Id(record.id1), Atype(atype), Id(record.id2)),
                 state: record.time.map(|time| (time, Fields::from_encoded(record.fields))),
             })
         };
-        let steps = Record::decode(unseal(stored)?)?.steps.into_iter().map(step);
-        Ok(Self { sequence, steps: steps.collect::<Result<_, Corrupt>>()? })
+        let sides = Record::decode(unseal(stored)?)?.sides.into_iter().map(side);
+        Ok(Self { sequence, sides: sides.collect::<Result<_, Corrupt>>()? })
     }
 
     pub fn weight_bytes(&self) -> usize {
-        let fields = |step: &Step| step.state.as_ref().map_or(0, |(_, fields)| fields.len());
-        self.steps.iter().map(|step| size_of::<Step>() + fields(step)).sum()
+        let fields = |side: &SideWrite| side.state.as_ref().map_or(0, |(_, fields)| fields.len());
+        self.sides.iter().map(|side| size_of::<SideWrite>() + fields(side)).sum()
     }
 }
 
@@ -97,8 +97,8 @@ mod tests {
     fn the_stored_form_of_an_intent_is_frozen() {
         let key = AssocKey::new(Id(7), Atype(2), Id(9));
         let state = Some((0, Fields::encode([("a".to_owned(), Value::Int(-1))].into())));
-        let steps = vec![Step { key, state: None }, Step { key, state }];
-        let intent = Intent { sequence: Sequence(3), steps };
+        let sides = vec![SideWrite { key, state: None }, SideWrite { key, state }];
+        let intent = Intent { sequence: Sequence(3), sides };
         let stored = b"\x01\x0a\x06\x08\x07\x10\x02\x18\x09\
                        \x0a\x13\x08\x07\x10\x02\x18\x09\x20\x00\x2a\x09\x1a\x07\x0a\x01a\x12\x02\x10\x01";
         assert_eq!(intent.encode(), stored);

@@ -8,35 +8,41 @@ mod catalog;
 mod change;
 mod checkpoint;
 mod error;
+mod event;
 mod fields;
 mod graph;
 mod id;
 mod intent;
 pub mod layout;
+mod period;
 mod query;
 mod record;
 mod scan;
 pub mod schema;
 mod token;
 mod toml_file;
+mod write;
 
 pub use address::{Address, owner};
 pub use budget::within_bytes;
 pub use catalog::{Catalog, ClusterId};
 pub use change::{AssocChange, Change, Gap, Item, Mark, ObjectState, Update, UpdateBody};
 pub use checkpoint::Checkpoint;
-pub use error::{Error, Excerpt, Reason, Result};
+pub use error::{Cause, Error, Excerpt, Reason, Result};
+pub use event::Event;
 pub use fields::{FieldMap, Fields, Kind, Value};
 pub use graph::{Assoc, AssocKey, AssocRef, Cursor, ListKey, Object};
 pub use id::{Atype, Id, Otype, Position, Shard, Sharding, Version, scramble};
-pub use intent::{Intent, Route, Sequence, Step};
+pub use intent::{Intent, Route, Sequence, SideWrite};
 pub use layout::Layout;
+pub use period::{parse_period, parse_timeout};
 pub use query::{Answer, Holding, Query, Reading, TimeSpan, Window};
 pub use record::{Corrupt, seal, unseal};
 pub use scan::{Scan, Scanned, Sweep};
 pub use schema::Schema;
 pub use token::Token;
 pub use toml_file::parse_toml;
+pub use write::{Condition, IfTaken, Mutation, NewObject, ReceiptKey, RequestId, Target, Write};
 
 /// The limits that the public API states.
 pub mod limits {

@@ -4,8 +4,8 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::{
-    Assoc, AssocChange, AssocKey, Atype, Change, Fields, Id, ListKey, Object, ObjectState, Otype,
-    Version,
+    Assoc, AssocChange, AssocKey, Atype, Change, Error, Fields, Id, ListKey, Object, ObjectState,
+    Otype, Reason, Version,
 };
 
 const FORMAT: u8 = 1;
@@ -14,6 +14,12 @@ const FORMAT: u8 = 1;
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("unreadable data: {0}")]
 pub struct Corrupt(pub String);
+
+impl From<Corrupt> for Error {
+    fn from(corrupt: Corrupt) -> Self {
+        Reason::StoreFault.because(corrupt.to_string())
+    }
+}
 
 impl From<prost::DecodeError> for Corrupt {
     fn from(error: prost::DecodeError) -> Self {

@@ -8,7 +8,8 @@ use uuid::Uuid;
 use crate::{ClusterId, Mark, Position, Shard};
 
 const FORMAT: u8 = 1;
-const MAX_CHARS: usize = 128;
+/// The length of a token that names [`Token::MAX_SHARDS`] shards.
+const MAX_CHARS: usize = ((1 + 16 + 1 + 10 * Token::MAX_SHARDS) * 4).div_ceil(3);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Token {
@@ -17,6 +18,11 @@ pub struct Token {
 }
 
 impl Token {
+    /// The count of shards takes one byte. Released clients refuse a token that names more than
+    /// seven, so the writes that they can make must stay within seven shards.
+    pub const MAX_SHARDS: usize = u8::MAX as usize;
+
+    /// The token must name no more than [`Self::MAX_SHARDS`] shards.
     pub fn encode(&self) -> String {
         let mut bytes = vec![FORMAT];
         bytes.put_u128(self.cluster.0.as_u128());
@@ -62,6 +68,14 @@ mod tests {
         let text = "AQAAAAAAAAAAAAAAAAAAAAECA____________wAAAAAAAAAAAAE";
         assert_eq!(token().encode(), text);
         assert_eq!(Token::decode(text), Some(token()));
+    }
+
+    #[test]
+    fn a_token_may_name_255_shards() {
+        let marks = (0..255).map(|n| Mark { shard: Shard(n), position: Position(u64::MAX) });
+        let token = Token { marks: marks.collect(), ..token() };
+        assert_eq!(token.encode().len(), MAX_CHARS);
+        assert_eq!(Token::decode(&token.encode()), Some(token));
     }
 
     #[test]

@@ -2,15 +2,15 @@
 
 use tao_model::schema::Numbering;
 use tao_model::{
-    Answer, Assoc, Atype, Catalog, Change, Cursor, Error, Fields, Gap, Id, Item, Layout, ListKey,
-    Mark, Object, Otype, Position, Query, Reading, Reason, Result, Schema, Shard, Sharding,
+    Answer, Assoc, Atype, Catalog, Cause, Change, Cursor, Error, Fields, Gap, Id, Item, Layout,
+    ListKey, Mark, Object, Otype, Position, Query, Reading, Result, Schema, Shard, Sharding,
     TimeSpan, Update, UpdateBody, Version, Window,
 };
 
 use crate::{peer, v1};
 
 fn bad(what: impl std::fmt::Display) -> Error {
-    Reason::Unreachable.because(format!("a peer sent a message that cannot be read: {what}"))
+    Cause::BadReply.because(format!("a peer sent a message that cannot be read: {what}"))
 }
 
 pub(crate) fn small(number: u32) -> Result<u16> {
@@ -110,6 +110,10 @@ impl peer::Update {
         };
         Ok(Update { shard: shard_within(self.shard, sharding)?, head: Position(self.head), body })
     }
+}
+
+pub fn marks_within(marks: Vec<peer::Mark>, sharding: Sharding) -> Result<Vec<Mark>> {
+    marks.into_iter().map(|mark| mark.within(sharding)).collect()
 }
 
 pub fn updates_within(updates: Vec<peer::Update>, sharding: Sharding) -> Result<Vec<Update>> {

@@ -5,17 +5,20 @@
 mod codec;
 mod convert;
 mod holding;
+mod peer_call;
 pub mod request;
 pub mod routing;
 mod scan;
 mod schema;
 mod status;
 pub mod wire;
+pub mod write;
 
 pub use codec::{Encoded, FramedQuery, Frames, Incoming, ServerCodec};
-pub use convert::{shard_within, updates_within};
+pub use convert::{marks_within, shard_within, updates_within};
 pub use generated::tao::peer::v1 as peer;
 pub use generated::tao::v1;
+pub use peer_call::CallClass;
 pub use status::{from_status, to_status};
 
 /// Every file of `proto/` with its imports, for gRPC reflection.

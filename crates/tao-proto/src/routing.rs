@@ -1,5 +1,7 @@
 //! What clients, followers and leaders must all see alike in a call.
 
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use tao_model::{Id, scramble};
 use uuid::Uuid;
 
@@ -47,7 +49,11 @@ pub fn request_id_of(call: &mut Call) -> Option<&mut String> {
         Call::AssocAdd(request) => Some(&mut request.request_id),
         Call::AssocDelete(request) => Some(&mut request.request_id),
         Call::AssocChangeType(request) => Some(&mut request.request_id),
-        _ => None,
+        Call::ObjGet(_)
+        | Call::AssocGet(_)
+        | Call::AssocCount(_)
+        | Call::AssocRange(_)
+        | Call::AssocTimeRange(_) => None,
     }
 }
 
@@ -60,6 +66,11 @@ pub fn token_of(reply: &mut Reply) -> Option<&mut String> {
         Reply::AssocAdd(response) => Some(&mut response.token),
         Reply::AssocDelete(response) => Some(&mut response.token),
         Reply::AssocChangeType(response) => Some(&mut response.token),
-        _ => None,
+        Reply::ObjGet(_)
+        | Reply::AssocGet(_)
+        | Reply::AssocCount(_)
+        | Reply::AssocRange(_)
+        | Reply::AssocTimeRange(_)
+        | Reply::Error(_) => None,
     }
 }

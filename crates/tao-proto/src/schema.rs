@@ -1,9 +1,9 @@
-//! Conversions between a schema and its public listing.
+//! Converts a schema to its public listing.
 
 use std::time::Duration;
 
-use tao_model::schema::{FieldRules, Numbering, SchemaError};
-use tao_model::{Catalog, Schema};
+use tao_model::Catalog;
+use tao_model::schema::FieldRules;
 
 use crate::v1;
 
@@ -42,12 +42,4 @@ fn fields(rules: &FieldRules) -> Vec<v1::Field> {
         default_value: rule.default.clone().map(Into::into),
     });
     fields.collect()
-}
-
-impl v1::GetSchemaResponse {
-    pub fn schema(&self) -> Result<Schema, SchemaError> {
-        let objects = self.object_types.iter().map(|otype| otype.name.clone()).collect();
-        let assocs = self.assoc_types.iter().map(|atype| atype.name.clone()).collect();
-        Schema::parse(&self.source, &Numbering { objects, assocs })
-    }
 }

@@ -1,26 +1,42 @@
 //! Writes protobuf by hand, for the replies that are built straight from cached bytes.
-//!
-//! Field numbers must be below 16, so that a key is one byte.
 
 use prost::Message;
 use prost::encoding::{encode_varint, encoded_len_varint};
 
+const VARINT: u32 = 0;
+const LENGTH_DELIMITED: u32 = 2;
+
+/// Appends all of a field's key but its last byte, which it returns. A key of a field below 16 has
+/// only that byte, and the caller appends it together with the value.
+#[inline(always)]
+fn begin_key(out: &mut Vec<u8>, number: u32, wire_type: u32) -> u8 {
+    let mut key = number << 3 | wire_type;
+    while key >= 0x80 {
+        out.push(key as u8 | 0x80);
+        key >>= 7;
+    }
+    key as u8
+}
+
 /// A `uint64`, `int64` or `bool` field, left out if zero as proto3 does.
 #[inline(always)]
-pub fn varint(out: &mut Vec<u8>, number: u8, value: u64) {
+pub fn varint(out: &mut Vec<u8>, number: u32, value: u64) {
+    if value == 0 {
+        return;
+    }
+    let key = begin_key(out, number, VARINT);
     match value {
-        0 => {}
-        1..0x80 => out.extend_from_slice(&[number << 3, value as u8]),
+        ..0x80 => out.extend_from_slice(&[key, value as u8]),
         // Ids and times take six to eight bytes, which is too many to write one by one.
         0x80..0x100_0000_0000_0000 => {
             let len = encoded_len_varint(value);
             let [a, b, c, d, e, f, g, h] = spread(value, len).to_le_bytes();
             let end = out.len() + 1 + len;
-            out.extend_from_slice(&[number << 3, a, b, c, d, e, f, g, h]);
+            out.extend_from_slice(&[key, a, b, c, d, e, f, g, h]);
             out.truncate(end);
         }
         _ => {
-            out.push(number << 3);
+            out.push(key);
             encode_varint(value, out);
         }
     }
@@ -36,12 +52,12 @@ fn spread(mut value: u64, len: usize) -> u64 {
 }
 
 #[inline]
-pub fn string(out: &mut Vec<u8>, number: u8, text: &str) {
+pub fn string(out: &mut Vec<u8>, number: u32, text: &str) {
     nested(out, number, text.len(), |out| out.extend_from_slice(text.as_bytes()));
 }
 
-pub fn message(out: &mut Vec<u8>, number: u8, message: &impl Message) {
-    prost::encoding::message::encode(number.into(), message, out);
+pub fn message(out: &mut Vec<u8>, number: u32, message: &impl Message) {
+    prost::encoding::message::encode(number, message, out);
 }
 
 /// A message field whose content `fill` appends. Its length comes first but is known last, so a
@@ -49,13 +65,14 @@ pub fn message(out: &mut Vec<u8>, number: u8, message: &impl Message) {
 #[inline]
 pub fn nested<R>(
     out: &mut Vec<u8>,
-    number: u8,
+    number: u32,
     expected_bytes: usize,
     fill: impl FnOnce(&mut Vec<u8>) -> R,
 ) -> R {
+    let key = begin_key(out, number, LENGTH_DELIMITED);
     let len_at = out.len() + 1;
     let start = len_at + if expected_bytes < 0x80 { 1 } else { 2 };
-    out.extend_from_slice(&[number << 3 | 2, 0, 0]);
+    out.extend_from_slice(&[key, 0, 0]);
     out.truncate(start);
     let result = fill(out);
     let len = out.len() - start;
@@ -81,6 +98,22 @@ fn fit_length(out: &mut Vec<u8>, len_at: usize, start: usize) {
 mod tests {
     use super::*;
     use crate::v1;
+
+    #[test]
+    fn keys_equal_those_of_prost_at_every_field_number() {
+        for number in [1, 15, 16, 17, 31, 32, 2047, 2048, (1 << 29) - 1] {
+            let (mut ours, mut theirs) = (Vec::new(), Vec::new());
+            for value in [1, 300, u64::MAX] {
+                varint(&mut ours, number, value);
+                prost::encoding::uint64::encode(number, &value, &mut theirs);
+            }
+            for text in ["short".to_owned(), "long".repeat(100)] {
+                string(&mut ours, number, &text);
+                prost::encoding::string::encode(number, &text, &mut theirs);
+            }
+            assert_eq!(ours, theirs, "field {number}");
+        }
+    }
 
     #[test]
     fn varints_equal_those_of_prost_at_every_width() {

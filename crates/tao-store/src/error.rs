@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use tao_model::layout::LayoutError;
 use tao_model::schema::SchemaError;
-use tao_model::{Corrupt, Error, Id, Otype, Reason, Shard};
+use tao_model::{Cause, Corrupt, Error, Id, Otype, Reason, Shard};
 
 pub type Result<T, E = StoreError> = std::result::Result<T, E>;
 
@@ -72,9 +72,9 @@ impl StoreError {
         Self::Locked(Locked { cause, is_exact: !locks.is_empty(), locks })
     }
 
-    /// Whether the same call may succeed later, with nothing changed by us.
-    pub fn is_temporary(&self) -> bool {
-        matches!(self, Self::Conflict(_) | Self::Locked(_) | Self::Unavailable(_))
+    /// Whether the same call may succeed later, by the rule that callers follow too.
+    pub fn is_retryable(&self) -> bool {
+        Error::from(self).reason.is_retryable()
     }
     /// The message without its preamble.
     pub fn cause(&self) -> String {
@@ -109,16 +109,23 @@ impl From<Corrupt> for StoreError {
 
 impl From<&StoreError> for Error {
     fn from(error: &StoreError) -> Self {
-        if let StoreError::Moving(_) = error {
-            return Self::moving(error.to_string());
-        }
         let reason = match error {
-            _ if error.is_temporary() => Reason::Unreachable,
-            StoreError::Outdated => Reason::Unreachable,
+            StoreError::Moving(_) => {
+                return Cause::ShardMoving.because(error.to_string()).retry_after_ms(20);
+            }
+            StoreError::Conflict(_) | StoreError::Locked(_) => {
+                Reason::Unreachable(Cause::DatabaseBusy)
+            }
+            StoreError::Unavailable(_) => Reason::Unreachable(Cause::DatabaseDown),
+            StoreError::Outdated => Reason::Unreachable(Cause::SchemaChanging),
             StoreError::Duplicate(_) => Reason::NotUnique,
             StoreError::Constraint(_) => Reason::ConstraintFailed,
             StoreError::TooLarge => Reason::ReplyTooLarge,
-            _ => Reason::StoreFault,
+            StoreError::Fault(_)
+            | StoreError::Orphan { .. }
+            | StoreError::Schema(_)
+            | StoreError::Layout(_)
+            | StoreError::Refused(_) => Reason::StoreFault,
         };
         reason.because(error.to_string())
     }

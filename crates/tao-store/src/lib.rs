@@ -1,20 +1,24 @@
-//! Durable storage: one trait, and its back ends on MySQL, MariaDB and SQLite.
+//! Durable storage: three traits, for the graph, the catalog and replication, and their back ends
+//! on MySQL, MariaDB and SQLite.
 //!
 //! A store only locks, reads and applies. What a write means is decided by the leader's planner.
 //!
 //! Internal: the API may change in any release.
 
 mod error;
+mod graph;
 mod limits;
-mod sql;
+mod replication;
+pub mod sql;
 mod store;
+mod transaction;
 mod url;
 
 pub use error::{Lock, Locked, Result, StoreError, within};
+pub use graph::{GraphStore, INTENT_PAGE, MAX_FIRST_REPLAY, SHORT_LIST, Skimmed, Tally};
 pub use limits::SqlLimits;
-pub use sql::{Copies, Move, Purpose, Rebalance, Restore, Shortfall, SqlStore, Usage, check};
-pub use store::{
-    Effects, INTENT_PAGE, MAX_FIRST_REPLAY, Needs, Receipt, ReceiptKey, RouteState, Rows,
-    SHORT_LIST, Skimmed, Standing, Store, Tally, Term, Transaction,
-};
+pub use replication::{ReplicationStatus, ReplicationStore, Term};
+pub use sql::SqlStore;
+pub use store::{CatalogStore, Store};
+pub use transaction::{Effects, Needs, Receipt, RouteState, Rows, Transaction};
 pub use url::DatabaseUrl;

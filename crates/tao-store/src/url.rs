@@ -17,7 +17,7 @@ use crate::SqlLimits;
 pub struct DatabaseUrl {
     pub(crate) location: Location,
     /// Like the user and the password, these hold for its siblings too.
-    pub(crate) limits: SqlLimits,
+    pub limits: SqlLimits,
 }
 
 #[derive(Clone)]
@@ -47,7 +47,7 @@ impl DatabaseUrl {
     }
 
     /// The host, port, user and password with which a replica would connect here.
-    pub(crate) fn source(&self) -> Option<[String; 4]> {
+    pub fn source(&self) -> Option<[String; 4]> {
         let Location::MySql(options) = &self.location else { return None };
         // sqlx shows a password only inside a URL.
         let url = options.to_url_lossy();
@@ -58,7 +58,7 @@ impl DatabaseUrl {
 
     /// The same server by a database that every user may open, and the name of this one. `None` for
     /// SQLite.
-    pub(crate) fn server_and_database(&self) -> Option<(Self, String)> {
+    pub fn server_and_database(&self) -> Option<(Self, String)> {
         let Location::MySql(options) = &self.location else { return None };
         let server = Location::MySql(options.clone().database("information_schema").into());
         Some((Self { location: server, ..*self }, options.get_database()?.to_owned()))
@@ -82,7 +82,7 @@ impl DatabaseUrl {
         !is_local && !matches!(self.tls(), MySqlSslMode::VerifyIdentity)
     }
 
-    pub(crate) fn tls(&self) -> MySqlSslMode {
+    pub fn tls(&self) -> MySqlSslMode {
         match &self.location {
             Location::MySql(options) => options.get_ssl_mode(),
             Location::Sqlite(_) => MySqlSslMode::Disabled,

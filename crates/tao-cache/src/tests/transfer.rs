@@ -5,7 +5,7 @@ use tao_model::{
     Sharding, Update,
 };
 
-use crate::{Cache, Copied, Key, Lookup, Now, Piece, Visit};
+use crate::{Cache, Key, Lookup, Now, SnapshotChunk, SnapshotEntry, Visit};
 
 const NOW: Now = Now(1_000_000);
 const START: Mark = Mark { shard: Shard(0), position: Position(0) };
@@ -14,10 +14,13 @@ fn cache() -> Cache {
     Cache::new(Sharding::new(1).unwrap(), &Schema::default(), 1 << 20, 0)
 }
 
-fn absences(ids: &[u64], age_s: u32) -> Piece {
-    let entry =
-        |id: &u64| Copied { query: Query::Object(Id(*id)), answer: Answer::Object(None), age_s };
-    Piece { mark: START, entries: ids.iter().map(entry).collect() }
+fn absences(ids: &[u64], age_s: u32) -> SnapshotChunk {
+    let entry = |id: &u64| SnapshotEntry {
+        query: Query::Object(Id(*id)),
+        answer: Answer::Object(None),
+        age_s,
+    };
+    SnapshotChunk { mark: START, entries: ids.iter().map(entry).collect() }
 }
 
 fn is_hit(cache: &Cache, id: u64, now: Now) -> bool {
@@ -25,18 +28,18 @@ fn is_hit(cache: &Cache, id: u64, now: Now) -> bool {
 }
 
 #[test]
-fn p5_a_piece_is_taken_only_with_every_change_since_and_never_from_the_future() {
-    let (cache, piece) = (cache(), absences(&[1, 2], 0));
+fn p5_a_chunk_is_taken_only_with_every_change_since_and_never_from_the_future() {
+    let (cache, chunk) = (cache(), absences(&[1, 2], 0));
     let changes =
         vec![Change::Object { id: Id(1), otype: Otype(0), state: ObjectState::Invalidated }];
-    assert!(!cache.absorb(
-        &Piece { mark: Mark { position: Position(1), ..START }, ..absences(&[1], 0) },
+    assert!(!cache.import(
+        &SnapshotChunk { mark: Mark { position: Position(1), ..START }, ..absences(&[1], 0) },
         &changes,
         NOW
     ));
     cache.apply(&[Update::complete(START, changes.clone())], NOW);
-    assert!(!cache.absorb(&piece, &[], NOW) && !is_hit(&cache, 2, NOW));
-    assert!(cache.absorb(&piece, &changes, NOW));
+    assert!(!cache.import(&chunk, &[], NOW) && !is_hit(&cache, 2, NOW));
+    assert!(cache.import(&chunk, &changes, NOW));
     assert_eq!([1, 2].map(|id| is_hit(&cache, id, NOW)), [false, true]);
 }
 
@@ -44,7 +47,7 @@ fn p5_a_piece_is_taken_only_with_every_change_since_and_never_from_the_future() 
 fn an_entry_keeps_its_age_and_ranks_by_its_use() {
     const HOUR: u32 = 3600;
     let cache = cache();
-    cache.absorb(&absences(&[1, 2], 12 * HOUR), &[], NOW);
+    cache.import(&absences(&[1, 2], 12 * HOUR), &[], NOW);
     assert!(is_hit(&cache, 2, NOW));
     let [hot, cold] =
         [Key::HOTTEST, 0].map(|rank| cache.keys(&[Shard(0)], rank, NOW).remove(&Shard(0)).unwrap());
@@ -57,10 +60,10 @@ fn copying_counts_as_no_use() {
     let schema = Schema::default().evolve("[assocs.likes]").unwrap();
     let cache = Cache::new(Sharding::new(1).unwrap(), &schema, 1 << 20, 0);
     let query = Query::Count(ListKey { id1: Id(1), atype: Atype(0) });
-    let entries = vec![Copied { query, answer: Answer::Count(3), age_s: 0 }];
-    cache.absorb(&Piece { mark: START, entries }, &[], NOW);
+    let entries = vec![SnapshotEntry { query, answer: Answer::Count(3), age_s: 0 }];
+    cache.import(&SnapshotChunk { mark: START, entries }, &[], NOW);
     for _ in 0..2 {
         let cold = cache.keys(&[Shard(0)], 0, NOW).remove(&Shard(0)).unwrap();
-        assert_eq!(cache.copy(Shard(0), &mut cold.into_iter(), 1, NOW).entries.len(), 1);
+        assert_eq!(cache.export(Shard(0), &mut cold.into_iter(), 1, NOW).entries.len(), 1);
     }
 }

@@ -3,14 +3,15 @@
 mod read;
 
 use serde_json::json;
+use tao_client::{ChangeAssocType, DeleteAssoc, NewAssoc};
 use tao_files::json_out::integer;
 use tao_files::value;
-use tao_proto::v1;
 
+use self::read::List;
 use crate::arguments::{self, Assignments, Retry};
 use crate::exit;
 use crate::output::Format;
-use crate::remote::{Connection, Remote, answer};
+use crate::remote::{self, Connection};
 
 #[derive(clap::Args)]
 pub struct AssocSettings {
@@ -51,13 +52,6 @@ enum AssocCommand {
     Read(read::ReadCommand),
 }
 
-#[derive(clap::Args)]
-struct List {
-    #[arg(value_parser = value::id)]
-    id1: u64,
-    atype: String,
-}
-
 /// The association that a write is for.
 #[derive(clap::Args)]
 struct Target {
@@ -69,39 +63,33 @@ struct Target {
     retry: Retry,
 }
 
-impl Target {
-    fn into_parts(self) -> (Option<u64>, String, Option<u64>, String) {
-        (Some(self.list.id1), self.list.atype, Some(self.id2), self.retry.request_id)
-    }
-}
-
 pub async fn run(
     target: &Connection,
     AssocSettings { command, format }: AssocSettings,
 ) -> anyhow::Result<()> {
-    let remote = Remote::connect(target).await?;
+    let client = target.client().await?;
     let record = match command {
-        AssocCommand::Read(command) => return read::run(&remote, command, format).await,
-        AssocCommand::Add { target, fields, time } => {
-            let ((id1, atype, id2, request_id), schema) =
-                (target.into_parts(), remote.schema().await?);
-            let rules = &schema.assoc_type_named("atype", &atype).map_err(exit::failed)?.fields;
-            let fields = fields.parse(&atype, rules)?;
-            let request = v1::AssocAddRequest { id1, atype, id2, time, fields, request_id };
-            let done = answer(remote.graph().assoc_add(request)).await?;
-            json!({ "created": done.created, "time": integer(done.time), "token": done.token })
+        AssocCommand::Read(command) => return read::run(&client, command, format).await,
+        AssocCommand::Add { target: Target { list, id2, retry }, fields, time } => {
+            let schema = remote::schema(&client).await?;
+            let rules =
+                &schema.assoc_type_named("atype", &list.atype).map_err(exit::failed)?.fields;
+            let assoc = NewAssoc::new(list.id1, &list.atype, id2)
+                .set_all(fields.parse(&list.atype, rules)?);
+            let assoc = time.into_iter().fold(assoc, NewAssoc::time).request_id(&retry.request_id);
+            let done = client.write(assoc).await.map_err(exit::refused)?;
+            json!({ "created": done.output.created, "time": integer(done.output.time), "token": done.token })
         }
-        AssocCommand::Delete(target) => {
-            let (id1, atype, id2, request_id) = target.into_parts();
-            let request = v1::AssocDeleteRequest { id1, atype, id2, request_id };
-            let done = answer(remote.graph().assoc_delete(request)).await?;
-            json!({ "deleted": done.deleted, "token": done.token })
+        AssocCommand::Delete(Target { list, id2, retry }) => {
+            let delete = DeleteAssoc::new(list.id1, &list.atype, id2).request_id(&retry.request_id);
+            let done = client.write(delete).await.map_err(exit::refused)?;
+            json!({ "deleted": done.output, "token": done.token })
         }
-        AssocCommand::ChangeType { target, new_atype } => {
-            let (id1, atype, id2, request_id) = target.into_parts();
-            let request = v1::AssocChangeTypeRequest { id1, atype, id2, new_atype, request_id };
-            let done = answer(remote.graph().assoc_change_type(request)).await?;
-            json!({ "changed": done.changed, "token": done.token })
+        AssocCommand::ChangeType { target: Target { list, id2, retry }, new_atype } => {
+            let change = ChangeAssocType::new(list.id1, &list.atype, id2, &new_atype);
+            let done =
+                client.write(change.request_id(&retry.request_id)).await.map_err(exit::refused)?;
+            json!({ "changed": done.output, "token": done.token })
         }
     };
     format.record(&record)

@@ -1,14 +1,19 @@
 //! The `tao assoc` commands that read a list.
 
-use serde_json::json;
-use tao_files::{json_out, value};
-use tao_proto::v1;
+use std::ops::RangeInclusive;
 
-use super::List;
 use crate::arguments::{self, Freshness};
 use crate::exit;
 use crate::output::{self, Format};
-use crate::remote::{Remote, answer};
+use serde_json::json;
+use tao_client::{Assoc, Client, Cursor, Page};
+use tao_files::{json_out, value};
+#[derive(clap::Args)]
+pub(super) struct List {
+    #[arg(value_parser = value::id)]
+    pub id1: u64,
+    pub atype: String,
+}
 
 #[derive(clap::Subcommand)]
 pub(super) enum ReadCommand {
@@ -78,27 +83,36 @@ pub(super) struct Paging {
     all: bool,
     /// Start after the entry with this time and id2
     #[arg(long, value_name = "TIME:ID2", value_parser = cursor, allow_hyphen_values = true)]
-    after: Option<v1::Cursor>,
+    after: Option<Cursor>,
     #[command(flatten)]
     freshness: Freshness,
 }
 
-fn cursor(text: &str) -> Result<v1::Cursor, String> {
+fn cursor(text: &str) -> Result<Cursor, String> {
     let (time, id2) =
         text.rsplit_once(':').ok_or("write the entry's time and id2, with a colon between them")?;
-    Ok(v1::Cursor { time: arguments::time(time)?, id2: value::id(id2)? })
+    Ok(Cursor::new(arguments::time(time)?, value::id(id2)?))
+}
+
+impl Span {
+    fn times(self) -> RangeInclusive<i64> {
+        self.low.unwrap_or(i64::MIN)..=self.high.unwrap_or(i64::MAX)
+    }
 }
 
 pub(super) async fn run(
-    remote: &Remote,
+    client: &Client,
     command: ReadCommand,
     format: Format,
 ) -> anyhow::Result<()> {
     match command {
-        ReadCommand::Get { list, id2s, span: Span { low, high }, freshness } => {
-            let (id1, atype, options) = (Some(list.id1), list.atype.clone(), freshness.options());
-            let request = v1::AssocGetRequest { id1, atype, id2s, high, low, options };
-            match answer(remote.graph().assoc_get(request)).await?.assocs {
+        ReadCommand::Get { list, id2s, span, freshness } => {
+            let client = freshness.apply(client)?;
+            match client
+                .assoc_get(list.id1, &list.atype, &id2s, span.times())
+                .await
+                .map_err(exit::refused)?
+            {
                 found if found.is_empty() => Err(exit::not_found(format!(
                     "the list of {} {} has none of those",
                     list.id1, list.atype
@@ -107,68 +121,50 @@ pub(super) async fn run(
             }
         }
         ReadCommand::Count { list, freshness } => {
-            let request = v1::AssocCountRequest {
-                id1: Some(list.id1),
-                atype: list.atype,
-                options: freshness.options(),
-            };
-            let count = answer(remote.graph().assoc_count(request)).await?.count;
+            let client = freshness.apply(client)?;
+            let count = client.assoc_count(list.id1, &list.atype).await.map_err(exit::refused)?;
             output::lines([if format.json { json!({ "count": count }) } else { json!(count) }])
         }
         ReadCommand::Range { mut pos, paging } => {
-            let read = async |id1, atype, limit, after, options| {
-                let request = v1::AssocRangeRequest {
-                    id1,
-                    atype,
-                    pos: std::mem::take(&mut pos),
-                    limit,
-                    after,
-                    options,
-                };
-                answer(remote.graph().assoc_range(request))
+            let client = paging.freshness.apply(client)?;
+            let read = async |list: &List, after, limit| {
+                client
+                    .assoc_range_after(
+                        list.id1,
+                        &list.atype,
+                        after,
+                        std::mem::take(&mut pos),
+                        limit,
+                    )
                     .await
-                    .map(|page| (page.assocs, page.has_more))
             };
             paging.print(read, format).await
         }
-        ReadCommand::TimeRange { span: Span { low, high }, paging } => {
-            let read = async |id1, atype, limit, after, options| {
-                let request =
-                    v1::AssocTimeRangeRequest { id1, atype, high, low, limit, after, options };
-                answer(remote.graph().assoc_time_range(request))
-                    .await
-                    .map(|page| (page.assocs, page.has_more))
+        ReadCommand::TimeRange { span, paging } => {
+            let client = paging.freshness.apply(client)?;
+            let read = async |list: &List, after, limit| {
+                client.assoc_time_range(list.id1, &list.atype, span.times(), after, limit).await
             };
             paging.print(read, format).await
         }
     }
 }
 
-/// Some entries, and whether more follow.
-type Page = anyhow::Result<(Vec<v1::Assoc>, bool)>;
-
 impl Paging {
-    /// A server may cut a page short, so it asks until it has the limit. JSON is printed as it comes.
+    /// A server may cut a page short, so this asks until it has the limit. JSON is printed as it comes.
     async fn print(
         self,
-        mut read: impl AsyncFnMut(
-            Option<u64>,
-            String,
-            u32,
-            Option<v1::Cursor>,
-            Option<v1::ReadOptions>,
-        ) -> Page,
+        mut read: impl AsyncFnMut(&List, Option<Cursor>, u32) -> tao_client::Result<Page>,
         format: Format,
     ) -> anyhow::Result<()> {
-        let Self { list, mut limit, all, mut after, freshness } = self;
+        let Self { list, mut limit, all, mut after, .. } = self;
         let (mut held, mut has_more) = (Vec::new(), true);
         while has_more && limit > 0 {
             let wanted = if all { u32::MAX } else { limit };
             let assocs;
-            (assocs, has_more) =
-                read(Some(list.id1), list.atype.clone(), wanted, after, freshness.options())
-                    .await?;
-            after = assocs.last().map(|last| v1::Cursor { time: last.time, id2: last.id2 });
+            Page { assocs, has_more, .. } =
+                read(&list, after, wanted).await.map_err(exit::refused)?;
+            after = assocs.last().map(Assoc::cursor);
             limit = wanted.saturating_sub(assocs.len() as u32);
             if format.json { print(&list, assocs, format)? } else { held.extend(assocs) }
         }
@@ -180,17 +176,19 @@ impl Paging {
     }
 }
 
-fn print(list: &List, assocs: Vec<v1::Assoc>, format: Format) -> anyhow::Result<()> {
+fn print(list: &List, assocs: Vec<Assoc>, format: Format) -> anyhow::Result<()> {
     if format.json {
-        let listed = |v1::Assoc { id2, time, fields }| v1::Association {
-            id1: list.id1,
-            atype: list.atype.clone(),
-            id2,
-            time,
-            fields,
+        let json = |it: Assoc| {
+            json_out::association(
+                list.id1,
+                &list.atype,
+                it.id2,
+                it.time,
+                output::field_map(it.fields),
+            )
         };
-        return output::lines(assocs.into_iter().map(listed).map(json_out::association));
+        return output::lines(assocs.into_iter().map(json));
     }
-    let row = |it: v1::Assoc| (vec![it.id2.to_string(), it.time.to_string()], it.fields);
+    let row = |it: Assoc| (vec![it.id2.to_string(), it.time.to_string()], it.fields);
     output::table_with_fields(&["ID2", "TIME"], assocs.into_iter().map(row).collect())
 }

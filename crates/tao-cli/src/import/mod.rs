@@ -2,6 +2,7 @@
 //! as any application would. So caches, counts, inverses and watchers need no special care.
 
 mod batch;
+mod job;
 mod lane;
 mod pass;
 mod progress;
@@ -10,36 +11,33 @@ mod settings;
 use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use indicatif::HumanCount;
-use tao_files::Options;
-use tao_model::Schema;
+use tao_client::Client;
 
-use self::pass::{Goal, Outcome};
+use self::job::{Goal, Job, MAX_PROBLEMS, Outcome, counted};
 pub use self::settings::ImportCommand;
-use crate::remote::{Connection, Remote};
+use crate::remote::{self, Connection};
 use crate::{exit, output};
 
 const REPEATED: &str = "note: some rows were sent twice, as the cluster failed. A server that only hung \
     may yet write the first copy over a later row, so if the file repeats keys, import it once more";
 
-/// What both passes go by.
-struct Job {
-    remote: Remote,
-    schema: Schema,
-    options: Options,
-    /// What messages call the file.
-    name: String,
-}
+/// How long the cluster may fail to take a row. That is enough for a restart or a promotion.
+const TIMEOUT: Duration = Duration::from_mins(1);
+/// An outage fails every row in flight, and all of them must be able to try again.
+const RETRIES_PER_SECOND: u32 = 20_000;
 
 pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<()> {
-    let (remote, started) = (Remote::connect(target).await?, Instant::now());
-    let schema = remote.schema().await?;
+    let client =
+        target.client_from(Client::builder().retries_per_second(RETRIES_PER_SECOND)).await?;
+    let (schema, started) = (remote::schema(&client).await?, Instant::now());
+    // A repeated row does the same again, and receipts would cost a third of the speed.
+    let client = client.timeout(TIMEOUT).without_request_ids().no_fill();
     let (source, options) = command.resolve(&schema).map_err(exit::failed)?;
     let is_stdin = source.file.as_os_str() == "-";
     let name = if is_stdin { "standard input".into() } else { source.file.display().to_string() };
-    let job = Arc::new(Job { remote, schema, options, name });
+    let job = Arc::new(Job { client, schema, options, name });
     let open = || -> anyhow::Result<Box<dyn Read + Send>> {
         if is_stdin {
             return Ok(Box::new(std::io::stdin()));
@@ -80,10 +78,6 @@ pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<
     output::lines([format!("imported {rows} from {} in {seconds:.1} s", job.name)])
 }
 
-fn counted(count: u64, noun: &str) -> String {
-    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
-}
-
 impl Job {
     /// The number of rows, if none was bad. Otherwise it prints the problems, and fails.
     fn judge(
@@ -92,8 +86,8 @@ impl Job {
         aftermath: &str,
     ) -> anyhow::Result<u64> {
         problems.sort_by_key(|(problem, _)| problem.line);
-        let is_cut = problems.len() >= pass::MAX_PROBLEMS;
-        problems.truncate(pass::MAX_PROBLEMS);
+        let is_cut = problems.len() >= MAX_PROBLEMS;
+        problems.truncate(MAX_PROBLEMS);
         problems
             .iter()
             .for_each(|(problem, _)| output::remark(format!("{}, {problem}", self.name)));

@@ -10,47 +10,19 @@ use std::sync::atomic::Ordering;
 use futures_util::future::join_all;
 
 use parking_lot::Mutex;
-use tao_files::{Key, Problem, Reader};
-use tao_model::{Error, Reason, Sharding};
+use tao_files::{Key, Reader};
+use tao_model::{Reason, Sharding};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
 
 use super::batch::{self, Queued};
+use super::job::{Goal, Job, Outcome, Pass, counted};
+use super::lane;
 use super::progress::Progress;
-use super::{Job, counted, lane};
 
-pub const MAX_PROBLEMS: usize = 20;
 const LANES: usize = 4;
 /// For the rows that have been read, and are not done with yet.
 const QUEUED_BYTES: usize = 16 << 20;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Goal {
-    /// Finds bad rows, and ids that objects of another type have.
-    Check,
-    Write,
-}
-
-#[derive(Default)]
-pub struct Outcome {
-    pub rows: u64,
-    pub left_out: u64,
-    /// Some writes were sent again, when it was not known whether they had happened.
-    pub has_repeated: bool,
-    pub notes: Vec<String>,
-    pub problems: Vec<(Problem, Reason)>,
-    /// The cluster's, and no row's.
-    pub failure: Option<Error>,
-}
-
-pub struct Pass {
-    pub job: Arc<Job>,
-    pub goal: Goal,
-    pub progress: Progress,
-    pub outcome: Mutex<Outcome>,
-    /// Closed when the pass is to end early.
-    room: Arc<Semaphore>,
-}
 
 pub async fn run(
     job: &Arc<Job>,
@@ -76,20 +48,6 @@ pub async fn run(
 }
 
 impl Pass {
-    /// A check goes on for a while, so that several problems can be mended at once.
-    pub fn report(&self, problem: Problem, reason: Reason) {
-        let problems = &mut self.outcome.lock().problems;
-        problems.push((problem, reason));
-        if self.goal == Goal::Write || problems.len() >= MAX_PROBLEMS {
-            self.room.close();
-        }
-    }
-
-    pub fn fail(&self, error: Error) {
-        self.outcome.lock().failure.get_or_insert(error);
-        self.room.close();
-    }
-
     fn read(&self, input: impl Read, lanes: &[mpsc::UnboundedSender<Queued>], runtime: &Handle) {
         let Job { schema, options, .. } = &*self.job;
         let mut reader = match Reader::new(self.progress.bar.wrap_read(input), schema, options) {

@@ -6,7 +6,6 @@ use proptest::sample::select;
 use proptest::test_runner::RngSeed;
 use tao_files::{Reader, json_out};
 use tao_model::{Fields, Value};
-use tao_proto::v1;
 
 use crate::{options, read, schema};
 
@@ -32,8 +31,7 @@ proptest! {
 
     #[test]
     fn an_exported_object_reads_back_exactly(id: u64, created: i64, map in btree_map("(?s).{0,6}", value(), 0..5)) {
-        let fields = map.clone().into_iter().map(|(name, value)| (name, value.into())).collect();
-        let line = json_out::object(v1::Object { id, otype: "note".into(), fields, version: 1, created }).to_string();
+        let line = json_out::object(id, "note", created, map.clone()).to_string();
         let row = Reader::new(line.as_bytes(), &schema(), &options("graph"))?.next().unwrap()?;
         prop_assert!(matches!(row.key, tao_files::Key::Object(found, _) if found.0 == id));
         prop_assert_eq!((row.time, Fields::encode(row.fields)), (Some(created), Fields::encode(map)));

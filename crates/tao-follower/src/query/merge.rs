@@ -14,12 +14,12 @@ pub struct Page {
     /// The most entries to ask of one list at once.
     pub max_read: u32,
     pub span: TimeSpan,
-    pub after: Option<Place>,
+    pub after: Option<SortKey>,
 }
 
 /// An entry's sort key among several lists. A merge runs from the greatest to the least.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Place {
+pub struct SortKey {
     pub time: i64,
     pub id2: Id,
     pub id1: Id,
@@ -35,7 +35,7 @@ pub struct Merge {
     page: Page,
     lists: Vec<List>,
     /// The first entry in hand of each list that has one.
-    firsts: BinaryHeap<(Place, usize)>,
+    firsts: BinaryHeap<(SortKey, usize)>,
     /// The lists that have none in hand, but may have more.
     dry: Vec<usize>,
 }
@@ -48,8 +48,8 @@ struct List {
 }
 
 impl Entry {
-    pub fn place(&self) -> Place {
-        Place { time: self.assoc.time, id2: self.assoc.id2, id1: self.id1 }
+    pub fn place(&self) -> SortKey {
+        SortKey { time: self.assoc.time, id2: self.assoc.id2, id1: self.id1 }
     }
 }
 
@@ -58,7 +58,7 @@ impl Page {
     /// time and id2 is still to come.
     fn first_window(&self, id1: Id, limit: u32) -> Window {
         let mut window = Window { span: self.span, ..Window::first(limit) };
-        if let Some(Place { time, id2, id1: last_id1 }) = self.after {
+        if let Some(SortKey { time, id2, id1: last_id1 }) = self.after {
             window.span.high = window.span.high.min(time);
             let id2 = id2.0.checked_add((id1 < last_id1).into());
             window.after = id2.map(|id2| Cursor { time, id2: Id(id2) });
@@ -125,7 +125,7 @@ impl Merge {
         let List { id1, in_hand, next } = &self.lists[index];
         match in_hand.front() {
             Some(first) => {
-                self.firsts.push((Place { time: first.time, id2: first.id2, id1: *id1 }, index))
+                self.firsts.push((SortKey { time: first.time, id2: first.id2, id1: *id1 }, index))
             }
             None => self.dry.extend(next.map(|_| index)),
         }

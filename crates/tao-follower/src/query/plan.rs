@@ -7,8 +7,8 @@ use tao_model::{Atype, Error, Excerpt, Id, Kind, ListKey, Reason, Result, Schema
 use tao_proto::v1::step::Read;
 use tao_proto::{request, v1};
 
-use super::merge::{Page, Place};
-use crate::read;
+use super::merge::{Page, SortKey};
+use crate::read::request as read;
 
 const MAX_STEPS: usize = 32;
 const MAX_IDS: usize = 10_000;
@@ -179,7 +179,7 @@ impl Action {
                 limit: read::page(atype, page.limit, None).limit as usize,
                 max_read: atype.limit,
                 span: TimeSpan::new(page.low, page.high),
-                after: page.after.map(|at| Place {
+                after: page.after.map(|at| SortKey {
                     time: at.time,
                     id2: Id(at.id2),
                     id1: Id(at.id1),

@@ -6,7 +6,7 @@ use tao_proto::{Encoded, v1, wire};
 
 use super::plan::{Action, Step};
 use super::run::Found;
-use crate::render;
+use crate::read::render;
 
 pub fn encode(schema: &Schema, steps: &[Step], results: &[Found]) -> Result<Encoded> {
     let mut out = Vec::new();

@@ -5,15 +5,14 @@ use std::collections::HashSet;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_model::{
-    Answer, Atype, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, TimeSpan, Value,
-    Window,
+    Answer, Atype, Error, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, TimeSpan,
+    Value, Window,
 };
 use tokio::sync::SetOnce;
 
-use super::merge::{Entry, Merge, Page, Place};
+use super::merge::{Entry, Merge, Page, SortKey};
 use super::plan::{Action, Filter, Step, within};
-use super::reader::Reader;
-use crate::link::unexpected;
+use super::reads::QueryReads;
 
 /// The entries that a step's filters may pass over.
 const MAX_LOOKED_AT: usize = 20_000;
@@ -30,10 +29,10 @@ pub struct Found {
     /// One for each of `ids`, or none.
     pub counts: Vec<u64>,
     pub entries: Vec<Entry>,
-    pub next: Vec<Place>,
+    pub next: Vec<SortKey>,
 }
 
-pub async fn run(reader: &Reader<'_>, steps: &[Step]) -> Result<Vec<Found>> {
+pub async fn run(reads: &QueryReads<'_>, steps: &[Step]) -> Result<Vec<Found>> {
     let results: Vec<SetOnce<Found>> = steps.iter().map(|_| SetOnce::new()).collect();
     let run = async |step: &Step, result: &SetOnce<Found>| {
         let mut ids = step.ids.clone();
@@ -41,7 +40,7 @@ pub async fn run(reader: &Reader<'_>, steps: &[Step]) -> Result<Vec<Found>> {
             ids.extend(results[*source].wait().await.ids_in(step.id_field.as_deref())?);
         }
         _ = result
-            .set(Run { reader, filters: &step.filters }.step(&step.action, distinct(ids)).await?);
+            .set(Run { reads, filters: &step.filters }.step(&step.action, distinct(ids)).await?);
         Ok(())
     };
     let mut runs = Vec::new();
@@ -58,7 +57,7 @@ fn distinct(ids: impl IntoIterator<Item = Id>) -> Vec<Id> {
 }
 
 impl Found {
-    fn of_entries(entries: Vec<Entry>, next: Vec<Place>) -> Self {
+    fn of_entries(entries: Vec<Entry>, next: Vec<SortKey>) -> Self {
         let ids = distinct(entries.iter().map(|entry| entry.assoc.id2));
         Self { ids, entries, next, ..Self::default() }
     }
@@ -82,7 +81,7 @@ impl Found {
 
 #[derive(Clone, Copy)]
 struct Run<'a> {
-    reader: &'a Reader<'a>,
+    reads: &'a QueryReads<'a>,
     filters: &'a [Filter],
 }
 
@@ -104,7 +103,7 @@ impl Run<'_> {
     }
 
     async fn objects(self, ids: Vec<Id>) -> Result<Found> {
-        let answers = self.reader.answers(ids.into_iter().map(Query::Object).collect()).await?;
+        let answers = self.reads.answers(ids.into_iter().map(Query::Object).collect()).await?;
         let object = |answer| if let Answer::Object(object) = answer { object } else { None };
         let objects: Vec<_> = answers.into_iter().filter_map(object).collect();
         Ok(Found {
@@ -116,16 +115,17 @@ impl Run<'_> {
 
     async fn counts(self, ids: Vec<Id>, atype: Atype) -> Result<Found> {
         let queries = ids.iter().map(|&id1| Query::Count(ListKey { id1, atype })).collect();
-        let count =
-            |answer| if let Answer::Count(count) = answer { Ok(count) } else { unexpected() };
+        let count = |answer| {
+            if let Answer::Count(count) = answer { Ok(count) } else { Err(Error::wrong_reply()) }
+        };
         let counts =
-            self.reader.answers(queries).await?.into_iter().map(count).collect::<Result<_>>()?;
+            self.reads.answers(queries).await?.into_iter().map(count).collect::<Result<_>>()?;
         Ok(Found { ids, counts, ..Found::default() })
     }
 
     async fn get(self, id1s: &[Id], atype: Atype, id2s: &[u64]) -> Result<Found> {
         let query = |&id1: &Id| Query::assocs(ListKey { id1, atype }, id2s.to_vec(), TimeSpan::ALL);
-        let pages = self.reader.pages(id1s.iter().map(query).collect()).await?;
+        let pages = self.reads.pages(id1s.iter().map(query).collect()).await?;
         let entries = id1s.iter().zip(pages).flat_map(|(&id1, (assocs, _))| {
             assocs.into_iter().map(move |assoc| Entry { id1, assoc })
         });
@@ -134,10 +134,10 @@ impl Run<'_> {
     }
 
     async fn ranges(self, id1s: &[Id], page: Page) -> Result<Found> {
-        let _work = self.reader.reserve(id1s.len().min(RANGES_AT_ONCE) * RANGE_BYTES).await?;
+        let _work = self.reads.reserve(id1s.len().min(RANGES_AT_ONCE) * RANGE_BYTES).await?;
         let allowance = MAX_LOOKED_AT / id1s.len().max(1);
         let range = |id1: Id| async move {
-            let after = page.after.map(|after| Place { id1, ..after });
+            let after = page.after.map(|after| SortKey { id1, ..after });
             self.page(&[id1], Page { after, ..page }, allowance).await
         };
         let (mut entries, mut next) = (Vec::new(), Vec::new());
@@ -156,7 +156,7 @@ impl Run<'_> {
         id1s: &[Id],
         page: Page,
         mut allowance: usize,
-    ) -> Result<(Vec<Entry>, Option<Place>)> {
+    ) -> Result<(Vec<Entry>, Option<SortKey>)> {
         let (mut merge, mut kept, mut last) = (Merge::new(page, id1s), Vec::new(), None);
         // With filters, only one entry more than the limit proves that there are more.
         let enough = page.limit + usize::from(!self.filters.is_empty());
@@ -166,7 +166,7 @@ impl Run<'_> {
             while batch.len() < batch_len.min(allowance) && !merge.has_ended() {
                 match merge.pop() {
                     Some(entry) => batch.push(entry),
-                    None => merge.supply(self.reader.pages(merge.wanted()).await?),
+                    None => merge.supply(self.reads.pages(merge.wanted()).await?),
                 }
             }
             (allowance, last) = (allowance - batch.len(), batch.last().map(Entry::place));
@@ -198,7 +198,7 @@ impl Run<'_> {
             Some(atype) => {
                 let newest =
                     |id1| Query::Range { list: ListKey { id1, atype }, window: Window::first(1) };
-                let pages = self.reader.pages(ids.into_iter().map(newest).collect()).await?;
+                let pages = self.reads.pages(ids.into_iter().map(newest).collect()).await?;
                 pages.iter().map(|(assocs, _)| assocs.first().map(|assoc| assoc.id2)).collect()
             }
         };
@@ -206,7 +206,7 @@ impl Run<'_> {
         let lookups = id2s
             .chunks(LOOKUP_IDS)
             .map(|some| Query::assocs(filter.list, some.to_vec(), TimeSpan::ALL));
-        let found = self.reader.pages(lookups.collect()).await?;
+        let found = self.reads.pages(lookups.collect()).await?;
         let found: HashSet<_> =
             found.iter().flat_map(|(assocs, _)| assocs).map(|assoc| assoc.id2).collect();
         Ok(sought.iter().map(|id| id.is_some_and(|id| found.contains(&id))).collect())

@@ -11,17 +11,17 @@ pub const CLONE_LEASE: Duration = Duration::from_secs(1);
 /// A shard stays hot this long after its last busy second, so that clones do not come and go.
 const HOLD: Duration = Duration::from_secs(10);
 /// Clones hear of writes for longer than any lease, since they end leases on a timer.
-const AFTERGLOW: Duration = CLONE_LEASE.saturating_mul(3);
+const NOTICE_PERIOD: Duration = CLONE_LEASE.saturating_mul(3);
 const MIN_READS_PER_SECOND: u64 = 500;
 
 #[derive(Default)]
-pub struct Hot {
+pub struct HotShards {
     until: BTreeMap<Shard, Instant>,
     /// What clones have served since the last verdict.
     reported: BTreeMap<Shard, u64>,
 }
 
-impl Hot {
+impl HotShards {
     pub fn report(&mut self, shard: Shard, reads: u32) {
         if self.until.contains_key(&shard) {
             *self.reported.entry(shard).or_default() += u64::from(reads);
@@ -37,7 +37,7 @@ impl Hot {
         });
         let total: u64 = loads.clone().map(|(_, reads)| reads).sum();
         let least = MIN_READS_PER_SECOND.max(total / 5).max(4 * total / owned.len().max(1) as u64);
-        self.until.retain(|_, until| now < *until + AFTERGLOW);
+        self.until.retain(|_, until| now < *until + NOTICE_PERIOD);
         self.until.extend(loads.filter(|(_, reads)| *reads >= least).map(|(s, _)| (s, now + HOLD)));
     }
 
@@ -64,7 +64,7 @@ mod tests {
         for (first, others, expected) in
             [(499, 0, 0), (9000, 9000, 0), (2000, 100, 0), (2500, 100, 1)]
         {
-            let (mut hot, now) = (Hot::default(), Instant::now());
+            let (mut hot, now) = (HotShards::default(), Instant::now());
             hot.judge(&loads(first, others), now);
             assert_eq!(hot.shards(now).count(), expected, "{first} beside {others}");
         }
@@ -72,7 +72,7 @@ mod tests {
 
     #[test]
     fn clones_keep_a_shard_hot_and_hear_of_writes_until_their_leases_are_over() {
-        let (mut hot, start) = (Hot::default(), Instant::now());
+        let (mut hot, start) = (HotShards::default(), Instant::now());
         hot.judge(&loads(9000, 10), start);
         hot.report(Shard(0), 9000);
         hot.judge(&loads(0, 10), start + HOLD);

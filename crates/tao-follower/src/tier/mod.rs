@@ -1,20 +1,20 @@
-//! A follower among the others of its tier.
+//! A follower among its leaders and the other followers of its tier.
 //!
-//! The [map](map) says who owns a shard and who stands in. [`Serving`] says which shards are served
-//! here, and [`Hot`] which of them others may clone. The [steward](steward) keeps all three up to
-//! date. [Forwarding](forward) and its [other end](service) carry reads, and word of writes. A
-//! follower that is new to the tier begins with its [arrival](arrival).
+//! The [`map`] says who owns a shard and where it fails over to. [`serving`] says which shards are
+//! served here, and [`hot`] says which of them others may clone. The tier's [`state`] holds those
+//! three, and the [`topology_manager`] keeps them up to date. It runs a [`subscriber`] for each leader
+//! and a [`neighbour`] session for each other follower.
+//!
+//! A follower starts with [`discovery`]. If it is new to its tier, it must then [`join`] it.
 
-mod arrival;
-mod forward;
-mod hot;
-mod map;
-mod service;
-mod serving;
-mod steward;
-
-pub use hot::{CLONE_LEASE, Hot};
-pub use map::{Maps, Place, Pool};
-pub use service::Neighbours;
-pub use serving::Serving;
-pub use steward::Steward;
+pub mod discovery;
+pub mod hot;
+pub mod join;
+pub mod leaders;
+pub mod map;
+mod neighbour;
+pub mod peer;
+pub mod serving;
+pub mod state;
+pub mod subscriber;
+pub mod topology_manager;

@@ -9,17 +9,17 @@
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
-use tao_model::{Result, Shard, Sharding};
+use tao_model::{Event, Result, Shard, Sharding};
 
 const ADMITTED: u32 = 1;
 /// Owned or cloned here, so that the tier tells this follower of its writes.
 const ASSIGNED: u32 = 2;
 /// Served and cached in another follower's stead.
-const GUEST: u32 = 4;
+const FAILED_OVER: u32 = 4;
 /// The other bits count expulsions, so that an admission which began before one does not count.
-const TERM: u32 = 8;
+const GENERATION: u32 = 8;
 
-pub struct Serving {
+pub struct ServedShards {
     states: Box<[AtomicU32]>,
     admitting: Box<[tokio::sync::Mutex<()>]>,
 }
@@ -40,15 +40,15 @@ impl State {
 
     /// Whether the shard has a share of the memory.
     pub fn is_cached(self) -> bool {
-        self.0 & (ASSIGNED | GUEST) != 0
+        self.0 & (ASSIGNED | FAILED_OVER) != 0
     }
 }
 
 fn expelled(state: u32) -> u32 {
-    (state & !ADMITTED).wrapping_add(TERM)
+    (state & !ADMITTED).wrapping_add(GENERATION)
 }
 
-impl Serving {
+impl ServedShards {
     pub fn new(sharding: Sharding) -> Self {
         Self {
             states: sharding.shards().map(|_| AtomicU32::new(0)).collect(),
@@ -74,10 +74,12 @@ impl Serving {
         }
     }
 
-    pub fn host(&self, shard: Shard) {
+    /// Gives memory to a shard that is read here although another follower owns it. For a shard that
+    /// has memory here already, it does nothing.
+    pub fn fail_over(&self, shard: Shard) {
         if !self.state(shard).is_cached() {
-            tracing::debug!("standing in for another follower on shard {}", shard.0);
-            self.update(shard, |state| state | GUEST);
+            tracing::debug!(name: Event::ShardFailedOver.into_str(), "shard {} has failed over to this follower", shard.0);
+            self.update(shard, |state| state | FAILED_OVER);
         }
     }
 
@@ -87,7 +89,7 @@ impl Serving {
     }
 
     pub fn retire(&self, shard: Shard) {
-        self.update(shard, |state| expelled(state) & !GUEST);
+        self.update(shard, |state| expelled(state) & !FAILED_OVER);
     }
 
     /// Returns once the shard is admitted. Concurrent callers share one `catch_up`.
@@ -98,12 +100,14 @@ impl Serving {
         if self.state(shard).is_admitted() {
             return Ok(());
         }
-        let _turn = self.admitting[shard.index()].lock().await;
+        let _admitting = self.admitting[shard.index()].lock().await;
         while let before @ State(bits) = self.state(shard)
             && !before.is_admitted()
         {
             catch_up().await?;
-            self.update(shard, |now| if now / TERM == bits / TERM { now | ADMITTED } else { now });
+            self.update(shard, |now| {
+                if now / GENERATION == bits / GENERATION { now | ADMITTED } else { now }
+            });
         }
         Ok(())
     }
@@ -122,7 +126,7 @@ mod tests {
     #[tokio::test]
     async fn p2_an_admission_from_before_an_assignment_does_not_count() {
         let (serving, shard, catch_ups) =
-            (Serving::new(Sharding::default()), Shard(3), Cell::new(0));
+            (ServedShards::new(Sharding::default()), Shard(3), Cell::new(0));
         let catch_up = async || {
             catch_ups.set(catch_ups.get() + 1);
             serving.assign(shard, true);

@@ -9,8 +9,8 @@ use tao_model::{
 use tao_proto::v1::ChangeKind;
 use tao_proto::{v1, wire};
 
-use crate::render;
-use crate::selection::Selection;
+use crate::api::selection::Selection;
+use crate::read::render;
 
 const MAX_IDS: usize = 10_000;
 const RESPONSE_BYTES: usize = 1 << 20;
@@ -59,7 +59,7 @@ impl Watcher {
     }
 
     /// The shards to ask about. A leader serves the first ones first, so they take turns.
-    pub fn next_turn(&mut self) -> Vec<Shard> {
+    pub fn next_round(&mut self) -> Vec<Shard> {
         self.shards.rotate_left(rand::random_range(0..self.shards.len().max(1)));
         self.shards.iter().copied().collect()
     }

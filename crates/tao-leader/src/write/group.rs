@@ -1,107 +1,118 @@
-//! Commits one group of writes, so that a write that fails or must wait does so alone.
+//! Commits one group of writes, in such a way that a write which fails or must wait does so alone.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_link::Deadline;
-use tao_model::Error;
-use tao_node::telemetry::trace;
+use tao_model::{Error, Event};
+use tao_rpc::{Deadline, trace};
 use tao_store::{Lock, Locked, StoreError};
 use tokio::time::Instant;
 
-use super::commit::commit;
-use super::courier;
-use super::plan::{Plan, Written};
+use super::health::Attempt;
+use super::intent_batch::IntentBatch;
+use super::job::{Committed, Job, SentIntents};
+use super::lanes::Blocked;
+use super::plan::{Plan, Planned};
 use super::queue::Queued;
-use super::request::{Action, Task};
-use super::writer::{Committed, Job, Lane, follow_move};
-use crate::write_health::Attempt;
+use super::transaction;
+use crate::changelog::Changelog;
+use crate::topology::database::Database;
+use crate::topology::databases::Databases;
 
-/// Other leaders' transactions hold shards for less than this, unless something is wrong.
+/// Other leaders' transactions hold a shard for less than this, unless something is wrong.
 const SHARD_WAIT: Duration = Duration::from_millis(250);
-/// A retry holds its other shards while it waits, and is repeated for as long as the lock lasts.
+/// A retry waits less, since it holds its other shards meanwhile and is repeated until the lock goes.
 const RETRY_SHARD_WAIT: Duration = Duration::from_millis(20);
 
-/// The writes that met other sessions' locks, in their order, and those locks.
-#[derive(Default)]
-pub struct Blocked {
-    pub jobs: Vec<Job>,
-    pub locks: BTreeSet<Lock>,
+/// Takes the work that a group leaves for other databases' queues.
+pub trait FollowUp: Sync {
+    /// Queues intents at their far shard, or relays them to the region that has its primary.
+    fn send_intents(&self, batch: IntentBatch) -> SentIntents;
+
+    /// Queues jobs again after a pause, wherever the layout has their shards by then. A job that has
+    /// waited too long fails with `error`.
+    fn requeue_after_move(&self, jobs: Vec<Job>, error: Error);
 }
 
-fn fail(jobs: Vec<Job>, error: &Error) {
-    jobs.into_iter().for_each(|job| _ = job.reply_to.send(Err(error.clone())));
+pub struct GroupCommit<'a> {
+    pub databases: &'a Databases,
+    pub changelog: &'a Changelog,
+    pub database: &'a Database,
+    pub follow_up: &'a dyn FollowUp,
+    /// Whether the group consists of writes that met a lock before.
+    pub is_retry: bool,
 }
 
-impl Lane {
-    /// If the database objects to something in the group, its halves are tried in turn, so that
-    /// only the write at fault fails.
-    pub(super) async fn commit_group(&self, group: Vec<Job>, is_retry: bool) -> Blocked {
-        let (turn, mut parts) = (self.database.gate.turn().await, vec![group]);
-        let (mut blocked, wait) =
-            (Blocked::default(), if is_retry { RETRY_SHARD_WAIT } else { SHARD_WAIT });
+impl GroupCommit<'_> {
+    /// If the database objects to something in the group, its halves are tried in turn, until only
+    /// the write at fault fails. Returns the writes that must wait for a lock.
+    pub async fn run(self, group: Vec<Job>) -> Blocked {
+        let (permit, mut parts) = (self.database.limiter.acquire().await, vec![group]);
+        let wait = if self.is_retry { RETRY_SHARD_WAIT } else { SHARD_WAIT };
+        let mut blocked = Blocked::default();
         while let Some(mut jobs) = parts.pop() {
-            // Whoever has stopped waiting was told that the write may not have happened.
+            // A caller who has stopped waiting was told that the write may not have happened.
             let is_late = |job: &mut Job| job.reply_to.is_closed() || job.deadline.has_passed();
-            fail(jobs.extract_if(.., is_late).collect(), &Error::expired());
+            jobs.extract_if(.., is_late).for_each(|job| job.fail(&Error::expired()));
             blocked.jobs.extend(jobs.extract_if(.., |job| job.needs_any(&blocked.locks)));
             if let Err(error) = self.database.check_primary() {
-                fail(std::mem::take(&mut jobs), &error);
+                jobs.drain(..).for_each(|job| job.fail(&error));
             }
             if jobs.is_empty() {
                 continue;
             }
-            let _spans = trace::shared_step(jobs.iter().map(|job| &job.span), "SQL transaction");
-            let writes: Vec<_> = jobs.iter().map(|job| &job.write).collect();
-            let shards: BTreeSet<_> =
-                writes.iter().flat_map(|write| &write.shards).copied().collect();
-            let known = self.mirror.source().feed.witnessed(shards);
-            let catalog = Arc::clone(&self.mirror.source().placement().catalog);
-            let began = Instant::now();
-            let committed = commit(&turn, &self.database, &catalog, (&known, wait), &writes).await;
+            let _spans = trace::shared(jobs.iter().map(|job| &job.span), "SQL transaction");
+            let tasks: Vec<_> = jobs.iter().map(|job| &job.task).collect();
+            let shards: BTreeSet<_> = tasks.iter().flat_map(|task| &task.shards).copied().collect();
+            let seen = self.changelog.feed.seen(shards);
+            let (catalog, began) =
+                (Arc::clone(&self.databases.placement().catalog), Instant::now());
+            let committed =
+                transaction::commit(&permit, self.database, &catalog, (&seen, wait), &tasks).await;
             self.note_health(committed.as_ref().err(), began);
             match committed {
                 Ok(plan) => parts.push(self.acknowledge(jobs, plan)),
                 Err(ref error @ StoreError::Moving(ref shards)) => {
-                    let is_moving =
-                        |job: &mut Job| job.write.shards.iter().any(|shard| shards.contains(shard));
-                    let moving: Vec<_> = jobs.extract_if(.., is_moving).collect();
                     tracing::debug!("writes wait for a shard that is moving");
-                    tokio::spawn(follow_move(Arc::clone(&self.mirror), moving, error.into()));
+                    let is_moving =
+                        |job: &mut Job| job.task.shards.iter().any(|shard| shards.contains(shard));
+                    let moving = jobs.extract_if(.., is_moving).collect();
+                    self.follow_up.requeue_after_move(moving, error.into());
                     parts.push(jobs);
                 }
-                // Only a retry can afford the waits that it takes to find the one write.
+                // Finding the one blocked write takes several waits, which only a retry can afford.
                 Err(StoreError::Locked(Locked { is_exact: false, .. }))
-                    if is_retry && jobs.len() > 1 =>
+                    if self.is_retry && jobs.len() > 1 =>
                 {
                     parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
                 }
                 Err(StoreError::Locked(locked)) => {
-                    tracing::debug!("writes wait apart for a lock");
+                    tracing::debug!(name: Event::WriteBlockedByLock.into_str(), "writes wait apart for a lock");
                     self.set_aside(&mut jobs, locked, &mut blocked);
                     parts.push(jobs);
                 }
                 Err(error) if error.is_about_content() && jobs.len() > 1 => {
                     parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
                 }
-                Err(error) => fail(jobs, &Error::from(&error)),
+                Err(error) => jobs.into_iter().for_each(|job| job.fail(&Error::from(&error))),
             }
         }
         blocked
     }
 
-    /// Takes the jobs that need one of the locks, and fails those that have waited long enough.
+    /// Moves the jobs that need one of the locks to `blocked`, or fails them if they have waited long
+    /// enough. If the server did not say what is locked, all the jobs' home shards count as locked.
     fn set_aside(&self, jobs: &mut Vec<Job>, locked: Locked, blocked: &mut Blocked) {
         let mut locks = BTreeSet::from_iter(locked.locks.iter().copied());
         if !jobs.iter().any(|job| job.needs_any(&locks)) {
-            locks = jobs.iter().map(|job| Lock::Shard(job.write.home)).collect();
+            locks = jobs.iter().map(|job| Lock::Shard(job.task.home)).collect();
         }
         let error = Error::from(&StoreError::Locked(locked));
         for mut job in jobs.extract_if(.., |job| job.needs_any(&locks)) {
-            let patience = Deadline::after(self.database.lock_timeout(job.deadline));
-            if job.lock_patience.get_or_insert(patience).has_passed() {
-                _ = job.reply_to.send(Err(error.clone()));
+            let deadline = Deadline::after(self.database.lock_timeout(job.deadline));
+            if job.lock_deadline.get_or_insert(deadline).has_passed() {
+                job.fail(&error);
             } else {
                 blocked.jobs.push(job);
             }
@@ -115,27 +126,27 @@ impl Lane {
         match error {
             None => health.succeed(Attempt::Write, now),
             Some(StoreError::Unavailable(cause)) => {
-                health.fail(Attempt::Write, (began, now), cause.clone())
+                health.fail(Attempt::Write, (began, now), cause.clone());
             }
-            // The others are about some of the writes, and not about the database.
+            // Any other error is about some of the writes, not about the database.
             Some(_) => {}
         }
     }
 
-    /// Publishes the changes and then replies. Returns the writes that must go again with a new id.
+    /// Publishes the changes and then replies. Returns the jobs that must run again with a new id.
     fn acknowledge(&self, jobs: Vec<Job>, plan: Plan) -> Vec<Job> {
-        let updates: Vec<_> =
-            plan.outcomes.iter().flatten().flat_map(|written| written.updates.clone()).collect();
-        super::publish(&self.mirror, updates);
+        let updates = plan.tasks.iter().flatten().flat_map(|planned| planned.updates.clone());
+        self.changelog.publish(updates.collect());
 
         let mut again = Vec::new();
-        for (mut job, written) in jobs.into_iter().zip(plan.outcomes) {
-            if let Some(Written { outcome, updates, parcel }) = written {
-                // From here, so that the parcels of a route set off in order.
-                let dispatched = parcel.map(|parcel| courier::dispatch(&self.mirror, parcel));
-                _ = job.reply_to.send(Ok(Committed { outcome, updates, dispatched }));
-            } else if let Task::Act(Action::AddObject { id, .. }) = &mut job.write.task {
-                *id = self.mirror.catalog().sharding.allocate(job.write.home, rand::random());
+        for (mut job, planned) in jobs.into_iter().zip(plan.tasks) {
+            if let Some(Planned { outcome, updates, intents }) = planned {
+                // Intents are sent from here, not by each caller, so that a route's intents leave in order.
+                let sent = intents.map(|batch| self.follow_up.send_intents(batch));
+                _ = job.reply_to.send(Ok(Committed { outcome, updates, sent }));
+            } else {
+                let sharding = job.sharding;
+                job.task.redraw_ids(|shard| sharding.allocate(shard, rand::random()));
                 again.push(job);
             }
         }

@@ -1,214 +1,211 @@
-//! Group commit. A write starts at once if none is under way; those that must wait share a
-//! transaction. Large groups are what makes it fast, so a further lane opens only when a group's
-//! worth is waiting, or when a lane is slow. Writes that met someone else's lock have one more lane.
+//! Queues tasks at their databases, and runs the lanes that commit them.
 
 use std::collections::BTreeSet;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-use tao_link::Deadline;
-use tao_model::{Error, Result, Shard, Sharding, Update};
-use tao_node::telemetry::trace;
+use tao_model::{Error, Result, Sequence, Shard};
+use tao_proto::peer::{relay, reply};
+use tao_proto::updates_within;
+use tao_rpc::{Deadline, trace};
 use tao_store::Lock;
-use tokio::sync::oneshot;
-use tracing::Span;
 
-use super::courier::Dispatched;
-use super::group::Blocked;
+use super::group::{FollowUp, GroupCommit};
+use super::intent_batch::IntentBatch;
+use super::job::{Committed, Job, SentIntents};
+use super::lanes::{Blocked, Lanes};
 use super::plan::Outcome;
-use super::queue::{Queue, Queued};
-use super::request::Write;
-use crate::database::{Database, MOVING_PATIENCE, MOVING_PAUSE};
-use crate::databases::LeaderMirror;
-use crate::pending::Place;
+use super::task::Task;
+use crate::changelog::Changelog;
+use crate::pending_reply::PendingReply;
+use crate::read::source::{MOVING_PAUSE, MOVING_TIMEOUT};
+use crate::topology::database::Database;
+use crate::topology::databases::{Databases, Primary, RemotePrimary};
+use crate::topology::shard_limiter::ShardLimiter;
 
-const WRITES_PER_LANE: usize = 256;
 /// A transaction that takes this long may be waiting for a lock, and must not hold up the others.
 const SLOW: Duration = Duration::from_millis(50);
-
-/// Between two tries of the writes that met a lock.
+/// The pause between two tries of the writes that met a lock.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
 
-pub type Ticket = crate::ticket::Ticket<Committed>;
-
-pub struct Committed {
-    pub outcome: Outcome,
-    pub updates: Vec<Update>,
-    pub dispatched: Option<Dispatched>,
-}
-
-/// The writes that wait for one database.
-#[derive(Default)]
-pub struct Lanes(Mutex<State>);
-
-#[derive(Default)]
-struct State {
-    queue: Queue<Job>,
-    lanes: usize,
-    /// Lanes that were called but have not yet looked at the queue.
-    starting_lanes: usize,
-    has_retry_lane: bool,
-}
-
-pub(super) struct Job {
-    pub write: Write,
-    sharding: Sharding,
-    pub deadline: Deadline,
-    pub reply_to: oneshot::Sender<Result<Committed>>,
-    _place: Place,
-    pub span: Span,
-    /// Set once it has found one of its shards moving: when it is to give up.
-    patience: Option<Deadline>,
-    /// The same, once it has met a lock.
-    pub lock_patience: Option<Deadline>,
-}
-
-impl Queued for Job {
-    fn shards(&self) -> &[Shard] {
-        &self.write.shards
-    }
-
-    fn bytes(&self) -> usize {
-        self.write.request_bytes
-    }
-
-    fn locks(&self) -> impl Iterator<Item = Lock> {
-        let shards = self.write.shards.iter().copied().map(Lock::Shard);
-        let has_rows = |id: &_| self.write.shards.contains(&self.sharding.shard(*id));
-        shards.chain(self.write.ids().into_iter().filter(has_rows).map(Lock::Id))
-    }
-}
-
-pub fn submit(mirror: &LeaderMirror, write: Write, deadline: Deadline) -> Result<Ticket> {
-    let _place = mirror.source().pending_writes.enter(write.home)?;
-    let (reply_to, ticket) = mirror.source().of(write.home).ticket(deadline);
-    let (span, patience, lock_patience) = (trace::current(), None, None);
-    let sharding = mirror.catalog().sharding;
-    enqueue(
-        mirror,
-        Job { write, sharding, deadline, reply_to, _place, span, patience, lock_patience },
-    )
-    .map(|()| ticket)
-}
-
-/// A job that is refused is dropped, which its ticket tells as an outcome that is unknown.
-fn enqueue(mirror: &LeaderMirror, job: Job) -> Result<()> {
-    let database = mirror.source().of(job.write.home);
-    database.check_primary()?;
-    let mut state = database.lanes.0.lock();
-    if !state.queue.push(job) {
-        return Err(Error::overloaded("too many writes are waiting for the database"));
-    }
-    if state.lanes == 0 || state.queue.len() > (state.starting_lanes + 1) * WRITES_PER_LANE {
-        Lane { mirror: Arc::clone(mirror), database: Arc::clone(&database) }.open(&mut state);
-    }
-    Ok(())
-}
-
-/// Queues writes again, wherever the layout has their shards by then.
-pub(super) async fn follow_move(mirror: LeaderMirror, jobs: Vec<Job>, error: Error) {
-    tokio::time::sleep(MOVING_PAUSE).await;
-    for mut job in jobs {
-        // If the new primary is in another region, the caller's retry is relayed there.
-        if job.patience.get_or_insert(Deadline::after(MOVING_PATIENCE)).has_passed()
-            || mirror.source().of(job.write.home).check_primary().is_err()
-        {
-            _ = job.reply_to.send(Err(error.clone()));
-        } else {
-            job.write.place(&mirror.source().placement().catalog.layout);
-            _ = enqueue(&mirror, job);
-        }
-    }
+pub struct Writer {
+    databases: Arc<Databases>,
+    changelog: Arc<Changelog>,
+    waiting_writes: ShardLimiter,
 }
 
 #[derive(Clone)]
-pub(super) struct Lane {
-    pub mirror: LeaderMirror,
-    pub database: Arc<Database>,
+struct Lane {
+    writer: Arc<Writer>,
+    database: Arc<Database>,
+}
+
+impl Writer {
+    pub fn new(databases: &Arc<Databases>, changelog: &Arc<Changelog>) -> Arc<Self> {
+        Arc::new(Self {
+            databases: Arc::clone(databases),
+            changelog: Arc::clone(changelog),
+            waiting_writes: ShardLimiter::new("writes", databases.sharding()),
+        })
+    }
+
+    /// Queues a task at its home's database, whose primary must be here.
+    pub(super) fn submit(
+        self: &Arc<Self>,
+        task: Task,
+        deadline: Deadline,
+    ) -> Result<PendingReply<Committed>> {
+        let _shard_permit = self.waiting_writes.try_acquire(task.home)?;
+        let (reply_to, reply) = self.databases.of(task.home).pending_reply(deadline);
+        self.enqueue(Job {
+            task,
+            sharding: self.databases.sharding(),
+            deadline,
+            reply_to,
+            span: trace::current(),
+            move_deadline: None,
+            lock_deadline: None,
+            _shard_permit,
+        })?;
+        Ok(reply)
+    }
+
+    /// A refused job is dropped. A caller who is already waiting for it sees a closed channel, and
+    /// reports an unknown outcome.
+    fn enqueue(self: &Arc<Self>, job: Job) -> Result<()> {
+        let database = self.databases.of(job.task.home);
+        database.check_primary()?;
+        let mut lanes = database.lanes.lock();
+        if !lanes.queue.push(job) {
+            return Err(Error::overloaded("too many writes are waiting for the database"));
+        }
+        if lanes.is_idle() || lanes.is_backed_up() {
+            Lane { writer: Arc::clone(self), database: Arc::clone(&database) }.open(&mut lanes);
+        }
+        Ok(())
+    }
+
+    fn relay_intents(
+        &self,
+        remote: &RemotePrimary,
+        batch: &IntentBatch,
+    ) -> PendingReply<Committed> {
+        let (term, changelog) =
+            (self.databases.of(batch.route.from).term(), Arc::clone(&self.changelog));
+        let known = vec![changelog.cache.mark(batch.route.to)];
+        let sent =
+            remote.relay(relay::Kind::Parcel(batch.to_wire(term.number)), known, Deadline::NONE);
+        let (reply_to, reply) = self.databases.of(batch.route.to).pending_reply(Deadline::NONE);
+        let committed = async move {
+            let reply::Kind::Delivered(done) = sent.await? else {
+                return Err(Error::wrong_reply());
+            };
+            let updates = updates_within(done.updates, changelog.cache.catalog().sharding)?;
+            changelog.publish(updates.clone());
+            let (received, applied) = (Sequence(done.received), done.applied as usize);
+            Ok(Committed { outcome: Outcome::Delivered { received, applied }, updates, sent: None })
+        };
+        tokio::spawn(async move { _ = reply_to.send(committed.await) });
+        reply
+    }
+}
+
+impl FollowUp for Arc<Writer> {
+    fn send_intents(&self, batch: IntentBatch) -> SentIntents {
+        let batch = Arc::new(batch);
+        let reply = self.databases.primary_of_shard(batch.route.to).and_then(|at| match at {
+            Primary::Here => self.submit(Task::intents(Arc::clone(&batch)), Deadline::NONE),
+            Primary::Remote(remote) => Ok(self.relay_intents(&remote, &batch)),
+        });
+        SentIntents { batch, reply }
+    }
+
+    fn requeue_after_move(&self, jobs: Vec<Job>, error: Error) {
+        let writer = Arc::clone(self);
+        tokio::spawn(async move {
+            tokio::time::sleep(MOVING_PAUSE).await;
+            for mut job in jobs {
+                let deadline = job.move_deadline.get_or_insert(Deadline::after(MOVING_TIMEOUT));
+                // If the shard's new primary is in another region, the caller's retry is relayed there.
+                if deadline.has_passed()
+                    || writer.databases.of(job.task.home).check_primary().is_err()
+                {
+                    job.fail(&error);
+                } else {
+                    job.task.choose_shards(&writer.databases.placement().catalog.layout);
+                    _ = writer.enqueue(job);
+                }
+            }
+        });
+    }
 }
 
 impl Lane {
-    fn open(self, state: &mut State) {
-        if state.lanes < self.database.store.max_writers() && state.queue.len() > 0 {
-            state.lanes += 1;
-            state.starting_lanes += 1;
-            tokio::spawn(self.run());
+    fn open(&self, lanes: &mut Lanes) {
+        if lanes.try_open(self.database.store.max_writers()) {
+            tokio::spawn(self.clone().run());
         }
     }
 
     async fn run(self) {
-        let mut finished: Option<(BTreeSet<Shard>, Blocked)> = None;
-        loop {
-            let group = {
-                let mut state = self.database.lanes.0.lock();
-                let is_first = finished.is_none();
-                match finished.take() {
-                    Some((shards, blocked)) => {
-                        self.finish(&mut state, &shards, blocked, &BTreeSet::new())
-                    }
-                    None => state.starting_lanes -= 1,
-                }
-                let is_needed = is_first || state.lanes == 1 || state.queue.len() > WRITES_PER_LANE;
-                let group = is_needed.then(|| state.queue.next_group()).flatten();
-                state.lanes -= usize::from(group.is_none());
-                group
-            };
-            let Some(group) = group else { return };
-            let mut committed = pin!(self.commit_group(group.writes, false));
-            finished = loop {
+        let mut next = self.database.lanes.lock().next_group(true);
+        while let Some(group) = next {
+            let mut committed = pin!(self.commit(group.writes, false));
+            let blocked = loop {
                 match tokio::time::timeout(SLOW, &mut committed).await {
-                    Ok(blocked) => break Some((group.shards, blocked)),
-                    Err(_) => self.clone().open(&mut self.database.lanes.0.lock()),
+                    Ok(blocked) => break blocked,
+                    Err(_) => self.open(&mut self.database.lanes.lock()),
                 }
             };
+            let mut lanes = self.database.lanes.lock();
+            self.finish(&mut lanes, &group.shards, blocked, &BTreeSet::new());
+            next = lanes.next_group(false);
         }
     }
 
-    fn finish(
-        &self,
-        state: &mut State,
-        shards: &BTreeSet<Shard>,
-        blocked: Blocked,
-        tried: &BTreeSet<Lock>,
-    ) {
-        let has_met_locks = !blocked.locks.is_empty();
-        state.queue.block(blocked.jobs, blocked.locks, tried);
-        state.queue.finish(shards);
-        if has_met_locks && !std::mem::replace(&mut state.has_retry_lane, true) {
-            tokio::spawn(self.clone().retry());
-        }
-    }
-
-    async fn retry(self) {
+    async fn run_retries(self) {
         loop {
             tokio::time::sleep(RETRY_PAUSE).await;
             let retry = {
-                let mut state = self.database.lanes.0.lock();
-                state.has_retry_lane = state.queue.has_blocked();
-                let retry = state.queue.next_retry();
-                if !state.has_retry_lane {
-                    state.queue.forget_locks();
-                }
-                self.wake(&mut state);
-                if !state.has_retry_lane {
+                let mut lanes = self.database.lanes.lock();
+                let (is_done, retry) = (lanes.try_close_retry_lane(), lanes.queue.next_retry());
+                self.open_if_idle(&mut lanes);
+                if is_done {
                     return;
                 }
                 retry
             };
             let Some((group, tried)) = retry else { continue };
-            let blocked = self.commit_group(group.writes, true).await;
-            let mut state = self.database.lanes.0.lock();
-            self.finish(&mut state, &group.shards, blocked, &tried);
-            self.wake(&mut state);
+            let blocked = self.commit(group.writes, true).await;
+            let mut lanes = self.database.lanes.lock();
+            self.finish(&mut lanes, &group.shards, blocked, &tried);
+            self.open_if_idle(&mut lanes);
         }
     }
 
-    /// Other writes may have waited for the shards of a retry, or for a lock that has gone.
-    fn wake(&self, state: &mut State) {
-        if state.lanes == 0 {
-            self.clone().open(state);
+    async fn commit(&self, jobs: Vec<Job>, is_retry: bool) -> Blocked {
+        let Writer { databases, changelog, .. } = &*self.writer;
+        let (database, follow_up) = (&*self.database, &self.writer);
+        GroupCommit { databases, changelog, database, follow_up, is_retry }.run(jobs).await
+    }
+
+    fn finish(
+        &self,
+        lanes: &mut Lanes,
+        shards: &BTreeSet<Shard>,
+        blocked: Blocked,
+        tried: &BTreeSet<Lock>,
+    ) {
+        if lanes.finish(shards, blocked, tried) {
+            tokio::spawn(self.clone().run_retries());
+        }
+    }
+
+    /// Other writes may have been waiting for a retry's shards, or for a lock that has gone.
+    fn open_if_idle(&self, lanes: &mut Lanes) {
+        if lanes.is_idle() {
+            self.open(lanes);
         }
     }
 }

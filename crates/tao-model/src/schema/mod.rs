@@ -15,7 +15,7 @@ use std::time::Duration;
 
 pub use rules::{FieldRule, FieldRules};
 
-use crate::{AssocKey, Atype, Error, Excerpt, Otype, Reason, Result};
+use crate::{AssocKey, Atype, Cause, Error, Excerpt, Otype, Reason, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
@@ -134,7 +134,7 @@ impl Schema {
 }
 
 fn not_yet_known() -> Error {
-    Reason::Unreachable.because("this server has not received the newest schema yet; retry")
+    Cause::SchemaChanging.because("this server has not received the newest schema yet; retry")
 }
 
 fn unknown_type(field: &str, name: &str, mut known: Vec<String>) -> Error {

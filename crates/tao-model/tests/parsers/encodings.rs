@@ -5,7 +5,7 @@ use proptest::option;
 use proptest::prelude::*;
 use tao_model::{
     Assoc, AssocChange, AssocKey, Atype, Change, Checkpoint, ClusterId, FieldMap, Fields, Id,
-    Intent, Mark, Object, ObjectState, Otype, Position, Sequence, Shard, Step, Token, Value,
+    Intent, Mark, Object, ObjectState, Otype, Position, Sequence, Shard, SideWrite, Token, Value,
     Version,
 };
 use uuid::Uuid;
@@ -30,9 +30,9 @@ fn field_map() -> impl Strategy<Value = FieldMap> {
     btree_map(".{1,8}", value, 0..4)
 }
 
-fn step() -> impl Strategy<Value = Step> {
+fn side() -> impl Strategy<Value = SideWrite> {
     let state = option::of((any::<i64>(), field_map().prop_map(Fields::encode)));
-    (any::<(u64, u16, u64)>(), state).prop_map(|((id1, atype, id2), state)| Step {
+    (any::<(u64, u16, u64)>(), state).prop_map(|((id1, atype, id2), state)| SideWrite {
         key: AssocKey::new(Id(id1), Atype(atype), Id(id2)),
         state,
     })
@@ -51,12 +51,12 @@ fn change() -> impl Strategy<Value = Change> {
         otype: Otype(otype),
         state,
     });
-    let assoc = (step(), any::<(Option<i64>, u64)>()).prop_map(|(step, (old_time, count))| {
-        let new = step.state.map(|(time, fields)| Assoc { id2: step.key.id2, time, fields });
-        Change::Assoc(AssocChange { key: step.key, old_time, new, count })
+    let assoc = (side(), any::<(Option<i64>, u64)>()).prop_map(|(side, (old_time, count))| {
+        let new = side.state.map(|(time, fields)| Assoc { id2: side.key.id2, time, fields });
+        Change::Assoc(AssocChange { key: side.key, old_time, new, count })
     });
-    let recounted = (step(), any::<u64>())
-        .prop_map(|(step, count)| Change::Recounted { list: step.key.list, count });
+    let recounted = (side(), any::<u64>())
+        .prop_map(|(side, count)| Change::Recounted { list: side.key.list, count });
     prop_oneof![written, dropped, assoc, recounted]
 }
 
@@ -105,9 +105,9 @@ proptest! {
     }
 
     #[test]
-    fn an_intent_reads_back(steps in vec(step(), 0..3), damage in damage(any::<u8>())) {
+    fn an_intent_reads_back(sides in vec(side(), 0..3), damage in damage(any::<u8>())) {
         let sequence = Sequence(1);
-        let intent = Intent { sequence, steps };
+        let intent = Intent { sequence, sides };
         let stored = intent.encode();
         prop_assert_eq!(Intent::decode(sequence, &stored)?, intent);
         if let Ok(other) = Intent::decode(sequence, &damage.done_to(&stored)) {

@@ -62,7 +62,7 @@ macro_rules! unsigned_params {
 }
 unsigned_params!(Id, Shard, Atype, Position, Sequence);
 
-pub enum Link {
+pub enum Pooled {
     MySql(PoolConnection<MySql>, Arc<MySqlPools>),
     Sqlite(PoolConnection<Sqlite>),
 }
@@ -70,7 +70,7 @@ pub enum Link {
 /// Unless it commits or rolls back, the connection is closed instead of pooled. So a dropped future
 /// cannot hand an open transaction to the next user.
 pub struct Connection {
-    link: Link,
+    pooled: Pooled,
     brackets: Brackets,
     has_ended: bool,
     /// How many more bytes of rows may be read.
@@ -82,10 +82,10 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn begin(link: Link, brackets: Brackets) -> Result<Self> {
+    pub async fn begin(pooled: Pooled, brackets: Brackets) -> Result<Self> {
         let begin = brackets.begin.clone();
         let mut connection = Self {
-            link,
+            pooled,
             brackets,
             has_ended: false,
             budget_bytes: usize::MAX,
@@ -135,16 +135,16 @@ impl Connection {
     }
 
     pub fn dialect(&self) -> Dialect {
-        match self.link {
-            Link::MySql(..) => Dialect::MySql,
-            Link::Sqlite(_) => Dialect::Sqlite,
+        match self.pooled {
+            Pooled::MySql(..) => Dialect::MySql,
+            Pooled::Sqlite(_) => Dialect::Sqlite,
         }
     }
 
     fn mysql_pools(&self) -> Option<&Arc<MySqlPools>> {
-        match &self.link {
-            Link::MySql(_, pools) => Some(pools),
-            Link::Sqlite(_) => None,
+        match &self.pooled {
+            Pooled::MySql(_, pools) => Some(pools),
+            Pooled::Sqlite(_) => None,
         }
     }
 
@@ -174,19 +174,19 @@ impl Connection {
 
     /// Runs statements that take no parameters.
     pub async fn script(&mut self, sql: &str) -> Result<()> {
-        let result = match &mut self.link {
-            Link::MySql(link, _) => link.execute(AssertSqlSafe(sql)).await.map(drop),
-            Link::Sqlite(link) => link.execute(AssertSqlSafe(sql)).await.map(drop),
+        let result = match &mut self.pooled {
+            Pooled::MySql(pooled, _) => pooled.execute(AssertSqlSafe(sql)).await.map(drop),
+            Pooled::Sqlite(pooled) => pooled.execute(AssertSqlSafe(sql)).await.map(drop),
         };
         result.map_err(|error| self.failed(error))
     }
 
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        let result = match &mut self.link {
-            Link::MySql(link, pools) => {
-                link.execute(bind_mysql(pools, sql, params)).await.map(drop)
+        let result = match &mut self.pooled {
+            Pooled::MySql(pooled, pools) => {
+                pooled.execute(bind_mysql(pools, sql, params)).await.map(drop)
             }
-            Link::Sqlite(link) => link.execute(bind_sqlite(sql, params)).await.map(drop),
+            Pooled::Sqlite(pooled) => pooled.execute(bind_sqlite(sql, params)).await.map(drop),
         };
         result.map_err(|error| self.failed(error))
     }
@@ -204,12 +204,12 @@ impl Connection {
         params: &[Param<'_>],
         mut convert: impl FnMut(&Row) -> Result<T>,
     ) -> Result<Vec<T>> {
-        let mut rows = match &mut self.link {
-            Link::MySql(link, pools) => {
-                link.fetch(bind_mysql(pools, sql, params)).map_ok(Cells::MySql).left_stream()
+        let mut rows = match &mut self.pooled {
+            Pooled::MySql(pooled, pools) => {
+                pooled.fetch(bind_mysql(pools, sql, params)).map_ok(Cells::MySql).left_stream()
             }
-            Link::Sqlite(link) => {
-                link.fetch(bind_sqlite(sql, params)).map_ok(Cells::Sqlite).right_stream()
+            Pooled::Sqlite(pooled) => {
+                pooled.fetch(bind_sqlite(sql, params)).map_ok(Cells::Sqlite).right_stream()
             }
         };
         let mut converted = Vec::new();
@@ -230,10 +230,10 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        match &mut self.link {
+        match &mut self.pooled {
             _ if self.has_ended => {}
-            Link::MySql(link, _) => link.close_on_drop(),
-            Link::Sqlite(link) => link.close_on_drop(),
+            Pooled::MySql(pooled, _) => pooled.close_on_drop(),
+            Pooled::Sqlite(pooled) => pooled.close_on_drop(),
         }
     }
 }

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tao_model::*;
 
-use super::connection::{Connection, Link};
+use super::connection::{Connection, Pooled};
 use super::pool::Pools;
 use super::session::Brackets;
 use super::{SqlStore, assocs, log, read};
-use crate::{Effects, Store, StoreError, Tally};
+use crate::{CatalogStore, Effects, GraphStore, StoreError, Tally};
 
 const LIST: ListKey = ListKey { id1: Id(1), atype: Atype(0) };
 const LEN: u64 = 20_000;
@@ -45,16 +45,17 @@ async fn check(url: &str) {
     let store = SqlStore::open(&url.parse().unwrap(), Some("[assocs.a]")).await.unwrap();
     let catalog = store.catalog(None).await.unwrap().unwrap();
     let steps = Arc::new(AtomicU64::new(0));
-    let link = match &store.pools {
+    let pooled = match &store.pools {
         Pools::MySql(_) => store.pools.writer().await.unwrap(),
         Pools::Sqlite { writer, .. } => {
-            let (mut link, steps) = (writer.acquire().await.unwrap(), Arc::clone(&steps));
+            let (mut pooled, steps) = (writer.acquire().await.unwrap(), Arc::clone(&steps));
             let count = move || steps.fetch_add(1, Ordering::Relaxed) < u64::MAX;
-            link.lock_handle().await.unwrap().set_progress_handler(10, count);
-            Link::Sqlite(link)
+            pooled.lock_handle().await.unwrap().set_progress_handler(10, count);
+            Pooled::Sqlite(pooled)
         }
     };
-    let connection = &mut Connection::begin(link, Brackets::starting_with("BEGIN")).await.unwrap();
+    let connection =
+        &mut Connection::begin(pooled, Brackets::starting_with("BEGIN")).await.unwrap();
     assocs::save(connection, &catalog, &effects(0..LEN, true)).await.unwrap();
 
     let range = |window| Query::Range { list: LIST, window };
@@ -111,10 +112,10 @@ async fn connections_of(store: &SqlStore) -> BTreeSet<u64> {
     let (mut taken, mut numbers) = (Vec::new(), BTreeSet::new());
     for pool in [&pools.readers, &pools.writers] {
         for _ in 0..pool.options().get_max_connections() {
-            let mut link = pool.acquire().await.unwrap();
+            let mut pooled = pool.acquire().await.unwrap();
             let number = sqlx::query_scalar::<_, u64>("SELECT CAST(CONNECTION_ID() AS UNSIGNED)");
-            numbers.insert(number.fetch_one(&mut *link).await.unwrap());
-            taken.push(link);
+            numbers.insert(number.fetch_one(&mut *pooled).await.unwrap());
+            taken.push(pooled);
         }
     }
     numbers

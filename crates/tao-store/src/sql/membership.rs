@@ -33,7 +33,7 @@ fn foreign() -> StoreError {
 }
 
 /// Makes a database a member, unless it is another cluster's. Returns its id.
-pub async fn enrol(connection: &mut Connection, catalog: &Catalog) -> Result<Uuid> {
+pub async fn enroll(connection: &mut Connection, catalog: &Catalog) -> Result<Uuid> {
     let found = load(connection).await?;
     let owner = found.map(|found| found.cluster).or(catalog::cluster_of(connection).await?);
     if owner.is_some_and(|owner| owner != catalog.cluster) {
@@ -60,7 +60,7 @@ pub async fn enrol(connection: &mut Connection, catalog: &Catalog) -> Result<Uui
 /// Brings a member's format and tables up to date. Any other database is left untouched.
 pub async fn join(connection: &mut Connection, catalog: &Catalog) -> Result<()> {
     match load(connection).await? {
-        Some(_) => enrol(connection, catalog).await.map(drop),
+        Some(_) => enroll(connection, catalog).await.map(drop),
         None if catalog::cluster_of(connection).await?.is_some() => Err(foreign()),
         None if primary::is_read_only(connection).await? => {
             Err(StoreError::Unavailable("it is a replica that has not caught up yet".into()))

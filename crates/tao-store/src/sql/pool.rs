@@ -10,7 +10,7 @@ use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, S
 use sqlx::{AssertSqlSafe, ConnectOptions, Connection as _, Executor, SqlitePool};
 use tokio::sync::Mutex;
 
-use super::connection::{Connection, Link};
+use super::connection::{Connection, Pooled};
 use super::error_class::{UNKNOWN_DATABASE, mysql_number};
 use super::mysql_pools::MySqlPools;
 use super::session::Brackets;
@@ -78,17 +78,17 @@ impl Pools {
         }
     }
 
-    async fn reader(&self) -> Result<Link> {
+    async fn reader(&self) -> Result<Pooled> {
         Ok(match self {
-            Self::MySql(pools) => Link::MySql(pools.reader().await?, Arc::clone(pools)),
-            Self::Sqlite { readers, .. } => Link::Sqlite(readers.acquire().await?),
+            Self::MySql(pools) => Pooled::MySql(pools.reader().await?, Arc::clone(pools)),
+            Self::Sqlite { readers, .. } => Pooled::Sqlite(readers.acquire().await?),
         })
     }
 
-    pub async fn writer(&self) -> Result<Link> {
+    pub async fn writer(&self) -> Result<Pooled> {
         Ok(match self {
-            Self::MySql(pools) => Link::MySql(pools.writer().await?, Arc::clone(pools)),
-            Self::Sqlite { writer, .. } => Link::Sqlite(writer.acquire().await?),
+            Self::MySql(pools) => Pooled::MySql(pools.writer().await?, Arc::clone(pools)),
+            Self::Sqlite { writer, .. } => Pooled::Sqlite(writer.acquire().await?),
         })
     }
 

@@ -7,7 +7,7 @@ use super::log;
 use super::mysql_pools::Identity;
 use super::session::IS_READ_ONLY;
 use super::table::Table;
-use crate::{Result, Standing, Term};
+use crate::{ReplicationStatus, Result, Term};
 
 const PRIMARY: Table = Table {
     name: "tao_primary",
@@ -31,15 +31,18 @@ pub async fn is_read_only(connection: &mut Connection) -> Result<bool> {
     Ok(server(connection).await?.0)
 }
 
-pub async fn standing(connection: &mut Connection) -> Result<Standing> {
+pub async fn replication_status(connection: &mut Connection) -> Result<ReplicationStatus> {
     let (is_read_only, server_id) = server(connection).await?;
     let sql = "SELECT server_id, term, forked_ms, heartbeat_ms FROM tao_primary";
     let rows = connection.select(sql, &[], |row| {
         let term = Term { number: row.unsigned(1)?, forked_ms: row.int(2)? };
-        let (is_named, heartbeat_ms) = (row.unsigned(0)? == server_id, row.int(3)?);
-        Ok(Standing { is_read_only, is_named, term, heartbeat_ms })
+        let (is_primary_on_record, heartbeat_ms) = (row.unsigned(0)? == server_id, row.int(3)?);
+        Ok(ReplicationStatus { is_read_only, is_primary_on_record, term, heartbeat_ms })
     });
-    Ok(rows.await?.pop().unwrap_or(Standing { is_read_only, ..Standing::default() }))
+    Ok(rows
+        .await?
+        .pop()
+        .unwrap_or(ReplicationStatus { is_read_only, ..ReplicationStatus::default() }))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -55,9 +58,10 @@ pub enum Succession {
 /// Makes this server the primary on record. The shards' locks keep two leaders from both doing so.
 pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) -> Result<()> {
     log::lock_all(connection).await?;
-    let Standing { is_named, term: old, heartbeat_ms, .. } = standing(connection).await?;
+    let ReplicationStatus { is_primary_on_record, term: old, heartbeat_ms, .. } =
+        replication_status(connection).await?;
     let term = match how {
-        Succession::Unknown if is_named => return Ok(()),
+        Succession::Unknown if is_primary_on_record => return Ok(()),
         Succession::Unknown if old.number == 0 => Term { number: 1, forked_ms: 0 },
         Succession::Whole => old.next(now_us, None),
         Succession::Forked | Succession::Unknown => {
@@ -88,7 +92,7 @@ pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
 }
 
 /// The statement also asks for the two tables that every write needs, so it fails when they all do.
-pub async fn beat(connection: &mut Connection, now_ms: i64) -> Result<()> {
+pub async fn write_heartbeat(connection: &mut Connection, now_ms: i64) -> Result<()> {
     let conditions = match connection.dialect() {
         Dialect::MySql => format!(
             "WHERE NOT {IS_READ_ONLY} AND NOT EXISTS (SELECT 1 FROM tao_shards, tao_log WHERE FALSE FOR UPDATE)"

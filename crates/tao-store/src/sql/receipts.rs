@@ -7,7 +7,8 @@ use tao_model::{Catalog, Id, Shard, unseal};
 use super::connection::{Connection, Param};
 use super::row::Row;
 use super::table::{Suffix, Table, Tuple};
-use crate::{Effects, Receipt, ReceiptKey, Result};
+use crate::{Effects, Receipt, Result};
+use tao_model::ReceiptKey;
 
 pub const RECEIPTS: Table = Table {
     name: "tao_receipts",

@@ -8,7 +8,7 @@ use tao_model::{Catalog, ListKey, Mark, Shard, TimeSpan};
 
 use super::connection::{Connection, Dialect};
 use super::pool::Pools;
-use super::{assocs, fences, intents, log, objects, read, receipts};
+use super::{assocs, intents, log, objects, read, receipts, schema_barriers};
 use crate::{Effects, Needs, Result, Rows, Transaction};
 
 pub struct SqlTransaction {
@@ -39,10 +39,10 @@ impl SqlTransaction {
 
     async fn load_rows(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
         let connection = &mut self.connection;
-        // These rows are only read, and other shards' writes read the same fences.
+        // These rows are only read, and other shards' writes read the same schema barriers.
         connection.locks_rows = false;
         let receipts = receipts::load(connection, catalog, &needs.receipts).await?;
-        let fences = fences::load(connection, &needs.fences).await?;
+        let schema_barriers = schema_barriers::load(connection, &needs.schema_barriers).await?;
         connection.locks_rows = self.is_impatient;
         Ok(Rows {
             objects: objects::load(connection, catalog, &needs.objects).await?,
@@ -50,7 +50,7 @@ impl SqlTransaction {
             counts: assocs::counts(connection, catalog, &needs.counts).await?,
             routes: intents::load_routes(connection, &needs.routes).await?,
             receipts,
-            fences,
+            schema_barriers,
         })
     }
 

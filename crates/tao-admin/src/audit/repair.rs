@@ -1,0 +1,177 @@
+//! Mends rows and drops cached copies, under the shard's lock and through its log, as a leader's
+//! write does. So every cache in every region follows, in order with the writes around it.
+
+use std::collections::BTreeSet;
+
+use anyhow::anyhow;
+use tao_model::{
+    Assoc, AssocChange, AssocKey, Catalog, Change, Id, Item, ListKey, Mark, Object, ObjectState,
+    Otype, Shard, Version,
+};
+use tao_store::{Effects, Needs, StoreError, Transaction};
+
+use super::primaries::in_time;
+use super::selection::Pair;
+use super::{Fault, Finding, Primaries};
+
+const RENEWED_AT_ONCE: usize = 256;
+/// A transaction may read 4 MiB, and one more object may take 1 MiB.
+const RENEWED_BYTES: usize = 2 << 20;
+
+impl Primaries {
+    /// Makes every cache drop an item. An object gets a new version, and a list is counted afresh.
+    pub async fn invalidate(&self, item: Item, now_ms: i64) -> anyhow::Result<()> {
+        let mut edit = self.edit(self.catalog.shard(item.id()), now_ms).await?;
+        match item {
+            Item::Object(id) => _ = edit.renew(id).await?,
+            Item::List(list) => _ = edit.recount(list).await?,
+        }
+        edit.commit().await
+    }
+
+    /// Does for all of a shard what [`Self::invalidate`] does for an item.
+    pub async fn invalidate_shard(&self, shard: Shard, now_ms: i64) -> anyhow::Result<()> {
+        let (mut ids, mut lists, items) = (Vec::new(), Vec::new(), self.items(shard).await?);
+        for item in items.into_iter().filter(|item| self.catalog.shard(item.id()) == shard) {
+            match item {
+                Item::Object(id) => ids.push(id),
+                Item::List(list) => lists.push(list),
+            }
+        }
+        for (list, tally) in self.tallies(&lists).await? {
+            if tally.count != tally.length {
+                self.invalidate(Item::List(list), now_ms).await?;
+            }
+        }
+        while !ids.is_empty() {
+            let (mut edit, mut bytes) = (self.edit(shard, now_ms).await?, 0);
+            while bytes < RENEWED_BYTES
+                && edit.effects.log.len() < RENEWED_AT_ONCE
+                && let Some(id) = ids.pop()
+            {
+                bytes += edit.renew(id).await?;
+            }
+            edit.commit().await?;
+        }
+        self.drop_shard(shard).await
+    }
+
+    /// Makes every cache drop a shard, and changes no row.
+    pub async fn drop_shard(&self, shard: Shard) -> anyhow::Result<()> {
+        let mut edit = self.edit(shard, 0).await?;
+        edit.effects.holes.push(edit.next());
+        edit.commit().await
+    }
+
+    pub async fn repair(&self, findings: &[Finding], now_ms: i64) -> anyhow::Result<()> {
+        let mut items = BTreeSet::new();
+        for Finding { item, fault } in findings {
+            match fault {
+                Fault::Unpaired { key, .. } => {
+                    let Some(pair) = Pair::of(*key, &self.catalog.schema) else { continue };
+                    self.pair_up(pair, now_ms).await?;
+                    // The row that came or went by hand may be the home's.
+                    items.insert(Item::List(pair.home.list));
+                }
+                Fault::Differs(_) | Fault::Miscounted(_) => _ = items.insert(*item),
+                Fault::Unreadable(_) => {
+                    if let Item::Object(id) = item {
+                        self.delete_if_orphan(*id, now_ms).await?;
+                    }
+                }
+                // A cache that is behind would get a repair no sooner than the write.
+                Fault::Behind(_) | Fault::Misplaced(_) => {}
+            }
+        }
+        for item in items {
+            self.invalidate(item, now_ms).await?;
+        }
+        Ok(())
+    }
+
+    /// An object whose row in its type's table is gone has no fields left, and no call can read or
+    /// delete it. Any other unreadable object is left to an operator.
+    async fn delete_if_orphan(&self, id: Id, now_ms: i64) -> anyhow::Result<()> {
+        let mut edit = self.edit(self.catalog.shard(id), now_ms).await?;
+        let needs = Needs { objects: [id].into(), ..Needs::default() };
+        match in_time(edit.transaction.load(edit.catalog, &needs)).await {
+            Err(StoreError::Orphan { otype, .. }) => {
+                edit.effects.objects.insert(id, None);
+                edit.log(Change::Object { id, otype, state: ObjectState::Deleted });
+                edit.commit().await
+            }
+            Err(error) if !error.is_about_content() => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the far side what the home is. The home is read under the far shard's lock, so the
+    /// inverse of any later write is applied after this.
+    async fn pair_up(&self, Pair { home, far }: Pair, now_ms: i64) -> anyhow::Result<()> {
+        let mut edit = self.edit(self.catalog.shard(far.list.id1), now_ms).await?;
+        // First, since a cache could not patch a list that it has wrong.
+        let length = edit.recount(far.list).await?;
+        let (home, _) = self.entries(&[home]).await?.remove(0).map_err(|cause| anyhow!(cause))?;
+        edit.set(far, home.map(|home| Assoc { id2: far.id2, ..home }), length).await?;
+        edit.commit().await
+    }
+
+    async fn edit(&self, shard: Shard, now_ms: i64) -> anyhow::Result<Edit<'_>> {
+        let transaction = in_time(self.of(shard).begin(&[shard].into())).await?;
+        let effects = Effects { commit_id: rand::random(), now_ms, ..Effects::default() };
+        Ok(Edit { catalog: &self.catalog, transaction, effects })
+    }
+}
+
+/// A transaction on one shard.
+struct Edit<'a> {
+    catalog: &'a Catalog,
+    transaction: Box<dyn Transaction>,
+    effects: Effects,
+}
+
+impl Edit<'_> {
+    fn next(&self) -> Mark {
+        let locked = self.transaction.marks()[0];
+        Mark { position: locked.position.plus(self.effects.log.len() + 1), ..locked }
+    }
+
+    fn log(&mut self, change: Change) {
+        self.effects.log.push((self.next(), change));
+    }
+
+    /// With its old version, a client that holds a copy would be told that it is current. Returns
+    /// the size of its fields.
+    async fn renew(&mut self, id: Id) -> anyhow::Result<usize> {
+        let needs = Needs { objects: [id].into(), ..Needs::default() };
+        let found = in_time(self.transaction.load(self.catalog, &needs)).await?.objects.remove(&id);
+        let (otype, version) =
+            (found.as_ref().map_or(Otype(0), |it| it.otype), Version(self.next().position.0));
+        let bytes = found.as_ref().map_or(0, |object| object.fields.len());
+        self.effects.objects.extend(found.map(|object| (id, Some(Object { version, ..object }))));
+        self.log(Change::Object { id, otype, state: ObjectState::Invalidated });
+        Ok(bytes)
+    }
+
+    async fn recount(&mut self, list: ListKey) -> anyhow::Result<u64> {
+        let count = in_time(self.transaction.length(self.catalog, list)).await?;
+        self.log(Change::Recounted { list, count });
+        Ok(count)
+    }
+
+    async fn set(&mut self, key: AssocKey, new: Option<Assoc>, length: u64) -> anyhow::Result<()> {
+        let needs = Needs { assocs: [key].into(), ..Needs::default() };
+        let old = in_time(self.transaction.load(self.catalog, &needs)).await?.assocs.remove(&key);
+        if old != new {
+            let count = (length + u64::from(new.is_some())).saturating_sub(old.is_some().into());
+            let old_time = old.map(|old| old.time);
+            self.log(Change::Assoc(AssocChange { key, old_time, new, count }));
+        }
+        Ok(())
+    }
+
+    async fn commit(mut self) -> anyhow::Result<()> {
+        in_time(self.transaction.apply(self.catalog, &self.effects)).await?;
+        Ok(in_time(self.transaction.commit()).await?)
+    }
+}

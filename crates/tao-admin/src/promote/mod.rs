@@ -1,0 +1,209 @@
+//! Moves a database's primary to one of its replicas, with MySQL 8.4's own replication commands.
+//!
+//! Every copy is checked first. The old primary is shut before the new one opens, and the new one
+//! records its term while it is still read-only to leaders. A failure before that record reopens the
+//! old primary. After a later one, or a crash at any step, running it again finishes the job.
+
+mod restore;
+mod server;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tao_model::layout::DatabasePlan;
+
+pub use self::restore::Restore;
+use self::server::{Server, Tls, refused};
+use tao_store::sql::primary::Succession;
+use tao_store::{DatabaseUrl, ReplicationStatus, Result, StoreError, within};
+
+const REACH_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The primary and replicas of one database, as they were found, each with its region.
+pub struct Copies<'a>(Vec<(&'a str, Result<Server>)>);
+
+impl<'a> Copies<'a> {
+    /// `user` is any URL with the user and password to use.
+    pub async fn find(user: &DatabaseUrl, plan: &'a DatabasePlan) -> Self {
+        Self::connect(user, plan, false).await
+    }
+
+    async fn connect(user: &DatabaseUrl, plan: &'a DatabasePlan, is_exclusive: bool) -> Self {
+        let found = plan.copies.iter().map(async |copy| {
+            let server = within(REACH_TIMEOUT, Server::find(user, copy, is_exclusive)).await;
+            (copy.region.as_str(), server)
+        });
+        Self(join_all(found).await)
+    }
+
+    /// By region.
+    pub fn statuses(&self) -> impl Iterator<Item = (&str, Result<ReplicationStatus, &StoreError>)> {
+        self.0.iter().map(|(region, found)| (*region, found.as_ref().map(|it| it.status)))
+    }
+
+    /// Whether the replica there has kept writes that its primary lost in a restore.
+    pub fn has_lost_history(&self, region: &str) -> bool {
+        self.reached().any(|(at, server)| at == region && server.has_lost_history)
+    }
+
+    fn reached(&self) -> impl Iterator<Item = (&str, &Server)> {
+        self.0.iter().filter_map(|(region, found)| Some((*region, found.as_ref().ok()?)))
+    }
+
+    /// Returns what an operator must still see to. Only `force` accepts the loss of writes.
+    pub async fn promote(
+        user: &DatabaseUrl,
+        plan: &'a DatabasePlan,
+        (region, force): (&str, bool),
+        now_us: impl Fn() -> u64,
+    ) -> Result<Vec<String>> {
+        let copies = Self::connect(user, plan, true).await;
+        let heir = copies.check(region, force).await?;
+        let (tls, servers) = (heir.tls().await?, || copies.reached().map(|(_, server)| server));
+        let others = || servers().filter(|other| !std::ptr::eq(*other, heir));
+        let newest = servers().map(|server| server.status.term).max();
+        let old =
+            servers().find(|it| it.status.is_primary_on_record && Some(it.status.term) == newest);
+        // A copy that cannot be reached may have replaced the one that is on record here.
+        let is_surely_newest =
+            servers().count() == copies.0.len() || !(force || heir.status.is_read_only);
+        match old {
+            Some(old) if std::ptr::eq(old, heir) && is_surely_newest => {}
+            _ if force => {
+                let replace = async {
+                    for other in others() {
+                        other.shut().await?;
+                        if other.status.is_primary_on_record {
+                            other.require_tls(tls).await?;
+                        }
+                    }
+                    heir.drain().await
+                };
+                let open = old.filter(|old| !old.status.is_read_only && !std::ptr::eq(*old, heir));
+                hand_over(replace, open, heir, (Succession::Forked, now_us)).await?;
+            }
+            Some(old) if !std::ptr::eq(old, heir) => {
+                let replace = async {
+                    // First while writes go on, so that a replica that is behind costs no pause.
+                    heir.resume().await;
+                    heir.catch_up_with(old).await?;
+                    old.shut().await?;
+                    heir.catch_up_with(old).await?;
+                    // Now, since the heir is about to forget its own options.
+                    old.require_tls(tls).await
+                };
+                hand_over(replace, Some(old), heir, (Succession::Whole, now_us)).await?;
+            }
+            _ => {
+                return Err(refused("its primary cannot be reached; if that is lost, add --force"));
+            }
+        }
+        let open = async { heir.forget_source().await.and(heir.open().await) };
+        open.await.map_err(|error| {
+            refused(format!(
+                "it is the primary on record, but is not ready: {}; run this again",
+                error.cause()
+            ))
+        })?;
+        copies.attach_to(heir, region, tls).await
+    }
+
+    /// Returns the server in `region`, if every copy that was reached is fit. With `force`, only that
+    /// one must be, since the database has no primary meanwhile.
+    async fn check(&self, region: &str, force: bool) -> Result<&Server> {
+        let Some((_, heir)) = self.0.iter().find(|(at, _)| *at == region) else {
+            let regions: Vec<_> = self.0.iter().map(|(region, _)| *region).collect();
+            return Err(refused(format!(
+                "it has no copy there; use one of: {}",
+                regions.join(", ")
+            )));
+        };
+        let heir = heir.as_ref().map_err(|error| refused(error.cause()))?;
+        let (mut problems, mut ids) = (Vec::new(), BTreeSet::new());
+        if heir.has_lost_history {
+            problems.push(
+                "it has writes that were lost in a restore; replace it with a fresh copy".into(),
+            );
+        }
+        for (region, found) in &self.0 {
+            let server = match found {
+                Err(error @ StoreError::Locked(_)) => {
+                    return Err(refused(format!("in {region}, {}", error.cause())));
+                }
+                Err(_) => continue,
+                Ok(server) if force && !std::ptr::eq(server, heir) => continue,
+                Ok(server) => server,
+            };
+            let found = server.shortfalls(force).await?.into_iter();
+            problems.extend(found.map(|it| format!("in {region}, {} ({})", it.problem, it.remedy)));
+            if !ids.insert(server.server_id().await?) {
+                problems.push(format!("in {region}, server_id is that of another copy"));
+            }
+        }
+        match problems.is_empty() {
+            true => Ok(heir),
+            false => Err(refused(format!("{}; nothing was changed", problems.join("; ")))),
+        }
+    }
+
+    /// Makes the other copies replicas. It fails if one of them could be a replica, but is not.
+    async fn attach_to(&self, primary: &Server, region: &str, tls: Tls) -> Result<Vec<String>> {
+        let (mut notes, mut has_failed) = (Vec::new(), false);
+        for (other, found) in self.0.iter().filter(|(other, _)| *other != region) {
+            let why = match found {
+                Err(error) => format!("{}; run this again once it is back", error.cause()),
+                Ok(server) => match server.follow(primary, tls).await {
+                    Ok(true) => continue,
+                    Ok(false) => {
+                        "it has writes that the primary lacks; replace it with a fresh copy".into()
+                    }
+                    Err(error) => {
+                        has_failed = true;
+                        format!("{}; run this again", error.cause())
+                    }
+                },
+            };
+            notes.push(format!("the copy in {other} is no replica yet: {why}"));
+        }
+        match has_failed {
+            true => Err(refused(format!("the primary has moved, but {}", notes.join("; ")))),
+            false => Ok(notes),
+        }
+    }
+}
+
+/// Runs `prepare`, and then has the heir record its term. If either fails, `old` is opened again,
+/// unless the record may have been committed.
+async fn hand_over(
+    prepare: impl Future<Output = Result<()>>,
+    old: Option<&Server>,
+    heir: &Server,
+    (how, now_us): (Succession, impl Fn() -> u64),
+) -> Result<()> {
+    let error = match prepare.await {
+        Err(error) => error,
+        Ok(()) => {
+            let Err(error) = heir.succeed(how, now_us()).await else { return Ok(()) };
+            match heir.has_succeeded().await {
+                Ok(true) => return Ok(()),
+                Ok(false) => error,
+                Err(_) => {
+                    let cause = error.cause();
+                    return Err(refused(format!(
+                        "{cause}; no copy takes writes until you run this again"
+                    )));
+                }
+            }
+        }
+    };
+    let Some(old) = old else { return Err(error) };
+    let outcome = match old.open().await {
+        Ok(()) => "the primary stays where it was, and takes writes".into(),
+        Err(error) => {
+            format!("the old primary may be read-only until you run this again ({})", error.cause())
+        }
+    };
+    heir.resume().await;
+    Err(refused(format!("{}; {outcome}", error.cause())))
+}

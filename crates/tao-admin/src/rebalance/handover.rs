@@ -1,0 +1,104 @@
+//! Hands shards from one database to another. No two ever hold one, and a crash between any two of
+//! these commits leaves enough to finish or undo it:
+//!
+//! 1. With the shards locked in the old database, the new one gets their last changes and notes an
+//!    **arrival** at those positions.
+//! 2. The old one gives up its rows in `tao_shards`, and notes a **departure**. Writes now wait.
+//! 3. The new one turns the arrivals into rows of `tao_shards`.
+//! 4. The catalog gets a layout that says so, and leaders go on there.
+
+use std::time::Duration;
+
+use tao_model::{Position, Shard};
+
+use super::transfer::Transfer;
+use tao_store::sql::connection::{Connection, Param};
+use tao_store::sql::log::{self, Positions};
+use tao_store::sql::pool::Pools;
+use tao_store::sql::schema_barriers;
+use tao_store::sql::table::Table;
+use tao_store::{Result, StoreError};
+
+const MOVES: Table =
+    Table { name: "tao_moves", key: &["shard"], values: &["position", "is_arrival"] };
+/// If the last changes take longer, the locks are given back and it is tried again.
+const MAX_LOCKED: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    Departure,
+    Arrival,
+}
+
+pub async fn notes(at: &mut Connection, kind: Note) -> Result<Positions> {
+    let sql = "SELECT shard, position FROM tao_moves WHERE is_arrival = ?";
+    let params = [Param::Int(kind as i64)];
+    let rows =
+        at.select(sql, &params, |row| Ok((Shard(row.small(0)?), Position(row.unsigned(1)?))));
+    Ok(rows.await?.into_iter().collect())
+}
+
+async fn note(at: &mut Connection, kind: Note, positions: &Positions) -> Result<()> {
+    let rows = positions
+        .iter()
+        .map(|(shard, at)| vec![(*shard).into(), (*at).into(), Param::Int(kind as i64)]);
+    MOVES.upsert(at, rows.collect()).await
+}
+
+pub async fn forget(at: &mut Connection, shards: impl IntoIterator<Item = Shard>) -> Result<()> {
+    MOVES.delete(at, shards.into_iter().map(|shard| vec![shard.into()]).collect()).await
+}
+
+/// Step 1. `None` if it took too long. The transaction that it returns has the locks.
+pub async fn lock(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
+    let lock = async {
+        let mut from = transfer.from.transaction().await?;
+        log::lock(&mut from, &transfer.shards.iter().copied().collect()).await.map(|_| from)
+    };
+    // Only the server can end this wait. Given up here, it would go on there with the locks it has.
+    let mut from = match lock.await {
+        Err(StoreError::Conflict(_) | StoreError::Locked(_)) => return Ok(None),
+        locked => locked?,
+    };
+    let before = transfer.positions.clone();
+    let last_changes = async {
+        let mut to = transfer.to.transaction().await?;
+        transfer.catch_up(&mut from, &mut to).await?;
+        schema_barriers::copy(&mut from, &mut to).await?;
+        note(&mut to, Note::Arrival, &transfer.positions).await.map(|()| to)
+    };
+    let Ok(to) = tokio::time::timeout(MAX_LOCKED, last_changes).await else {
+        transfer.positions = before;
+        return Ok(None);
+    };
+    to?.commit().await.map(|()| Some(from))
+}
+
+/// Step 2.
+pub async fn depart(mut locked: Connection, positions: &Positions) -> Result<()> {
+    log::delete_shards(&mut locked, &positions.keys().copied().collect::<Vec<_>>()).await?;
+    note(&mut locked, Note::Departure, positions).await?;
+    locked.commit().await
+}
+
+/// Step 3, or in the old database the undoing of batch 2. With `epoch_us`, the shards begin an epoch.
+pub async fn settle(
+    pools: &Pools,
+    kind: Note,
+    positions: &Positions,
+    epoch_us: Option<u64>,
+) -> Result<()> {
+    let mut at = pools.transaction().await?;
+    let noted = notes(&mut at, kind).await?;
+    if positions.iter().any(|(shard, position)| noted.get(shard) != Some(position)) {
+        return Err(StoreError::Refused(
+            "its copy of the shards is not the one that was made".into(),
+        ));
+    }
+    match epoch_us {
+        Some(now_us) => log::jump(&mut at, positions.clone(), now_us).await?,
+        None => log::set_positions(&mut at, positions.clone()).await?,
+    }
+    forget(&mut at, positions.keys().copied()).await?;
+    at.commit().await
+}

@@ -1,0 +1,71 @@
+//! What the reader and the lanes of an import share.
+
+use std::sync::Arc;
+
+use indicatif::HumanCount;
+use parking_lot::Mutex;
+use tao_client::Client;
+use tao_files::{Options, Problem};
+use tao_model::{Error, Reason, Schema};
+use tokio::sync::Semaphore;
+
+use super::progress::Progress;
+
+pub const MAX_PROBLEMS: usize = 20;
+
+/// What stays the same for both passes over the file.
+pub struct Job {
+    pub client: Client,
+    pub schema: Schema,
+    pub options: Options,
+    /// What messages call the file.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Goal {
+    /// Finds bad rows, and ids that objects of another type have.
+    Check,
+    Write,
+}
+
+#[derive(Default)]
+pub struct Outcome {
+    pub rows: u64,
+    pub left_out: u64,
+    /// Some writes were sent again, when it was not known whether they had happened.
+    pub has_repeated: bool,
+    pub notes: Vec<String>,
+    pub problems: Vec<(Problem, Reason)>,
+    /// The cluster's, and no row's.
+    pub failure: Option<Error>,
+}
+
+pub struct Pass {
+    pub job: Arc<Job>,
+    pub goal: Goal,
+    pub progress: Progress,
+    pub outcome: Mutex<Outcome>,
+    /// Closed when the pass is to end early.
+    pub room: Arc<Semaphore>,
+}
+
+impl Pass {
+    /// A check goes on for a while, so that several problems can be mended at once.
+    pub fn report(&self, problem: Problem, reason: Reason) {
+        let problems = &mut self.outcome.lock().problems;
+        problems.push((problem, reason));
+        if self.goal == Goal::Write || problems.len() >= MAX_PROBLEMS {
+            self.room.close();
+        }
+    }
+
+    pub fn fail(&self, error: Error) {
+        self.outcome.lock().failure.get_or_insert(error);
+        self.room.close();
+    }
+}
+
+pub fn counted(count: u64, noun: &str) -> String {
+    format!("{} {noun}{}", HumanCount(count), if count == 1 { "" } else { "s" })
+}

@@ -1,0 +1,243 @@
+//! `Query`: a page's dependent reads in one round trip.
+
+use std::collections::BTreeMap;
+use std::ops::RangeBounds;
+
+use tao_model::limits;
+use tao_proto::v1::query_service_client::QueryServiceClient;
+use tao_proto::v1::step::Read;
+use tao_proto::{PEER_MESSAGE_BYTES, v1};
+
+use crate::reads::inclusive;
+use crate::retry::CallKind;
+use crate::{Association, Client, Object, Result};
+
+/// Up to 32 named steps. Each one takes ids, reads something of each, and yields ids to later steps.
+///
+/// ```no_run
+/// # async fn example(client: tao_client::Client) -> tao_client::Result<()> {
+/// use tao_client::{Paging, Query, Step};
+///
+/// let feed = Query::new()
+///     .step("friends", Step::range(Paging::new("friend", 100)).ids([1]).omit())
+///     .step("feed", Step::merge(Paging::new("authored", 10)).ids_from("friends"))
+///     .step("posts", Step::objects().ids_from("feed"));
+/// let page = client.query(feed).await?;
+/// for id in &page["feed"].ids {
+///     println!("{:?}", page["posts"].objects.get(id));
+/// }
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Query(Vec<v1::Step>);
+
+/// One step of a [`Query`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Step(v1::Step);
+
+/// The part of a list that a step reads.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Paging(v1::ReadPage);
+
+/// A list, used as the set of its `id2`s.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Filter(v1::Filter);
+
+/// A place among merged lists, which run by time, `id2` and `id1`, all descending.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[allow(missing_docs)]
+pub struct PageCursor {
+    pub time: i64,
+    pub id2: u64,
+    pub id1: u64,
+}
+
+/// What one step has found.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct StepResult {
+    /// The ids that the step yields, in order and without repeats.
+    pub ids: Vec<u64>,
+    /// From [`Step::objects`].
+    pub objects: BTreeMap<u64, Object>,
+    /// From [`Step::count`].
+    pub counts: BTreeMap<u64, u64>,
+    /// From [`Step::get`] and [`Step::range`], list after list, or from [`Step::merge`], newest first.
+    pub assocs: Vec<Association>,
+    /// Where the next page begins: one cursor for a merge that has more, or one for each list of a
+    /// range that has more.
+    pub next: Vec<PageCursor>,
+}
+
+impl Query {
+    /// A query without steps.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Adds a step. Later steps and the results refer to it by its name.
+    pub fn step(mut self, name: &str, step: Step) -> Self {
+        self.0.push(v1::Step { name: name.into(), ..step.0 });
+        self
+    }
+}
+
+impl Step {
+    fn of(read: Read) -> Self {
+        Self(v1::Step { read: Some(read), ..Default::default() })
+    }
+
+    /// Reads nothing, and only gathers and filters ids.
+    pub fn gather() -> Self {
+        Self(v1::Step::default())
+    }
+
+    /// Reads the object of each id, and yields the ids that have one.
+    pub fn objects() -> Self {
+        Self::of(Read::Objects(v1::ReadObjects {}))
+    }
+
+    /// Reads the length of each id's list, and yields the ids.
+    pub fn count(atype: &str) -> Self {
+        Self::of(Read::Count(v1::ReadCounts { atype: atype.into() }))
+    }
+
+    /// Reads particular associations in each id's list, and yields the `id2`s that are there.
+    pub fn get(atype: &str, id2s: impl IntoIterator<Item = u64>) -> Self {
+        Self::of(Read::Get(v1::ReadAssocs { atype: atype.into(), id2s: Vec::from_iter(id2s) }))
+    }
+
+    /// Reads a page of each id's list, and yields the `id2`s.
+    pub fn range(paging: Paging) -> Self {
+        Self::of(Read::Range(paging.0))
+    }
+
+    /// Reads one page of all the ids' lists, merged by time, and yields the `id2`s.
+    pub fn merge(paging: Paging) -> Self {
+        Self::of(Read::Merge(paging.0))
+    }
+
+    /// Takes these ids.
+    pub fn ids(mut self, ids: impl IntoIterator<Item = u64>) -> Self {
+        self.0.ids.extend(ids);
+        self
+    }
+
+    /// Takes the ids that an earlier step yields.
+    pub fn ids_from(mut self, step: &str) -> Self {
+        self.0.ids_from.push(step.into());
+        self
+    }
+
+    /// From the earlier steps, takes the ids in this int field of their objects or associations.
+    pub fn id_field(mut self, field: &str) -> Self {
+        self.0.id_field = field.into();
+        self
+    }
+
+    /// Yields only the ids that are in this list.
+    pub fn intersect(mut self, filter: Filter) -> Self {
+        self.0.intersect.push(filter.0);
+        self
+    }
+
+    /// Yields only the ids that are not in this list.
+    pub fn exclude(mut self, filter: Filter) -> Self {
+        self.0.exclude.push(filter.0);
+        self
+    }
+
+    /// Leaves the step out of the results, so that it only feeds other steps.
+    pub fn omit(mut self) -> Self {
+        self.0.omit = true;
+        self
+    }
+}
+
+impl Paging {
+    /// The newest entries. A limit of 0 means 100.
+    pub fn new(atype: &str, limit: u32) -> Self {
+        Self(v1::ReadPage { atype: atype.into(), limit, ..Default::default() })
+    }
+
+    /// Starts after a cursor from [`StepResult::next`].
+    pub fn after(mut self, PageCursor { time, id2, id1 }: PageCursor) -> Self {
+        self.0.after = Some(v1::PageCursor { time, id2, id1 });
+        self
+    }
+
+    /// Reads only the entries whose time is in this range.
+    pub fn times(mut self, times: impl RangeBounds<i64>) -> Self {
+        (self.0.low, self.0.high) = inclusive(&times);
+        self
+    }
+}
+
+impl Filter {
+    /// The list of `id1` of this type.
+    pub fn new(id1: u64, atype: &str) -> Self {
+        Self(v1::Filter { id1: Some(id1), atype: atype.into(), via: String::new() })
+    }
+
+    /// Looks not for each id itself, but for the newest `id2` in the id's list of this type, such as a
+    /// post's author.
+    pub fn via(mut self, atype: &str) -> Self {
+        self.0.via = atype.into();
+        self
+    }
+}
+
+impl PageCursor {
+    /// For a cursor that has been through a URL or a form.
+    pub fn new(time: i64, id2: u64, id1: u64) -> Self {
+        Self { time, id2, id1 }
+    }
+}
+
+impl Client {
+    /// Runs a query, and returns the results by the names of their steps. A query is not a snapshot:
+    /// each read is as fresh as if it had been a call of its own.
+    ///
+    /// In a session, a query fails as [`TokenLost`](crate::Reason::TokenLost) if a shard that it reads
+    /// has lost one of the session's writes. The session keeps that token until a plain read of the
+    /// shard reports it, so start a new session.
+    pub async fn query(&self, query: Query) -> Result<BTreeMap<String, StepResult>> {
+        let mut options =
+            self.read_options(self.tokens.iter().flat_map(|it| it.lock().all()).collect());
+        // A critical read sees every acknowledged write, so it can replace tokens that do not fit.
+        if options.at_least.len() > limits::TOKENS {
+            options.critical = true;
+            options.at_least.truncate(limits::TOKENS);
+        }
+        let request = v1::QueryRequest { steps: query.0, options: Some(options) };
+        let send = |channel, request| async move {
+            let service = QueryServiceClient::new(channel);
+            service.max_decoding_message_size(PEER_MESSAGE_BYTES).query(request).await
+        };
+        let results = self.unary(CallKind::Read, request, send).await?.results;
+        Ok(results
+            .into_iter()
+            .map(|(name, result)| (name, StepResult::from_wire(result)))
+            .collect())
+    }
+}
+
+impl StepResult {
+    fn from_wire(
+        v1::StepResult { ids, objects, counts, assocs, next, .. }: v1::StepResult,
+    ) -> Self {
+        Self {
+            ids,
+            objects: objects.into_iter().map(|(id, it)| (id, Object::from_wire(it))).collect(),
+            counts,
+            assocs: assocs.into_iter().map(Association::from_wire).collect(),
+            next: next.into_iter().map(|it| PageCursor::new(it.time, it.id2, it.id1)).collect(),
+        }
+    }
+}

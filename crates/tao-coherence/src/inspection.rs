@@ -1,0 +1,103 @@
+//! The `InspectionService` of both servers, by which audits and peers see what a cache holds.
+
+use std::sync::Arc;
+
+use futures_util::stream::{self, BoxStream, StreamExt};
+use prost::Message;
+use tao_model::{Error, Item, Result, Shard, within_bytes};
+use tao_proto::peer::inspection_service_server::{InspectionService, InspectionServiceServer};
+use tao_proto::{Encoded, peer, shard_within, to_status};
+use tao_rpc::{Stop, check_cluster};
+use tokio::sync::Semaphore;
+use tonic::{Request, Response, Status};
+
+use crate::ReadThrough;
+use crate::warm::chunks;
+
+const REPLY_BYTES: usize = 1 << 20;
+/// Each holds the keys of a whole stripe.
+const MAX_EXPORTS: usize = 16;
+
+struct Inspection<M, F> {
+    cache: M,
+    is_served: F,
+    stop: Stop,
+    exports: Arc<Semaphore>,
+}
+
+/// Entries of shards that are not served are left out, since they are not kept right.
+pub fn inspection_service(
+    cache: impl Fn() -> Result<Arc<ReadThrough>> + Send + Sync + 'static,
+    is_served: impl Fn(Shard) -> bool + Send + Sync + 'static,
+    stop: Stop,
+) -> InspectionServiceServer<impl InspectionService> {
+    InspectionServiceServer::new(Inspection {
+        cache,
+        is_served,
+        stop,
+        exports: Arc::new(Semaphore::new(MAX_EXPORTS)),
+    })
+}
+
+#[tonic::async_trait]
+impl<M, F> InspectionService for Inspection<M, F>
+where
+    M: Fn() -> Result<Arc<ReadThrough>> + Send + Sync + 'static,
+    F: Fn(Shard) -> bool + Send + Sync + 'static,
+{
+    type LendStream = BoxStream<'static, Result<Encoded, Status>>;
+
+    async fn lend(
+        &self,
+        request: Request<peer::LendRequest>,
+    ) -> Result<Response<Self::LendStream>, Status> {
+        let cache = (self.cache)().map_err(to_status)?;
+        check_cluster(&request, cache.catalog().cluster)?;
+        let shards = request
+            .get_ref()
+            .shards
+            .iter()
+            .map(|shard| shard_within(*shard, cache.catalog().sharding));
+        let shards: Vec<_> = shards.collect::<Result<_>>().map_err(to_status)?;
+        let full = |_| to_status(Error::overloaded("too many servers are warming up from it"));
+        let permit = Arc::clone(&self.exports).try_acquire_owned().map_err(full)?;
+        let chunks = chunks::export(cache, &shards).inspect(move |_| {
+            let _held = &permit;
+        });
+        let chunks = stream::iter(chunks).then(async |chunk| {
+            // Copying waits for nothing, and must leave the thread to readers in between.
+            tokio::task::yield_now().await;
+            Ok(Encoded::of(&chunk))
+        });
+        Ok(Response::new(self.stop.ends(chunks)))
+    }
+
+    async fn list_items(
+        &self,
+        request: Request<peer::ListItemsRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        let cache = (self.cache)().map_err(to_status)?;
+        check_cluster(&request, cache.catalog().cluster)?;
+        let shard = shard_within(request.get_ref().shard, cache.catalog().sharding);
+        let items = cache.local().items(shard.map_err(to_status)?).into_iter().map(Into::into);
+        Ok(Response::new(Encoded::of(&peer::ListItemsResponse { items: items.collect() })))
+    }
+
+    async fn inspect(
+        &self,
+        request: Request<peer::InspectRequest>,
+    ) -> Result<Response<Encoded>, Status> {
+        let cache = (self.cache)().map_err(to_status)?;
+        let catalog = cache.catalog();
+        check_cluster(&request, catalog.cluster)?;
+        let items = request.into_inner().items.into_iter().map(Item::try_from);
+        let items: Vec<_> = items.collect::<Result<_>>().map_err(to_status)?;
+        let holdings = items.into_iter().map(|item| {
+            let held = cache.local().holding(item, cache.now());
+            let held = held.filter(|_| (self.is_served)(catalog.shard(item.id())));
+            held.map(peer::Holding::from).unwrap_or_default()
+        });
+        let holdings = within_bytes(holdings, REPLY_BYTES, Message::encoded_len).collect();
+        Ok(Response::new(Encoded::of(&peer::InspectResponse { holdings })))
+    }
+}

@@ -1,0 +1,302 @@
+//! A cache that fills itself from a source, and follows the source's log.
+//!
+//! It never shows anything that is ahead of its shard's position. When it learns of a later position,
+//! from a write, a token or a fetched answer, it first pulls the changes in between. So whatever one
+//! reader has seen, every later reader sees too.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use arc_swap::{ArcSwap, Guard};
+use tao_cache::{Cache, Lookup, Now, View, Visit};
+use tao_model::{
+    Catalog, Cause, Error, Event, Mark, Position, Query, Reading, Reason, Result, Shard, Update,
+};
+use tao_rpc::{Deadline, trace};
+use tokio::time::Instant;
+use tracing::Instrument;
+
+use crate::refresh::RefreshQueue;
+use crate::single_flight::{Flight, FlightKey, Flights, SingleFlight};
+use crate::{Fill, Source};
+
+/// A miss usually fetches more than it needs, such as the whole head of a list. After this many such
+/// fetches have failed to answer it, the read fetches exactly what it asks for.
+const MAX_WIDE_FETCHES: usize = 2;
+/// The clock starts above the longest lifetime, so that an entry from another cache can be given a
+/// fill time from before this cache began.
+const FIRST_SECOND: u32 = 1 << 25;
+const PULL_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct ReadThrough {
+    source: Arc<dyn Source>,
+    local: Cache,
+    catalog: ArcSwap<Catalog>,
+    shards: Box<[ShardWaits]>,
+    refreshes: RefreshQueue,
+    started: Instant,
+}
+
+#[derive(Default)]
+struct ShardWaits {
+    flights: SingleFlight,
+    /// Held during a pull, so that readers who wait for the same changes share it.
+    pulling: tokio::sync::Mutex<()>,
+}
+
+impl ReadThrough {
+    /// An empty cache whose shards are at the positions in `starts`.
+    pub fn start(
+        source: Arc<dyn Source>,
+        catalog: Catalog,
+        starts: &[Update],
+        memory_bytes: usize,
+    ) -> Arc<Self> {
+        let cache = Arc::new(Self {
+            source,
+            local: Cache::new(catalog.sharding, &catalog.schema, memory_bytes, rand::random()),
+            shards: catalog.sharding.shards().map(|_| ShardWaits::default()).collect(),
+            catalog: ArcSwap::from_pointee(catalog),
+            refreshes: RefreshQueue::default(),
+            started: Instant::now(),
+        });
+        cache.apply(starts);
+        tokio::spawn(Arc::clone(&cache).refresh_for_ever());
+        cache
+    }
+
+    /// The entries in this server's memory.
+    #[inline]
+    pub fn local(&self) -> &Cache {
+        &self.local
+    }
+
+    #[inline]
+    pub fn catalog(&self) -> Guard<Arc<Catalog>> {
+        self.catalog.load()
+    }
+
+    pub fn set_catalog(&self, catalog: Catalog) {
+        self.local.configure(&catalog.schema);
+        self.catalog.store(Arc::new(catalog));
+    }
+
+    #[inline]
+    pub fn now(&self) -> Now {
+        Now(FIRST_SECOND + self.started.elapsed().as_secs() as u32)
+    }
+
+    pub fn uptime(&self) -> Duration {
+        self.started.elapsed()
+    }
+
+    /// The shard's position in this cache.
+    pub fn mark(&self, shard: Shard) -> Mark {
+        Mark { shard, position: self.local.position(shard) }
+    }
+
+    pub fn has_reached(&self, mark: Mark) -> bool {
+        self.local.position(mark.shard) >= mark.position
+    }
+
+    pub fn apply(&self, updates: &[Update]) {
+        self.local.apply(updates, self.now());
+    }
+
+    /// Applies the updates from a write's reply, so that no later read shows anything older. If other
+    /// writers' changes come in between, the shard's next reader pulls them first.
+    pub fn apply_acknowledged(&self, updates: &[Update]) {
+        self.apply(updates);
+        updates.iter().for_each(|update| self.local.raise_floor(update.head_mark()));
+    }
+
+    /// Brings the shard to the mark. Returns false if the database itself has not got that far.
+    pub async fn reach(&self, target: Mark) -> Result<bool> {
+        if self.has_reached(target) {
+            return Ok(true);
+        }
+        let pull = async {
+            let _pulling = self.shards[target.shard.index()].pulling.lock().await;
+            while !self.has_reached(target) {
+                let update =
+                    self.source.pull(self.mark(target.shard), Some(target.position)).await?;
+                let exists = update.head >= target.position;
+                self.apply(&[update]);
+                if !exists {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        };
+        let late = |_| Cause::LogBehind.because("the latest changes did not arrive in time; retry");
+        tokio::time::timeout(PULL_TIMEOUT, pull).await.map_err(late)?
+    }
+
+    /// Brings the shard to a mark that the database is known to have reached.
+    pub async fn require(&self, target: Mark) -> Result<()> {
+        self.reach(target).await?.then_some(()).ok_or_else(rewound)
+    }
+
+    /// Brings in every change to the shard that was committed before this call.
+    pub async fn catch_up(&self, shard: Shard) -> Result<()> {
+        let update = self.source.pull(self.mark(shard), None).await?;
+        let head = update.head_mark();
+        self.apply(&[update]);
+        self.require(head).await
+    }
+
+    /// Reads the log from a mark up to this cache's position, and applies nothing.
+    pub(crate) async fn changes_after(&self, after: Mark) -> Result<Update> {
+        self.source.pull(after, Some(self.mark(after.shard).position)).await
+    }
+
+    /// As [`Source::report_seen`].
+    pub async fn report_seen(&self, marks: &[Mark]) {
+        self.source.report_seen(marks).await;
+    }
+
+    /// Answers from memory, or returns `None` without having called `show`.
+    #[inline]
+    pub fn try_read<R>(
+        &self,
+        query: &Query,
+        now: Now,
+        show: impl FnOnce(View<'_>, Position) -> R,
+    ) -> Option<R> {
+        let Lookup::Hit { value, refresh } = self.local.read(query, now, Visit::First, show) else {
+            return None;
+        };
+        if let Some(query) = refresh {
+            self.refreshes.offer(query);
+        }
+        Some(value)
+    }
+
+    /// Answers with a state that is no older than the cache was at the time of the call.
+    pub async fn read<R>(
+        self: &Arc<Self>,
+        query: &Query,
+        fill: Fill,
+        deadline: Deadline,
+        mut show: impl FnMut(View<'_>, Position) -> R,
+    ) -> Result<R> {
+        let shard = self.catalog().shard(query.item().id());
+        let mut oldest = None;
+        let mut wide_fetches = if fill == Fill::Everywhere { 0 } else { MAX_WIDE_FETCHES };
+        loop {
+            let is_exact = wide_fetches >= MAX_WIDE_FETCHES;
+            // A flight stores its answer before it ends, and it cannot end while this lock is held.
+            // So a reader who misses here either finds the flight or is the first to need one.
+            let flight = {
+                let mut flights = self.shards[shard.index()].flights.lock();
+                match self.local.read(query, self.now(), Visit::Again, &mut show) {
+                    Lookup::Hit { value, .. } => return Ok(value),
+                    Lookup::Behind(position) => Err(Mark { shard, position }),
+                    Lookup::Miss { fetch, position } => {
+                        oldest.get_or_insert(position);
+                        let query = if is_exact { query.clone() } else { fetch };
+                        Ok(self.join(&mut flights, shard, FlightKey { query, fill }, deadline))
+                    }
+                }
+            };
+            let flight = match flight {
+                Ok(flight) => flight,
+                Err(floor) => {
+                    tracing::debug!(name: Event::ReaderWaitedForChanges.into_str(), "a reader waits for changes before a write");
+                    self.require(floor).await?;
+                    continue;
+                }
+            };
+            match flight.wait().await {
+                // The flight began before a write that this reader must see, so start another.
+                Ok(fetched) if Some(fetched.position()) < oldest => {
+                    tracing::debug!(name: Event::FlightTooOld.into_str(), "a flight is too old for its reader");
+                }
+                Ok(fetched) => match fetched.answer(query) {
+                    Some(view) => return Ok(show(view, fetched.position())),
+                    None if is_exact => {
+                        let message = "a list is shorter than its count says";
+                        return Err(Reason::StoreFault.because(message));
+                    }
+                    None => wide_fetches += 1,
+                },
+                Err(error) if error.reason == Reason::ReplyTooLarge && !is_exact => {
+                    wide_fetches = MAX_WIDE_FETCHES;
+                }
+                // A flight has the deadline of its first reader. This reader has more time.
+                Err(error) if error.reason == Reason::Expired && !deadline.has_passed() => {}
+                Err(error) => return Err(error.clone()),
+            }
+        }
+    }
+
+    /// A new flight runs in a task of its own, so that it outlives a reader who gives up.
+    fn join(
+        self: &Arc<Self>,
+        flights: &mut Flights<'_>,
+        shard: Shard,
+        key: FlightKey,
+        deadline: Deadline,
+    ) -> Flight {
+        flights.join(key, |key, flight| {
+            let flying = Arc::clone(self).fly(shard, key, deadline, flight);
+            tokio::spawn(flying.instrument(trace::current()));
+        })
+    }
+
+    async fn fly(
+        self: Arc<Self>,
+        shard: Shard,
+        key: FlightKey,
+        deadline: Deadline,
+        flight: Flight,
+    ) {
+        let flights = &self.shards[shard.index()].flights;
+        let lease = self.local.lease(key.query.item());
+        let fetched = tokio::select! {
+            biased;
+            fetched = self.fetch(shard, &key, lease.position(), deadline) => fetched,
+            () = flights.abandoned(&key, &flight) => return self.local.release(lease),
+        };
+        let result = match fetched {
+            Ok(reading) => {
+                let may_keep = key.fill == Fill::Everywhere;
+                Ok(self.local.fill(lease, key.query.clone(), reading, may_keep, self.now()))
+            }
+            Err(error) => {
+                self.local.release(lease);
+                Err(error)
+            }
+        };
+        flights.finish(&key, &flight, result);
+    }
+
+    async fn fetch(
+        &self,
+        shard: Shard,
+        key: &FlightKey,
+        at_least: Position,
+        deadline: Deadline,
+    ) -> Result<Reading> {
+        let no_fill = key.fill == Fill::Nowhere;
+        let reading = self.source.fetch(&key.query, at_least, no_fill, deadline).await?;
+        if reading.position < at_least {
+            return Err(rewound());
+        }
+        self.require(Mark { shard, position: reading.position }).await?;
+        Ok(reading)
+    }
+
+    async fn refresh_for_ever(self: Arc<Self>) {
+        let fetch = |query: &Query| {
+            let shard = self.catalog().shard(query.item().id());
+            let key = FlightKey { query: query.clone(), fill: Fill::Everywhere };
+            self.join(&mut self.shards[shard.index()].flights.lock(), shard, key, Deadline::NONE)
+        };
+        self.refreshes.run(fetch).await;
+    }
+}
+
+fn rewound() -> Error {
+    Cause::DatabaseRewound.because("the database has gone back in time; retry")
+}

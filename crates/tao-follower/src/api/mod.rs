@@ -1,0 +1,16 @@
+//! The gRPC services. [`service`] has the unary calls of `TaoService`, and hands its lists of
+//! [`operation`]s to [`batch`] and [`pipeline`]. [`neighbours`] serves the other followers.
+
+mod batch;
+pub mod call;
+pub mod export;
+pub mod neighbours;
+mod operation;
+mod pipeline;
+mod prefetch;
+mod reply_memory;
+pub mod report;
+pub mod schema;
+pub mod selection;
+pub mod service;
+pub mod streams;

@@ -1,0 +1,57 @@
+//! `Pipeline`: operations on a long-lived stream, each with a whole reply's room to itself.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use tao_cache::Now;
+use tao_model::{Error, limits};
+use tao_rpc::{Admission, Deferred, Handler, Started, Terms};
+
+use super::operation::{RequestContext, Work};
+use super::prefetch;
+
+impl Handler for RequestContext {
+    /// A small part of what the link to the leader carries, so that one stream cannot fill it.
+    const MAX_WAITING: (usize, usize) = (2048, 4 << 20);
+
+    type Now = Now;
+
+    fn now(&self) -> Now {
+        self.cache.now()
+    }
+
+    fn preview(&self, operations: &[Bytes]) {
+        prefetch::operations(&self.cache, operations);
+    }
+
+    #[inline]
+    fn start(self: &Arc<Self>, encoded: &Bytes, terms: Terms<Now>, out: &mut Vec<u8>) -> Started {
+        let Some(waiting) = self.begin(encoded, terms.now, out, limits::REPLY_BYTES) else {
+            return Started::Answered;
+        };
+        match terms.admission {
+            Admission::Open => {}
+            Admission::Later => return Started::Postponed,
+            Admission::Refused => {
+                waiting.refuse(
+                    out,
+                    Error::overloaded("too many of this stream's operations are waiting"),
+                );
+                return Started::Answered;
+            }
+        }
+        let deadline = self.deadline_of(&waiting, terms.waited);
+        Started::Deferred(match waiting.work {
+            Work::Write(tag, call) => {
+                Deferred { reply: self.write(tag, *call, deadline), is_repeatable: false }
+            }
+            Work::Read(read) => {
+                let request = Arc::clone(self);
+                let reply =
+                    async move { read.finish(&request, deadline, || limits::REPLY_BYTES).await };
+                Deferred { reply: reply.boxed(), is_repeatable: true }
+            }
+        })
+    }
+}

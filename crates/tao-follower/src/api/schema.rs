@@ -1,0 +1,59 @@
+//! `SchemaService`: lists the schema, and has a leader change it.
+
+use std::time::Duration;
+
+use tao_model::{Error, Result, Shard};
+use tao_proto::peer::{call, reply};
+use tao_proto::v1::schema_service_server::SchemaService;
+use tao_proto::{Encoded, v1};
+use tao_rpc::Deadline;
+use tao_server::CallContext;
+use tokio::time::{Instant, sleep};
+use tonic::Request;
+
+use super::call::{Unary, respond, timeout};
+use crate::parts::{Parts, WhenReady};
+
+use crate::tier::state::Tier;
+
+const SPREADING: Duration = Duration::from_secs(5);
+
+pub struct Schemas(pub WhenReady);
+
+#[tonic::async_trait]
+impl SchemaService for Schemas {
+    async fn get_schema(&self, _: Request<v1::GetSchemaRequest>) -> Unary {
+        let listing = |parts: &Parts| v1::GetSchemaResponse::from(&**parts.cache.catalog());
+        respond(self.0.get().map(|parts| Encoded::of(&listing(parts))))
+    }
+
+    async fn apply_schema(&self, request: Request<v1::ApplySchemaRequest>) -> Unary {
+        // DDL may take long, so without a deadline it gets all the time that a call may have.
+        let context = CallContext::of(request.extensions());
+        let deadline = context.deadline(timeout(request.metadata()).or(Some(context.max_time)));
+        respond(async { apply(self.0.get()?, request.into_inner(), deadline).await }.await)
+    }
+}
+
+async fn apply(
+    Parts { cache, tier, leaders, .. }: &Parts,
+    request: v1::ApplySchemaRequest,
+    deadline: Deadline,
+) -> Result<Encoded> {
+    let leader = leaders.leader(Shard(0))?;
+    let reply = leader.call(call::Kind::ApplySchema(request), deadline).await?;
+    let reply::Kind::AppliedSchema(applied) = reply else { return Err(Error::wrong_reply()) };
+    // So that the caller's next call can use a new type, whichever server it comes to.
+    let started = Instant::now();
+    let is_here = || cache.catalog().schema_version() >= applied.version;
+    while !(is_here() && has_spread(tier, applied.version)) && started.elapsed() < SPREADING {
+        sleep(Duration::from_millis(10)).await;
+    }
+    Ok(Encoded::of(&applied))
+}
+
+fn has_spread(tier: &Tier, version: u64) -> bool {
+    let map = &tier.maps().current;
+    let mut others = map.leaders.peers().chain(map.neighbours()).filter(|peer| peer.calls.is_up());
+    others.all(|peer| peer.pong.load().schema_version >= version)
+}

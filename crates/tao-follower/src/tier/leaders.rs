@@ -1,0 +1,118 @@
+//! The leaders together, as the source of the follower's cache and the way out for its writes.
+
+use std::sync::Arc;
+
+use tao_coherence::Source;
+use tao_model::{Cause, Error, Mark, Position, Query, Reading, Result, Shard, Sharding, Update};
+use tao_proto::peer::{call, reply};
+use tao_proto::{peer, updates_within, v1};
+use tao_rpc::Deadline;
+
+use super::peer::Peer;
+use super::state::Tier;
+
+pub struct Leaders {
+    tier: Arc<Tier>,
+    pub sharding: Sharding,
+}
+
+impl Leaders {
+    pub fn new(tier: &Arc<Tier>, sharding: Sharding) -> Self {
+        Self { tier: Arc::clone(tier), sharding }
+    }
+
+    pub fn leader(&self, shard: Shard) -> Result<Arc<Peer>> {
+        self.tier.maps().current.leader(shard, None).cloned().ok_or_else(|| {
+            Cause::Connection
+                .because("no leader can be reached; retry, with the same request_id for a write")
+        })
+    }
+
+    /// If the leader is lost meanwhile, the one that stands in is asked, once.
+    pub async fn ask(
+        &self,
+        shard: Shard,
+        call: impl Fn() -> call::Kind,
+        deadline: Deadline,
+    ) -> Result<reply::Kind> {
+        let leader = self.leader(shard)?;
+        match leader.call(call(), deadline).await {
+            reply if leader.was_lost(&reply) => self.leader(shard)?.call(call(), deadline).await,
+            reply => reply,
+        }
+    }
+
+    /// Sends a write at once, and returns the wait for its reply and its updates. Only its caller
+    /// can know that it is safe to repeat, so it goes to one leader only.
+    pub fn write(
+        &self,
+        shard: Shard,
+        call: v1::operation::Call,
+        deadline: Deadline,
+    ) -> impl Future<Output = Result<(v1::outcome::Reply, Vec<Update>)>> + use<> {
+        let write = call::Kind::Write(v1::Operation { call: Some(call), ..Default::default() });
+        let sent = self.leader(shard).map(|leader| leader.call(write, deadline));
+        let sharding = self.sharding;
+        async move {
+            let reply::Kind::Written(written) = sent?.await? else {
+                return Err(Error::wrong_reply());
+            };
+            let Some(reply) = written.outcome.and_then(|outcome| outcome.reply) else {
+                return Err(Error::wrong_reply());
+            };
+            Ok((reply, updates_within(written.updates, sharding)?))
+        }
+    }
+
+    /// Takes a shard to where the database stands during the call, in one update. If that is
+    /// out of reach and need not be `exact`, where the leader stands will do.
+    pub async fn restart(&self, after: Mark, exact: bool) -> Result<Update> {
+        match self.send_pull(after, None, true).await {
+            Err(_) if !exact => self.send_pull(after, Some(Position(0)), true).await,
+            restarted => restarted,
+        }
+    }
+
+    async fn send_pull(
+        &self,
+        after: Mark,
+        until: Option<Position>,
+        may_reset: bool,
+    ) -> Result<Update> {
+        let pull = peer::Pull { after: Some(after.into()), until: until.map(|at| at.0), may_reset };
+        match self.ask(after.shard, || call::Kind::Pull(pull), Deadline::NONE).await? {
+            reply::Kind::Update(update) => update.within(self.sharding),
+            _ => Err(Error::wrong_reply()),
+        }
+    }
+}
+
+#[tonic::async_trait]
+impl Source for Leaders {
+    async fn fetch(
+        &self,
+        query: &Query,
+        at_least: Position,
+        no_fill: bool,
+        deadline: Deadline,
+    ) -> Result<Reading> {
+        let fetch = || call::Kind::Fetch(peer::Fetch::new(query, at_least, no_fill));
+        match self.ask(self.sharding.shard(query.item().id()), fetch, deadline).await? {
+            reply::Kind::Reading(reading) => reading.try_into(),
+            _ => Err(Error::wrong_reply()),
+        }
+    }
+
+    async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update> {
+        self.send_pull(after, until, false).await
+    }
+
+    /// Every leader hears, since any of them may write the shards. One of an older release refuses.
+    async fn report_seen(&self, marks: &[Mark]) {
+        let seen = peer::Marks { marks: marks.iter().copied().map(Into::into).collect() };
+        let tell =
+            |leader: &Arc<Peer>| leader.call(call::Kind::Witness(seen.clone()), Deadline::NONE);
+        let told: Vec<_> = self.tier.maps().current.leaders.peers().map(tell).collect();
+        futures_util::future::join_all(told).await;
+    }
+}

@@ -1,0 +1,12 @@
+//! The shards' logs. The [`tailer`] polls a database for changes that this leader did not make. The
+//! [`feed`] keeps recent changes in memory for followers, [`history`] serves them to watchers, and
+//! the [`trimmer`] deletes old ones.
+
+pub mod activity;
+pub mod feed;
+pub mod history;
+mod publisher;
+pub mod tailer;
+pub mod trimmer;
+
+pub use publisher::Changelog;

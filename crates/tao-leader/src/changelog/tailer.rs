@@ -1,0 +1,235 @@
+//! Follows the region's copy of one database, for what this leader did not write itself or did not
+//! hear the end of. Its polls also decide whether the copy is up, and what its role is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tao_model::{Event, Mark, Shard};
+use tao_rpc::Backoff;
+use tao_server::Membership;
+use tao_store::{ReplicationStatus, StoreError, Term};
+use tokio::time::{Instant, sleep};
+
+use super::Changelog;
+use crate::replication::role::{Role, RoleChange};
+use crate::topology::database::Database;
+use crate::topology::databases::Databases;
+
+pub const INTERVAL: Duration = Duration::from_millis(100);
+/// A replica is where all of another region's writes come from, so it is looked at more often.
+const REPLICA_INTERVAL: Duration = Duration::from_millis(20);
+/// While the database is idle, the pause between polls is this many times as long.
+const IDLE_FACTOR: u32 = 4;
+/// Time for this leader's own commits to be published, so that they are not read back from the log.
+const GRACE: Duration = Duration::from_millis(10);
+/// One failure may be no more than a connection that had died in the pool.
+const FAILURES_UNTIL_DOWN: u32 = 2;
+
+pub struct Tailer {
+    databases: Arc<Databases>,
+    changelog: Arc<Changelog>,
+    database: Arc<Database>,
+    membership: Membership,
+    has_started: bool,
+    failures: u32,
+    /// The term in which a replica was last found to have only its primary's history.
+    trusted_term: Option<Term>,
+    /// The last that was logged.
+    role: Role,
+}
+
+impl Tailer {
+    pub fn new(
+        databases: &Arc<Databases>,
+        changelog: &Arc<Changelog>,
+        database: &Arc<Database>,
+        membership: &Membership,
+    ) -> Self {
+        Self {
+            databases: Arc::clone(databases),
+            changelog: Arc::clone(changelog),
+            database: Arc::clone(database),
+            membership: membership.clone(),
+            has_started: false,
+            failures: 0,
+            trusted_term: None,
+            role: Role::Primary,
+        }
+    }
+
+    pub async fn run(mut self) {
+        let mut backoff = Backoff::default();
+        loop {
+            if self.poll().await.is_ok() {
+                backoff = Backoff::default();
+                let pause = if self.role == Role::Replica { REPLICA_INTERVAL } else { INTERVAL };
+                self.database.activity.pause(pause, pause * IDLE_FACTOR).await;
+            } else {
+                sleep(backoff.pause(None)).await;
+            }
+        }
+    }
+
+    /// Fails only if the database itself does.
+    pub async fn poll(&mut self) -> Result<(), StoreError> {
+        let (started, started_ms) = (Instant::now(), self.database.clock.unix_ms());
+        let heads = self.look().await;
+        self.judge(heads.as_ref().err());
+        let heads = heads?;
+        self.database.limiter.set_outage(None);
+
+        let role = self.database.role();
+        if std::mem::replace(&mut self.role, role) != role {
+            tracing::info!("the copy of {} here is now: {}", self.title(), <&str>::from(role));
+        }
+        let is_behind = !heads.iter().all(|head| self.changelog.cache.has_reached(*head));
+        if is_behind {
+            self.database.activity.note();
+        }
+        let lag = self.database.status.lock().lag(started_ms);
+        let complete_until = match role {
+            Role::Unusable => return Ok(()),
+            Role::Replica | Role::Lagging => started.checked_sub(lag),
+            Role::Primary if !is_behind => Some(started),
+            Role::Primary => {
+                sleep(GRACE).await;
+                Some(started)
+            }
+        };
+        self.changelog.follow(&heads, complete_until, self.membership.peer_timeout / 2).await;
+        Ok(())
+    }
+
+    /// The heads of the shards that the layout puts here, once the copy's role has been settled.
+    async fn look(&mut self) -> Result<Vec<Mark>, StoreError> {
+        let (status, heads) = self.settle_role().await?;
+        self.adopt(status).await.map(|()| heads)
+    }
+
+    async fn settle_role(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
+        let Database { store, limiter, status: known_status, clock, .. } = &*self.database;
+        let seen = self.changelog.feed.seen(self.databases.sharding().shards());
+        let (status, heads) = self.read().await?;
+        let mut known = *known_status.lock();
+        known.local = status;
+        let has_remote_primary = self.databases.remote_primary(&self.database, Shard(0)).is_some();
+        let has_gone_back = known.is_primary()
+            && heads.iter().any(|head| head.position < seen[head.shard.index()].position);
+        let timeout = self.membership.silence_timeout(1);
+        match known.needed_change(clock.unix_ms(), has_remote_primary) {
+            Some(RoleChange::TakeOver) => {
+                if status.term.number > 0 {
+                    tracing::warn!(name: Event::PrimaryTakenOver.into_str(), "taking over as the primary of {}", self.title());
+                }
+                limiter.run_health_check(timeout, store.take_over(clock.unix_us())).await?;
+            }
+            Some(RoleChange::Fence) => {
+                known_status.lock().local = status;
+                let is_shut = limiter
+                    .run_health_check(timeout, store.fence(status.term))
+                    .await
+                    .map_err(|error| {
+                        let cause = error.cause();
+                        StoreError::Unavailable(format!(
+                            "it is no longer the primary; make it read-only ({cause})"
+                        ))
+                    })?;
+                if is_shut {
+                    tracing::warn!(name: Event::PrimaryFenced.into_str(), "fenced a replaced primary of {}", self.title());
+                }
+            }
+            // It may have been replaced, and a new epoch would then depose the true primary.
+            None if has_gone_back && known.is_replicated => {
+                let cause = "it lacks writes that caches have seen; if it was restored, run `tao cluster restore`";
+                return Err(StoreError::Unavailable(cause.into()));
+            }
+            None if has_gone_back => {
+                tracing::warn!("{} has gone back in time; starting a new epoch", self.title());
+                limiter.run_health_check(timeout, store.start_epoch(clock.unix_us())).await?;
+            }
+            None => return Ok((status, heads)),
+        }
+        self.read().await
+    }
+
+    /// At the start and after a fork, one reset of all shards is quicker than pulls. Only then are
+    /// the gaps between epochs read, so a poll costs the same however many there have been.
+    async fn adopt(&mut self, status: ReplicationStatus) -> Result<(), StoreError> {
+        let Database { store, limiter, status: known_status, .. } = &*self.database;
+        let timeout = self.membership.silence_timeout(1);
+        if !status.is_primary_on_record && self.trusted_term != Some(status.term) {
+            if limiter.run_health_check(timeout, store.has_lost_history()).await? {
+                let cause = "it has writes that its primary lost in a restore; replace it with a fresh copy";
+                // At once, since a second failure would confirm nothing.
+                limiter.set_outage(Some(cause.into()));
+                return Err(StoreError::Unavailable(cause.into()));
+            }
+            self.trusted_term = Some(status.term);
+        }
+        let is_new_epoch = status.term > self.database.term() && status.term.forked_ms > 0;
+        let mut starts = Vec::new();
+        if is_new_epoch || !self.has_started {
+            starts = limiter.run_health_check(timeout, store.heads()).await?;
+            starts.retain(|start| self.is_here(start.shard));
+        }
+        known_status.lock().local = status;
+        self.changelog.reset(&starts);
+        self.has_started = true;
+        Ok(())
+    }
+
+    fn is_here(&self, shard: Shard) -> bool {
+        let placement = self.databases.placement();
+        placement.catalog.sharding.contains(shard) && placement.holds(&self.database, shard)
+    }
+
+    /// The status first, so that the heads are at least as new as its heartbeat.
+    async fn read(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
+        let placement = Arc::clone(&self.databases.placement());
+        let Database { url, store, limiter, .. } = &*self.database;
+        let timeout = self.membership.silence_timeout(if placement.catalog.layout.has_choices() {
+            2
+        } else {
+            1
+        });
+        // What comes back at a URL need not be what went away.
+        if self.failures > 0 || limiter.check().is_err() {
+            let is_ours = async {
+                if url.is_some() {
+                    return store.join(&placement.catalog).await;
+                }
+                let found = store.catalog(None).await?.map(|catalog| catalog.cluster);
+                let foreign = || StoreError::Refused("it belongs to another cluster".into());
+                (found == Some(placement.catalog.cluster)).then_some(()).ok_or_else(foreign)
+            };
+            // A hung database must not get the longer time that tables may take to create.
+            let time =
+                if limiter.check().is_ok() { timeout } else { self.membership.silence_timeout(1) };
+            limiter.run_health_check(time, is_ours).await?;
+        }
+        let status = limiter.run_health_check(timeout, store.replication_status()).await?;
+        let mut heads = limiter.run_health_check(timeout, store.positions()).await?;
+        heads.retain(|head| self.is_here(head.shard));
+        Ok((status, heads))
+    }
+
+    fn title(&self) -> String {
+        self.databases.placement().title(&self.database)
+    }
+
+    fn judge(&mut self, error: Option<&StoreError>) {
+        let Some(error) = error else {
+            if std::mem::take(&mut self.failures) >= FAILURES_UNTIL_DOWN {
+                tracing::info!("{} is up", self.title());
+            }
+            return;
+        };
+        self.failures = self.failures.saturating_add(1);
+        if self.failures == FAILURES_UNTIL_DOWN {
+            tracing::warn!("{} is down: {}", self.title(), error.cause());
+        }
+        if self.failures >= FAILURES_UNTIL_DOWN {
+            self.database.limiter.set_outage(Some(error.cause()));
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! Which database holds which shard, according to one version of the catalog.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tao_model::{Catalog, Shard};
+use tao_proto::{peer, v1};
+use tao_store::{Store, StoreError};
+use tokio::sync::watch;
+
+use super::database::Database;
+use crate::LeaderOptions;
+use crate::replication::role::Role;
+
+pub struct Placement {
+    pub catalog: Arc<Catalog>,
+    /// In the order of the catalog's layout.
+    pub databases: Vec<Arc<Database>>,
+}
+
+/// Opens the databases that a catalog names.
+pub struct Opener {
+    pub options: LeaderOptions,
+    pub catalog_database: Arc<Database>,
+    /// The catalog by which the databases' reads decode rows.
+    pub catalog: watch::Sender<Arc<Catalog>>,
+}
+
+impl Placement {
+    pub fn of(&self, shard: Shard) -> &Arc<Database> {
+        &self.databases[self.catalog.layout.database_of(shard)]
+    }
+
+    pub fn catalog_database(&self) -> &Arc<Database> {
+        self.databases.iter().find(|database| database.url.is_none()).unwrap_or(&self.databases[0])
+    }
+
+    pub fn holds(&self, database: &Arc<Database>, shard: Shard) -> bool {
+        Arc::ptr_eq(self.of(shard), database)
+    }
+
+    /// The database's name in the cluster file, or an empty string if there is no file.
+    pub fn name(&self, database: &Arc<Database>) -> &str {
+        let mut plans = self.catalog.layout.databases.iter().zip(&self.databases);
+        plans.find(|(_, found)| Arc::ptr_eq(found, database)).map_or("", |(plan, _)| &plan.name)
+    }
+
+    /// How messages refer to a database.
+    pub fn title(&self, database: &Arc<Database>) -> String {
+        match self.name(database) {
+            "" => "the database".into(),
+            name => format!("database {name}"),
+        }
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Database>> {
+        self.databases.iter().find(|database| self.name(database) == name)
+    }
+
+    pub fn shards_of(&self, database: &Arc<Database>) -> Vec<Shard> {
+        self.catalog.sharding.shards().filter(|shard| self.holds(database, *shard)).collect()
+    }
+
+    /// The answer to a ping, which tells the databases that are down and the primaries that are here.
+    pub fn pong(&self) -> peer::Pong {
+        let down = (0..).zip(&self.databases).filter(|(_, db)| db.limiter.check().is_err());
+        let primaries = self.databases.iter().filter(|db| db.role() == Role::Primary).map(|db| {
+            let (database, term) = (self.name(db).into(), db.term());
+            peer::Primacy { database, term: term.number, forked_ms: term.forked_ms }
+        });
+        peer::Pong {
+            down_databases: down.map(|(index, _)| index).collect(),
+            primaries: primaries.collect(),
+            schema_version: self.catalog.schema_version(),
+            ..Default::default()
+        }
+    }
+
+    pub fn stats(&self) -> Vec<v1::DatabaseStats> {
+        let stats = |database: &Arc<Database>| v1::DatabaseStats {
+            name: self.name(database).into(),
+            up: database.limiter.check().is_ok(),
+            fills: database.readers.fills(),
+            max_queries: database.limiter.cap() as u32,
+            queries: database.limiter.load().0,
+            running_queries: database.limiter.load().1 as u32,
+            pending_repairs: database.outbox.overdue_routes.load(Ordering::Relaxed),
+            repaired_intents: database.outbox.redelivered.load(Ordering::Relaxed),
+            role: <&str>::from(database.role()).into(),
+            lag_ms: match database.role() {
+                Role::Primary | Role::Unusable => 0,
+                Role::Replica | Role::Lagging => {
+                    database.status.lock().lag(database.clock.unix_ms()).as_millis() as u64
+                }
+            },
+            relayed_calls: database.relayed_calls.load(Ordering::Relaxed),
+            write_fault: database.write_health.lock().fault().unwrap_or_default().into(),
+        };
+        self.databases.iter().map(stats).collect()
+    }
+}
+
+impl Opener {
+    pub fn new(store: Arc<dyn Store>, catalog: &Catalog, options: &LeaderOptions) -> Self {
+        let catalog = watch::Sender::new(Arc::new(catalog.clone()));
+        let catalog_database = Arc::new(Database::new(None, store, catalog.subscribe(), options));
+        Self { options: options.clone(), catalog_database, catalog }
+    }
+
+    /// A database in `known` is used again if its URL has not changed.
+    pub fn open(&self, catalog: Catalog, known: &[Arc<Database>]) -> Result<Placement, StoreError> {
+        let (layout, first, mut databases) = (&catalog.layout, &self.catalog_database, Vec::new());
+        let region = self.options.membership.address.as_ref().and_then(|me| layout.region_of(me));
+        for plan in &layout.databases {
+            let url = &plan.copy_for(region).url;
+            let database = match known.iter().find(|db| db.url.as_ref() == Some(url)) {
+                _ if plan.name == layout.catalog_database => Arc::clone(first),
+                Some(database) => Arc::clone(database),
+                None => {
+                    let (url, store) = (Some(url.clone()), first.store.sibling(url)?);
+                    Arc::new(Database::new(url, store, self.catalog.subscribe(), &self.options))
+                }
+            };
+            // All the leaders that use this copy share its `max_queries` equally.
+            let users =
+                layout.regions.iter().filter(|other| plan.copy_for(Some(other)).url == *url);
+            let users = users.map(|region| region.leaders.len()).sum::<usize>().max(1);
+            let share = plan.max_queries.map_or(usize::MAX, |max| max / users);
+            database.status.lock().is_replicated = plan.is_replicated();
+            database.limiter.set_cap(share.min(database.natural_cap()));
+            databases.push(database);
+        }
+        if databases.is_empty() {
+            first.limiter.set_cap(first.natural_cap());
+            databases.push(Arc::clone(first));
+        }
+        Ok(Placement { catalog: Arc::new(catalog), databases })
+    }
+}

@@ -1,0 +1,82 @@
+//! Decides how many transactions run at once on one database. It does no I/O.
+//!
+//! A **lane** is a worker that commits one group of writes after another. A write starts at once if
+//! no lane is open, and writes that must wait share a transaction. Large groups are what makes group
+//! commit fast, so a further lane opens only when a whole group is waiting or a lane is slow. Writes
+//! that met another session's lock have a retry lane to themselves.
+
+use std::collections::BTreeSet;
+
+use tao_model::Shard;
+use tao_store::Lock;
+
+use super::job::Job;
+use super::queue::{Group, Queue};
+
+const WRITES_PER_LANE: usize = 256;
+
+#[derive(Default)]
+pub struct Lanes {
+    pub(super) queue: Queue<Job>,
+    open: usize,
+    /// The open lanes that have not looked at the queue yet.
+    starting: usize,
+    has_retry_lane: bool,
+}
+
+/// The writes of a group that met other sessions' locks, in their order, and those locks.
+#[derive(Default)]
+pub(super) struct Blocked {
+    pub jobs: Vec<Job>,
+    pub locks: BTreeSet<Lock>,
+}
+
+impl Lanes {
+    pub(super) fn is_idle(&self) -> bool {
+        self.open == 0
+    }
+
+    pub(super) fn is_backed_up(&self) -> bool {
+        self.queue.len() > (self.starting + 1) * WRITES_PER_LANE
+    }
+
+    /// If this returns true, the caller must start a lane.
+    pub(super) fn try_open(&mut self, max_lanes: usize) -> bool {
+        let may_open = self.open < max_lanes && self.queue.len() > 0;
+        self.open += usize::from(may_open);
+        self.starting += usize::from(may_open);
+        may_open
+    }
+
+    /// A lane's next group. After `None`, the lane is closed.
+    pub(super) fn next_group(&mut self, is_first: bool) -> Option<Group<Job>> {
+        self.starting -= usize::from(is_first);
+        let is_needed = is_first || self.open == 1 || self.queue.len() > WRITES_PER_LANE;
+        let group = is_needed.then(|| self.queue.next_group()).flatten();
+        self.open -= usize::from(group.is_none());
+        group
+    }
+
+    /// Frees a group's shards, and takes back its blocked writes. `tried` are the known locks that the
+    /// group has tested. If this returns true, the caller must start the retry lane.
+    pub(super) fn finish(
+        &mut self,
+        shards: &BTreeSet<Shard>,
+        blocked: Blocked,
+        tried: &BTreeSet<Lock>,
+    ) -> bool {
+        let has_met_locks = !blocked.locks.is_empty();
+        self.queue.block(blocked.jobs, blocked.locks, tried);
+        self.queue.finish(shards);
+        has_met_locks && !std::mem::replace(&mut self.has_retry_lane, true)
+    }
+
+    /// Closes the retry lane and returns true, if no write is blocked any more.
+    pub(super) fn try_close_retry_lane(&mut self) -> bool {
+        self.has_retry_lane = self.queue.has_blocked();
+        if !self.has_retry_lane {
+            self.queue.forget_locks();
+        }
+        !self.has_retry_lane
+    }
+}

@@ -1,0 +1,49 @@
+//! Names for the rare paths through the servers, so that the simulation can tell that it reaches each.
+
+/// The log line on a rare path has the event as its name, as in
+/// `tracing::debug!(name: Event::LeaseVoided.into_str(), "a lease is void")`. The name is not
+/// printed, and the line's text is free to change.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    strum::EnumIter,
+    strum::EnumString,
+    strum::IntoStaticStr,
+)]
+#[strum(serialize_all = "kebab-case", const_into_str)]
+pub enum Event {
+    // Writes.
+    WriteBlockedByLock,
+    DoubtfulCommitSucceeded,
+    DoubtfulCommitFailed,
+    ReceiptReplayed,
+    EarlierIntentsMissing,
+    IntentsRedelivered,
+    PairsReconciled,
+    // Caches.
+    LeaseReplayed,
+    LeaseVoided,
+    ShardDropped,
+    ReaderWaitedForChanges,
+    FlightTooOld,
+    SubscriberFellOffFeed,
+    TokenLost,
+    // Regions.
+    ReplicaAnswerAccepted,
+    ReplicaAnswerOutdated,
+    PrimaryTakenOver,
+    PrimaryFenced,
+    // Tiers.
+    ReadPassedThrough,
+    ShardFailedOver,
+    HotShardCloned,
+    LayoutAdopted,
+    FollowerJoinedTier,
+    WarmedFromPeers,
+    ChunkCaughtUp,
+}

@@ -1,0 +1,172 @@
+//! A write: conditions and mutations that take effect together or not at all.
+//!
+//! A request is parsed into a [`Write`] once, and nothing after that looks at the request again.
+//! The matches here have no wildcard arms, so a new mutation does not compile until it says which
+//! rows it needs and where it is ordered.
+
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use std::collections::BTreeSet;
+
+use uuid::Uuid;
+
+use crate::{AssocKey, Atype, FieldMap, Fields, Id, Otype, Schema, Version};
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Write {
+    /// All of them are checked before the first mutation.
+    pub conditions: Vec<Condition>,
+    /// Each one sees the effects of those before it.
+    pub mutations: Vec<Mutation>,
+    pub request_id: Option<RequestId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Condition {
+    /// The object exists and is at this version.
+    ObjectVersion { id: Id, version: Version },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Mutation {
+    AddObject(NewObject),
+    UpdateObject {
+        id: Id,
+        set: FieldMap,
+        remove: BTreeSet<String>,
+    },
+    DeleteObject {
+        id: Id,
+    },
+    AddAssoc {
+        key: AssocKey,
+        time: Option<i64>,
+        fields: Fields,
+    },
+    DeleteAssoc {
+        key: AssocKey,
+    },
+    ChangeAssocType {
+        key: AssocKey,
+        new_atype: Atype,
+    },
+    /// Makes the far side of a pair equal to the side at its home.
+    ReconcilePair {
+        key: AssocKey,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NewObject {
+    pub id: Id,
+    pub if_taken: IfTaken,
+    pub otype: Otype,
+    pub fields: Fields,
+    pub created_ms: Option<i64>,
+}
+
+/// What an add does when another object has its id.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum IfTaken {
+    Refuse,
+    /// Replaces the other object if it is of the same type, and refuses otherwise.
+    Replace,
+    /// The id was drawn at random, so the leader draws another on the same shard.
+    DrawAgain,
+}
+
+/// Lets a leader recognise the retry of a write.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RequestId {
+    pub key: ReceiptKey,
+    /// A hash of the request, which tells a retry from a different request with the same id.
+    pub fingerprint: [u8; 16],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ReceiptKey {
+    /// The id whose shard holds the receipt.
+    pub anchor: Id,
+    pub request_id: Uuid,
+}
+
+/// One row that a condition or mutation names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target {
+    Object(Id),
+    Assoc(AssocKey),
+}
+
+impl Write {
+    /// A write of one mutation, with no condition and no request id.
+    pub fn of(mutation: Mutation) -> Self {
+        Self { mutations: vec![mutation], ..Self::default() }
+    }
+
+    /// The id on whose shard the write is ordered, which its first mutation decides.
+    pub fn home(&self, schema: &Schema) -> Id {
+        self.mutations.first().map_or(Id(0), |first| first.home(schema))
+    }
+
+    /// The rows that the write names. Inverses are not among them.
+    pub fn targets(&self) -> impl Iterator<Item = Target> {
+        let checked = self.conditions.iter().map(Condition::target);
+        checked.chain(self.mutations.iter().flat_map(Mutation::targets))
+    }
+}
+
+impl Condition {
+    fn target(&self) -> Target {
+        match *self {
+            Self::ObjectVersion { id, .. } => Target::Object(id),
+        }
+    }
+}
+
+impl Mutation {
+    fn targets(&self) -> Vec<Target> {
+        match *self {
+            Self::AddObject(NewObject { id, .. })
+            | Self::UpdateObject { id, .. }
+            | Self::DeleteObject { id } => vec![Target::Object(id)],
+            Self::AddAssoc { key, .. }
+            | Self::DeleteAssoc { key }
+            | Self::ReconcilePair { key } => {
+                vec![Target::Assoc(key)]
+            }
+            Self::ChangeAssocType { key, new_atype } => {
+                vec![Target::Assoc(key), Target::Assoc(key.with_type(new_atype))]
+            }
+        }
+    }
+
+    /// A pair is ordered at its smaller id, so that writes from either side meet at one shard. If
+    /// any association of the mutation has no inverse, the mutation is ordered at that list's id.
+    fn home(&self, schema: &Schema) -> Id {
+        let has_inverse = |atype| schema.assoc_type(atype).is_ok_and(|it| it.inverse.is_some());
+        let homes = self.targets().into_iter().map(|target| match target {
+            Target::Object(id) => id,
+            Target::Assoc(key) if has_inverse(key.list.atype) => key.list.id1.min(key.id2),
+            Target::Assoc(key) => key.list.id1,
+        });
+        homes.max().unwrap_or(Id(0))
+    }
+}
+
+impl Target {
+    /// The id on whose shard the row is stored.
+    pub fn id(self) -> Id {
+        match self {
+            Self::Object(id) => id,
+            Self::Assoc(key) => key.list.id1,
+        }
+    }
+
+    /// This row, and then its inverse if it has one.
+    pub fn with_inverse(self, schema: &Schema) -> Vec<Self> {
+        match self {
+            Self::Object(_) => vec![self],
+            Self::Assoc(key) => schema.sides(key).map(Self::Assoc).collect(),
+        }
+    }
+}

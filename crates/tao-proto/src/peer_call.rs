@@ -1,0 +1,50 @@
+//! Classifies the calls between servers, for the two ends of their stream.
+
+#![deny(clippy::wildcard_enum_match_arm)]
+
+use crate::peer::{call, relay};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum CallClass {
+    /// Its caller cancels it on giving up.
+    Read,
+    /// It brings changes from the log. Hits depend on pulls, so memory pressure never refuses one.
+    Pull,
+    /// It is refused early when memory is short, to leave room for reads.
+    Write,
+    Other,
+}
+
+impl call::Kind {
+    /// The call's class, and the name of its span in a trace.
+    pub fn describe(&self) -> (CallClass, &'static str) {
+        match self {
+            Self::Fetch(_) => (CallClass::Read, "fetch"),
+            Self::Read(_) => (CallClass::Read, "forwarded read"),
+            Self::Pull(_) => (CallClass::Pull, "pull"),
+            Self::Write(_) => (CallClass::Write, "commit"),
+            Self::Sync(_) => (CallClass::Other, "write notice"),
+            Self::Relay(relay) => {
+                (relay.kind.as_ref().map_or(CallClass::Other, relay::Kind::class), "relayed call")
+            }
+            Self::Ping(_)
+            | Self::Scan(_)
+            | Self::Recall(_)
+            | Self::ApplySchema(_)
+            | Self::Witness(_)
+            | Self::Cancel(_) => (CallClass::Other, "exchange"),
+        }
+    }
+}
+
+impl relay::Kind {
+    fn class(&self) -> CallClass {
+        match self {
+            Self::Fetch(_) => CallClass::Read,
+            Self::Write(_) | Self::Mend(_) | Self::Parcel(_) => CallClass::Write,
+            Self::Pull(_) | Self::HeadsOf(_) | Self::Scan(_) | Self::ApplySchema(_) => {
+                CallClass::Other
+            }
+        }
+    }
+}

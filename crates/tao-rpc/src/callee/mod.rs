@@ -1,0 +1,5 @@
+//! The answering end of a stream.
+
+mod backlog;
+pub mod exchange;
+pub mod multiplexer;

@@ -1,0 +1,316 @@
+//! Runs independent calls from one stream and returns their replies as they become ready.
+//!
+//! The work is driven by the transport asking for the next message. A peer that stops reading is
+//! therefore no longer read from, and costs only what is already under way. Calls that must wait run
+//! in tasks of their own, so such a peer cannot hold up what they share with others.
+
+use std::collections::VecDeque;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use futures_util::{Stream, StreamExt};
+
+use tao_model::limits;
+use tao_proto::{Encoded, Frames};
+use tokio::task::{JoinSet, coop};
+use tonic::Status;
+
+use super::backlog::Backlog;
+use crate::budget::{Account, Charge, OPERATION_BYTES};
+
+/// A message is sent once it holds this much, or when nothing more is ready.
+const FLUSH_BYTES: usize = 64 << 10;
+/// Finished replies that the peer has not taken. Beyond this, large ones are dropped and redone.
+const MAX_PARKED_BYTES: usize = 1 << 20;
+const SMALL_REPLY_BYTES: usize = 4 << 10;
+/// How many calls count as one unit of tokio's budget, after 128 of which other tasks get a turn.
+const CALLS_PER_UNIT: usize = 4;
+
+/// A stream may have this many calls waiting even when the budget is used up.
+const MIN_WAITING: usize = 2;
+
+pub trait Handler: Send + Sync + 'static {
+    /// The most calls of one stream that may be waiting, and the most bytes that they may have.
+    const MAX_WAITING: (usize, usize);
+
+    /// The time, which is read once for many calls.
+    type Now: Copy;
+
+    fn now(&self) -> Self::Now;
+
+    /// Sees the calls of a message before any of them is started.
+    fn preview(&self, _calls: &[Bytes]) {}
+
+    /// Appends the call's reply to `out` as an entry of field 1, or returns the work that makes it.
+    fn start(self: &Arc<Self>, call: &Bytes, terms: Terms<Self::Now>, out: &mut Vec<u8>)
+    -> Started;
+}
+
+/// The terms on which a call starts.
+#[derive(Clone, Copy)]
+pub struct Terms<Now> {
+    pub now: Now,
+    pub admission: Admission,
+    /// The time that it has spent in the backlog, which counts against its time-out.
+    pub waited: Duration,
+}
+
+/// What is to become of a call that cannot be answered at once.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Admission {
+    Open,
+    /// It must not begin. The handler may leave it for later, or refuse it.
+    Later,
+    Refused,
+}
+
+pub enum Started {
+    Answered,
+    Deferred(Deferred),
+    /// Nothing was done, and it is to be offered again.
+    Postponed,
+}
+
+pub struct Deferred {
+    pub reply: BoxFuture<'static, Vec<u8>>,
+    /// True for reads, whose reply may be thrown away and made again.
+    pub is_repeatable: bool,
+}
+
+struct Finished {
+    call: Bytes,
+    /// The size of the reply that an earlier run dropped, or 0.
+    redo_bytes: usize,
+    /// The reply, or just its size if there was no room to keep it.
+    reply: Result<Vec<u8>, usize>,
+    _charge: Charge,
+}
+
+/// A call that is about to start.
+struct Next {
+    call: Bytes,
+    admission: Admission,
+    waited: Duration,
+    /// The size of the reply that an earlier run dropped, or 0.
+    redo_bytes: usize,
+}
+
+pub struct Multiplexer<H, I> {
+    handler: Arc<H>,
+    account: Account,
+    /// For what the stream holds between two polls. Each task has a charge of its own.
+    charge: Charge,
+    /// `None` once it has ended.
+    input: Option<I>,
+    /// Why the input ended early. Reported last, so that no accepted write goes unanswered.
+    input_error: Option<Status>,
+    received: std::vec::IntoIter<Bytes>,
+    backlog: Backlog,
+    /// Whether a new call may wait, as of the last change to those that do.
+    has_slot: bool,
+    tasks: JoinSet<Finished>,
+    waiting_bytes: usize,
+    parked_bytes: Arc<AtomicUsize>,
+    /// Calls whose reply was dropped, with its size. They run again at the peer's pace.
+    redo: VecDeque<(Bytes, usize)>,
+    redoing_bytes: usize,
+    /// The size of the last message, which is the best guess for the next.
+    last_bytes: usize,
+    /// A reply that did not fit in the previous message.
+    carried: Vec<u8>,
+}
+
+impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H, I> {
+    pub fn new(handler: Arc<H>, account: Account, input: I) -> Self {
+        Self {
+            handler,
+            charge: account.charge(0),
+            account,
+            backlog: Backlog::default(),
+            has_slot: true,
+            input: Some(input),
+            input_error: None,
+            received: Vec::new().into_iter(),
+            tasks: JoinSet::new(),
+            waiting_bytes: 0,
+            parked_bytes: Arc::default(),
+            redo: VecDeque::new(),
+            redoing_bytes: 0,
+            last_bytes: 0,
+            carried: Vec::new(),
+        }
+    }
+
+    /// Appends the reply of a task that has finished. False if none has.
+    fn collect(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
+        let Poll::Ready(Some(joined)) = self.tasks.poll_join_next(cx) else { return false };
+        let Ok(Finished { call, redo_bytes, reply, .. }) = joined else {
+            (self.input, self.input_error) =
+                (None, Some(Status::unavailable("a call was abandoned")));
+            return true;
+        };
+        self.redoing_bytes -= redo_bytes;
+        match reply {
+            Ok(reply) => {
+                self.waiting_bytes -= call.len();
+                self.parked_bytes.fetch_sub(reply.len(), Ordering::Relaxed);
+                out.extend_from_slice(&reply);
+            }
+            Err(bytes) => self.redo.push_back((call, bytes)),
+        }
+        true
+    }
+
+    fn count_slots(&mut self) {
+        let ((max_calls, max_bytes), waiting) =
+            (H::MAX_WAITING, self.tasks.len() + self.redo.len());
+        self.has_slot = waiting < max_calls
+            && self.waiting_bytes < max_bytes
+            && (waiting < MIN_WAITING || self.account.has_room_for_operation());
+    }
+
+    /// The next call to start, if there is one and room for it.
+    #[inline]
+    fn next_call(&mut self, cx: &mut Context<'_>) -> Option<Next> {
+        let next =
+            |call, admission| Next { call, admission, waited: Duration::ZERO, redo_bytes: 0 };
+        if self.redoing_bytes < MAX_PARKED_BYTES
+            && let Some((call, redo_bytes)) = self.redo.pop_front()
+        {
+            self.waiting_bytes -= call.len();
+            return Some(Next { redo_bytes, ..next(call, Admission::Open) });
+        }
+        let admission = match self.has_slot {
+            true => match self.backlog.pop() {
+                Some((call, waited)) => {
+                    return Some(Next { waited, ..next(call, Admission::Open) });
+                }
+                None => Admission::Open,
+            },
+            false if !self.backlog.is_full(&self.account) => Admission::Later,
+            false => self.backlog.is_stalled(cx).then_some(Admission::Refused)?,
+        };
+        loop {
+            if let Some(call) = self.received.next() {
+                return Some(next(call, admission));
+            }
+            match self.input.as_mut()?.poll_next_unpin(cx) {
+                Poll::Pending => return None,
+                Poll::Ready(Some(Ok(frames))) => {
+                    self.handler.preview(&frames.0);
+                    self.received = frames.0.into_iter();
+                }
+                Poll::Ready(end) => {
+                    (self.input, self.input_error) = (None, end.and_then(Result::err))
+                }
+            }
+        }
+    }
+
+    fn defer(&mut self, call: &[u8], redo_bytes: usize, deferred: Deferred) {
+        // A copy, since a slice would keep its whole message alive.
+        let call = Bytes::copy_from_slice(call);
+        self.waiting_bytes += call.len();
+        self.redoing_bytes += redo_bytes;
+        let parked_bytes = Arc::clone(&self.parked_bytes);
+        // A write's request is here, and also decoded on its way on.
+        let bytes = OPERATION_BYTES + size_of_val(&*deferred.reply) + 2 * call.len();
+        let mut charge = self.account.charge(bytes);
+        self.tasks.spawn(async move {
+            let reply = deferred.reply.await;
+            let may_drop =
+                deferred.is_repeatable && redo_bytes == 0 && reply.len() > SMALL_REPLY_BYTES;
+            if may_drop && parked_bytes.load(Ordering::Relaxed) >= MAX_PARKED_BYTES {
+                return Finished { call, redo_bytes, reply: Err(reply.len()), _charge: charge };
+            }
+            parked_bytes.fetch_add(reply.len(), Ordering::Relaxed);
+            charge.grow(reply.capacity());
+            Finished { call, redo_bytes, reply: Ok(reply), _charge: charge }
+        });
+    }
+
+    /// Runs `append`, and holds its reply back if the message would become too large.
+    fn fit<R>(
+        &mut self,
+        out: &mut Vec<u8>,
+        append: impl FnOnce(&mut Self, &mut Vec<u8>) -> R,
+    ) -> R {
+        let before = out.len();
+        let result = append(self, out);
+        if before > 0 && out.len() > limits::REPLY_BYTES {
+            self.carried = out.split_off(before);
+        }
+        result
+    }
+
+    fn has_room(&self, out: &[u8]) -> bool {
+        out.len() < FLUSH_BYTES && self.carried.is_empty()
+    }
+
+    /// Starts calls until there is no more to do or no more room. True if any was deferred.
+    fn start_calls(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
+        let (now, mut has_deferred) = (self.handler.now(), false);
+        self.count_slots();
+        while let Poll::Ready(proceed) = coop::poll_proceed(cx) {
+            for _ in 0..CALLS_PER_UNIT {
+                let Some(Next { call, admission, waited, redo_bytes }) =
+                    self.has_room(out).then(|| self.next_call(cx)).flatten()
+                else {
+                    return has_deferred;
+                };
+                proceed.made_progress();
+                if out.capacity() == 0 {
+                    out.reserve(self.last_bytes.clamp(256, FLUSH_BYTES) * 3 / 2);
+                }
+                let terms = Terms { now, admission, waited };
+                match self.fit(out, |this, out| this.handler.start(&call, terms, out)) {
+                    Started::Answered if redo_bytes == 0 => continue,
+                    Started::Answered => {}
+                    Started::Postponed => self.backlog.push(&call),
+                    Started::Deferred(deferred) => {
+                        self.defer(&call, redo_bytes, deferred);
+                        has_deferred = true;
+                    }
+                }
+                self.count_slots();
+            }
+        }
+        has_deferred
+    }
+}
+
+impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Multiplexer<H, I> {
+    type Item = Result<Encoded, Status>;
+
+    fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let this = self.get_mut();
+        let mut out = std::mem::take(&mut this.carried);
+        // A new task wakes this stream only once it has been polled for, hence the loop.
+        loop {
+            while this.has_room(&out) && this.fit(&mut out, |this, out| this.collect(cx, out)) {}
+            if !this.start_calls(cx, &mut out) {
+                break;
+            }
+        }
+        let unstarted = this.received.as_slice().iter().map(|call| size_of::<Bytes>() + call.len());
+        this.charge.resize(unstarted.sum::<usize>() + this.backlog.bytes() + this.carried.len());
+        if !out.is_empty() {
+            this.last_bytes = out.len();
+            Poll::Ready(Some(Ok(Encoded(out))))
+        } else if this.input.is_none()
+            && this.received.len() == 0
+            && this.tasks.is_empty()
+            && this.redo.is_empty()
+            && this.backlog.is_empty()
+        {
+            Poll::Ready(this.input_error.take().map(Err))
+        } else {
+            Poll::Pending
+        }
+    }
+}

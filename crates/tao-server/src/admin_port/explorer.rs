@@ -1,0 +1,157 @@
+//! The console's reads of the graph. They fill no cache, and every id and time is sent as text.
+
+use std::collections::BTreeMap;
+
+use axum::Json;
+use axum::extract::{Path, Query, State};
+use serde_json::{Value, json};
+use tao_model::{Error, Excerpt, Reason, limits};
+use tao_proto::v1;
+use tao_proto::v1::operation::Call;
+use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::schema_service_client::SchemaServiceClient;
+use tao_proto::v1::tao_service_client::TaoServiceClient;
+use tonic::service::Routes;
+
+use super::{Failed, Shared};
+
+const PAGE: u32 = 8;
+const LABEL_CHARS: usize = 60;
+
+/// The last entry of the page before.
+#[derive(serde::Deserialize)]
+pub struct After {
+    time: i64,
+    id2: u64,
+}
+
+/// The object, if there is one, and the start of each of its lists that is not empty.
+pub async fn object(State(admin): Shared, Path(id): Path<String>) -> Result<Json<Value>, Failed> {
+    let (routes, id) = (&admin.routes, parse_id(&id)?);
+    let atypes = SchemaServiceClient::new(routes.clone())
+        .get_schema(v1::GetSchemaRequest {})
+        .await?
+        .into_inner()
+        .assoc_types;
+    let count = |atype: &v1::AssocType| {
+        Call::AssocCount(v1::AssocCountRequest {
+            id1: Some(id),
+            atype: atype.name.clone(),
+            options: options(),
+        })
+    };
+    let mut replies =
+        batch(routes, [get(id)].into_iter().chain(atypes.iter().map(count)).collect())
+            .await?
+            .into_iter();
+    let object = match replies.next() {
+        Some(Ok(Reply::ObjGet(found))) => found.object,
+        Some(Err(error)) if error.reason != Reason::NoObject => return Err(error.into()),
+        _ => None,
+    };
+    let mut lists = Vec::new();
+    for (atype, reply) in atypes.iter().zip(replies) {
+        if let Reply::AssocCount(v1::AssocCountResponse { count: count @ 1.. }) = reply? {
+            let page = read_page(routes, id, &atype.name, None).await?;
+            lists.push(json!({ "atype": atype.name, "count": count.to_string(), "page": page }));
+        }
+    }
+    let object = object.map(|object| json!({ "otype": object.otype, "label": label(&object), "version": object.version.to_string(), "fields": texts(object.fields) }));
+    Ok(Json(json!({ "id": id.to_string(), "object": object, "lists": lists })))
+}
+
+pub async fn page(
+    State(admin): Shared,
+    Path((id, atype)): Path<(String, String)>,
+    Query(After { time, id2 }): Query<After>,
+) -> Result<Json<Value>, Failed> {
+    Ok(Json(
+        read_page(&admin.routes, parse_id(&id)?, &atype, Some(v1::Cursor { time, id2 })).await?,
+    ))
+}
+
+async fn read_page(
+    routes: &Routes,
+    id1: u64,
+    atype: &str,
+    after: Option<v1::Cursor>,
+) -> Result<Value, Failed> {
+    let request = v1::AssocRangeRequest {
+        id1: Some(id1),
+        atype: atype.into(),
+        limit: PAGE,
+        after,
+        options: options(),
+        ..Default::default()
+    };
+    let page = TaoServiceClient::new(routes.clone()).assoc_range(request).await?.into_inner();
+    let targets = batch(routes, page.assocs.iter().map(|assoc| get(assoc.id2)).collect()).await?;
+    let entries = page.assocs.into_iter().zip(targets).map(|(assoc, target)| {
+        // Only a caption, which a target that cannot be read goes without.
+        let target = if let Ok(Reply::ObjGet(found)) = target { found.object } else { None };
+        json!({
+            "id2": assoc.id2.to_string(),
+            "time": assoc.time.to_string(),
+            "fields": texts(assoc.fields),
+            "otype": target.as_ref().map_or("", |object| &object.otype),
+            "label": target.as_ref().map(label).unwrap_or_default(),
+        })
+    });
+    Ok(json!({ "entries": entries.collect::<Vec<_>>(), "has_more": page.has_more }))
+}
+
+async fn batch(routes: &Routes, calls: Vec<Call>) -> Result<Vec<Result<Reply, Error>>, Failed> {
+    let mut replies = Vec::new();
+    for calls in calls.chunks(limits::BATCH_OPERATIONS) {
+        let operations = calls
+            .iter()
+            .map(|call| v1::Operation { call: Some(call.clone()), ..Default::default() })
+            .collect();
+        let outcomes = TaoServiceClient::new(routes.clone())
+            .batch(v1::BatchRequest { operations })
+            .await?
+            .into_inner()
+            .outcomes;
+        replies.extend(outcomes.into_iter().map(|outcome| match outcome.reply {
+            Some(Reply::Error(error)) => Err(error.into()),
+            reply => reply.ok_or_else(Error::wrong_reply),
+        }));
+    }
+    Ok(replies)
+}
+
+fn parse_id(text: &str) -> Result<u64, Error> {
+    text.trim().parse().map_err(|_| {
+        Reason::Malformed.because(format!(
+            "{} is no id; write a whole number from 0 to {}",
+            Excerpt(text),
+            u64::MAX
+        ))
+    })
+}
+
+fn options() -> Option<v1::ReadOptions> {
+    Some(v1::ReadOptions { no_fill: true, ..Default::default() })
+}
+
+fn get(id: u64) -> Call {
+    Call::ObjGet(v1::ObjGetRequest { id: Some(id), options: options(), ..Default::default() })
+}
+
+/// Pairs of a name and a value.
+fn texts(fields: BTreeMap<String, v1::Value>) -> Vec<(String, String)> {
+    let text = |value: v1::Value| {
+        value.into_model().as_ref().map(tao_files::value::text).unwrap_or_default()
+    };
+    fields.into_iter().map(|(name, value)| (name, text(value))).collect()
+}
+
+/// The start of its name or title, or else of its first text.
+fn label(object: &v1::Object) -> String {
+    let preferred = ["name", "title"].into_iter().filter_map(|name| object.fields.get(name));
+    let text = preferred.chain(object.fields.values()).find_map(|value| match &value.kind {
+        Some(v1::value::Kind::StringValue(text)) if !text.is_empty() => Some(text),
+        _ => None,
+    });
+    text.map(|text| text.chars().take(LABEL_CHARS).collect()).unwrap_or_default()
+}

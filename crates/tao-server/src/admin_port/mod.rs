@@ -1,0 +1,182 @@
+//! The admin HTTP port: probes, metrics, and the [console](console) with its [explorer](explorer).
+//!
+//! It asks its own server's gRPC services, inside the process, so it shows what a caller would see.
+
+mod console;
+mod explorer;
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Extension, Json, Router};
+use futures_util::future::BoxFuture;
+use hyper::body::Incoming;
+use tao_model::{Error, Reason};
+use tao_proto::v1::stats_service_client::StatsServiceClient;
+use tao_proto::{from_status, v1};
+use tonic::body::Body;
+use tonic::service::Routes;
+use tower::ServiceExt;
+
+use crate::Readiness;
+use crate::access::{Access, Need};
+use crate::listen::{Answer, Caller};
+use crate::telemetry::figures::Figures;
+use crate::telemetry::metrics;
+
+const HEADERS: [(header::HeaderName, &str); 3] = [
+    (
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'",
+    ),
+    (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    (header::CACHE_CONTROL, "no-store"),
+];
+
+pub struct Admin {
+    pub routes: Routes,
+    pub embedded_server: Option<Routes>,
+    pub readiness: Readiness,
+    pub access: Access,
+}
+
+type Shared = State<Arc<Admin>>;
+
+struct Failed(Error);
+
+impl Admin {
+    pub fn pages(self) -> Router {
+        let admin = Arc::new(self);
+        Router::new()
+            .route("/livez", get(async || "alive\n"))
+            .route("/readyz", get(ready))
+            .route("/metrics", get(scrape))
+            .route("/api/cluster", get(cluster))
+            .route("/api/objects/{id}", get(explorer::object))
+            .route("/api/objects/{id}/{atype}", get(explorer::page))
+            .merge(console::files())
+            .layer(middleware::from_fn_with_state(Arc::clone(&admin), admit))
+            .with_state(admin)
+    }
+
+    fn check(&self, request: &Request, caller: &Caller) -> Result<(), Error> {
+        let Access { keys, tls, is_insecure, .. } = &self.access;
+        if tls.as_ref().is_some_and(|tls| tls.is_mutual) && !caller.has_certificate() {
+            return Err(Reason::Unauthenticated.because("this server takes a client certificate"));
+        }
+        match keys {
+            Some(keys) => keys.admit(request.headers(), Need::Read).map(drop),
+            None if *is_insecure || caller.has_certificate() || names_no_site(request) => Ok(()),
+            None => Err(Reason::PermissionDenied
+                .because("without keys, this port answers only as localhost or by its IP address")),
+        }
+    }
+}
+
+impl Answer for Router {
+    fn answer(
+        self: Arc<Self>,
+        mut request: Request<Incoming>,
+        caller: Arc<Caller>,
+    ) -> BoxFuture<'static, Response<Body>> {
+        request.extensions_mut().insert(caller);
+        Box::pin(async move {
+            let Ok(mut response) = Arc::unwrap_or_clone(self).oneshot(request).await;
+            response
+                .headers_mut()
+                .extend(HEADERS.map(|(name, value)| (name, HeaderValue::from_static(value))));
+            response.map(Body::new)
+        })
+    }
+}
+
+/// A path is shut unless it is named here. Neither the probes nor the console's files hold any data.
+async fn admit(
+    State(admin): Shared,
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+    next: Next,
+) -> Result<Response, Failed> {
+    let path = request.uri().path();
+    if !(matches!(path, "/livez" | "/readyz") || console::has(path)) {
+        admin.check(&request, &caller).inspect_err(metrics::count_refusal)?;
+        caller.note_activity();
+    }
+    Ok(next.run(request).await)
+}
+
+/// A web page can point its own name at 127.0.0.1, and so have a browser read a port on loopback.
+fn names_no_site(request: &Request) -> bool {
+    let Some(host) = request.headers().get(header::HOST) else { return true };
+    Authority::try_from(host.as_bytes()).is_ok_and(|name| {
+        name.host() == "localhost" || name.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
+    })
+}
+
+async fn ready(State(admin): Shared) -> impl IntoResponse {
+    match admin.readiness.is_ready() {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "not ready\n"),
+    }
+}
+
+async fn scrape(State(admin): Shared) -> Response {
+    let mut figures = Figures::new(admin.readiness.is_ready());
+    for server in [Some(admin.routes.clone()), admin.embedded_server.clone()].into_iter().flatten()
+    {
+        // A follower has none until it is ready.
+        if let Ok(stats) = StatsServiceClient::new(server).get_stats(v1::GetStatsRequest {}).await {
+            figures.add(stats.get_ref());
+        }
+    }
+    let families: Vec<_> = figures.into_families().chain(metrics::gather()).collect();
+    let text = prometheus::TextEncoder::new().encode_to_string(&families);
+    let text = text.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()));
+    ([(header::CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response()
+}
+
+async fn cluster(State(admin): Shared) -> Result<Json<v1::GetClusterStatsResponse>, Failed> {
+    let mut service =
+        StatsServiceClient::new(admin.routes.clone()).max_decoding_message_size(usize::MAX);
+    Ok(Json(service.get_cluster_stats(v1::GetClusterStatsRequest::default()).await?.into_inner()))
+}
+
+impl From<Error> for Failed {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
+
+impl From<tonic::Status> for Failed {
+    fn from(status: tonic::Status) -> Self {
+        Self(match status.code() {
+            tonic::Code::Unimplemented => Reason::Malformed
+                .because("a leader does not serve the graph; open a follower's console"),
+            _ => from_status(&status),
+        })
+    }
+}
+
+impl IntoResponse for Failed {
+    fn into_response(self) -> Response {
+        let Error { reason, message, .. } = self.0;
+        let body = Json(serde_json::json!({ "reason": <&str>::from(reason), "message": message }));
+        match reason {
+            Reason::Unauthenticated => {
+                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body)
+                    .into_response()
+            }
+            Reason::PermissionDenied => (StatusCode::FORBIDDEN, body).into_response(),
+            Reason::Malformed | Reason::UnknownType => {
+                (StatusCode::BAD_REQUEST, body).into_response()
+            }
+            _ => (StatusCode::SERVICE_UNAVAILABLE, body).into_response(),
+        }
+    }
+}

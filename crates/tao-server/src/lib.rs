@@ -1,0 +1,22 @@
+//! What makes a process a server: settings, listeners, access control, telemetry and the console.
+//!
+//! Internal: the API may change in any release.
+
+pub mod access;
+mod admin_port;
+mod context;
+mod listen;
+mod membership;
+pub mod process;
+mod readiness;
+pub mod settings;
+mod stats;
+mod survey;
+pub mod telemetry;
+
+pub use context::{CallContext, ReplyStream};
+pub use listen::Listeners;
+pub use membership::{MemberSettings, Membership};
+pub use readiness::Readiness;
+pub use stats::stats_service;
+pub use survey::Reporter;

@@ -1,0 +1,190 @@
+//! Stands before every gRPC route: checks the key, opens the call's account, and times, counts and
+//! traces the call.
+
+use std::pin::Pin;
+use std::sync::{Arc, OnceLock};
+use std::task::{Context, Poll};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use http_body::Frame;
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Request, Response};
+use parking_lot::Mutex;
+use prometheus::Histogram;
+use tao_model::{Error, Reason};
+use tao_proto::{from_status, to_status};
+use tonic::Status;
+use tonic::body::Body;
+use tonic::service::Routes;
+use tower::ServiceExt;
+use tracing::Instrument;
+
+use super::activity::Owed;
+use super::eviction::OpenCalls;
+use super::metered::{Replies, Requests};
+use super::{Answer, Caller, framed};
+use crate::CallContext;
+use crate::access::routes::{self, ROUTES};
+use crate::access::{Access, Grant, Keys, Need, ReadOnly};
+use crate::context::Streams;
+use crate::telemetry::{metrics, otlp};
+use tao_rpc::Stop;
+
+/// What a call takes for its task, its headers and a small request and reply.
+const CALL_BYTES: usize = 8 << 10;
+/// A stream may stay open and idle, so it is charged less.
+const STREAM_BYTES: usize = 2 << 10;
+
+pub struct Guard {
+    routes: Routes,
+    keys: Option<Keys>,
+    calls: Arc<OpenCalls>,
+    /// Until a reply begins.
+    max_time: Duration,
+    stop: Stop,
+    /// By route, once it has been called.
+    times: Box<[OnceLock<Option<Histogram>>]>,
+}
+
+impl Answer for Guard {
+    fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+        caller: Arc<Caller>,
+    ) -> BoxFuture<'static, Response<Body>> {
+        Box::pin(async move {
+            let response = self.pass(request, caller).await.unwrap_or_else(Status::into_http);
+            // Only a call that fails before any reply has its status among the headers.
+            let status = Status::from_header_map(response.headers());
+            if let Some(refusal) = status.filter(|status| !status.details().is_empty()) {
+                metrics::count_refusal(&from_status(&refusal));
+            }
+            response
+        })
+    }
+}
+
+impl Guard {
+    pub fn new(routes: Routes, access: &Access, stop: Stop) -> Self {
+        Self {
+            routes,
+            keys: access.keys.clone(),
+            calls: Arc::clone(&access.calls),
+            max_time: access.max_call_time,
+            stop,
+            times: ROUTES.iter().map(|_| OnceLock::new()).collect(),
+        }
+    }
+
+    async fn pass(
+        &self,
+        mut request: Request<Incoming>,
+        caller: Arc<Caller>,
+    ) -> Result<Response<Body>, Status> {
+        let found = routes::find(request.uri().path());
+        let need = found.map_or(Some(Need::Key), |(_, route)| route.need);
+        let admitted =
+            self.keys.as_ref().zip(need).map(|(keys, need)| keys.admit(request.headers(), need));
+        let grant = admitted.transpose().map_err(to_status)?;
+        let (index, route) = found.ok_or_else(|| Status::unimplemented("there is no such call"))?;
+        // What takes no key keeps no connection open.
+        let caller = need.map(|_| caller);
+        let _owed = caller.clone().map(Caller::owe);
+        if grant.as_deref().is_some_and(Grant::is_read_only) {
+            request.extensions_mut().insert(ReadOnly);
+        }
+
+        let streams = route.is_stream.then(Arc::<Mutex<Streams>>::default);
+        let call = match &caller {
+            Some(caller) => {
+                let account = self.calls.budget.open(need == Some(Need::Peer));
+                let bytes = if route.is_stream { STREAM_BYTES } else { CALL_BYTES };
+                let base = match route.is_vital {
+                    true => account.charge(bytes),
+                    false => account.reserve(bytes).await.map_err(to_status)?,
+                };
+                let context = CallContext {
+                    account: account.clone(),
+                    max_time: self.max_time,
+                    streams: streams.clone(),
+                };
+                request.extensions_mut().insert(context);
+                Some(self.calls.open(account, base, Arc::clone(caller)))
+            }
+            None => None,
+        };
+        let mut request = request.map(|body| match call.clone() {
+            Some(call) => Body::new(Requests::new(body, call, route.is_stream)),
+            None => Body::new(body),
+        });
+        if let Some(streams) = streams.as_ref().filter(|_| route.path == routes::PIPELINE) {
+            streams.lock().requests = Some(framed::messages(std::mem::take(request.body_mut())));
+        }
+
+        let (span, started) =
+            (otlp::span_of_request(route.path, request.headers()), Instant::now());
+        let answered = self.routes.clone().oneshot(request).instrument(span);
+        let late = |_| {
+            to_status(Reason::Expired.because("the call has taken the server's --max-call-time"))
+        };
+        let Ok(mut response) = tokio::time::timeout(self.max_time, answered).await.map_err(late)?;
+        if let Some(replies) = streams.and_then(|streams| streams.lock().replies.take()) {
+            *response.body_mut() = framed::body(replies);
+        }
+        if let Some(call) = call {
+            if !route.is_stream {
+                call.request.lock().resize(0);
+            }
+            response = response.map(|body| Body::new(Replies::new(body, call)));
+        }
+        if !route.is_stream {
+            if let Some(times) = self.times[index].get_or_init(|| metrics::call_times(route.path)) {
+                times.observe(started.elapsed().as_secs_f64());
+            }
+            return Ok(response);
+        }
+        let end = match need {
+            Some(_) => grant.map(|grant| grant.withdrawn().boxed()),
+            None => Some(self.stop.requested().boxed()),
+        };
+        Ok(response.map(|body| Body::new(Watched { body, caller, owed: None, end })))
+    }
+}
+
+/// The replies of a stream, which keep its connection open for as long as they are read.
+struct Watched {
+    body: Body,
+    caller: Option<Arc<Caller>>,
+    /// Set while all that there is has been sent.
+    owed: Option<Owed>,
+    /// Cuts it short: the withdrawal of its key, or for a health watch the server's stop.
+    end: Option<BoxFuture<'static, Error>>,
+}
+
+impl http_body::Body for Watched {
+    type Data = Bytes;
+    type Error = Status;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Status>>> {
+        if let Some(Poll::Ready(error)) = self.end.as_mut().map(|end| end.poll_unpin(cx)) {
+            (self.body, self.end, self.owed) = (Body::empty(), None, None);
+            let mut trailers = HeaderMap::new();
+            let added = to_status(error).add_header(&mut trailers);
+            return Poll::Ready(Some(added.map(|()| Frame::trailers(trailers))));
+        }
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        let owed = self.owed.take().or_else(|| self.caller.clone().map(Caller::owe));
+        self.owed = owed.filter(|_| frame.is_pending());
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+}

@@ -1,0 +1,237 @@
+//! A server's two [ports](port). Every gRPC call passes the [guard](guard), and a connection without
+//! [activity](activity) is closed. A call's bytes are [metered](metered), and one that stalls with
+//! them may be [evicted](eviction).
+
+mod activity;
+mod eviction;
+mod framed;
+mod guard;
+mod metered;
+mod port;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{anyhow, ensure};
+use tao_model::Cause;
+use tao_proto::peer::leader_service_server;
+use tao_proto::to_status;
+use tokio::net::TcpListener;
+use tonic::service::Routes;
+use tonic_health::pb::health_server::{self, HealthServer};
+
+pub use self::activity::Caller;
+pub use self::eviction::OpenCalls;
+use self::guard::Guard;
+pub use self::port::Answer;
+use self::port::Port;
+use crate::Readiness;
+use crate::access::Access;
+use crate::admin_port::Admin;
+use tao_rpc::Stop;
+
+const MAX_ADMIN_CONNECTIONS: u32 = 256;
+/// Of a health check, which anyone may send.
+const MAX_KEYLESS_BYTES: usize = 1 << 10;
+/// Leaders are called from other regions, where a small window would slow a stream.
+const LEADER_WINDOW_BYTES: usize = 1 << 20;
+/// For databases, peers and snapshots, beside those of callers.
+const SPARE_FILES: u64 = 4096;
+
+/// A server's sockets. They are bound first of all, so that a taken port fails before anything else
+/// has happened.
+#[derive(Clone)]
+pub struct Listeners {
+    grpc: Arc<TcpListener>,
+    address: SocketAddr,
+    admin: Option<Arc<TcpListener>>,
+    access: Access,
+    /// Another server of this process, which has no admin port of its own.
+    embedded_server: Option<Routes>,
+}
+
+impl Listeners {
+    pub async fn bind(address: &str, admin: Option<&str>, access: &Access) -> anyhow::Result<Self> {
+        // If the hard limit is lower, connections beyond it wait to be accepted.
+        _ = rlimit::increase_nofile_limit(u64::from(access.max_connections) + SPARE_FILES);
+        let grpc = bind("--listen", address, access).await?;
+        let mut listeners = Self {
+            address: grpc.local_addr()?,
+            grpc,
+            admin: None,
+            access: access.clone(),
+            embedded_server: None,
+        };
+        if let Some(admin) = admin {
+            listeners.bind_admin(admin).await?;
+        }
+        Ok(listeners)
+    }
+
+    pub async fn bind_admin(&mut self, address: &str) -> anyhow::Result<()> {
+        self.admin = Some(bind("--admin", address, &self.access).await?);
+        Ok(())
+    }
+
+    /// Puts another server's figures into this one's metrics.
+    pub fn report_on(&mut self, embedded_server: Routes) {
+        self.embedded_server = Some(embedded_server);
+    }
+
+    /// Where the server can be reached, for the line that it prints once it has started.
+    pub fn announcement(&self) -> String {
+        let admin = self.admin_url().map(|url| format!("admin port on {url}, "));
+        format!("{}listening on {}", admin.unwrap_or_default(), self.address)
+    }
+
+    pub fn admin_url(&self) -> Option<String> {
+        let scheme = if self.access.tls.is_some() { "https" } else { "http" };
+        Some(format!("{scheme}://{}", self.admin.as_ref()?.local_addr().ok()?))
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// The flags with which grpcurl gets in.
+    pub fn grpcurl_flags(&self) -> String {
+        let transport = match &self.access.tls {
+            None => "-plaintext",
+            Some(tls) if tls.is_mutual => {
+                r#"-cacert "$TAO_TLS_CA" -cert "$TAO_TLS_CERT" -key "$TAO_TLS_KEY""#
+            }
+            Some(_) => r#"-cacert "$TAO_TLS_CA""#,
+        };
+        let key = self.access.keys.as_ref().map(|_| r#" -H "authorization: Bearer $TAO_KEY""#);
+        format!("{transport}{}", key.unwrap_or_default())
+    }
+
+    /// Says that the server is alive but not ready, and refuses every other call, until `start` ends.
+    pub async fn unready_during<T>(
+        &self,
+        start: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        let refuse = async || {
+            let error =
+                Cause::NotServing.because("this server is starting, or waits for its database");
+            to_status(error).into_http::<axum::body::Body>()
+        };
+        let (routes, stop) = (Routes::from(axum::Router::new().fallback(refuse)), Stop::default());
+        let readiness = Readiness::new(&[]).await;
+        let started = tokio::select! {
+            biased;
+            started = start => started,
+            Err(error) = self.clone().serve(routes, readiness, &stop) => Err(error),
+        };
+        // Its connections would go on refusing.
+        stop.request();
+        started
+    }
+
+    /// Serves `routes` with health and reflection, until the stop has drained it.
+    pub async fn serve(
+        self,
+        routes: Routes,
+        readiness: Readiness,
+        stop: &Stop,
+    ) -> anyhow::Result<()> {
+        let Self { grpc, admin, access, embedded_server, .. } = self;
+        let routes = with_standard_services(routes, &readiness)?.prepare();
+        let is_leader = readiness.services().contains(&leader_service_server::SERVICE_NAME);
+        let window = if is_leader { LEADER_WINDOW_BYTES } else { metered::STREAM_WINDOW_BYTES };
+
+        let grpc = Port {
+            listener: grpc,
+            tls: access.tls.as_ref().map(|tls| tls.grpc.clone()),
+            max_connections: access.max_connections,
+            idle_timeout: access.idle_timeout,
+            stream_window_bytes: Some(window as u32),
+            answer: Arc::new(Guard::new(routes.clone(), &access, stop.clone())),
+        };
+        let admin = admin.map(|listener| {
+            let pages = Admin {
+                routes,
+                embedded_server,
+                readiness: readiness.clone(),
+                access: access.clone(),
+            }
+            .pages();
+            Port {
+                listener,
+                tls: access.tls.as_ref().map(|tls| tls.admin.clone()),
+                max_connections: MAX_ADMIN_CONNECTIONS,
+                idle_timeout: access.idle_timeout,
+                stream_window_bytes: None,
+                answer: Arc::new(pages),
+            }
+        });
+        let drained = async {
+            let turn_unready = async {
+                stop.requested().await;
+                readiness.set(false).await
+            };
+            tokio::join!(grpc.serve(stop.clone()), turn_unready);
+        };
+        // It stays open meanwhile, to say that the server is alive but not ready.
+        let admin_stop = StopOnDrop(Stop::default());
+        let admin = async {
+            match admin {
+                Some(admin) => admin.serve(admin_stop.0.clone()).await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! { () = drained => {} () = admin => {} () = access.calls.evict_for_ever() => {} }
+        Ok(())
+    }
+}
+
+/// A port's connections have tasks of their own, which would outlive it.
+struct StopOnDrop(Stop);
+
+impl Drop for StopOnDrop {
+    fn drop(&mut self) {
+        self.0.request();
+    }
+}
+
+fn with_standard_services(routes: Routes, readiness: &Readiness) -> anyhow::Result<Routes> {
+    let reflection = || {
+        let builder = tonic_reflection::server::Builder::configure();
+        readiness
+            .services()
+            .iter()
+            .fold(builder, |builder, name| builder.with_service_name(*name))
+            .register_encoded_file_descriptor_set(tao_proto::DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+            // So that a client without our files can show an error's details.
+            .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
+            .with_service_name(tao_proto::v1::stats_service_server::SERVICE_NAME)
+            .with_service_name(health_server::SERVICE_NAME)
+    };
+    Ok(routes
+        .add_service(
+            HealthServer::new(readiness.health()).max_decoding_message_size(MAX_KEYLESS_BYTES),
+        )
+        .add_service(reflection().build_v1()?)
+        .add_service(reflection().build_v1alpha()?))
+}
+
+async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<Arc<TcpListener>> {
+    let cannot =
+        |error| anyhow!("cannot listen on {address}: {error}; give {flag} a free HOST:PORT");
+    let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
+    if candidates.iter().any(|candidate| !candidate.ip().to_canonical().is_loopback()) {
+        ensure!(
+            access.keys.is_some() || access.is_insecure,
+            "{flag} {address} is not on loopback; give --keys-file, or --insecure to let anyone in"
+        );
+        match (&access.keys, &access.tls) {
+            (None, _) => tracing::warn!("{flag} {address} takes no keys"),
+            (_, None) => {
+                tracing::warn!("{flag} {address} has no TLS, so its keys can be overheard")
+            }
+            _ => {}
+        }
+    }
+    TcpListener::bind(candidates.as_slice()).await.map(Arc::new).map_err(cannot)
+}

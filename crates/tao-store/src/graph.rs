@@ -1,0 +1,107 @@
+//! The graph in one database: its rows, and each shard's log, receipts and intents.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tao_model::{
+    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
+    Scanned, Sequence, Shard, Update,
+};
+
+use crate::{Result, Transaction};
+
+/// The most intents that [`GraphStore::intents`] returns.
+pub const INTENT_PAGE: usize = 32;
+/// A cache at position 0 has next to nothing to lose, so it is reset if it is further behind than this.
+pub const MAX_FIRST_REPLAY: u64 = 100;
+/// Whole lists up to this long are read together.
+pub const SHORT_LIST: u32 = 128;
+
+#[async_trait]
+pub trait GraphStore: Send + Sync {
+    /// How many reads may usefully run at once.
+    fn max_readers(&self) -> usize;
+
+    /// How many transactions may usefully run at once.
+    fn max_writers(&self) -> usize;
+
+    /// Answers the queries in order, from one snapshot.
+    async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
+
+    /// As [`Self::read`], but a query that would bring many rows or bytes is only weighed. It may be
+    /// too large even for a single query.
+    async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>>;
+
+    /// One page, from one snapshot. It is too large only if the limit is above one.
+    async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned>;
+
+    /// Every item of a shard that has a row.
+    async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>>;
+
+    /// For each list in order, its stored count and the number of its rows, from one snapshot. It
+    /// may stop after any list once it has counted many rows, so that the call stays short.
+    async fn tallies(&self, catalog: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>>;
+
+    /// Whether a shard has any association of the type.
+    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool>;
+
+    /// Locks the shards against every other writer until the transaction ends.
+    async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;
+
+    /// As [`Self::begin`], for a transaction that others share. It waits for the shards only for
+    /// `wait`, and for rows as little as it can. Then it fails as [`crate::StoreError::Locked`].
+    async fn try_begin(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Box<dyn Transaction>>;
+
+    /// Where each shard stands, as the reset that takes an empty cache there.
+    async fn heads(&self) -> Result<Vec<Update>>;
+
+    /// Where each shard stands. Unlike [`Self::heads`], it costs the same after any number of epochs.
+    async fn positions(&self) -> Result<Vec<Mark>>;
+
+    /// For each mark in order, the next changes, or a reset if the log no longer leads on from it.
+    async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>>;
+
+    /// Some of a shard's changes that follow a mark and were logged at or after a time, in order.
+    async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>>;
+
+    /// The shards that have log records or receipts from before the given times.
+    async fn shards_to_trim(
+        &self,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<Vec<Shard>>;
+
+    /// Deletes some of a shard's log and receipts from before the given times. True if there may
+    /// be more.
+    async fn trim(&self, shard: Shard, log_before_ms: i64, receipts_before_ms: i64)
+    -> Result<bool>;
+
+    /// The next intents of a route, in order.
+    async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>>;
+
+    /// The routes that have an intent from before the given time.
+    async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>>;
+
+    async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()>;
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Skimmed {
+    Answered(Reading),
+    /// About what reading it would take. Zero bytes means that they are not known.
+    Heavy {
+        rows: usize,
+        bytes: usize,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tally {
+    pub count: u64,
+    pub length: u64,
+}

@@ -1,0 +1,297 @@
+//! The store traits on a SQL database. Each method takes a connection and runs one module's statements.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tao_model::{
+    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
+    Scanned, Schema, Sequence, Shard, Update,
+};
+
+use super::pool::Pools;
+use super::primary::Succession;
+use super::transaction::SqlTransaction;
+use super::{
+    assocs, catalog, intents, items, log, membership, migrate, objects, primary, read, scan,
+    schema_barriers, skim, trim,
+};
+use crate::{
+    CatalogStore, DatabaseUrl, GraphStore, ReplicationStatus, ReplicationStore, Result, Skimmed,
+    Store, StoreError, Tally, Term, Transaction,
+};
+
+pub struct SqlStore {
+    pub url: DatabaseUrl,
+    pub pools: Pools,
+}
+
+impl SqlStore {
+    /// Opens a database, creating and migrating it as needed, and adopts `schema` if one is given.
+    /// A read-only one is left as it is: all of that reaches it from its primary.
+    pub async fn open(url: &DatabaseUrl, schema: Option<&str>) -> Result<Self> {
+        let pools = Pools::open(url).await?;
+        let mut connection = pools.setup().await?;
+        if primary::is_read_only(&mut connection).await? {
+            migrate::require_current(&mut connection).await?;
+        } else {
+            migrate::run(&mut connection).await?;
+            catalog::adopt(&mut connection, schema).await?;
+        }
+        connection.finish_setup().await?;
+        Ok(Self { url: url.clone(), pools })
+    }
+
+    /// Takes a database as it is, and connects when it is first used.
+    pub fn lazy(url: &DatabaseUrl) -> Self {
+        Self { url: url.clone(), pools: Pools::lazy(url) }
+    }
+
+    /// A database's catalog, if it has one. It changes nothing, and creates nothing.
+    pub async fn peek(url: &DatabaseUrl) -> Result<Option<Catalog>> {
+        let Some(pools) = Pools::open_existing(url).await? else { return Ok(None) };
+        let mut snapshot = pools.snapshot().await?;
+        let catalog = match migrate::format_of(&mut snapshot).await? {
+            0 => None,
+            1 => catalog::load_without_layout(&mut snapshot).await?,
+            _ => catalog::load(&mut snapshot).await?,
+        };
+        snapshot.commit().await.map(|()| catalog)
+    }
+
+    async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        primary::succeed(&mut connection, how, now_us).await?;
+        connection.commit().await
+    }
+
+    pub async fn require_catalog(&self) -> Result<Catalog> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let catalog = catalog::require(&mut snapshot).await?;
+        snapshot.commit().await.map(|()| catalog)
+    }
+
+    pub fn sibling_url(&self, url: &str) -> Result<DatabaseUrl> {
+        self.url.sibling(url).map_err(|problem| StoreError::Refused(problem.into()))
+    }
+}
+
+#[async_trait]
+impl GraphStore for SqlStore {
+    fn max_readers(&self) -> usize {
+        self.url.limits.readers as usize
+    }
+
+    fn max_writers(&self) -> usize {
+        match self.pools {
+            Pools::MySql(_) => self.url.limits.writers as usize,
+            Pools::Sqlite { .. } => 1,
+        }
+    }
+
+    async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let readings = read::answer(&mut snapshot, catalog, queries).await;
+        snapshot.end_with(readings).await
+    }
+
+    async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let skimmed = skim::answer(&mut snapshot, catalog, queries).await;
+        snapshot.end_with(skimmed).await
+    }
+
+    async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let page = scan::page(&mut snapshot, catalog, scan).await?;
+        snapshot.commit().await.map(|()| page)
+    }
+
+    async fn items(&self, shard: Shard) -> Result<BTreeSet<Item>> {
+        items::of(&self.pools, shard).await
+    }
+
+    async fn tallies(&self, catalog: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let shards = lists.iter().map(|list| catalog.shard(list.id1)).collect();
+        log::positions(&mut snapshot, &shards).await?;
+        let tallies = assocs::tallies(&mut snapshot, catalog, lists).await?;
+        snapshot.commit().await.map(|()| tallies)
+    }
+
+    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
+        let mut snapshot = self.pools.snapshot().await?;
+        log::positions(&mut snapshot, &[shard].into()).await?;
+        let exist = assocs::exist(&mut snapshot, shard, atype).await?;
+        snapshot.commit().await.map(|()| exist)
+    }
+
+    async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(SqlTransaction::begin(&self.pools, shards, None).await?))
+    }
+
+    async fn try_begin(
+        &self,
+        shards: &BTreeSet<Shard>,
+        wait: Duration,
+    ) -> Result<Box<dyn Transaction>> {
+        Ok(Box::new(SqlTransaction::begin(&self.pools, shards, Some(wait)).await?))
+    }
+
+    async fn heads(&self) -> Result<Vec<Update>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let heads = log::heads(&mut snapshot).await?;
+        snapshot.commit().await.map(|()| heads)
+    }
+
+    async fn positions(&self) -> Result<Vec<Mark>> {
+        let mut connection = self.pools.single_reads().await?;
+        let positions = log::all_positions(&mut connection).await;
+        let mark = |(shard, position)| Mark { shard, position };
+        Ok(connection.end_with(positions).await?.into_iter().map(mark).collect())
+    }
+
+    async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        let updates = log::tail(&mut snapshot, marks).await;
+        snapshot.end_with(updates).await
+    }
+
+    async fn logged_since(&self, after: Mark, since_ms: i64) -> Result<Vec<(Position, Change)>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        log::positions(&mut snapshot, &[after.shard].into()).await?;
+        let changes = log::logged_since(&mut snapshot, after, since_ms).await?;
+        snapshot.commit().await.map(|()| changes)
+    }
+
+    async fn shards_to_trim(
+        &self,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<Vec<Shard>> {
+        let mut connection = self.pools.single_reads().await?;
+        let shards = trim::shards(&mut connection, log_before_ms, receipts_before_ms).await;
+        connection.end_with(shards).await
+    }
+
+    async fn trim(
+        &self,
+        shard: Shard,
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<bool> {
+        let mut connection = self.pools.transaction().await?;
+        let more_log = trim::log(&mut connection, shard, log_before_ms).await?;
+        let more_receipts = trim::receipts(&mut connection, shard, receipts_before_ms).await?;
+        connection.commit().await.map(|()| more_log || more_receipts)
+    }
+
+    async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {
+        let mut snapshot = self.pools.snapshot().await?;
+        // What a shard has left behind may lack some, which would pass for delivered.
+        log::positions(&mut snapshot, &[route.from].into()).await?;
+        let intents = intents::after(&mut snapshot, route, after).await?;
+        snapshot.commit().await.map(|()| intents)
+    }
+
+    async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>> {
+        let mut connection = self.pools.single_reads().await?;
+        let routes = intents::stalled_routes(&mut connection, before_ms).await;
+        connection.end_with(routes).await
+    }
+
+    async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        intents::delete(&mut connection, keys).await?;
+        connection.commit().await
+    }
+}
+
+#[async_trait]
+impl CatalogStore for SqlStore {
+    async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>> {
+        // Leaders ask ten times a second, and nearly always this one statement answers.
+        if known_version.is_some() {
+            let mut connection = self.pools.single_reads().await?;
+            let version = catalog::version(&mut connection).await;
+            if Some(connection.end_with(version).await?) == known_version {
+                return Ok(None);
+            }
+        }
+        let mut snapshot = self.pools.snapshot().await?;
+        let catalog = catalog::load(&mut snapshot).await?;
+        snapshot.commit().await.map(|()| catalog)
+    }
+
+    async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool> {
+        let mut connection = self.pools.setup().await?;
+        let found = catalog::require(&mut connection).await?;
+        if found.schema_version() != old.schema_version() {
+            return Ok(false);
+        }
+        catalog::apply_live(&mut connection, &found, schema).await?;
+        connection.finish_setup().await.map(|()| true)
+    }
+
+    async fn prepare_tables(&self, old: &Schema, new: &Schema) -> Result<()> {
+        let mut connection = self.pools.setup().await?;
+        objects::prepare_tables(&mut connection, old, new).await?;
+        connection.finish_setup().await
+    }
+
+    async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        schema_barriers::raise(&mut connection, atypes, schema_version).await?;
+        connection.commit().await
+    }
+
+    fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {
+        Ok(Arc::new(Self::lazy(&self.sibling_url(url).inspect(DatabaseUrl::warn_if_exposed)?)))
+    }
+
+    async fn join(&self, catalog: &Catalog) -> Result<()> {
+        let mut connection = self.pools.setup().await?;
+        membership::join(&mut connection, catalog).await?;
+        connection.finish_setup().await
+    }
+}
+
+#[async_trait]
+impl ReplicationStore for SqlStore {
+    async fn replication_status(&self) -> Result<ReplicationStatus> {
+        let mut connection = self.pools.single_reads().await?;
+        let status = primary::replication_status(&mut connection).await;
+        connection.end_with(status).await
+    }
+
+    async fn take_over(&self, now_us: u64) -> Result<()> {
+        self.succeed(Succession::Unknown, now_us).await
+    }
+
+    async fn start_epoch(&self, now_us: u64) -> Result<()> {
+        self.succeed(Succession::Forked, now_us).await
+    }
+
+    async fn write_heartbeat(&self, now_ms: i64) -> Result<()> {
+        let mut connection = self.pools.single_writes().await?;
+        let written = primary::write_heartbeat(&mut connection, now_ms).await;
+        connection.end_with(written).await
+    }
+
+    async fn fence(&self, term: Term) -> Result<bool> {
+        primary::fence(&mut self.pools.single_writes().await?, term).await
+    }
+
+    async fn has_lost_history(&self) -> Result<bool> {
+        let mut connection = self.pools.single_reads().await?;
+        let found = log::has_lost_history(&mut connection).await;
+        connection.end_with(found).await
+    }
+
+    async fn unrestored_for(&self) -> Result<Option<Duration>> {
+        let mut connection = self.pools.single_reads().await?;
+        let time = primary::unrestored_for(&mut connection).await;
+        connection.end_with(time).await
+    }
+}

@@ -1,0 +1,89 @@
+//! A write transaction: the rows that it loads, and the effects that it stores.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use async_trait::async_trait;
+use tao_model::{
+    Assoc, AssocKey, Atype, Catalog, Change, Id, Intent, ListKey, Mark, Object, ReceiptKey, Route,
+    Sequence,
+};
+
+use crate::Result;
+
+/// Dropping a transaction rolls it back.
+#[async_trait]
+pub trait Transaction: Send {
+    /// The positions of the locked shards, in order.
+    fn marks(&self) -> &[Mark];
+
+    async fn load(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows>;
+
+    /// The number of a list's rows, whatever its count says.
+    async fn length(&mut self, catalog: &Catalog, list: ListKey) -> Result<u64>;
+
+    /// The [`Effects::commit_id`] of the transaction that logged a position, if any did.
+    async fn commit_id_at(&mut self, mark: Mark) -> Result<Option<u64>>;
+
+    async fn apply(&mut self, catalog: &Catalog, effects: &Effects) -> Result<()>;
+
+    /// After an error, the transaction may or may not have committed.
+    async fn commit(self: Box<Self>) -> Result<()>;
+}
+
+/// The rows that a group of writes depends on.
+#[derive(Debug, Default)]
+pub struct Needs {
+    pub objects: BTreeSet<Id>,
+    pub assocs: BTreeSet<AssocKey>,
+    pub counts: BTreeSet<ListKey>,
+    pub receipts: BTreeSet<ReceiptKey>,
+    /// Each starts at a locked shard.
+    pub routes: BTreeSet<Route>,
+    pub schema_barriers: BTreeSet<Atype>,
+}
+
+/// Those of the needed rows that exist.
+#[derive(Debug, Default, PartialEq)]
+pub struct Rows {
+    pub objects: BTreeMap<Id, Object>,
+    pub assocs: BTreeMap<AssocKey, Assoc>,
+    pub counts: BTreeMap<ListKey, u64>,
+    pub receipts: BTreeMap<ReceiptKey, Receipt>,
+    pub routes: BTreeMap<Route, RouteState>,
+    /// The oldest version of the schema under which each type may be written.
+    pub schema_barriers: BTreeMap<Atype, u64>,
+}
+
+/// What a transaction stores. Associations, counts and positions all follow from the log.
+#[derive(Clone, Debug, Default)]
+pub struct Effects {
+    /// Random, so that a writer who missed the reply to `COMMIT` can find out what happened.
+    pub commit_id: u64,
+    pub now_ms: i64,
+    /// In order within each shard.
+    pub log: Vec<(Mark, Change)>,
+    /// Positions that are taken after those, and get no record. No cache can follow the log past
+    /// one, so each drops the shard.
+    pub holes: Vec<Mark>,
+    /// The final state of each object changed, since the log leaves large ones out.
+    pub objects: BTreeMap<Id, Option<Object>>,
+    pub receipts: BTreeMap<ReceiptKey, Receipt>,
+    pub routes: BTreeMap<Route, RouteState>,
+    pub intents: Vec<(Route, Intent)>,
+}
+
+/// What the shard at the start of a route knows of its dealings with the one at the end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RouteState {
+    /// The last intent that it made for this route.
+    pub sent: Sequence,
+    /// The last intent that it applied from the reverse route.
+    pub received: Sequence,
+}
+
+/// What is remembered of a write that had a request id.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Receipt {
+    pub fingerprint: [u8; 16],
+    pub response: Vec<u8>,
+}

@@ -1,0 +1,97 @@
+//! The safeguards, and how to break each one.
+
+pub struct Mutant {
+    pub name: &'static str,
+    /// Under `crates/`.
+    pub file: &'static str,
+    /// Occurs once in the file.
+    pub sound: &'static str,
+    pub broken: &'static str,
+    /// The test that must fail. Without one, the simulation must.
+    pub test: Option<&'static str>,
+}
+
+const fn simulated(
+    name: &'static str,
+    file: &'static str,
+    [sound, broken]: [&'static str; 2],
+) -> Mutant {
+    Mutant { name, file, sound, broken, test: None }
+}
+
+pub const MUTANTS: [Mutant; 14] = [
+    simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
+    simulated(
+        "version-of-a-flight",
+        "tao-coherence/src/read_through.rs",
+        ["if Some(fetched.position()) < oldest", "if false"],
+    ),
+    Mutant {
+        name: "version-of-a-reset",
+        file: "tao-cache/src/cache.rs",
+        sound: "if head > state.position",
+        broken: "if head != state.position",
+        test: Some("p3_a_reset_that_arrives_late_does_not_turn_time_back"),
+    },
+    simulated(
+        "version-of-a-write",
+        "tao-leader/src/write/plan/objects.rs",
+        ["found != expected", "false"],
+    ),
+    simulated(
+        "gap-detection",
+        "tao-model/src/change.rs",
+        ["position.0.checked_sub(after.0)", "Some(position.0.saturating_sub(after.0))"],
+    ),
+    simulated("markers", "tao-leader/src/changelog/feed.rs", ["change.item() != item", "true"]),
+    simulated("floors", "tao-cache/src/cache.rs", ["if position < floor", "if false"]),
+    simulated(
+        "request-id-lookup",
+        "tao-leader/src/write/plan/planner.rs",
+        ["self.replay(task, id)", "self.replay(task, id).filter(|_| false)"],
+    ),
+    simulated(
+        "inverse-repair",
+        "tao-leader/src/write/redelivery.rs",
+        ["clock.unix_ms() - STALLED_MS", "clock.unix_ms() * 0"],
+    ),
+    simulated(
+        "epoch-of-a-token",
+        "tao-cache/src/cache.rs",
+        ["gap.contains(mark.position)", "false"],
+    ),
+    simulated(
+        "epoch-of-a-primary",
+        "tao-leader/src/replication/role.rs",
+        ["self.local.term < self.remote_term", "false"],
+    ),
+    Mutant {
+        name: "epoch-during-a-read",
+        file: "tao-follower/src/read/local.rs",
+        sound: "self.cache.local().forks() != forks",
+        broken: "false",
+        test: Some("p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read::mysql"),
+    },
+    Mutant {
+        name: "join",
+        file: "tao-follower/src/tier/join.rs",
+        sound: "catch_up_owned(tier, cache, Deadline::after(timeout)).await;",
+        broken: "",
+        test: Some("p2_a_newcomer_shows_the_writes_that_passed_it_by_while_it_warmed_up"),
+    },
+    Mutant {
+        name: "shard-lock",
+        file: "tao-store/src/sql/log.rs",
+        sound: "\"FOR UPDATE\"",
+        broken: "\"\"",
+        test: Some("a_shard_has_one_writer_at_a_time::mysql"),
+    },
+];
+
+#[test]
+fn each_mutant_still_finds_its_safeguard() {
+    for Mutant { name, file, sound, .. } in MUTANTS {
+        let source = std::fs::read_to_string(xtask::root().join("crates").join(file)).unwrap();
+        assert_eq!(source.matches(sound).count(), 1, "{name}");
+    }
+}
