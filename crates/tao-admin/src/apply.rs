@@ -9,7 +9,7 @@ use uuid::Uuid;
 
 use tao_store::sql::log::Positions;
 use tao_store::sql::pool::Pools;
-use tao_store::sql::{SqlStore, catalog, log, membership, primary};
+use tao_store::sql::{SqlStore, catalog, log, membership};
 use tao_store::{Result, StoreError};
 
 /// A database of the file, as it was found.
@@ -30,7 +30,7 @@ pub async fn apply_layout(store: &SqlStore, source: &str) -> Result<(Catalog, bo
 pub(crate) async fn store_layout(store: &SqlStore, source: &str) -> Result<(Catalog, bool)> {
     let mut connection = store.pools.setup().await?;
     let mut catalog = catalog::require(&mut connection).await?;
-    if primary::is_read_only(&mut connection).await? {
+    if connection.is_read_only().await? {
         let refusal =
             StoreError::Refused("it is read-only; give --db the catalog's primary".into());
         return (source == catalog.layout.source()).then_some((catalog, false)).ok_or(refusal);

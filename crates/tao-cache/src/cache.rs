@@ -10,7 +10,7 @@ use tao_model::{
 
 use crate::arena::{AssocArena, Found};
 use crate::stripe::Stripe;
-use crate::{Fetched, Lease, Now, View, prefetch};
+use crate::{ArenaStats, Fetched, Lease, Now, View, Visit, prefetch};
 
 /// Small enough that rebuilding one table is a short pause, large enough for the largest head.
 const STRIPE_BYTES: usize = 8 << 20;
@@ -20,17 +20,10 @@ const PREFETCH_ITEMS: usize = 32;
 pub struct Cache {
     pub(crate) sharding: Sharding,
     memory_bytes: usize,
-    /// A power of two in number. A shard's low bits pick the stripe, the rest its place there.
+    /// A power of two in number. A shard's low bits pick the stripe, and the rest its index there.
     stripes: Box<[Mutex<Stripe>]>,
     /// Changed under the lock of the shard in question, which orders it with that shard's reads.
     forks: AtomicU64,
-}
-
-/// Whether a read has looked already. Only its first look counts as a use, a hit or a miss.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Visit {
-    First,
-    Again,
 }
 
 pub enum Lookup<R> {
@@ -41,15 +34,6 @@ pub enum Lookup<R> {
     Miss { fetch: Query, position: Position },
     /// Nothing may be served until the shard has reached this position.
     Behind(Position),
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct ArenaStats {
-    pub hits: u64,
-    pub misses: u64,
-    pub evictions: u64,
-    pub items: u64,
-    pub bytes: u64,
 }
 
 impl Cache {
@@ -80,8 +64,8 @@ impl Cache {
 
     /// By shard, the reads since this was last called.
     pub fn take_reads(&self) -> Vec<u32> {
-        let take = |(mut stripe, place): (MutexGuard<'_, Stripe>, usize)| {
-            std::mem::take(&mut stripe.shards[place].reads)
+        let take = |(mut stripe, index): (MutexGuard<'_, Stripe>, usize)| {
+            std::mem::take(&mut stripe.shards[index].reads)
         };
         self.sharding.shards().map(|shard| take(self.lock(shard))).collect()
     }
@@ -91,14 +75,14 @@ impl Cache {
     }
 
     pub fn position(&self, shard: Shard) -> Position {
-        let (stripe, place) = self.lock(shard);
-        stripe.shards[place].position
+        let (stripe, index) = self.lock(shard);
+        stripe.shards[index].position
     }
 
     /// True if the mark lies in history that the database lost before the cache's position.
     pub fn is_lost(&self, mark: Mark) -> bool {
-        let (stripe, place) = self.lock(mark.shard);
-        stripe.shards[place].gaps.iter().any(|gap| gap.contains(mark.position))
+        let (stripe, index) = self.lock(mark.shard);
+        stripe.shards[index].gaps.iter().any(|gap| gap.contains(mark.position))
     }
 
     /// While this stays the same, so does [`Self::is_lost`]. It takes no lock.
@@ -109,8 +93,8 @@ impl Cache {
 
     /// Stops serving a shard until it has reached the mark.
     pub fn raise_floor(&self, mark: Mark) {
-        let (mut stripe, place) = self.lock(mark.shard);
-        stripe.shards[place].floor = stripe.shards[place].floor.max(mark.position);
+        let (mut stripe, index) = self.lock(mark.shard);
+        stripe.shards[index].floor = stripe.shards[index].floor.max(mark.position);
     }
 
     /// Answers from memory if it can. `show` runs under the stripe's lock.
@@ -122,8 +106,8 @@ impl Cache {
         visit: Visit,
         show: impl FnOnce(View<'_>, Position) -> R,
     ) -> Lookup<R> {
-        let (mut stripe, place) = self.lock_item(query.item());
-        let (position, floor) = (stripe.shards[place].position, stripe.shards[place].floor);
+        let (mut stripe, index) = self.lock_item(query.item());
+        let (position, floor) = (stripe.shards[index].position, stripe.shards[index].floor);
         let lookup = if position < floor {
             Lookup::Behind(floor)
         } else {
@@ -133,7 +117,7 @@ impl Cache {
             }
         };
         if visit == Visit::First {
-            stripe.count_read(place, query.item(), matches!(lookup, Lookup::Hit { .. }));
+            stripe.count_read(index, query.item(), matches!(lookup, Lookup::Hit { .. }));
             stripe.hot_keys.count_read(query.item(), now);
         }
         lookup
@@ -155,8 +139,8 @@ impl Cache {
 
     /// What reads of an item would be served from. It counts as no use.
     pub fn holding(&self, item: Item, now: Now) -> Option<Holding> {
-        let (mut stripe, place) = self.lock_item(item);
-        let (position, floor) = (stripe.shards[place].position, stripe.shards[place].floor);
+        let (mut stripe, index) = self.lock_item(item);
+        let (position, floor) = (stripe.shards[index].position, stripe.shards[index].floor);
         let (whole, singles) = match item {
             Item::Object(id) => (stripe.objects.holding(id, now), Default::default()),
             Item::List(list) => {
@@ -179,13 +163,13 @@ impl Cache {
 
     /// Counts a read that had to ask upstream before it could look.
     pub fn count_miss(&self, item: Item) {
-        let (mut stripe, place) = self.lock_item(item);
-        stripe.count_read(place, item, false);
+        let (mut stripe, index) = self.lock_item(item);
+        stripe.count_read(index, item, false);
     }
 
     pub fn lease(&self, item: Item) -> Lease {
-        let (mut stripe, place) = self.lock_item(item);
-        let position = stripe.shards[place].position;
+        let (mut stripe, index) = self.lock_item(item);
+        let position = stripe.shards[index].position;
         stripe.leases.grant(item, position)
     }
 
@@ -205,8 +189,8 @@ impl Cache {
         now: Now,
     ) -> Fetched {
         let mut fetched = Fetched::new(query, reading);
-        let (mut stripe, place) = self.lock_item(lease.item);
-        let (leased_at, position) = (lease.position, stripe.shards[place].position);
+        let (mut stripe, index) = self.lock_item(lease.item);
+        let (leased_at, position) = (lease.position, stripe.shards[index].position);
         if let Some(mut missed) = stripe.leases.close(lease)
             && (leased_at..=position).contains(&fetched.position)
         {
@@ -216,7 +200,7 @@ impl Cache {
                 if !missed.is_empty() {
                     tracing::debug!(name: Event::LeaseReplayed.into_str(), "a lease replays changes onto its answer");
                 }
-                stripe.shards[place].was_filled = true;
+                stripe.shards[index].was_filled = true;
                 stripe.fill(&fetched, &missed, now);
             }
         } else {
@@ -229,13 +213,13 @@ impl Cache {
     pub fn apply(&self, updates: &[Update], now: Now) {
         self.reset(updates);
         for update in updates {
-            let (mut stripe, place) = self.lock(update.shard);
-            let mut position = stripe.shards[place].position;
+            let (mut stripe, index) = self.lock(update.shard);
+            let mut position = stripe.shards[index].position;
             for change in update.changes_since(position) {
                 position = position.plus(1);
                 stripe.apply(position, change, now);
             }
-            stripe.shards[place].position = position;
+            stripe.shards[index].position = position;
             stripe.make_room();
         }
     }
@@ -252,10 +236,10 @@ impl Cache {
             let mut stripe = self.stripes[group[0].0.0].lock();
             let mut dropped = vec![false; stripe.shards.len()];
             let mut has_entries = false;
-            for &((_, place), head, gaps) in group {
-                let state = &mut stripe.shards[place];
+            for &((_, index), head, gaps) in group {
+                let state = &mut stripe.shards[index];
                 if head > state.position {
-                    dropped[place] = true;
+                    dropped[index] = true;
                     self.forks.fetch_add((state.gaps != *gaps).into(), Relaxed);
                     has_entries |= std::mem::take(&mut state.was_filled);
                     (state.position, state.gaps) = (head, gaps.clone());
@@ -306,8 +290,8 @@ impl Cache {
 
     #[inline]
     pub(crate) fn lock(&self, shard: Shard) -> (MutexGuard<'_, Stripe>, usize) {
-        let (stripe, place) = self.locate(shard);
-        (self.stripes[stripe].lock(), place)
+        let (stripe, index) = self.locate(shard);
+        (self.stripes[stripe].lock(), index)
     }
 
     #[inline]

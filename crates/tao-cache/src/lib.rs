@@ -30,9 +30,10 @@ mod tests;
 mod transfer;
 mod view;
 
-pub use cache::{ArenaStats, Cache, Lookup, Visit};
+pub use arena::{ArenaStats, Key, Visit};
+pub use cache::{Cache, Lookup};
 pub use expiry::Now;
 pub use fetched::Fetched;
 pub use lease::Lease;
-pub use transfer::{Key, SnapshotChunk, SnapshotEntry};
+pub use transfer::{SnapshotChunk, SnapshotEntry};
 pub use view::{Assocs, View};

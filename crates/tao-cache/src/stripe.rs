@@ -79,8 +79,8 @@ impl Stripe {
     }
 
     #[inline]
-    pub fn count_read(&mut self, place: usize, item: Item, is_hit: bool) {
-        self.shards[place].reads = self.shards[place].reads.saturating_add(1);
+    pub fn count_read(&mut self, index: usize, item: Item, is_hit: bool) {
+        self.shards[index].reads = self.shards[index].reads.saturating_add(1);
         if let Some(counters) = self.counters(item) {
             *if is_hit { &mut counters.hits } else { &mut counters.misses } += 1;
         }

@@ -7,20 +7,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use tao_model::{Answer, Atype, Change, Gap, Item, Mark, Position, Query, Reading, Shard};
 
-use crate::{Cache, Fetched, Now};
-
-/// Names an entry by the query that would fill it again.
-pub struct Key {
-    pub query: Query,
-    /// It goes along, so that no entry outlives its lifetime by being handed on.
-    pub age_s: u32,
-    /// From 0 for a cold entry to [`Key::HOTTEST`].
-    pub rank: u8,
-}
-
-impl Key {
-    pub const HOTTEST: u8 = 3;
-}
+use crate::{Cache, Fetched, Key, Now};
 
 pub struct SnapshotEntry {
     pub query: Query,
@@ -36,14 +23,14 @@ pub struct SnapshotChunk {
 
 impl Cache {
     pub fn gaps(&self, shard: Shard) -> Vec<Gap> {
-        let (stripe, place) = self.lock(shard);
-        stripe.shards[place].gaps.clone()
+        let (stripe, index) = self.lock(shard);
+        stripe.shards[index].gaps.clone()
     }
 
     /// False if the shard surely has none.
     pub fn has_entries(&self, shard: Shard) -> bool {
-        let (stripe, place) = self.lock(shard);
-        stripe.shards[place].was_filled
+        let (stripe, index) = self.lock(shard);
+        stripe.shards[index].was_filled
     }
 
     /// Groups shards so that [`Self::keys`] searches each stripe once.
@@ -80,7 +67,7 @@ impl Cache {
         max_bytes: usize,
         now: Now,
     ) -> SnapshotChunk {
-        let (mut stripe, place) = self.lock(shard);
+        let (mut stripe, index) = self.lock(shard);
         let (mut entries, mut bytes) = (Vec::new(), 0);
         while bytes < max_bytes
             && let Some(Key { query, age_s, .. }) = keys.next()
@@ -96,15 +83,15 @@ impl Cache {
             bytes += answer.weight_bytes();
             entries.push(SnapshotEntry { query, answer, age_s });
         }
-        SnapshotChunk { mark: Mark { shard, position: stripe.shards[place].position }, entries }
+        SnapshotChunk { mark: Mark { shard, position: stripe.shards[index].position }, entries }
     }
 
     /// Stores a chunk's entries, given the changes that follow its mark. False, with nothing done,
     /// unless the shard stands at the mark or at one of those changes.
     pub fn import(&self, chunk: &SnapshotChunk, changes: &[Change], now: Now) -> bool {
         let Mark { shard, position: copied_at } = chunk.mark;
-        let (mut stripe, place) = self.lock(shard);
-        let behind = stripe.shards[place].position.0.checked_sub(copied_at.0);
+        let (mut stripe, index) = self.lock(shard);
+        let behind = stripe.shards[index].position.0.checked_sub(copied_at.0);
         let Some(changes) = behind.and_then(|behind| changes.get(..usize::try_from(behind).ok()?))
         else {
             return false;
@@ -122,7 +109,7 @@ impl Cache {
                     query.clone(),
                     Reading { answer: answer.clone(), position: copied_at },
                 );
-                stripe.shards[place].was_filled = true;
+                stripe.shards[index].was_filled = true;
                 stripe.fill(&fetched, missed, Now(now.0.saturating_sub(*age_s)));
             }
         }

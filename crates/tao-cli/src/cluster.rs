@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tao_admin::audit::Primaries;
 use tao_model::{Catalog, Layout, Sharding};
-use tao_server::settings::read_file;
+use tao_server::read_file;
 use tao_store::{DatabaseUrl, SqlStore, StoreError, within};
 
 use crate::{check, primaries, rebalance, restore};

@@ -49,14 +49,14 @@ pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Re
             Ok::<_, StoreError>((batch.rows, uninterrupted(rebalance.switch(batch)).await?))
         };
         match moved.await {
-            Ok((rows, fenced)) => {
+            Ok((rows, locked)) => {
                 moves[0].shards.drain(..step.shards.len());
                 moves.retain(|it| !it.shards.is_empty());
                 let done = total.saturating_sub(moves.iter().map(|it| it.shards.len()).sum());
-                (failures, longest) = (0, longest.max(fenced));
-                let (step, rows, ms) = (describe(&step), HumanCount(rows), fenced.as_millis());
+                (failures, longest) = (0, longest.max(locked));
+                let (step, rows, ms) = (describe(&step), HumanCount(rows), locked.as_millis());
                 output::remark(format!(
-                    "[{done}/{total}] moved {step}: {rows} rows, fenced for {ms} ms"
+                    "[{done}/{total}] moved {step}: {rows} rows, locked for {ms} ms"
                 ));
             }
             Err(error) => {
@@ -88,7 +88,7 @@ pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Re
         .await
         .context("the shards have moved, but their old rows remain; run this again")?;
     Ok(format!(
-        "moved {total} shards; the longest fence took {} ms, and the file is version {version}\n",
+        "moved {total} shards; the longest lock took {} ms, and the file is version {version}\n",
         longest.as_millis()
     ))
 }

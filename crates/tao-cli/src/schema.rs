@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use tao_client::{AppliedSchema, SchemaChange};
 use tao_model::Schema;
-use tao_server::settings::read_file;
+use tao_server::read_file;
 
 use crate::remote::{self, Connection};
 use crate::{exit, output};

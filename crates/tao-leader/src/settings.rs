@@ -8,7 +8,8 @@ use std::time::Duration;
 use anyhow::{Context, anyhow};
 use tao_model::{Schema, parse_timeout};
 use tao_server::Membership;
-use tao_server::settings::{memory, read_file};
+use tao_server::read_file;
+use tao_server::settings::memory;
 use tao_store::{CatalogStore, DatabaseUrl, SqlLimits, SqlStore, Store, StoreError, within};
 
 use crate::LeaderOptions;

@@ -13,6 +13,7 @@ pub mod settings;
 mod stats;
 mod survey;
 pub mod telemetry;
+mod text_file;
 
 pub use context::{CallContext, ReplyStream};
 pub use listen::Listeners;
@@ -20,3 +21,4 @@ pub use membership::{MemberSettings, Membership};
 pub use readiness::Readiness;
 pub use stats::stats_service;
 pub use survey::Reporter;
+pub use text_file::read_file;

@@ -9,6 +9,7 @@ use clap::{ArgMatches, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::access::{Access, AccessSettings, BASE_CALL_BYTES};
+use crate::read_file;
 use crate::telemetry::TelemetrySettings;
 
 /// The settings that every server has.
@@ -65,11 +66,6 @@ pub fn memory(text: &str) -> Result<usize, &'static str> {
     bytes
         .filter(|bytes| (1 << 10..1 << 44).contains(bytes) && !is_bare_number)
         .ok_or("write a size from 1KiB up, with its unit, such as 256MiB")
-}
-
-/// Reads a text file that a flag names.
-pub fn read_file(flag: &str, path: &Path) -> anyhow::Result<String> {
-    std::fs::read_to_string(path).with_context(|| format!("cannot read {flag} {}", path.display()))
 }
 
 pub(crate) fn parse<T: clap::Parser>() -> anyhow::Result<T> {

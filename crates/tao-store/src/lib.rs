@@ -16,7 +16,7 @@ mod url;
 
 pub use error::{Lock, Locked, Result, StoreError, within};
 pub use graph::{GraphStore, INTENT_PAGE, MAX_FIRST_REPLAY, SHORT_LIST, Skimmed, Tally};
-pub use limits::SqlLimits;
+pub use limits::{CACHED_STATEMENTS, SqlLimits};
 pub use replication::{ReplicationStatus, ReplicationStore, Term};
 pub use sql::SqlStore;
 pub use store::{CatalogStore, Store};

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::Purpose::{self, Advice, Promotion, Serving};
 use super::Shortfall;
-use tao_store::sql::pool::CACHED_STATEMENTS;
+use tao_store::CACHED_STATEMENTS;
 
 /// A batch of rows takes up to 5 MiB, and the rest is a margin for the binary log.
 const PACKET_BYTES: u64 = 16 << 20;

@@ -9,45 +9,17 @@
 
 use std::time::Duration;
 
-use tao_model::{Position, Shard};
-
-use super::transfer::Transfer;
-use tao_store::sql::connection::{Connection, Param};
+use tao_store::sql::connection::Connection;
 use tao_store::sql::log::{self, Positions};
 use tao_store::sql::pool::Pools;
 use tao_store::sql::schema_barriers;
-use tao_store::sql::table::Table;
 use tao_store::{Result, StoreError};
 
-const MOVES: Table =
-    Table { name: "tao_moves", key: &["shard"], values: &["position", "is_arrival"] };
-/// If the last changes take longer, the locks are given back and it is tried again.
+use super::notes::{self, Note};
+use super::transfer::Transfer;
+
+/// If copying the last changes takes longer than this, the locks are released and step 1 is retried.
 const MAX_LOCKED: Duration = Duration::from_millis(500);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Note {
-    Departure,
-    Arrival,
-}
-
-pub async fn notes(at: &mut Connection, kind: Note) -> Result<Positions> {
-    let sql = "SELECT shard, position FROM tao_moves WHERE is_arrival = ?";
-    let params = [Param::Int(kind as i64)];
-    let rows =
-        at.select(sql, &params, |row| Ok((Shard(row.small(0)?), Position(row.unsigned(1)?))));
-    Ok(rows.await?.into_iter().collect())
-}
-
-async fn note(at: &mut Connection, kind: Note, positions: &Positions) -> Result<()> {
-    let rows = positions
-        .iter()
-        .map(|(shard, at)| vec![(*shard).into(), (*at).into(), Param::Int(kind as i64)]);
-    MOVES.upsert(at, rows.collect()).await
-}
-
-pub async fn forget(at: &mut Connection, shards: impl IntoIterator<Item = Shard>) -> Result<()> {
-    MOVES.delete(at, shards.into_iter().map(|shard| vec![shard.into()]).collect()).await
-}
 
 /// Step 1. `None` if it took too long. The transaction that it returns has the locks.
 pub async fn lock(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
@@ -65,7 +37,7 @@ pub async fn lock(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
         let mut to = transfer.to.transaction().await?;
         transfer.catch_up(&mut from, &mut to).await?;
         schema_barriers::copy(&mut from, &mut to).await?;
-        note(&mut to, Note::Arrival, &transfer.positions).await.map(|()| to)
+        notes::save(&mut to, Note::Arrival, &transfer.positions).await.map(|()| to)
     };
     let Ok(to) = tokio::time::timeout(MAX_LOCKED, last_changes).await else {
         transfer.positions = before;
@@ -77,11 +49,11 @@ pub async fn lock(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
 /// Step 2.
 pub async fn depart(mut locked: Connection, positions: &Positions) -> Result<()> {
     log::delete_shards(&mut locked, &positions.keys().copied().collect::<Vec<_>>()).await?;
-    note(&mut locked, Note::Departure, positions).await?;
+    notes::save(&mut locked, Note::Departure, positions).await?;
     locked.commit().await
 }
 
-/// Step 3, or in the old database the undoing of batch 2. With `epoch_us`, the shards begin an epoch.
+/// Step 3, or in the old database the undoing of step 2. With `epoch_us`, the shards begin an epoch.
 pub async fn settle(
     pools: &Pools,
     kind: Note,
@@ -89,7 +61,7 @@ pub async fn settle(
     epoch_us: Option<u64>,
 ) -> Result<()> {
     let mut at = pools.transaction().await?;
-    let noted = notes(&mut at, kind).await?;
+    let noted = notes::load(&mut at, kind).await?;
     if positions.iter().any(|(shard, position)| noted.get(shard) != Some(position)) {
         return Err(StoreError::Refused(
             "its copy of the shards is not the one that was made".into(),
@@ -99,6 +71,6 @@ pub async fn settle(
         Some(now_us) => log::jump(&mut at, positions.clone(), now_us).await?,
         None => log::set_positions(&mut at, positions.clone()).await?,
     }
-    forget(&mut at, positions.keys().copied()).await?;
+    notes::delete(&mut at, positions.keys().copied()).await?;
     at.commit().await
 }

@@ -5,6 +5,7 @@
 //! finishes or undoes whatever an earlier one left.
 
 mod handover;
+mod notes;
 mod receipts;
 mod recovery;
 mod rows;
@@ -18,7 +19,7 @@ use tao_model::layout::{DatabasePlan, LayoutError};
 use tao_model::{Catalog, Layout, Shard};
 use tokio::time::{Instant, sleep};
 
-use self::handover::Note;
+use self::notes::Note;
 use self::receipts::Receipts;
 use self::recovery::{Traces, Verdict};
 use self::tables::Tables;
@@ -124,7 +125,7 @@ impl<'a> Rebalance<'a> {
             let enroll = async {
                 let pools = Pools::open(&catalog_store.sibling_url(&plan.first().url)?).await?;
                 let mut connection = pools.setup().await?;
-                if tao_store::sql::primary::is_read_only(&mut connection).await? {
+                if connection.is_read_only().await? {
                     return Err(StoreError::Refused(
                         "it is read-only; give the primary's URL as url".into(),
                     ));
@@ -193,7 +194,7 @@ impl<'a> Rebalance<'a> {
         for pools in &self.members {
             let mut at = pools.snapshot().await?;
             found.push(match kind {
-                Some(kind) => handover::notes(&mut at, kind).await?,
+                Some(kind) => notes::load(&mut at, kind).await?,
                 None => log::all_positions(&mut at).await?.into_iter().collect(),
             });
             at.commit().await?;
@@ -280,7 +281,7 @@ impl<'a> Rebalance<'a> {
         for (pools, own) in self.members.iter().zip(&held) {
             let (mut at, mut strays) = (pools.snapshot().await?, BTreeSet::new());
             for kind in [Note::Departure, Note::Arrival] {
-                strays.extend(handover::notes(&mut at, kind).await?.into_keys());
+                strays.extend(notes::load(&mut at, kind).await?.into_keys());
             }
             for table in tables.all() {
                 strays.extend(table.shards(&mut at).await?);

@@ -1,5 +1,5 @@
 //! Brings a copy's receipts up to date. The log does not name them, and a busy shard has too many
-//! to compare inside a fence. So the newest are copied, and a count shows whether that was all.
+//! to compare while the shards are locked. So the newest are copied, and a count shows whether that was all.
 
 use tao_model::Shard;
 

@@ -2,7 +2,7 @@
 
 use tao_model::{Position, Shard};
 
-use super::handover::Note;
+use super::notes::Note;
 use tao_store::sql::log::Positions;
 
 /// Each by database.

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tao_model::{AssocKey, Change, Id, Item, ListKey, Position, Shard};
 
-use super::handover;
+use super::notes;
 use super::receipts::Receipts;
 use super::tables::Tables;
 use tao_store::sql::connection::{Connection, Param};
@@ -146,7 +146,7 @@ fn broken_log() -> StoreError {
 pub async fn wipe(tables: &Tables, pools: &Pools, shards: &[Shard]) -> Result<()> {
     // First, since a note says that the copy is whole.
     let mut at = pools.transaction().await?;
-    handover::forget(&mut at, shards.iter().copied()).await?;
+    notes::delete(&mut at, shards.iter().copied()).await?;
     at.commit().await?;
     for table in tables.all() {
         for shard in shards {

@@ -19,6 +19,13 @@ pub struct Room {
     pub item_bytes: usize,
 }
 
+/// Whether a read has looked in the cache before. Only its first look counts as a hit or a miss.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Visit {
+    First,
+    Again,
+}
+
 pub enum Found<R> {
     /// `refresh` is the query that renews the entry, if it is near the end of its life.
     Hit { value: R, refresh: Option<Query> },
@@ -30,4 +37,26 @@ pub enum Found<R> {
 pub struct Counters {
     pub hits: u64,
     pub misses: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ArenaStats {
+    pub hits: u64,
+    pub misses: u64,
+    pub evictions: u64,
+    pub items: u64,
+    pub bytes: u64,
+}
+
+/// Names an entry by the query that would fill it again.
+pub struct Key {
+    pub query: Query,
+    /// A copy keeps the entry's age, so that copying cannot extend its lifetime.
+    pub age_s: u32,
+    /// From 0 for a cold entry to [`Key::HOTTEST`].
+    pub rank: u8,
+}
+
+impl Key {
+    pub const HOTTEST: u8 = 3;
 }

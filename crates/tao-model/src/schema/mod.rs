@@ -4,6 +4,7 @@
 //! number for ever, so the order of the text does not matter.
 
 mod diff;
+mod encode;
 mod evolve;
 mod file;
 mod resolve;

@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{AssocType, ObjectType};
-use crate::{Excerpt, FieldMap, Fields, Kind, Reason, Result, Value, limits};
+use crate::{Excerpt, FieldMap, Fields, Kind, Reason, Result, Value};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FieldRules {
@@ -17,32 +16,6 @@ pub struct FieldRules {
 pub struct FieldRule {
     pub kind: Kind,
     pub default: Option<Value>,
-}
-
-impl ObjectType {
-    /// The fields as they would be stored, if an object of this type may have them.
-    pub fn encode(&self, mut fields: FieldMap) -> Result<Fields> {
-        self.fields.check(&self.name, &fields)?;
-        // A cache must hold exactly what the column will give back.
-        for (name, value) in fields.iter_mut().filter(|_| self.table.is_some()) {
-            match value {
-                Value::Float(x) if !x.is_finite() => {
-                    return Err(Reason::Malformed.because(format!("field {name:?} is {x}, which its SQL column cannot hold; send a finite number")));
-                }
-                Value::Float(x) if *x == 0.0 => *x = 0.0,
-                _ => {}
-            }
-        }
-        Fields::encode(fields).within(limits::OBJECT_BYTES, "an object")
-    }
-}
-
-impl AssocType {
-    /// The fields as they would be stored, if an association of this type may have them.
-    pub fn encode(&self, fields: FieldMap) -> Result<Fields> {
-        self.fields.check(&self.name, &fields)?;
-        Fields::encode(fields).within(limits::ASSOC_BYTES, "an association")
-    }
 }
 
 impl FieldRules {

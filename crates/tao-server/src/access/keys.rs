@@ -14,7 +14,7 @@ use tao_rpc::Bearer;
 use tokio::sync::SetOnce;
 
 use super::keys_file::{self, Role};
-use crate::settings::read_file;
+use crate::read_file;
 
 const POLL: Duration = Duration::from_millis(250);
 

@@ -12,7 +12,7 @@ use tokio_rustls::rustls::server::WebPkiClientVerifier;
 use tokio_rustls::rustls::{RootCertStore, ServerConfig};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
-use crate::settings::read_file;
+use crate::read_file;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct TlsSettings {

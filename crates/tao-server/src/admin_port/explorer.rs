@@ -13,7 +13,7 @@ use tao_proto::v1::schema_service_client::SchemaServiceClient;
 use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tonic::service::Routes;
 
-use super::{Failed, Shared};
+use super::failure::Failed;
 
 const PAGE: u32 = 8;
 const LABEL_CHARS: usize = 60;
@@ -26,8 +26,11 @@ pub struct After {
 }
 
 /// The object, if there is one, and the start of each of its lists that is not empty.
-pub async fn object(State(admin): Shared, Path(id): Path<String>) -> Result<Json<Value>, Failed> {
-    let (routes, id) = (&admin.routes, parse_id(&id)?);
+pub async fn object(
+    State(routes): State<Routes>,
+    Path(id): Path<String>,
+) -> Result<Json<Value>, Failed> {
+    let (routes, id) = (&routes, parse_id(&id)?);
     let atypes = SchemaServiceClient::new(routes.clone())
         .get_schema(v1::GetSchemaRequest {})
         .await?
@@ -61,13 +64,11 @@ pub async fn object(State(admin): Shared, Path(id): Path<String>) -> Result<Json
 }
 
 pub async fn page(
-    State(admin): Shared,
+    State(routes): State<Routes>,
     Path((id, atype)): Path<(String, String)>,
     Query(After { time, id2 }): Query<After>,
 ) -> Result<Json<Value>, Failed> {
-    Ok(Json(
-        read_page(&admin.routes, parse_id(&id)?, &atype, Some(v1::Cursor { time, id2 })).await?,
-    ))
+    Ok(Json(read_page(&routes, parse_id(&id)?, &atype, Some(v1::Cursor { time, id2 })).await?))
 }
 
 async fn read_page(

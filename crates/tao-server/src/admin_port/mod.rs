@@ -4,6 +4,7 @@
 
 mod console;
 mod explorer;
+mod failure;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -18,12 +19,13 @@ use axum::{Extension, Json, Router};
 use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use tao_model::{Error, Reason};
+use tao_proto::v1;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
-use tao_proto::{from_status, v1};
 use tonic::body::Body;
 use tonic::service::Routes;
 use tower::ServiceExt;
 
+use self::failure::Failed;
 use crate::Readiness;
 use crate::access::{Access, Need};
 use crate::listen::{Answer, Caller};
@@ -48,8 +50,6 @@ pub struct Admin {
 
 type Shared = State<Arc<Admin>>;
 
-struct Failed(Error);
-
 impl Admin {
     pub fn pages(self) -> Router {
         let admin = Arc::new(self);
@@ -58,8 +58,11 @@ impl Admin {
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
             .route("/api/cluster", get(cluster))
-            .route("/api/objects/{id}", get(explorer::object))
-            .route("/api/objects/{id}/{atype}", get(explorer::page))
+            .route("/api/objects/{id}", get(explorer::object).with_state(admin.routes.clone()))
+            .route(
+                "/api/objects/{id}/{atype}",
+                get(explorer::page).with_state(admin.routes.clone()),
+            )
             .merge(console::files())
             .layer(middleware::from_fn_with_state(Arc::clone(&admin), admit))
             .with_state(admin)
@@ -145,38 +148,4 @@ async fn cluster(State(admin): Shared) -> Result<Json<v1::GetClusterStatsRespons
     let mut service =
         StatsServiceClient::new(admin.routes.clone()).max_decoding_message_size(usize::MAX);
     Ok(Json(service.get_cluster_stats(v1::GetClusterStatsRequest::default()).await?.into_inner()))
-}
-
-impl From<Error> for Failed {
-    fn from(error: Error) -> Self {
-        Self(error)
-    }
-}
-
-impl From<tonic::Status> for Failed {
-    fn from(status: tonic::Status) -> Self {
-        Self(match status.code() {
-            tonic::Code::Unimplemented => Reason::Malformed
-                .because("a leader does not serve the graph; open a follower's console"),
-            _ => from_status(&status),
-        })
-    }
-}
-
-impl IntoResponse for Failed {
-    fn into_response(self) -> Response {
-        let Error { reason, message, .. } = self.0;
-        let body = Json(serde_json::json!({ "reason": <&str>::from(reason), "message": message }));
-        match reason {
-            Reason::Unauthenticated => {
-                (StatusCode::UNAUTHORIZED, [(header::WWW_AUTHENTICATE, "Bearer")], body)
-                    .into_response()
-            }
-            Reason::PermissionDenied => (StatusCode::FORBIDDEN, body).into_response(),
-            Reason::Malformed | Reason::UnknownType => {
-                (StatusCode::BAD_REQUEST, body).into_response()
-            }
-            _ => (StatusCode::SERVICE_UNAVAILABLE, body).into_response(),
-        }
-    }
 }

@@ -17,10 +17,12 @@ use tao_model::Result;
 use tokio::sync::Semaphore;
 
 use super::Caller;
-use super::metered::STREAM_WINDOW_BYTES;
+
 use crate::telemetry::metrics;
 use tao_rpc::budget::{self, Account, Budget, Charge};
 
+/// A caller may send this much on each stream before we have read any of it.
+pub const STREAM_WINDOW_BYTES: usize = 128 << 10;
 const INTERVAL: Duration = Duration::from_millis(25);
 const STALL: Duration = Duration::from_millis(750);
 /// Once even the room for small calls is gone.

@@ -16,11 +16,10 @@ use tonic::Status;
 use tonic::body::Body;
 
 use super::eviction::OpenCall;
+use super::eviction::STREAM_WINDOW_BYTES;
 use super::framed::HEADER_BYTES;
 use tao_rpc::budget::Charge;
 
-/// A caller may send this much on each stream before we have read any of it.
-pub const STREAM_WINDOW_BYTES: usize = 128 << 10;
 /// A smaller request is part of what every call is charged.
 const SMALL_REQUEST_BYTES: usize = 4 << 10;
 /// A reply goes to the network in parts of this size, so that a reset can drop the rest.

@@ -138,7 +138,7 @@ impl Listeners {
         let Self { grpc, admin, access, embedded_server, .. } = self;
         let routes = with_standard_services(routes, &readiness)?.prepare();
         let is_leader = readiness.services().contains(&leader_service_server::SERVICE_NAME);
-        let window = if is_leader { LEADER_WINDOW_BYTES } else { metered::STREAM_WINDOW_BYTES };
+        let window = if is_leader { LEADER_WINDOW_BYTES } else { eviction::STREAM_WINDOW_BYTES };
 
         let grpc = Port {
             listener: grpc,

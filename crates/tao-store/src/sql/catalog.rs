@@ -78,15 +78,6 @@ pub async fn require(connection: &mut Connection) -> Result<Catalog> {
     catalog.ok_or_else(|| StoreError::Refused("it has no catalog".into()))
 }
 
-/// The cluster whose catalog the database holds, whatever its format.
-pub async fn cluster_of(connection: &mut Connection) -> Result<Option<ClusterId>> {
-    if migrate::columns_of(connection, CLUSTER.name).await?.is_empty() {
-        return Ok(None);
-    }
-    let ids = connection.select("SELECT cluster_id FROM tao_cluster", &[], |row| row.uuid(0));
-    Ok(ids.await?.pop().map(ClusterId))
-}
-
 fn too_new(what: &str, error: impl std::fmt::Display) -> StoreError {
     StoreError::Refused(format!("this release cannot read its {what} ({error}); use a newer tao"))
 }

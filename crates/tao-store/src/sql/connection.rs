@@ -15,10 +15,10 @@ use sqlx::{AssertSqlSafe, Executor, MySql, Sqlite};
 use tao_model::{Atype, Id, Position, Sequence, Shard, seal};
 use uuid::Uuid;
 
-use super::locked_tables::{self, Access};
+use super::locked_tables::Access;
 use super::mysql_pools::{Identity, MySqlPools};
 use super::row::{Cells, Row, SIGN_BIT};
-use super::session::Brackets;
+use super::session::{Brackets, IS_READ_ONLY};
 use crate::{Result, StoreError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,9 +148,22 @@ impl Connection {
         }
     }
 
-    /// Tells the pools which server this connection has found.
-    pub fn report(&self, server: Identity) {
+    /// Asks which server this connection has reached, and tells the pools.
+    pub(super) async fn identity(&mut self) -> Result<Identity> {
+        if self.dialect() == Dialect::Sqlite {
+            return Ok(Identity::default());
+        }
+        let sql = format!("SELECT {IS_READ_ONLY}, CAST(@@server_id AS UNSIGNED)");
+        let rows = self.select(&sql, &[], |row| {
+            Ok(Identity { is_read_only: row.int(0)? != 0, server_id: row.unsigned(1)? })
+        });
+        let server = rows.await?.pop().unwrap_or_default();
         self.mysql_pools().inspect(|pools| pools.observe(server));
+        Ok(server)
+    }
+
+    pub async fn is_read_only(&mut self) -> Result<bool> {
+        Ok(self.identity().await?.is_read_only)
     }
 
     pub fn is_table_locked(&self, table: &str, access: Access) -> bool {
@@ -158,7 +171,7 @@ impl Connection {
     }
 
     pub fn watch_table(&self, table: &str, access: Access) {
-        self.mysql_pools().inspect(|pools| locked_tables::watch(pools, table, access));
+        self.mysql_pools().inspect(|pools| pools.watch_locked_table(table, access));
     }
 
     fn failed(&mut self, error: sqlx::Error) -> StoreError {

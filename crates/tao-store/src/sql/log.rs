@@ -10,7 +10,7 @@ use super::error_class::QUERY_TIMEOUTS;
 use super::locked_tables::Access;
 use super::row::Row;
 use super::table::{MAX_BATCH_ROWS, Suffix, Table};
-use super::{locking, primary, session};
+use super::{locking, session};
 use crate::{Effects, MAX_FIRST_REPLAY, Result, StoreError};
 
 const SHARDS: Table = Table { name: "tao_shards", key: &["shard"], values: &["position"] };
@@ -80,7 +80,7 @@ pub async fn try_lock(
     }
     if found.iter().any(|(_, is_read_only)| *is_read_only) {
         // This tells the pools too.
-        primary::is_read_only(connection).await?;
+        connection.is_read_only().await?;
         return Err(StoreError::Unavailable("it is read-only".into()));
     }
     require_all(shards, found.into_iter().map(|(position, _)| position).collect())

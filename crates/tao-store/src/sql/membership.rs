@@ -5,7 +5,7 @@ use uuid::Uuid;
 
 use super::connection::{Connection, Param};
 use super::table::Table;
-use super::{catalog, migrate, objects, primary};
+use super::{migrate, objects};
 use crate::{Result, StoreError};
 
 const MEMBERSHIP: Table =
@@ -28,6 +28,15 @@ pub async fn load(connection: &mut Connection) -> Result<Option<Membership>> {
     Ok(rows.await?.pop())
 }
 
+/// The cluster whose catalog the database holds, whatever its format.
+async fn cluster_of(connection: &mut Connection) -> Result<Option<ClusterId>> {
+    if migrate::columns_of(connection, "tao_cluster").await?.is_empty() {
+        return Ok(None);
+    }
+    let ids = connection.select("SELECT cluster_id FROM tao_cluster", &[], |row| row.uuid(0));
+    Ok(ids.await?.pop().map(ClusterId))
+}
+
 fn foreign() -> StoreError {
     StoreError::Refused("it belongs to another cluster".into())
 }
@@ -35,11 +44,11 @@ fn foreign() -> StoreError {
 /// Makes a database a member, unless it is another cluster's. Returns its id.
 pub async fn enroll(connection: &mut Connection, catalog: &Catalog) -> Result<Uuid> {
     let found = load(connection).await?;
-    let owner = found.map(|found| found.cluster).or(catalog::cluster_of(connection).await?);
+    let owner = found.map(|found| found.cluster).or(cluster_of(connection).await?);
     if owner.is_some_and(|owner| owner != catalog.cluster) {
         return Err(foreign());
     }
-    if primary::is_read_only(connection).await? {
+    if connection.is_read_only().await? {
         migrate::require_current(connection).await?;
         let stranger = || StoreError::Unavailable("it is read-only, and no member yet".into());
         return found.map(|found| found.database).ok_or_else(stranger);
@@ -61,8 +70,8 @@ pub async fn enroll(connection: &mut Connection, catalog: &Catalog) -> Result<Uu
 pub async fn join(connection: &mut Connection, catalog: &Catalog) -> Result<()> {
     match load(connection).await? {
         Some(_) => enroll(connection, catalog).await.map(drop),
-        None if catalog::cluster_of(connection).await?.is_some() => Err(foreign()),
-        None if primary::is_read_only(connection).await? => {
+        None if cluster_of(connection).await?.is_some() => Err(foreign()),
+        None if connection.is_read_only().await? => {
             Err(StoreError::Unavailable("it is a replica that has not caught up yet".into()))
         }
         None => Err(StoreError::Refused(

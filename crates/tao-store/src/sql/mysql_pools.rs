@@ -18,9 +18,9 @@ use sqlx::{
 use tokio::time::sleep;
 
 use super::error_class::{self, Class};
-use super::locked_tables::LockedTables;
-use super::pool::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
+use super::locked_tables::{Access, LockedTables};
 use super::session;
+use crate::limits::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
 use crate::{Result, SqlLimits};
 
 const LOOK_AGAIN_INTERVAL: Duration = Duration::from_secs(1);
@@ -118,6 +118,32 @@ impl MySqlPools {
             }
             _ => {}
         }
+    }
+
+    /// Marks a table after a lock time-out, and waits in the background until it can be used again.
+    /// If only a row was locked, the mark is gone after one round trip.
+    pub fn watch_locked_table(self: &Arc<Self>, table: &str, access: Access) {
+        if !self.locked_tables.insert(table, access) {
+            return;
+        }
+        let (pools, table) = (Arc::clone(self), table.to_owned());
+        tokio::spawn(async move {
+            let timeout = pools.limits.read_timeout + ACQUIRE_TIMEOUT;
+            let is_locked = || tokio::time::timeout(timeout, pools.is_locked(&table, access));
+            while is_locked().await == Ok(true) {}
+            pools.locked_tables.remove(table, access);
+        });
+    }
+
+    async fn is_locked(&self, table: &str, access: Access) -> bool {
+        let (acquired, locking) = match access {
+            Access::Read => (self.reader().await, ""),
+            Access::Write => (self.writer().await, "FOR UPDATE"),
+        };
+        let Ok(mut connection) = acquired else { return false };
+        let sql = format!("SELECT 1 FROM {table} WHERE FALSE {locking}");
+        let tried = connection.execute(AssertSqlSafe(sql)).await;
+        tried.is_err_and(|error| error_class::of(&error) == Class::Locked)
     }
 
     pub fn caches_statements(&self) -> bool {

@@ -14,12 +14,9 @@ use super::connection::{Connection, Pooled};
 use super::error_class::{UNKNOWN_DATABASE, mysql_number};
 use super::mysql_pools::MySqlPools;
 use super::session::Brackets;
+use crate::limits::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
 use crate::url::Location;
 use crate::{DatabaseUrl, Result, SqlLimits, StoreError};
-
-pub const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
-/// Room for every batch size of every statement, far below the server's limit in total.
-pub const CACHED_STATEMENTS: usize = 200;
 
 pub enum Pools {
     MySql(Arc<MySqlPools>),

@@ -15,24 +15,8 @@ const PRIMARY: Table = Table {
     values: &["server_id", "term", "forked_ms", "heartbeat_ms"],
 };
 
-/// Whether the server is read-only, and its id.
-async fn server(connection: &mut Connection) -> Result<(bool, u64)> {
-    if connection.dialect() == Dialect::Sqlite {
-        return Ok((false, 0));
-    }
-    let sql = format!("SELECT {IS_READ_ONLY}, CAST(@@server_id AS UNSIGNED)");
-    let rows = connection.select(&sql, &[], |row| Ok((row.int(0)? != 0, row.unsigned(1)?))).await?;
-    let (is_read_only, server_id) = rows.first().copied().unwrap_or_default();
-    connection.report(Identity { is_read_only, server_id });
-    Ok((is_read_only, server_id))
-}
-
-pub async fn is_read_only(connection: &mut Connection) -> Result<bool> {
-    Ok(server(connection).await?.0)
-}
-
 pub async fn replication_status(connection: &mut Connection) -> Result<ReplicationStatus> {
-    let (is_read_only, server_id) = server(connection).await?;
+    let Identity { is_read_only, server_id } = connection.identity().await?;
     let sql = "SELECT server_id, term, forked_ms, heartbeat_ms FROM tao_primary";
     let rows = connection.select(sql, &[], |row| {
         let term = Term { number: row.unsigned(1)?, forked_ms: row.int(2)? };
@@ -69,7 +53,7 @@ pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) 
             old.next(now_us, Some(heartbeat_ms))
         }
     };
-    let ids = [1, server(connection).await?.1, term.number].map(Param::Unsigned);
+    let ids = [1, connection.identity().await?.server_id, term.number].map(Param::Unsigned);
     let times = [term.forked_ms, heartbeat_ms].map(Param::Int);
     PRIMARY.upsert(connection, vec![[&ids[..], &times].concat()]).await
 }
@@ -88,7 +72,7 @@ pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
         term.number
     );
     connection.script(&script).await?;
-    is_read_only(connection).await
+    connection.is_read_only().await
 }
 
 /// The statement also asks for the two tables that every write needs, so it fails when they all do.

@@ -9,9 +9,8 @@ use super::read::{self, BATCH_BYTES, Known};
 use super::{assocs, objects};
 use crate::{Result, Skimmed};
 
-/// A query is heavy beyond this many rows, or with an object of more than this many bytes.
+/// A query that reads more rows than this is heavy.
 const LIGHT_ROWS: u64 = 256;
-pub const LIGHT_OBJECT_BYTES: usize = 16 << 10;
 
 pub async fn answer(
     connection: &mut Connection,

@@ -33,7 +33,7 @@ impl SqlStore {
     pub async fn open(url: &DatabaseUrl, schema: Option<&str>) -> Result<Self> {
         let pools = Pools::open(url).await?;
         let mut connection = pools.setup().await?;
-        if primary::is_read_only(&mut connection).await? {
+        if connection.is_read_only().await? {
             migrate::require_current(&mut connection).await?;
         } else {
             migrate::run(&mut connection).await?;

@@ -8,11 +8,13 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::ddl::{create_tables, prepare_tables};
 use self::typed::TypedTable;
 use super::connection::{Connection, Param};
-use super::skim::LIGHT_OBJECT_BYTES;
+
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Result, StoreError};
 use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Version};
 
+/// A query for an object that is larger than this is heavy.
+const LIGHT_OBJECT_BYTES: usize = 16 << 10;
 const OBJECTS: Table = Table {
     name: "tao_objects",
     key: &["shard", "id"],
