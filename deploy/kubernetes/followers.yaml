@@ -26,7 +26,7 @@ spec:
             - --leader=tao-leader-0.tao-leader:7060,tao-leader-1.tao-leader:7060
           ports:
             - { name: grpc, containerPort: 7070 }
-          # 1.15 times --memory, 100 MiB more, and some room.
+          # 1.15 times --memory, 128 MiB more, and some room.
           resources:
             requests: { cpu: "1", memory: 3Gi }
             limits: { cpu: "4", memory: 3Gi }

@@ -28,7 +28,7 @@ spec:
               valueFrom: { secretKeyRef: { name: tao-db, key: url } }
           ports:
             - { name: grpc, containerPort: 7060 }
-          # 1.15 times --memory, 100 MiB more, and some room.
+          # 1.15 times --memory, 128 MiB more, and some room.
           resources:
             requests: { cpu: "1", memory: 1536Mi }
             limits: { cpu: "4", memory: 1536Mi }

@@ -39,7 +39,7 @@ pub struct AccessSettings {
     #[arg(long, env = "TAO_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
 
-    /// The most gRPC connections at once. Further ones are closed
+    /// The most gRPC connections at once. At the limit, those that have shown no valid key are closed first
     #[arg(long, env = "TAO_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
 
