@@ -1,4 +1,4 @@
-//! The `InspectionService` of both servers, by which audits and peers see what a cache holds.
+//! The `InspectionService` of leaders and followers. It lets audits and peers read a cache.
 
 use std::sync::Arc;
 
@@ -15,7 +15,7 @@ use crate::ReadThrough;
 use crate::warm::chunks;
 
 const REPLY_BYTES: usize = 1 << 20;
-/// Each holds the keys of a whole stripe.
+/// Caps concurrent exports, because each export keeps the keys of a whole stripe in memory.
 const MAX_EXPORTS: usize = 16;
 
 struct Inspection<M, F> {
@@ -25,7 +25,7 @@ struct Inspection<M, F> {
     exports: Arc<Semaphore>,
 }
 
-/// Entries of shards that are not served are left out, since they are not kept right.
+/// `Inspect` leaves out shards for which `is_served` is false, since their entries may be stale.
 pub fn inspection_service(
     cache: impl Fn() -> Result<Arc<ReadThrough>> + Send + Sync + 'static,
     is_served: impl Fn(Shard) -> bool + Send + Sync + 'static,
@@ -65,7 +65,7 @@ where
             let _held = &permit;
         });
         let chunks = stream::iter(chunks).then(async |chunk| {
-            // Copying waits for nothing, and must leave the thread to readers in between.
+            // Copying a chunk never awaits, so yield between chunks to let readers run.
             tokio::task::yield_now().await;
             Ok(Encoded::of(&chunk))
         });

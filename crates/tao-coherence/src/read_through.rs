@@ -1,8 +1,8 @@
 //! A cache that fills itself from a source, and follows the source's log.
 //!
-//! It never shows anything that is ahead of its shard's position. When it learns of a later position,
-//! from a write, a token or a fetched answer, it first pulls the changes in between. So whatever one
-//! reader has seen, every later reader sees too.
+//! The cache never shows data that is ahead of its shard's position. When it learns of a later
+//! position, from a write, a token or a fetched answer, it first pulls the changes in between. So
+//! whatever one reader has seen, every later reader sees too.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,11 +20,11 @@ use crate::refresh::RefreshQueue;
 use crate::single_flight::{Flight, FlightKey, Flights, SingleFlight};
 use crate::{Fill, Source};
 
-/// A miss usually fetches more than it needs, such as the whole head of a list. After this many such
-/// fetches have failed to answer it, the read fetches exactly what it asks for.
+/// A miss usually fetches more than it needs, such as the whole head of a list. After this many
+/// wide fetches have failed to answer a read, the read fetches exactly what it asks for.
 const MAX_WIDE_FETCHES: usize = 2;
-/// The clock starts above the longest lifetime, so that an entry from another cache can be given a
-/// fill time from before this cache began.
+/// The clock starts above the longest lifetime, so that an imported entry can have a fill time from
+/// before this cache started.
 const FIRST_SECOND: u32 = 1 << 25;
 const PULL_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -40,7 +40,7 @@ pub struct ReadThrough {
 #[derive(Default)]
 struct ShardWaits {
     flights: SingleFlight,
-    /// Held during a pull, so that readers who wait for the same changes share it.
+    /// Held during a pull, so that readers who need the same changes share one pull.
     pulling: tokio::sync::Mutex<()>,
 }
 
@@ -103,8 +103,8 @@ impl ReadThrough {
         self.local.apply(updates, self.now());
     }
 
-    /// Applies the updates from a write's reply, so that no later read shows anything older. If other
-    /// writers' changes come in between, the shard's next reader pulls them first.
+    /// Applies the updates from a write's reply, so that no later read shows anything older. If
+    /// other writers' changes come in between, the shard's next reader pulls them first.
     pub fn apply_acknowledged(&self, updates: &[Update]) {
         self.apply(updates);
         updates.iter().for_each(|update| self.local.raise_floor(update.head_mark()));
@@ -145,12 +145,12 @@ impl ReadThrough {
         self.require(head).await
     }
 
-    /// Reads the log from a mark up to this cache's position, and applies nothing.
+    /// Reads the log from a mark up to this cache's position, without applying the changes.
     pub(crate) async fn changes_after(&self, after: Mark) -> Result<Update> {
         self.source.pull(after, Some(self.mark(after.shard).position)).await
     }
 
-    /// As [`Source::report_seen`].
+    /// See [`Source::report_seen`].
     pub async fn report_seen(&self, marks: &[Mark]) {
         self.source.report_seen(marks).await;
     }
@@ -185,8 +185,8 @@ impl ReadThrough {
         let mut wide_fetches = if fill == Fill::Everywhere { 0 } else { MAX_WIDE_FETCHES };
         loop {
             let is_exact = wide_fetches >= MAX_WIDE_FETCHES;
-            // A flight stores its answer before it ends, and it cannot end while this lock is held.
-            // So a reader who misses here either finds the flight or is the first to need one.
+            // A fetch stores its answer before it ends, and cannot end while this lock is held. So
+            // a reader who misses here never repeats a fetch that has just filled the cache.
             let flight = {
                 let mut flights = self.shards[shard.index()].flights.lock();
                 match self.local.read(query, self.now(), Visit::Again, &mut show) {
@@ -208,7 +208,7 @@ impl ReadThrough {
                 }
             };
             match flight.wait().await {
-                // The flight began before a write that this reader must see, so start another.
+                // The fetch began before a write that this reader must see, so fetch again.
                 Ok(fetched) if Some(fetched.position()) < oldest => {
                     tracing::debug!(name: Event::FlightTooOld.into_str(), "a flight is too old for its reader");
                 }
@@ -223,14 +223,14 @@ impl ReadThrough {
                 Err(error) if error.reason == Reason::ReplyTooLarge && !is_exact => {
                     wide_fetches = MAX_WIDE_FETCHES;
                 }
-                // A flight has the deadline of its first reader. This reader has more time.
+                // A shared fetch has its first reader's deadline. This reader has time to retry.
                 Err(error) if error.reason == Reason::Expired && !deadline.has_passed() => {}
                 Err(error) => return Err(error.clone()),
             }
         }
     }
 
-    /// A new flight runs in a task of its own, so that it outlives a reader who gives up.
+    /// Joins or starts the fetch for `key`. It has its own task, to outlive a reader who gives up.
     fn join(
         self: &Arc<Self>,
         flights: &mut Flights<'_>,

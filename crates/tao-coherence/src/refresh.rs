@@ -10,19 +10,19 @@ use tokio::sync::Notify;
 
 use crate::single_flight::Flight;
 
-/// Together with [`PAUSE`], this caps the load that refreshing adds, also while the source is down.
+/// With [`PAUSE`], this caps the load that refreshes add, even while the source is down.
 const MAX_QUEUED: usize = 256;
 const PAUSE: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub struct RefreshQueue {
-    /// A query stays here until it is done, so that a hot entry is queued only once.
+    /// A query stays here until its fetch ends, so that a hot entry is queued only once.
     queries: Mutex<HashSet<Query>>,
     is_wanted: Notify,
 }
 
 impl RefreshQueue {
-    /// Never waits. If the offer is dropped, the entry's next hit offers it again.
+    /// Never blocks, and may drop the query. The entry's next hit then offers the query again.
     pub fn offer(&self, query: Query) {
         if let Some(mut queries) = self.queries.try_lock()
             && queries.len() < MAX_QUEUED

@@ -1,4 +1,4 @@
-//! Lets all concurrent readers of one missing item share one fetch, called a flight.
+//! Single-flight: all concurrent readers of one missing item share one fetch, a [`Flight`].
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,8 +11,8 @@ use tokio::sync::SetOnce;
 
 use crate::Fill;
 
-/// A fetch that ends sooner fills the cache even if its readers have gone, so that callers with
-/// short deadlines still warm the cache.
+/// A fetch runs for at least this long even if its readers have gone, so that callers with short
+/// deadlines still warm the cache.
 const ABANDON_AFTER: Duration = Duration::from_millis(250);
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -23,15 +23,15 @@ pub struct FlightKey {
 
 pub type Flight = Arc<SetOnce<Result<Fetched>>>;
 
-/// The flights of one shard.
+/// The fetches in progress for one shard.
 #[derive(Default)]
 pub struct SingleFlight(Mutex<HashMap<FlightKey, Flight>>);
 
-/// While this is held, no flight can end.
+/// The locked map of a shard's fetches. No fetch can end while the lock is held.
 pub struct Flights<'a>(MutexGuard<'a, HashMap<FlightKey, Flight>>);
 
 impl Flights<'_> {
-    /// Returns the flight for `key`. If none is under way, `start` is called to run a new one.
+    /// Returns the fetch in progress for `key`. If there is none, calls `start` to run a new fetch.
     pub fn join(&mut self, key: FlightKey, start: impl FnOnce(FlightKey, Flight)) -> Flight {
         let flight = self.0.entry(key).or_insert_with_key(|key| {
             let flight = Flight::default();
@@ -47,7 +47,7 @@ impl SingleFlight {
         Flights(self.0.lock())
     }
 
-    /// Gives the result to the flight's readers. Later readers start a new flight.
+    /// Gives the result to the fetch's readers. Later readers start a new fetch.
     pub fn finish(&self, key: &FlightKey, flight: &Flight, result: Result<Fetched>) {
         let mut flights = self.0.lock();
         flights.remove(key);
@@ -58,12 +58,12 @@ impl SingleFlight {
         _ = flight.set(result);
     }
 
-    /// Returns once a slow flight has no reader left, after removing it so that it gains none.
+    /// Returns once a slow fetch has no readers left, and removes the fetch so that none can join.
     pub async fn abandoned(&self, key: &FlightKey, flight: &Flight) {
         loop {
             tokio::time::sleep(ABANDON_AFTER).await;
             let mut flights = self.0.lock();
-            // The map holds one reference, and the flight's own task holds the other.
+            // The map holds one reference, and the fetch's own task holds the other.
             if Arc::strong_count(flight) == 2 {
                 flights.remove(key);
                 return;

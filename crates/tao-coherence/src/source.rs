@@ -18,7 +18,7 @@ impl Fill {
     }
 }
 
-/// Every call must end by itself within seconds.
+/// Every method must return within seconds, without relying on a timeout in the caller.
 #[async_trait::async_trait]
 pub trait Source: Send + Sync + 'static {
     /// Answers at position `at_least` or later. Work that has not begun by the deadline may be
@@ -31,11 +31,11 @@ pub trait Source: Send + Sync + 'static {
         deadline: Deadline,
     ) -> Result<Reading>;
 
-    /// The next changes after a mark. The update's head is `until` or later if the database has got
-    /// that far. Without `until`, the head is the database's position at some moment during the call.
+    /// Returns the next changes after a mark. The update's head is `until` or later if the database
+    /// has got that far. Without `until`, the head is the database's position during the call.
     async fn pull(&self, after: Mark, until: Option<Position>) -> Result<Update>;
 
-    /// Reports that a cache once stood at these positions. A database that is behind any of them has
+    /// Reports that a cache has seen these positions. A database that is behind any of them has
     /// lost writes.
     async fn report_seen(&self, marks: &[Mark]);
 }

@@ -55,7 +55,7 @@ impl Database {
 
 #[async_trait::async_trait]
 impl Source for Database {
-    /// The answer is from the start of the call, and arrives later.
+    /// Reads the object at the start of the call, and answers after `FETCH_TIME`.
     async fn fetch(&self, _: &Query, _: Position, _: bool, deadline: Deadline) -> Result<Reading> {
         self.fetches.fetch_add(1, SeqCst);
         let position = self.position()?;
@@ -85,7 +85,7 @@ enum Action {
     ReadInAHurry,
     /// Lets every fetch end.
     Wait,
-    /// Commits a change of which the cache hears nothing.
+    /// Commits a change without telling the cache.
     Commit,
     /// Gives the cache the last change, as its stream would.
     Stream,
@@ -142,7 +142,7 @@ async fn run(script: &[Action]) -> (String, usize) {
     (seen.join(" "), database.fetches.load(SeqCst))
 }
 
-/// Each row is a script, what its readers see in turn, and how often the database is asked.
+/// Each row holds a script, what each of its readers sees, and the number of fetches.
 async fn check(table: &[(&[Action], &str, usize)]) {
     for &(script, seen, fetches) in table {
         assert_eq!(run(script).await, (seen.to_owned(), fetches), "{script:?}");
@@ -170,7 +170,7 @@ async fn p2_a_read_shows_every_write_that_was_acknowledged_before_it() {
         (&[Commit, Read, Wait, Commit, Commit, Acknowledge, Read], "1 3", 1),
         (&[Commit, Read, Wait, Commit, Commit, Acknowledge, Down, Read], "1 UNREACHABLE", 1),
         (&[Commit, Read, Wait, Commit, CatchUp, Read], "1 2", 1),
-        // The second reader joins a fetch from before the write, and must not take its answer as it is.
+        // The second reader joins a fetch from before the write, so it must fetch again.
         (&[Commit, Stream, ReadWithoutFill, Commit, Acknowledge, ReadWithoutFill], "1 2", 2),
     ])
     .await;

@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-/// Tells the Unix microsecond: the system's, unless a simulation has put its own in place.
+/// Returns the Unix time in microseconds. It is the system clock, unless a simulation replaces it.
 #[derive(Clone)]
 pub struct Clock(pub Arc<dyn Fn() -> u64 + Send + Sync>);
 

@@ -62,7 +62,7 @@ impl Leader {
         Ok(Arc::new(Self { databases, changelog, router, warmer, membership, stop, _tasks }))
     }
 
-    /// Ends its streams, and saves its cache. [`Self::serve`] returns once the last call is answered.
+    /// Ends the streams and saves the cache. [`Self::serve`] returns after answering the last call.
     pub async fn stop(&self) {
         self.stop.request();
         self.warmer.save().await;

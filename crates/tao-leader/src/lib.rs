@@ -1,10 +1,10 @@
 //! The leader: orders writes into the database, caches reads, and streams changes to followers.
 //!
-//! A leader keeps no state that matters. The shard rows in the database order its writes, and it
-//! follows the log there, so it stays right when it is restarted or when another leader writes.
+//! A leader keeps no state that it cannot lose. The shard rows in the database order its writes,
+//! and it follows the log there, so it stays correct after a restart or when another leader writes.
 //!
-//! [`Leader::start`] makes the parts and hands each one the others that it needs. Each folder's
-//! `mod.rs` describes its parts.
+//! [`Leader::start`] creates the parts and wires them together. Each folder's `mod.rs` describes
+//! the parts in that folder.
 //!
 //! Internal: the API may change in any release.
 

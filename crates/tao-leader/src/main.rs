@@ -38,7 +38,7 @@ struct Settings {
     warm: WarmSettings,
 }
 
-/// MySQL may be starting too, and a leader that exits would only be started again.
+/// Retries `start` until the database is ready, since MySQL may be starting at the same time.
 async fn once_reachable<T>(start: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
     let (mut backoff, mut last_cause) = (Backoff::default(), String::new());
     loop {

@@ -1,4 +1,4 @@
-//! How a leader is to run, whether that comes from flags or from a test.
+//! A leader's options, which come from flags or from a test.
 
 use std::time::Duration;
 
@@ -12,9 +12,9 @@ pub struct LeaderOptions {
     pub memory_bytes: usize,
     pub membership: Membership,
     pub clock: Clock,
-    /// The longest that a miss waits in the queue before a database.
+    /// The longest that a miss waits in a database's queue.
     pub max_wait: Duration,
-    /// A replica that is further behind is not read, as long as the primary's region can be reached.
+    /// A replica that lags more than this is read only if the primary's region cannot be reached.
     pub max_lag: Duration,
     /// The longest that one query or transaction may take.
     pub db_timeout: Duration,

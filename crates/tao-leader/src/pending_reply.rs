@@ -6,7 +6,7 @@ use tao_model::{Cause, Result};
 use tao_rpc::Deadline;
 use tokio::sync::oneshot;
 
-/// The leader gives up this long before its caller does, so that the caller hears the real cause.
+/// The leader gives up this long before its caller does, so that the caller gets the real cause.
 const MARGIN: Duration = Duration::from_secs(2);
 
 pub struct PendingReply<T> {

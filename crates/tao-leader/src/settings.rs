@@ -1,4 +1,4 @@
-//! The settings of `tao-leader` that `tao dev` has too.
+//! The settings that `tao-leader` shares with `tao dev`.
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -74,7 +74,7 @@ fn retention(text: &str) -> Result<Duration, &'static str> {
     retention.ok_or("write a time of at least a minute, with its unit, such as 30m")
 }
 
-/// The API promises ten minutes.
+/// The API promises to remember a request id for at least ten minutes.
 fn receipt_retention(text: &str) -> Result<Duration, &'static str> {
     let time = humantime::parse_duration(text).ok().filter(|time| *time >= Duration::from_mins(10));
     time.ok_or("write a time of at least ten minutes, with its unit, such as 1h")
@@ -91,7 +91,7 @@ fn whole_seconds(text: &str) -> Result<Duration, &'static str> {
 pub struct NotReady(String);
 
 impl NotReady {
-    /// The error of a start, which is of this type unless waiting would not help.
+    /// Wraps a startup error: as `NotReady` if waiting may help, and as a plain error otherwise.
     pub(crate) fn unless_lasting(database: impl Display, error: &StoreError) -> anyhow::Error {
         let message = format!("cannot use {database}: {}", error.cause());
         if error.is_retryable() { Self(message).into() } else { anyhow!(message) }
@@ -102,7 +102,7 @@ pub fn parse_url(text: &str) -> anyhow::Result<DatabaseUrl> {
     text.parse().map_err(|problem| anyhow!("--db: {problem}"))
 }
 
-/// Before anything is written to the database, so that another cluster's is left as it was.
+/// Call this before writing to the database, so that another cluster's database is left untouched.
 pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow::Result<()> {
     let found = within(CONNECT_TIMEOUT, SqlStore::peek(url)).await;
     let found = found.map_err(|error| NotReady::unless_lasting(url, &error))?;
@@ -134,7 +134,7 @@ impl LeaderSettings {
         }
     }
 
-    /// The text of `--schema`, checked by itself so that a bad file never touches the database.
+    /// Reads and validates `--schema` offline, so that a bad file never touches the database.
     pub fn read_schema(&self) -> anyhow::Result<Option<String>> {
         let Some(path) = &self.schema else { return Ok(None) };
         let source = read_file("--schema", path)?;
@@ -152,7 +152,7 @@ impl LeaderSettings {
         let url = &url.clone().with_limits(SqlLimits {
             readers: self.db_readers,
             writers: self.db_writers,
-            // So that the server gives up first, and the connection can say why.
+            // MySQL must time out before the leader does, so that its error gives the reason.
             read_timeout: self.db_timeout * 4 / 5,
             silence_timeout: self.db_silence_timeout,
         });

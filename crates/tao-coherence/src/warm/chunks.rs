@@ -1,4 +1,4 @@
-//! Takes chunks out of one cache, and puts them into another.
+//! Exports a cache's entries as snapshot chunks, and imports such chunks into another cache.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use tao_proto::peer;
 
 use crate::ReadThrough;
 
-/// Its stripe is locked while a chunk is copied or stored.
+/// Chunks are small, because a stripe of the cache is locked while a chunk is copied or stored.
 const CHUNK_BYTES: usize = 128 << 10;
-/// A chunk that has more changes than this to catch up on is not worth it.
+/// A chunk is skipped if bringing it up to date takes more than this many bytes of changes.
 const MAX_REPLAY_BYTES: usize = 8 << 20;
 
-/// The entries of some shards, the hottest first. Each chunk is copied when it is asked for.
+/// Exports the shards' entries, hottest first. Each chunk is copied when the iterator reaches it.
 pub fn export(
     cache: Arc<ReadThrough>,
     shards: &[Shard],
@@ -46,8 +46,8 @@ fn to_wire(SnapshotChunk { mark, entries }: SnapshotChunk) -> peer::LendResponse
     }
 }
 
-/// Returns how many entries it offered to the cache: none if the log does not lead on from the
-/// chunk. `away_s` is how long the chunk has been on its way.
+/// Returns how many entries were offered to the cache, or 0 if the log cannot bring the chunk up to
+/// date. `away_s` is the number of seconds since the chunk was exported.
 pub async fn import(cache: &ReadThrough, wire: peer::LendResponse, away_s: u32) -> Result<usize> {
     let entry = |entry: peer::CopiedEntry| {
         let answer = Reading::try_from(entry.reading.unwrap_or_default())?.answer;
@@ -84,7 +84,7 @@ pub async fn import(cache: &ReadThrough, wire: peer::LendResponse, away_s: u32) 
     Ok(chunk.entries.len())
 }
 
-/// Chunks come hottest first, so later ones would only push better ones out.
+/// Whether to stop importing. Chunks come hottest first, so more would only evict hotter entries.
 pub fn is_full(cache: &ReadThrough) -> bool {
     let bytes: u64 = cache.local().stats().iter().map(|arena| arena.bytes).sum();
     bytes >= cache.local().memory_bytes() as u64 / 20 * 19

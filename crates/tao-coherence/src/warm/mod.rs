@@ -1,5 +1,5 @@
-//! Keeps a cache warm across restarts and moves, by a snapshot on disk or from peers. Either way the
-//! entries travel in chunks, and the log brings each chunk up to date.
+//! Keeps a cache warm across restarts and moves, from a snapshot on disk or from peers. Either way
+//! the entries travel in chunks, and the log brings each chunk up to date.
 
 pub mod chunks;
 mod peers;

@@ -16,9 +16,9 @@ use tonic::Request;
 use super::chunks::{import, is_full};
 use crate::ReadThrough;
 
-/// A peer that is silent for this long is left out. One that is down is not waited for at all.
+/// A peer that is silent for this long is skipped. A peer that is down is skipped at once.
 const TIMEOUT: Duration = Duration::from_secs(3);
-/// Each may wait for the log.
+/// Several chunks are imported at once, because each import may have to wait for the log.
 pub const CHUNKS_AT_ONCE: usize = 8;
 
 struct Download<'a> {
@@ -29,7 +29,7 @@ struct Download<'a> {
     entries: AtomicUsize,
 }
 
-/// Asks all peers at once, so that the hottest entries of each come first.
+/// Downloads from all peers at once, so that every peer's hottest entries arrive first.
 pub async fn download(
     cache: &ReadThrough,
     network: &Network,
@@ -94,7 +94,7 @@ impl Download<'_> {
         let before = self.bytes.fetch_add(bytes, Relaxed);
         let due =
             self.started + Duration::from_secs_f64(before as f64 / self.bytes_per_second as f64);
-        // A timer takes a millisecond at least, which is many small chunks' worth.
+        // Skip short sleeps: a timer takes at least 1 ms, enough time for many small chunks.
         if due > Instant::now() + Duration::from_millis(5) {
             sleep_until(due).await;
         }

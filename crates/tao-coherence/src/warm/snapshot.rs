@@ -1,7 +1,7 @@
-//! A cache's entries in a file: a header and then chunks, each after its length.
+//! Saves a cache's entries in a file: a header and then chunks, each prefixed with its length.
 //!
-//! The file is gzip without compression, for the checksum and the length at its end. Nothing that is
-//! wrong with it does more than make the start a cold one.
+//! The file is gzip without compression, because gzip ends with a checksum and a length. A damaged
+//! or unsuitable file causes nothing worse than a cold start.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
@@ -33,7 +33,7 @@ const EPOCH_WAIT: Duration = Duration::from_secs(3);
 
 pub struct Snapshots {
     path: PathBuf,
-    /// Held while saving. False until loading has ended, so that half a cache never replaces a whole one.
+    /// Locked during a save. False until loading ends, so a partial cache never replaces the file.
     may_save: Mutex<bool>,
 }
 
@@ -58,7 +58,7 @@ impl Snapshots {
         }
     }
 
-    /// Logs one line, and returns whether the snapshot was of use.
+    /// Logs the outcome, and returns whether any entries were loaded.
     pub async fn load(&self, cache: &ReadThrough, shards: &[Shard], max_age: Duration) -> bool {
         let (started, path) = (Instant::now(), self.path.display());
         let loaded = self.try_load(cache, shards, max_age).await;
@@ -82,7 +82,7 @@ impl Snapshots {
         let path = self.path.clone();
         let (header, mut input) = spawn_blocking(move || open(&path)).await??;
         report_lost_positions(&header, cache).await?;
-        // Entries from beyond these may be of history that was lost, whatever is written later.
+        // Chunks beyond these positions may hold lost writes, even if the log gets there later.
         let reached: &BTreeMap<_, _> =
             &shards.iter().map(|shard| (*shard, cache.local().position(*shard))).collect();
         let away = check(header, cache, max_age)?;
@@ -98,7 +98,7 @@ impl Snapshots {
             let mark = chunk.mark.unwrap_or_default().within(cache.catalog().sharding)?;
             let is_wanted =
                 reached.get(&mark.shard).is_some_and(|reached| mark.position <= *reached);
-            // A shard whose database is down stays cold, and holds up no other.
+            // A shard whose database is down stays cold, and the other shards still load.
             Ok(if is_wanted {
                 import(cache, chunk, away.as_secs() as u32).await.unwrap_or(0)
             } else {
@@ -112,8 +112,8 @@ impl Snapshots {
     }
 }
 
-/// A snapshot that is ahead of its database proves a restore, even if it is unfit to be loaded.
-/// Versions would then be used twice, so this waits for the leaders to begin an epoch.
+/// A snapshot that is ahead of its database proves a restore, even if it cannot be loaded. This
+/// reports the positions and waits for a new epoch, so that no version is used twice.
 async fn report_lost_positions(
     header: &peer::SnapshotHeader,
     cache: &ReadThrough,
@@ -137,7 +137,7 @@ async fn report_lost_positions(
     Ok(())
 }
 
-/// Returns the snapshot's age.
+/// Fails if the snapshot must not be loaded, and otherwise returns its age.
 fn check(
     header: peer::SnapshotHeader,
     cache: &ReadThrough,
@@ -168,12 +168,12 @@ fn check(
 fn write(path: &Path, cache: Arc<ReadThrough>) -> anyhow::Result<usize> {
     path.parent().map_or(Ok(()), fs::create_dir_all)?;
     let draft = path.with_added_extension("new");
-    // It holds users' data.
+    // The file holds users' data, so only its owner may read it.
     let file = File::options().write(true).create(true).truncate(false).mode(0o600).open(&draft)?;
     file.try_lock().context("another server is saving there; give each its own --snapshot-dir")?;
     let written =
         fill(&file, cache).and_then(|entries| Ok(fs::rename(&draft, path).map(|()| entries)?));
-    // On a full disk, it would take what room there is.
+    // Remove a failed draft, which would otherwise use up the last space on a full disk.
     written.inspect_err(|_| _ = fs::remove_file(&draft))
 }
 
@@ -212,7 +212,7 @@ fn put(out: &mut impl Write, message: &impl Message) -> io::Result<()> {
     out.write_all(&message.encode_to_vec())
 }
 
-/// Reads the whole file once first, since the checksum comes last.
+/// Reads the whole file once to verify it, since the checksum comes last.
 fn open(path: &Path) -> anyhow::Result<(peer::SnapshotHeader, impl BufRead + use<>)> {
     let mut file = File::open(path)?;
     io::copy(&mut GzDecoder::new(&file), &mut io::sink())

@@ -71,8 +71,8 @@ impl Warmer {
         Arc::new(Self { cache: Arc::clone(cache), settings, network, snapshots })
     }
 
-    /// Warms the shards from the snapshot, or else from `peers`. Returns once that is done or has
-    /// taken too long, with the task that goes on to save snapshots.
+    /// Warms the shards from the snapshot, or else from `peers`. Returns when warming ends or times
+    /// out. The returned task finishes the warming, and then saves snapshots periodically.
     pub async fn start(self: &Arc<Self>, shards: Vec<Shard>, peers: Vec<Address>) -> JoinSet<()> {
         let (warmer, mut task, (warm, is_warm)) =
             (Arc::clone(self), JoinSet::new(), tokio::sync::oneshot::channel());
@@ -103,7 +103,7 @@ impl Warmer {
         self.settings.warm_rate > 0
     }
 
-    /// Fills shards from those who had them.
+    /// Fills the shards from the caches of `peers`.
     pub async fn warm_from_peers(&self, shards: &[Shard], peers: &[Address]) {
         if self.takes_from_peers() && !shards.is_empty() {
             peers::download(&self.cache, &self.network, peers, shards, self.settings.warm_rate)

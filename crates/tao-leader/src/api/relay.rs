@@ -16,7 +16,7 @@ use crate::topology::databases::Databases;
 use crate::write::intent_batch::IntentBatch;
 use crate::write::router::Router;
 
-/// A caller that is further behind than this gets the changes by replication, or pulls them.
+/// A caller that lacks more changes than this gets them by replication, or pulls them.
 const MAX_MISSED_CHANGES: u64 = 32;
 
 pub enum Relayed {
@@ -66,7 +66,7 @@ pub fn accept(
         }
         relay::Kind::Parcel(wire) => {
             let (term, batch) = (wire.term, IntentBatch::from_wire(wire, sharding)?);
-            // Intents from a primary that has been replaced may belong to history that was lost.
+            // A replaced primary's intents may come from writes that were lost, so refuse them.
             if term < placement.of(batch.route.from).status.lock().newest_term().number {
                 return Err(no_primary());
             }
@@ -91,8 +91,8 @@ pub fn accept(
     Ok(Relayed::Handled(Handling::Write(answer.boxed())))
 }
 
-/// Puts the changes that the caller lacks in front of a write's own. Otherwise the caller's next read
-/// of the shard would have to cross the regions for them.
+/// Prepends the changes that the caller lacks to a write's own changes. Otherwise the caller's next
+/// read of the shard would have to pull them from another region.
 async fn add_missed_changes(changelog: &Changelog, known: &[Mark], updates: &mut Vec<Update>) {
     for &mark in known {
         let first = updates.iter().find(|update| update.shard == mark.shard);

@@ -63,8 +63,8 @@ impl LeaderService for Service {
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
         let account = CallContext::of(request.extensions()).account;
-        // A stop ends this stream but not the subscription. A follower drops its waiting calls when
-        // either stream ends, so the subscription must stay open until the calls are answered.
+        // Stopping ends this stream but not the subscription. A follower drops its waiting calls
+        // when either stream ends, so the subscription must stay open until they are answered.
         let calls = self.stop.ends(self.admit(request)?);
         Ok(Response::new(Exchange::serve(Arc::clone(&self.calls), account, calls)))
     }

@@ -1,4 +1,4 @@
-//! Streams one follower the changes that it lacks, for the shards that it wants.
+//! Streams the changes of the subscribed shards to one follower.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -38,7 +38,7 @@ impl Subscription {
         }
     }
 
-    /// The answer holds once the follower has been brought to where the feed stands now.
+    /// The answer is true only after the follower has been sent the changes up to the feed's heads.
     fn answer(
         &self,
         request: peer::SubscribeRequest,
@@ -55,7 +55,7 @@ impl Subscription {
         Ok(peer::ProbeAnswer { ages_ms: ages.collect(), catalog })
     }
 
-    /// A shard whose log cannot be read is left behind for now, so that it holds up no other.
+    /// A shard whose log cannot be read is skipped for now, so that it does not delay the others.
     async fn send_changes(
         &mut self,
         sent: &mut [Mark],
@@ -70,7 +70,7 @@ impl Subscription {
             let some = behind.split_off(behind.len().saturating_sub(SHARDS_AT_ONCE));
             let found = join_all(some.iter().map(|mark| changelog.changes_after(**mark))).await;
             for (mark, update) in some.into_iter().zip(found) {
-                // A head behind the feed's is that of a database which has gone back in time.
+                // A head behind the feed's head means that the database has lost writes.
                 let Some(update) = update.ok().filter(|update| !is_behind(&update.head_mark()))
                 else {
                     continue;

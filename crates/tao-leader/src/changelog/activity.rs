@@ -20,7 +20,7 @@ impl Default for Activity {
 }
 
 impl Activity {
-    /// A shard has changed, or someone has asked whether one has.
+    /// Records that a shard has changed, or that a caller has asked for its changes.
     pub fn note(&self) {
         let now = Instant::now();
         if now - std::mem::replace(&mut *self.last.lock(), now) > IDLE_AFTER {
@@ -28,7 +28,7 @@ impl Activity {
         }
     }
 
-    /// Waits for `busy`, or while the database stays idle, for `idle`.
+    /// Sleeps for `busy`. While the database stays idle, the sleep is extended up to `idle`.
     pub async fn pause(&self, busy: Duration, idle: Duration) {
         tokio::time::sleep(busy).await;
         if self.last.lock().elapsed() > IDLE_AFTER {

@@ -1,7 +1,7 @@
 //! The most recent changes of every shard, in memory, for followers to read at their own pace.
 //!
-//! Nothing is queued for a follower, so a slow one costs nothing. One that has fallen off the end is
-//! served from the log in the database.
+//! Nothing is queued per follower, so a slow follower costs no memory. A follower that needs older
+//! changes than the feed holds is served from the log in the database.
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use tao_model::{
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-/// An update stops growing at this size, and so does a list of them.
+/// The size at which an update, or a list of updates, stops growing.
 pub const UPDATE_BYTES: usize = 1 << 20;
 
 pub struct Feed {
@@ -32,12 +32,12 @@ struct Recent {
 #[derive(Clone, Default)]
 struct ShardFeed {
     head: Position,
-    /// Those that end at the head.
+    /// The latest consecutive changes. The last of them is at `head`.
     changes: VecDeque<Change>,
     gaps: Vec<Gap>,
     seen: Position,
     complete_until: Option<Instant>,
-    /// When a subscriber last asked after it.
+    /// When a subscriber last asked about this shard.
     wanted_at: Option<Instant>,
 }
 
@@ -59,12 +59,12 @@ impl Feed {
         }
     }
 
-    /// Records this leader's own commits, and returns what its cache may take of them: where the
-    /// feed lacks another leader's changes in between, just the position. That closes this race:
+    /// Records this leader's own commits, and returns the updates that its cache may apply. If the
+    /// feed lacks changes before an update, only the position is returned. This closes a race:
     ///
-    /// 1. Feed and cache stand at 9. Our change 11 does not join up, and the feed leaves it out.
+    /// 1. Feed and cache are at 9. This leader commits 11, which the feed drops since it lacks 10.
     /// 2. A pull brings change 10 to both.
-    /// 3. The cache takes 11. No pull starts from 10 again, so followers would never get it.
+    /// 3. The cache applies 11. No pull starts from 10 again, so followers would never get 11.
     pub fn record_own(&self, mut updates: Vec<Update>) -> Vec<Update> {
         self.record(&updates);
         let recent = self.recent.lock();
@@ -74,7 +74,7 @@ impl Feed {
         updates
     }
 
-    /// The feed has every change to these shards that was committed before `until`.
+    /// Records that the feed has every change to these shards that was committed before `until`.
     pub fn confirm(&self, heads: &[Mark], until: Instant) {
         let mut recent = self.recent.lock();
         for head in heads {
@@ -83,7 +83,7 @@ impl Feed {
         }
     }
 
-    /// Where some shards stand, and the time until which all of them are complete.
+    /// Returns the shards' heads, and the time up to which the feed has all of their changes.
     pub fn survey(&self, shards: &[Shard]) -> (Vec<Mark>, Option<Instant>) {
         let recent = self.recent.lock();
         let feed = |shard: &Shard| &recent.shards[shard.index()];
@@ -91,7 +91,7 @@ impl Feed {
         (heads.collect(), shards.iter().map(|shard| feed(shard).complete_until).min().flatten())
     }
 
-    /// Whether an item is known to be the same at `until` as at `since`, or `since` is no earlier.
+    /// True if the item is known to be unchanged from `since` to `until`, or if `since >= until`.
     pub fn is_unchanged(&self, item: Item, since: Mark, until: Position) -> bool {
         let recent = self.recent.lock();
         let ShardFeed { head, changes, .. } = &recent.shards[since.shard.index()];
@@ -125,8 +125,8 @@ impl Feed {
         }
     }
 
-    /// The highest position of each shard that anyone is known to have seen. A database that is
-    /// found behind one of them afterwards has lost changes.
+    /// The highest position of each shard that any server is known to have seen. If a database that
+    /// is read after this call is behind any of them, it has lost changes.
     pub fn seen(&self, shards: impl IntoIterator<Item = Shard>) -> Vec<Mark> {
         let recent = self.recent.lock();
         let mark = |shard: Shard| Mark { shard, position: recent.shards[shard.index()].seen };
@@ -137,7 +137,7 @@ impl Feed {
         self.moved.subscribe()
     }
 
-    /// By shard.
+    /// Every shard's head, indexed by shard.
     pub fn heads(&self) -> Vec<Position> {
         self.recent.lock().shards.iter().map(|shard| shard.head).collect()
     }
@@ -148,7 +148,7 @@ impl Feed {
         Update { shard, head: *head, body: UpdateBody::Reset { gaps: gaps.clone() } }
     }
 
-    /// The changes after a mark. `None` if some of them are no longer here.
+    /// The changes after a mark, or `None` if the feed no longer holds all of them.
     pub fn after(&self, mark: Mark) -> Option<Update> {
         let recent = self.recent.lock();
         let ShardFeed { head, changes, .. } = &recent.shards[mark.shard.index()];
@@ -165,7 +165,7 @@ impl Feed {
 }
 
 impl Recent {
-    /// True if the shard moved.
+    /// Returns true if the shard's head advanced.
     fn record(&mut self, update: &Update) -> bool {
         let feed = &mut self.shards[update.shard.index()];
         let before = feed.head;

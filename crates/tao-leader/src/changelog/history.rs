@@ -1,7 +1,7 @@
-//! Gives a watcher the changes after its positions: all of them, or else an error.
+//! Serves a watcher the changes after its positions. It fails rather than skip a change.
 //!
-//! A watcher's positions come from outside the cluster. So unlike a follower's, they are never taken
-//! as proof that the database has gone back in time, and nothing read for them enters the feed.
+//! A watcher's positions come from outside the cluster. So, unlike a follower's positions, they
+//! never prove that the database has lost writes, and nothing read for them enters the feed.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -89,8 +89,8 @@ impl History {
         Ok(shards.into_iter().map(|shard| Update::complete(start(shard), Vec::new())).collect())
     }
 
-    /// Says why changes to one of the shards cannot arrive, so that a watcher can tell an outage from
-    /// a quiet shard.
+    /// Returns the error that keeps changes from reaching any of the shards, so that a watcher can
+    /// tell an outage from a quiet shard.
     fn outage(&self, marks: &[Mark]) -> Option<Error> {
         let placement = self.databases.placement();
         let is_cut_off = |database: &&Arc<Database>| {
@@ -101,7 +101,7 @@ impl History {
         Some(placement.databases.iter().find(is_cut_off)?.why_not_primary())
     }
 
-    /// The next changes, and the mark that they follow. That is `mark`, unless an epoch begins there.
+    /// Returns the next changes and the mark they follow: `mark`, unless an epoch begins there.
     async fn after(&self, mark: Mark) -> Result<(Mark, Vec<Change>)> {
         if !self.changelog.cache.reach(mark).await? {
             return Err(forked(mark));
@@ -126,8 +126,8 @@ impl History {
         if let Some(Gap { until, .. }) = gaps.iter().find(|gap| gap.after == mark.position) {
             return Ok((Mark { position: *until, ..mark }, Vec::new()));
         }
-        // The store also answers with a reset when that is just quicker for a cache. So the log may
-        // still have the changes.
+        // The store also answers with a reset when a cache would take longer to replay the changes.
+        // So the log may still have them.
         let logged = database.run(database.store.logged_since(mark, i64::MIN)).await?;
         let run =
             logged.into_iter().zip(1..).take_while(|((at, _), n)| *at == mark.position.plus(*n));

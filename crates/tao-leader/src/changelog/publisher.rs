@@ -1,4 +1,4 @@
-//! Brings changes to the two places from which this leader shows them: its feed and its cache.
+//! Publishes changes to this leader's feed, for followers, and to its cache, for readers.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +11,8 @@ use tokio::time::Instant;
 
 use super::feed::Feed;
 
-/// The feed gets every update before the cache does. So it is never behind a position that the cache
-/// has shown, and a follower that has read an answer can always get the changes up to it.
+/// The feed gets every update before the cache does. So the feed is never behind the cache, and a
+/// follower that has read an answer can always get the changes up to the answer's position.
 pub struct Changelog {
     pub feed: Arc<Feed>,
     pub cache: Arc<ReadThrough>,
@@ -25,7 +25,7 @@ impl Changelog {
         Self { feed, cache, source }
     }
 
-    /// Shows a commit to this leader's followers and readers. The commit was made here, or relayed.
+    /// Publishes a commit to this leader's followers and readers, whether it was local or relayed.
     pub fn publish(&self, updates: Vec<Update>) {
         self.cache.apply_acknowledged(&self.feed.record_own(updates));
     }
@@ -36,8 +36,8 @@ impl Changelog {
         self.cache.apply(starts);
     }
 
-    /// Pulls the changes up to `heads`, which cover every write acknowledged before `complete_until`.
-    /// After `timeout` it gives up, so that the caller can check whether the database has failed.
+    /// Pulls the changes up to `heads`, which cover all writes acknowledged before
+    /// `complete_until`. Gives up after `timeout`, so that the caller can check on the database.
     pub async fn follow(&self, heads: &[Mark], complete_until: Option<Instant>, timeout: Duration) {
         let behind = heads.iter().filter(|head| !self.cache.has_reached(**head));
         let pulls = try_join_all(behind.map(|head| self.cache.require(*head)));

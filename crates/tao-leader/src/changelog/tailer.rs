@@ -1,5 +1,5 @@
-//! Follows the region's copy of one database, for what this leader did not write itself or did not
-//! hear the end of. Its polls also decide whether the copy is up, and what its role is.
+//! Polls this region's copy of one database for other leaders' writes, and for this leader's writes
+//! whose outcome it never learned. The polls also decide the copy's role and whether it is up.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,13 +16,13 @@ use crate::topology::database::Database;
 use crate::topology::databases::Databases;
 
 pub const INTERVAL: Duration = Duration::from_millis(100);
-/// A replica is where all of another region's writes come from, so it is looked at more often.
+/// A replica is polled more often, because all writes from other regions arrive through it.
 const REPLICA_INTERVAL: Duration = Duration::from_millis(20);
 /// While the database is idle, the pause between polls is this many times as long.
 const IDLE_FACTOR: u32 = 4;
-/// Time for this leader's own commits to be published, so that they are not read back from the log.
+/// Lets this leader publish its own commits first, so that they are not read back from the log.
 const GRACE: Duration = Duration::from_millis(10);
-/// One failure may be no more than a connection that had died in the pool.
+/// A single failure may only mean that a pooled connection had died.
 const FAILURES_UNTIL_DOWN: u32 = 2;
 
 pub struct Tailer {
@@ -32,9 +32,9 @@ pub struct Tailer {
     membership: Membership,
     has_started: bool,
     failures: u32,
-    /// The term in which a replica was last found to have only its primary's history.
+    /// The last term in which the replica was verified to have no writes that its primary lacks.
     trusted_term: Option<Term>,
-    /// The last that was logged.
+    /// The role that was last logged.
     role: Role,
 }
 
@@ -70,7 +70,7 @@ impl Tailer {
         }
     }
 
-    /// Fails only if the database itself does.
+    /// Fails only if the database fails. A failed pull of changes is left to the next poll.
     pub async fn poll(&mut self) -> Result<(), StoreError> {
         let (started, started_ms) = (Instant::now(), self.database.clock.unix_ms());
         let heads = self.look().await;
@@ -100,7 +100,7 @@ impl Tailer {
         Ok(())
     }
 
-    /// The heads of the shards that the layout puts here, once the copy's role has been settled.
+    /// Settles the copy's role, and returns the heads of the shards that this database holds.
     async fn look(&mut self) -> Result<Vec<Mark>, StoreError> {
         let (status, heads) = self.settle_role().await?;
         self.adopt(status).await.map(|()| heads)
@@ -138,7 +138,7 @@ impl Tailer {
                     tracing::warn!(name: Event::PrimaryFenced.into_str(), "fenced a replaced primary of {}", self.title());
                 }
             }
-            // It may have been replaced, and a new epoch would then depose the true primary.
+            // This copy may have been replaced, and a new epoch would depose the true primary.
             None if has_gone_back && known.is_replicated => {
                 let cause = "it lacks writes that caches have seen; if it was restored, run `tao cluster restore`";
                 return Err(StoreError::Unavailable(cause.into()));
@@ -152,15 +152,15 @@ impl Tailer {
         self.read().await
     }
 
-    /// At the start and after a fork, one reset of all shards is quicker than pulls. Only then are
-    /// the gaps between epochs read, so a poll costs the same however many there have been.
+    /// Records the status. At startup and in a new epoch it also resets all shards, which is faster
+    /// than pulling. Only a reset reads the gaps between epochs, so polls stay cheap.
     async fn adopt(&mut self, status: ReplicationStatus) -> Result<(), StoreError> {
         let Database { store, limiter, status: known_status, .. } = &*self.database;
         let timeout = self.membership.silence_timeout(1);
         if !status.is_primary_on_record && self.trusted_term != Some(status.term) {
             if limiter.run_health_check(timeout, store.has_lost_history()).await? {
                 let cause = "it has writes that its primary lost in a restore; replace it with a fresh copy";
-                // At once, since a second failure would confirm nothing.
+                // Mark the database down at once: this failure needs no second poll to confirm it.
                 limiter.set_outage(Some(cause.into()));
                 return Err(StoreError::Unavailable(cause.into()));
             }
@@ -183,7 +183,7 @@ impl Tailer {
         placement.catalog.sharding.contains(shard) && placement.holds(&self.database, shard)
     }
 
-    /// The status first, so that the heads are at least as new as its heartbeat.
+    /// Reads the status first, so that the heads are at least as new as the status's heartbeat.
     async fn read(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
         let placement = Arc::clone(&self.databases.placement());
         let Database { url, store, limiter, .. } = &*self.database;
@@ -192,7 +192,7 @@ impl Tailer {
         } else {
             1
         });
-        // What comes back at a URL need not be what went away.
+        // After a failure, a different database may answer at the same URL, so check its cluster.
         if self.failures > 0 || limiter.check().is_err() {
             let is_ours = async {
                 if url.is_some() {
@@ -202,7 +202,7 @@ impl Tailer {
                 let foreign = || StoreError::Refused("it belongs to another cluster".into());
                 (found == Some(placement.catalog.cluster)).then_some(()).ok_or_else(foreign)
             };
-            // A hung database must not get the longer time that tables may take to create.
+            // Creating tables may be slow, but extra time must not delay marking a database down.
             let time =
                 if limiter.check().is_ok() { timeout } else { self.membership.silence_timeout(1) };
             limiter.run_health_check(time, is_ours).await?;

@@ -1,7 +1,7 @@
 //! Deletes old log records and receipts, in small transactions.
 //!
-//! It works on one shard at a time, unless it is falling behind. Then it takes as many permits at the
-//! database as writes can, and since deleting a row costs less than writing it, it catches up.
+//! The trimmer works on one shard at a time. If it falls behind, it takes as many permits as writes
+//! may take. It then catches up, because deleting a row costs less than writing it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -44,13 +44,13 @@ async fn pass(
         (ago(options.log_retention), ago(options.receipt_retention));
     let mut shards = limiter.run(store.shards_to_trim(log_before, receipts_before)).await?;
     shards.retain(|shard| databases.placement().holds(database, *shard));
-    // Every leader trims, and in the same order they would wait for each other's rows.
+    // Every leader trims. A random order keeps the leaders from waiting for each other's row locks.
     shards.shuffle(&mut rand::rng());
     let trim_all = |shard| async move {
         while limiter.run(store.trim(shard, log_before, receipts_before)).await? {}
         Ok(())
     };
-    // One shard's trouble must not let the others grow.
+    // A failure on one shard must not stop the trimming of the others.
     let results = stream::iter(shards).map(trim_all).buffer_unordered(at_once);
     results.fold(Ok(()), |all, result| std::future::ready(all.and(result))).await
 }

@@ -1,10 +1,10 @@
 //! Gathers concurrent requests into batches for a few workers. An idle worker starts at once, so
-//! batches form only from what had to wait anyway.
+//! only requests that had to wait anyway are batched.
 //!
-//! Each request has a **weight**, by which batches are cut and waits are foreseen. A request that
-//! would wait over half of the limit, at the pace of the last batches, is refused at once. One that
-//! reaches the limit all the same is refused then, and one whose caller has gone is dropped, so the
-//! database's time always goes to callers who are still there.
+//! Each request has a **weight**, which is used to size batches and to estimate waits. A request is
+//! refused at once if its estimated wait is over half of the limit, and later if its actual wait
+//! reaches the limit. A request whose caller has gone is dropped, so that the database works only
+//! for callers who are still waiting.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -34,7 +34,7 @@ pub struct Limits {
     /// The weight at which a batch is full.
     pub batch: usize,
     pub wait: Duration,
-    /// For the wait and the work together, unless the caller allows more.
+    /// The timeout for queueing and work together. A caller's later deadline extends it.
     pub answer_timeout: Duration,
 }
 
@@ -49,8 +49,8 @@ struct State<Q, A> {
     queue: VecDeque<Job<Q, A>>,
     queued_weight: usize,
     idle_workers: usize,
-    /// How long the last two batches took, or would have if one was overfull. The shorter counts,
-    /// so that one hiccup refuses nobody.
+    /// How long the last two batches took, scaled down if a batch was overfull. Estimates use the
+    /// shorter time, so that one slow batch causes no refusals.
     batch_times: [Duration; 2],
 }
 
@@ -86,7 +86,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
             {
                 return Err(self.overloaded());
             }
-            // One worker is called for each batch's worth, since a worker takes all that it finds.
+            // Start only one worker per batch of weight, since a worker takes a whole batch.
             let batches = |weight: usize| weight.div_ceil(self.limits.batch);
             let begins_batch = batches(state.queued_weight + weight) > batches(state.queued_weight);
             let span = trace::current();
@@ -100,7 +100,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
         reply.wait().await
     }
 
-    /// Never less than the oldest has waited already, which covers a database that has stalled.
+    /// The estimate is at least the oldest request's wait so far, in case the database has stalled.
     fn expected_wait(&self, state: &State<Q, A>, now: Instant) -> Duration {
         let at_once = self.limits.batch * self.limits.workers.min(self.limiter.max_permits());
         let rounds = (state.queued_weight / at_once) as u32;
@@ -123,7 +123,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
 
     async fn work(self: Arc<Self>) {
         loop {
-            // The permit comes first, so that the batch has all that arrived while waiting for it.
+            // Take the permit first, so that the batch includes requests that arrive meanwhile.
             let permit = self.limiter.acquire().await;
             let Some(batch) = self.next_batch() else { return };
             let (started, weight) =
@@ -135,7 +135,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
         }
     }
 
-    /// Halving finds the request at fault or with a locked table, and the size that fits in memory.
+    /// Halves a batch that fails, to isolate a bad request or a locked table, or to fit in memory.
     async fn answer(&self, permit: &Permit<'_>, batch: Vec<Job<Q, A>>) {
         let mut parts = vec![batch];
         while let Some(mut jobs) = parts.pop() {

@@ -1,5 +1,5 @@
-//! The read path behind the cache. A miss comes to the [`source`], which picks a copy of the
-//! database. There the [`readers`] gather misses into batches. An export's [`scan`] bypasses the cache.
+//! The read path behind the cache. The [`source`] picks a copy of the database for each miss, and
+//! that copy's [`readers`] gather misses into batches. An export's [`scan`] bypasses the cache.
 
 mod batcher;
 pub mod readers;

@@ -1,5 +1,5 @@
-//! The queues of reads before one database. Each kind of read has its own workers, so that no kind
-//! can starve another.
+//! The read queues of one database. Each kind of read has its own workers, so that no kind can
+//! starve another.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -21,7 +21,7 @@ const ROW_BYTES: usize = 256;
 const HEAVY_BATCH_ROWS: usize = 8192;
 
 pub struct Readers {
-    /// Every miss starts here. A miss that turns out to be heavy is only weighed.
+    /// Every miss starts here. A heavy miss is only measured here, and is then queued in `heavy`.
     light: Arc<Batcher<Query, Skimmed>>,
     heavy: Arc<Batcher<Query, Reading>>,
     pulls: Arc<Batcher<Mark, Update>>,
@@ -76,7 +76,7 @@ impl Readers {
         let workers = store.max_readers().saturating_sub(PULL_WORKERS + heavy_workers).max(1);
         let light = Limits { workers, batch: BATCH, wait, answer_timeout };
         let heavy = Limits { workers: heavy_workers, batch: HEAVY_BATCH_ROWS, ..light };
-        // Hits depend on pulls, and there are few pulls, so they are the last to be refused.
+        // Cache hits depend on pulls, and pulls are few, so pulls are the last to be refused.
         let pulls = Limits { workers: PULL_WORKERS, wait: answer_timeout, ..light };
         let terms = Limits { workers: 1, batch: 4096, ..pulls };
         Self {

@@ -1,8 +1,8 @@
-//! The source of the leader's cache: this region's copy of the database if that is fresh enough, and
+//! The source of the leader's cache: this region's copy of the database if it is fresh enough, and
 //! otherwise the region that has the primary.
 //!
-//! The cache may be ahead of a replica, since it applies this region's writes at once. The feed tells
-//! which items have changed since the replica's position, which closes this race:
+//! The cache may be ahead of a replica, since it applies this region's writes at once. The feed
+//! knows which items have changed since the replica's position, which closes this race:
 //!
 //! 1. A write through this region is acknowledged at position 8. The replica is at 7.
 //! 2. The written item is evicted, and then read again.
@@ -55,7 +55,7 @@ impl Source for DatabaseSource {
     }
 }
 
-/// Tries again until the layout that names a moving shard's new database has arrived.
+/// Retries while a shard is moving, until the layout that names its new database has arrived.
 async fn while_moving<T, F: Future<Output = Result<T>>>(attempt: impl Fn() -> F) -> Result<T> {
     let deadline = Deadline::after(MOVING_TIMEOUT);
     loop {

@@ -1,5 +1,5 @@
-//! Writes the heartbeat where a database's primary is, and logs when the database stops taking
-//! writes and when it takes them again. Replicas are judged by the same heartbeat.
+//! Writes the heartbeat to a database whose primary is in this region, and logs when the database
+//! stops or resumes taking writes. The same heartbeat measures the lag of replicas.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::topology::database::Database;
 use crate::topology::databases::Databases;
 use crate::write::health::Attempt;
 
-/// Without replicas, the heartbeat only stands in for applications' writes.
+/// Without replicas, the heartbeat only tests writing, so it runs after this long without a write.
 const UNREPLICATED_INTERVAL: Duration = Duration::from_secs(1);
 
 pub async fn run(databases: Arc<Databases>, database: Arc<Database>) {
@@ -40,7 +40,7 @@ pub async fn run(databases: Arc<Databases>, database: Arc<Database>) {
     }
 }
 
-/// Whether a write would succeed now. `None` if one just has, and no heartbeat is due.
+/// Tests whether a write would succeed now. Returns `None` if no heartbeat is due.
 async fn attempt(databases: &Databases, database: &Arc<Database>) -> Option<Result<(), String>> {
     if database.role() == Role::Primary {
         let is_due = database.status.lock().is_replicated
@@ -56,7 +56,7 @@ async fn attempt(databases: &Databases, database: &Arc<Database>) -> Option<Resu
         return Some(written.map_err(|error| error.cause()));
     }
     Some(match (databases.remote_primary(database, Shard(0)), database.limiter.check()) {
-        // The leaders of the primary's region report on it.
+        // The leaders in the primary's region report the primary's faults.
         (Some(_), _) => Ok(()),
         (None, Err(outage)) => Err(outage.cause()),
         (None, Ok(())) => {

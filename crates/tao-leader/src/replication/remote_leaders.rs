@@ -51,7 +51,8 @@ impl RemoteLeaders {
         self.databases.remote_leaders.store(Arc::new(leaders));
     }
 
-    /// A starting leader waits for this, since its primary may have been replaced while it was down.
+    /// Waits until every remote leader has been tried. A starting leader needs their terms, since
+    /// its primary may have been replaced while it was down.
     pub async fn wait_until_tried(&self) {
         while self.leaders.values().any(|(leader, _)| leader.calls.health() == Health::Untried) {
             tokio::time::sleep(Duration::from_millis(5)).await;

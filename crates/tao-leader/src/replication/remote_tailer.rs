@@ -22,7 +22,7 @@ pub async fn run(databases: Arc<Databases>, changelog: Arc<Changelog>, database:
         sleep(tailer::INTERVAL).await;
         let is_replicated = database.status.lock().is_replicated;
         if is_replicated && matches!(database.role(), Role::Lagging | Role::Unusable) {
-            // A failure shows as lag, and the local tailer reports its cause.
+            // A failure here shows up as lag, and the local tailer reports the cause.
             _ = poll(&databases, &changelog, &database).await;
         }
     }

@@ -6,7 +6,7 @@ use tao_store::Result;
 
 use crate::topology::database::Database;
 
-/// How far [`tao_store::ReplicationStore::unrestored_for`] can fall short of the truth.
+/// The most by which [`tao_store::ReplicationStore::unrestored_for`] can underestimate the time.
 const IMPRECISION: Duration = Duration::from_secs(2);
 
 pub async fn begin_epoch(database: &Database) -> Result<()> {
@@ -21,7 +21,7 @@ pub async fn begin_epoch(database: &Database) -> Result<()> {
             );
             return Ok(());
         }
-        // So that the next start can tell that this epoch came after the restore.
+        // Wait out the imprecision, so the next start can tell that this epoch follows the restore.
         tokio::time::sleep((IMPRECISION * 3 / 2).saturating_sub(unrestored)).await;
     }
     store.start_epoch(clock.unix_us()).await

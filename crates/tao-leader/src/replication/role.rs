@@ -5,7 +5,8 @@ use std::time::Duration;
 use tao_proto::peer;
 use tao_store::{ReplicationStatus, Term};
 
-/// A writable server that still gets heartbeats is a replica that someone forgot to make read-only.
+/// A writable copy is taken over only after this long without a heartbeat. If heartbeats still
+/// arrive, the copy is a replica that someone forgot to make read-only.
 const SILENCE_BEFORE_TAKING_OVER_MS: i64 = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::IntoStaticStr)]
@@ -13,18 +14,18 @@ const SILENCE_BEFORE_TAKING_OVER_MS: i64 = 1000;
 pub enum Role {
     Primary,
     Replica,
-    /// Used only while the primary's region cannot be reached.
+    /// A replica that is too far behind. It is read only if the primary's region is unreachable.
     Lagging,
-    /// It is down, or its history may not be that of the newest primary.
+    /// The copy is down, or its history may differ from the newest primary's.
     Unusable,
 }
 
 /// What must be done to a copy before its role can be trusted.
 #[derive(Debug, PartialEq, Eq)]
 pub enum RoleChange {
-    /// Someone else's tool has promoted it.
+    /// An external tool has promoted the copy, so tao must record it as the primary.
     TakeOver,
-    /// It has been replaced as the primary, but would still take writes.
+    /// The copy has been replaced as the primary, but would still take writes.
     Fence,
 }
 
@@ -32,7 +33,7 @@ pub enum RoleChange {
 pub struct KnownStatus {
     /// As of the last poll.
     pub local: ReplicationStatus,
-    /// The newest of which another region has told.
+    /// The newest term that a leader in another region has reported.
     pub remote_term: Term,
     /// False if there are no other copies.
     pub is_replicated: bool,
@@ -61,7 +62,7 @@ impl KnownStatus {
         }
     }
 
-    /// `has_remote_primary` tells whether a leader of another region says now that it has the primary.
+    /// `has_remote_primary` is true if a leader in another region currently reports the primary.
     pub fn needed_change(&self, now_ms: i64, has_remote_primary: bool) -> Option<RoleChange> {
         let ReplicationStatus { is_read_only, is_primary_on_record, heartbeat_ms, .. } = self.local;
         let is_silent = now_ms.saturating_sub(heartbeat_ms) > SILENCE_BEFORE_TAKING_OVER_MS;

@@ -60,8 +60,8 @@ impl CatalogWatcher {
         }
     }
 
-    /// Returns once every database has answered or failed. A database that is down can join later,
-    /// but one that belongs to another cluster is an error.
+    /// Returns once every database has answered or failed. A database that is down may come up
+    /// later, but a database that belongs to another cluster is an error.
     pub async fn start(&mut self) -> anyhow::Result<()> {
         self.remote_leaders.follow_layout();
         self.remote_leaders.wait_until_tried().await;
@@ -71,12 +71,12 @@ impl CatalogWatcher {
         let polls = join_all(tailers.iter_mut().map(Tailer::poll)).await;
         for ((database, mut tailer), mut poll) in placement.databases.iter().zip(tailers).zip(polls)
         {
-            // After a restore, a database that joined later would miss its new epoch.
+            // With `--restored`, wait: a database that came up later would miss its new epoch.
             while restored && poll.as_ref().is_err_and(StoreError::is_retryable) {
                 tokio::time::sleep(INTERVAL).await;
                 poll = tailer.poll().await;
             }
-            // Only after the poll is it known whether another region has replaced this primary.
+            // Poll first, to learn whether another region has replaced this primary.
             if restored && poll.is_ok() && database.check_primary().is_ok() {
                 poll = restored::begin_epoch(database).await.and(tailer.poll().await);
             }
@@ -112,7 +112,7 @@ impl CatalogWatcher {
         }
     }
 
-    /// The shards that this leader owns according to a catalog, and the other leaders of its region.
+    /// The shards that this leader owns under `catalog`, and the other leaders of its region.
     pub fn share(&self, catalog: &Catalog) -> (Vec<Shard>, Vec<Address>) {
         let me = self.opener.options.membership.address.as_ref();
         let region = me.and_then(|me| catalog.layout.region_of(me));
@@ -150,7 +150,7 @@ impl CatalogWatcher {
         }
         let placement = self.opener.open(catalog.clone(), &old.databases)?;
         let databases = placement.databases.clone();
-        // A new layout is adopted without this step, since calls to moved shards are waiting for it.
+        // Skip this step if only the layout changed: calls to moved shards are waiting for it.
         if catalog.schema_version() != old.catalog.schema_version() {
             create_tables(&databases, &catalog).await?;
         }

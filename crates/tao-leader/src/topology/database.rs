@@ -1,4 +1,4 @@
-//! This region's copy of one database, with all that a leader keeps about it.
+//! This region's copy of one database, and all the state that a leader keeps for it.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -24,7 +24,7 @@ use crate::{Clock, LeaderOptions};
 const QUEUE_TIME: Duration = Duration::from_secs(3);
 
 pub struct Database {
-    /// As in the cluster file. `None` for the catalog's database, which is reached by `--db`.
+    /// The URL in the cluster file. `None` for the catalog's database, whose URL is `--db`.
     pub url: Option<String>,
     pub store: Arc<dyn Store>,
     pub limiter: Arc<Limiter>,
@@ -87,7 +87,7 @@ impl Database {
         self.status.lock().is_primary().then_some(()).ok_or_else(no_primary)
     }
 
-    /// The error for a call that needs the primary, when no other region has it either.
+    /// The error for a call that needs the primary, when no region is known to have the primary.
     pub fn why_not_primary(&self) -> Error {
         self.check_primary().err().unwrap_or_else(no_primary)
     }

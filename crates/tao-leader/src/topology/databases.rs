@@ -72,7 +72,7 @@ impl Databases {
         self.primary_of(&self.of(shard), shard)
     }
 
-    /// `shard` picks among the leaders of a remote primary.
+    /// If the primary is in another region, `shard` decides which of that region's leaders is used.
     pub fn primary_of(&self, database: &Arc<Database>, shard: Shard) -> Result<Primary> {
         match database.check_primary() {
             Ok(()) => Ok(Primary::Here),
@@ -82,8 +82,8 @@ impl Databases {
 }
 
 impl RemotePrimary {
-    /// Sends the call before the future is polled. `known` has this leader's positions on the shards
-    /// of a write.
+    /// Sends the call at once, before the future is polled. For a write, `known` holds this
+    /// leader's positions on the write's shards.
     pub fn relay(
         &self,
         kind: relay::Kind,

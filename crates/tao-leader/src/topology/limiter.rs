@@ -1,5 +1,5 @@
-//! Stands between a leader and one database: caps the work under way, gives each piece a time
-//! limit, and turns all of it away while the database is down.
+//! Limits a leader's load on one database. It caps concurrent queries and transactions, gives each
+//! a timeout, and refuses them all while the database is down.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,12 +11,12 @@ use tao_store::{Result, StoreError, within};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 pub struct Limiter {
-    /// For one query or transaction.
+    /// The timeout of one query or transaction.
     timeout: Duration,
-    /// The cap, and the permits for it. They are given in turn, so writes never starve.
+    /// The cap and its permits. Permits are granted in request order, so writes never starve.
     permits: Mutex<(usize, Arc<Semaphore>)>,
     health_check: tokio::sync::Mutex<()>,
-    /// Pieces of work begun.
+    /// How many queries and transactions have been started.
     begun: AtomicU64,
     /// Why the database is down, if it is.
     outage: watch::Sender<Option<String>>,
@@ -29,7 +29,7 @@ pub struct Permit<'a> {
 }
 
 impl Limiter {
-    /// Closed until the database has answered once.
+    /// A new limiter treats the database as down until the database has answered once.
     pub fn new(cap: usize, timeout: Duration) -> Self {
         Self {
             timeout,
@@ -44,12 +44,12 @@ impl Limiter {
         self.permits.lock().0
     }
 
-    /// How many turns can be taken at once.
+    /// How many permits can be held at once.
     pub fn max_permits(&self) -> usize {
         permits_within(self.cap())
     }
 
-    /// How much work has been begun, and how much is under way.
+    /// Returns how many queries and transactions have been started, and how many are running.
     pub fn load(&self) -> (u64, usize) {
         let (cap, permits) = &*self.permits.lock();
         (self.begun.load(Ordering::Relaxed), permits_within(*cap) - permits.available_permits())
@@ -81,8 +81,8 @@ impl Limiter {
         self.acquire().await.run(work).await
     }
 
-    /// Looks at the database even while it is down. One place under the cap is kept for this, so
-    /// that work which is stuck cannot delay the verdict.
+    /// Runs `work` even while the database is marked down. One slot under the cap is reserved for
+    /// health checks, so that stuck queries cannot delay them.
     pub async fn run_health_check<T>(
         &self,
         timeout: Duration,

@@ -1,5 +1,5 @@
 //! Which [`databases`] the cluster has, and which shards each [`database`] holds. The
-//! [`catalog_watcher`] keeps that up to date, and a [`limiter`] caps the work on each database.
+//! [`catalog_watcher`] keeps both up to date, and a [`limiter`] caps the work on each database.
 
 pub mod catalog_watcher;
 pub mod database;

@@ -22,7 +22,7 @@ pub struct Placement {
 pub struct Opener {
     pub options: LeaderOptions,
     pub catalog_database: Arc<Database>,
-    /// The catalog by which the databases' reads decode rows.
+    /// The catalog that the databases' readers use to decode rows.
     pub catalog: watch::Sender<Arc<Catalog>>,
 }
 
@@ -61,7 +61,7 @@ impl Placement {
         self.catalog.sharding.shards().filter(|shard| self.holds(database, *shard)).collect()
     }
 
-    /// The answer to a ping, which tells the databases that are down and the primaries that are here.
+    /// The answer to a ping. It lists the databases that are down and the primaries in this region.
     pub fn pong(&self) -> peer::Pong {
         let down = (0..).zip(&self.databases).filter(|(_, db)| db.limiter.check().is_err());
         let primaries = self.databases.iter().filter(|db| db.role() == Role::Primary).map(|db| {
@@ -107,7 +107,7 @@ impl Opener {
         Self { options: options.clone(), catalog_database, catalog }
     }
 
-    /// A database in `known` is used again if its URL has not changed.
+    /// Reuses a database from `known` if its URL has not changed.
     pub fn open(&self, catalog: Catalog, known: &[Arc<Database>]) -> Result<Placement, StoreError> {
         let (layout, first, mut databases) = (&catalog.layout, &self.catalog_database, Vec::new());
         let region = self.options.membership.address.as_ref().and_then(|me| layout.region_of(me));

@@ -1,13 +1,13 @@
-//! Changes the schema of a running cluster. Other servers find it in the catalog, each in its time.
+//! Changes the schema of a running cluster. Other servers adopt it when they next read the catalog.
 //!
 //! An inverse may change only on a type without data. A barrier closes this race:
 //!
 //! 1. The type is found empty, and gets an inverse.
-//! 2. A leader that has not heard yet adds an association of that type.
-//! 3. It has no inverse, and never will.
+//! 2. A leader that still has the old schema adds an association of that type.
+//! 3. That association has no inverse, and never gets one.
 //!
 //! So every database first refuses the type's writes under older schemas, and only then is the type
-//! looked at for the last time. A barrier is never taken down: the next version of the schema passes it.
+//! checked for data again. A barrier is never removed: writes under the next schema pass it.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,7 +23,7 @@ use super::databases::{Databases, Primary};
 use super::placement::Placement;
 use crate::topology::database::Database;
 
-/// DDL that waits for a table holds up that table's writes, so it is not tried again at once.
+/// The pause before DDL is retried, because DDL that waits for a table blocks that table's writes.
 pub const DDL_PAUSE: Duration = Duration::from_secs(3);
 
 const SHARDS_AT_ONCE: usize = 4;
@@ -59,11 +59,11 @@ pub async fn apply(
         check_empty(&placement, &old.schema, &rewired).await?;
     }
     if !request.dry_run && request.source != old.schema.source() {
-        // Everywhere first, so that a table in use leaves the old schema in force.
+        // Prepare all tables before saving, so that a locked table leaves the old schema in force.
         for database in placement.databases.iter().filter(|it| it.check_primary().is_ok()) {
             database.store.prepare_tables(&old.schema, &schema).await.map_err(not_stored)?;
         }
-        // Whoever has stopped waiting must not find it applied later.
+        // A caller that has timed out must not find the schema applied later.
         if deadline.has_passed() {
             return Err(Error::expired());
         }
@@ -124,7 +124,7 @@ async fn check_empty(placement: &Placement, schema: &Schema, atypes: &[Atype]) -
     Ok(())
 }
 
-/// An apply that was interrupted leaves one, and with it a type that cannot be written.
+/// Whether an interrupted apply has left a barrier behind, which blocks all writes of its type.
 async fn has_stray_barrier(placement: &Placement, catalog: &Catalog) -> Result<bool> {
     let schema_barriers = catalog.schema.assoc_types().iter().map(|atype| atype.number).collect();
     let needs = Needs { schema_barriers, ..Needs::default() };
@@ -148,7 +148,7 @@ async fn raise_barriers(placement: &Placement, old: &Catalog, atypes: &[Atype]) 
     check_empty(placement, &old.schema, atypes).await
 }
 
-/// Not through the limiter, whose time limit is too short for new tables.
+/// Bypasses the limiter, whose timeout is too short for creating tables.
 async fn save(catalog_database: &Database, old: &Catalog, schema: &Schema) -> Result<()> {
     let is_saved = catalog_database.store.save_schema(old, schema).await.map_err(not_stored)?;
     is_saved.then_some(()).ok_or_else(changed_meanwhile)

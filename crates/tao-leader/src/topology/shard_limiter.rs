@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tao_model::{Error, Result, Shard, Sharding};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// Twice what one pipeline may have waiting.
+/// Twice the number of calls that one pipeline may have waiting.
 const MAX_PER_SHARD: usize = 4096;
 
 pub struct ShardLimiter {

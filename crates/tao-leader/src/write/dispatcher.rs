@@ -1,11 +1,11 @@
-//! The outbox dispatcher: sees to it that intents reach their far shards.
+//! The outbox dispatcher: delivers each intent to its far shard, which has the pair's other side.
 //!
 //! A far shard remembers the last intent that it applied from each route, which closes this race:
 //!
 //! 1. An add commits at its home as intent 5, and its leader stalls.
 //! 2. A delete of the same pair commits as intent 6, which names 5 as the intent before it.
-//! 3. The far shard lacks 5, so it refuses 6. The dispatcher reads both from the home and sends them.
-//! 4. The stalled 5 arrives, and does nothing. Applied now, it would leave a one-sided pair for ever.
+//! 3. The far shard lacks 5, so it refuses 6. The dispatcher reads both at the home and sends them.
+//! 4. The stalled 5 arrives and is ignored. Applying it now would leave a one-sided pair for ever.
 
 use std::sync::Arc;
 
@@ -38,8 +38,8 @@ pub struct Delivered {
 }
 
 impl Dispatcher {
-    /// Queues a batch from another region at once. The future gives the last intent that the route has
-    /// applied, once any intents that the batch causes in turn are delivered too.
+    /// Queues a batch from another region at once. The future returns the route's last applied
+    /// intent, after any further intents that the batch causes have been delivered too.
     pub fn receive(
         &self,
         batch: IntentBatch,
@@ -58,14 +58,14 @@ impl Dispatcher {
         })
     }
 
-    /// Delivers every intent that a route still has.
+    /// Delivers every intent that is still stored for a route.
     pub(super) async fn flush(&self, route: Route) -> Result<Delivered> {
         self.databases.primary_of_shard(route.to)?;
         self.complete(self.send_stored(route, Sequence(0), Sequence(u64::MAX)).await?).await
     }
 
-    /// Waits until intents are applied. It also delivers any earlier intents that the far shard lacks,
-    /// and any that these cause in turn.
+    /// Waits until the intents are applied. Also delivers any earlier intents that the far shard
+    /// lacks, and any further intents that they cause.
     pub(super) async fn complete(&self, first: SentIntents) -> Result<Delivered> {
         let (mut open, mut delivered) = (vec![first], Delivered::default());
         for _ in 0..MAX_BATCHES {
@@ -76,7 +76,7 @@ impl Dispatcher {
             if last.is_some() {
                 self.databases.of(batch.route.from).outbox.mark_delivered(&batch);
             }
-            // Other writes' changes could make the reply large, and their position serves as well.
+            // Keep only the position for several intents: other writes' changes could be large.
             let brief = |update: Update| match batch.intents.len() {
                 0 | 1 => update,
                 _ => Update::complete(update.head_mark(), Vec::new()),
@@ -94,8 +94,8 @@ impl Dispatcher {
         Err(Cause::PartlyApplied.because("too many inverses are waiting before it"))
     }
 
-    /// Sends the first intents that the home still stores after `after`. An intent is deleted only
-    /// once it has been applied, so the far shard can take these whatever it has seen.
+    /// Sends the next page of stored intents after `after`. An intent is deleted only after it has
+    /// been applied, so no earlier intent can be missing at the far shard.
     async fn send_stored(
         &self,
         route: Route,

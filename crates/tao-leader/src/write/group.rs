@@ -1,4 +1,4 @@
-//! Commits one group of writes, in such a way that a write which fails or must wait does so alone.
+//! Commits one group of writes, so that a write which fails or must wait does not affect the rest.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ use crate::topology::databases::Databases;
 
 /// Other leaders' transactions hold a shard for less than this, unless something is wrong.
 const SHARD_WAIT: Duration = Duration::from_millis(250);
-/// A retry waits less, since it holds its other shards meanwhile and is repeated until the lock goes.
+/// A retry waits less, because it holds its other shards meanwhile and will be repeated anyway.
 const RETRY_SHARD_WAIT: Duration = Duration::from_millis(20);
 
 /// Takes the work that a group leaves for other databases' queues.
@@ -30,7 +30,7 @@ pub trait FollowUp: Sync {
     /// Queues intents at their far shard, or relays them to the region that has its primary.
     fn send_intents(&self, batch: IntentBatch) -> SentIntents;
 
-    /// Queues jobs again after a pause, wherever the layout has their shards by then. A job that has
+    /// Requeues jobs after a pause, at the database that then holds their shards. A job that has
     /// waited too long fails with `error`.
     fn requeue_after_move(&self, jobs: Vec<Job>, error: Error);
 }
@@ -45,8 +45,8 @@ pub struct GroupCommit<'a> {
 }
 
 impl GroupCommit<'_> {
-    /// If the database objects to something in the group, its halves are tried in turn, until only
-    /// the write at fault fails. Returns the writes that must wait for a lock.
+    /// If the database rejects the group's content, the group is halved repeatedly until only the
+    /// write at fault fails. Returns the writes that must wait for a lock.
     pub async fn run(self, group: Vec<Job>) -> Blocked {
         let (permit, mut parts) = (self.database.limiter.acquire().await, vec![group]);
         let wait = if self.is_retry { RETRY_SHARD_WAIT } else { SHARD_WAIT };
@@ -81,7 +81,7 @@ impl GroupCommit<'_> {
                     self.follow_up.requeue_after_move(moving, error.into());
                     parts.push(jobs);
                 }
-                // Finding the one blocked write takes several waits, which only a retry can afford.
+                // Finding the blocked write takes several lock waits, so only a retry does it.
                 Err(StoreError::Locked(Locked { is_exact: false, .. }))
                     if self.is_retry && jobs.len() > 1 =>
                 {
@@ -101,8 +101,8 @@ impl GroupCommit<'_> {
         blocked
     }
 
-    /// Moves the jobs that need one of the locks to `blocked`, or fails them if they have waited long
-    /// enough. If the server did not say what is locked, all the jobs' home shards count as locked.
+    /// Moves the jobs that need a held lock to `blocked`, or fails them after their lock timeout.
+    /// If the server did not say what is locked, all the jobs' home shards count as locked.
     fn set_aside(&self, jobs: &mut Vec<Job>, locked: Locked, blocked: &mut Blocked) {
         let mut locks = BTreeSet::from_iter(locked.locks.iter().copied());
         if !jobs.iter().any(|job| job.needs_any(&locks)) {
@@ -141,7 +141,7 @@ impl GroupCommit<'_> {
         let mut again = Vec::new();
         for (mut job, planned) in jobs.into_iter().zip(plan.tasks) {
             if let Some(Planned { outcome, updates, intents }) = planned {
-                // Intents are sent from here, not by each caller, so that a route's intents leave in order.
+                // Send intents here, not in each caller, so that a route's intents leave in order.
                 let sent = intents.map(|batch| self.follow_up.send_intents(batch));
                 _ = job.reply_to.send(Ok(Committed { outcome, updates, sent }));
             } else {

@@ -1,4 +1,4 @@
-//! Judges whether a database takes writes, from how writes and heartbeats have ended. It does no I/O.
+//! Judges from the outcomes of writes and heartbeats whether a database takes writes. Does no I/O.
 
 use std::time::Duration;
 
@@ -20,7 +20,7 @@ pub enum Attempt {
 pub struct WriteHealth {
     succeeded_at: Option<Instant>,
     write_failed_at: Option<Instant>,
-    /// When the first attempt began that has failed since the last success.
+    /// The start of the first failed attempt since the last success.
     failing_since: Option<Instant>,
     fault: Option<String>,
 }
@@ -48,7 +48,7 @@ impl WriteHealth {
         self.succeeded_at.is_some_and(|at| now - at < time)
     }
 
-    /// Why the database takes no writes, if that is so.
+    /// Why the database takes no writes, or `None` if it takes them.
     pub fn fault(&self) -> Option<&str> {
         self.fault.as_deref()
     }

@@ -3,7 +3,7 @@
 use tao_model::{Intent, Reason, Result, Route, Sequence, Sharding, SideWrite};
 use tao_proto::{peer, shard_within};
 
-/// A batch without intents only finds out how far its route has come.
+/// An empty batch only asks which intent the far shard applied last on this route.
 #[derive(Debug, PartialEq)]
 pub struct IntentBatch {
     pub route: Route,
@@ -15,7 +15,7 @@ pub struct IntentBatch {
 }
 
 impl IntentBatch {
-    /// `term` is that of the primary that holds the intents.
+    /// `term` is the term of the primary that stores the intents.
     pub fn to_wire(&self, term: u64) -> peer::Parcel {
         let intent =
             |it: &Intent| peer::Intent { sequence: it.sequence.0, steps: it.encode().into() };
@@ -24,7 +24,7 @@ impl IntentBatch {
         peer::Parcel { from, to, term, after: self.after.0, intents }
     }
 
-    /// `until` is left at zero, since the sender is the one who completes the delivery.
+    /// `until` is left at zero, because the sending leader completes the delivery.
     pub fn from_wire(wire: peer::Parcel, sharding: Sharding) -> Result<Self> {
         let (from, to) = (shard_within(wire.from, sharding)?, shard_within(wire.to, sharding)?);
         let intents =

@@ -1,9 +1,9 @@
 //! Decides how many transactions run at once on one database. It does no I/O.
 //!
 //! A **lane** is a worker that commits one group of writes after another. A write starts at once if
-//! no lane is open, and writes that must wait share a transaction. Large groups are what makes group
-//! commit fast, so a further lane opens only when a whole group is waiting or a lane is slow. Writes
-//! that met another session's lock have a retry lane to themselves.
+//! no lane is open, and writes that must wait share a transaction. Large groups make group commit
+//! fast, so another lane opens only when a whole group is waiting or a lane is slow. Writes that
+//! met another session's lock go to a separate retry lane.
 
 use std::collections::BTreeSet;
 
@@ -24,7 +24,7 @@ pub struct Lanes {
     has_retry_lane: bool,
 }
 
-/// The writes of a group that met other sessions' locks, in their order, and those locks.
+/// The writes of a group that met other sessions' locks, in order, and the locks that they met.
 #[derive(Default)]
 pub(super) struct Blocked {
     pub jobs: Vec<Job>,
@@ -57,8 +57,8 @@ impl Lanes {
         group
     }
 
-    /// Frees a group's shards, and takes back its blocked writes. `tried` are the known locks that the
-    /// group has tested. If this returns true, the caller must start the retry lane.
+    /// Frees a group's shards, and requeues its blocked writes. `tried` holds the known locks that
+    /// the group has tested. If this returns true, the caller must start the retry lane.
     pub(super) fn finish(
         &mut self,
         shards: &BTreeSet<Shard>,

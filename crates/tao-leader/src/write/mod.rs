@@ -5,7 +5,7 @@
 //! 3. One of the database's [`lanes`] commits a [`group`] of tasks in one [`transaction`], with the
 //!    changes that the [`plan`] module decides on.
 //! 4. If an inverse belongs in another database, the transaction also stores an intent in the
-//!    [`outbox`], and the [`dispatcher`] delivers it before the caller hears.
+//!    [`outbox`], and the [`dispatcher`] delivers it before the caller gets a reply.
 //!
 //! In the background, [`redelivery`] finishes intents that a crash left behind, and [`reconcile`]
 //! repairs pairs after a database has lost writes.

@@ -7,7 +7,7 @@ use tao_model::{Route, Sequence};
 
 use super::intent_batch::IntentBatch;
 
-/// Beyond this many, a delivered intent is forgotten here. Redelivery finds it again as stalled.
+/// Delivered intents beyond this many are not recorded. Redelivery later finds them as stalled.
 const MAX_DELIVERED: usize = 1 << 17;
 
 #[derive(Default)]
@@ -28,7 +28,7 @@ impl Outbox {
         }
     }
 
-    /// The keys come in the table's order, so that two leaders who delete them cannot deadlock.
+    /// Returns the keys in table order, so that two leaders that delete them cannot deadlock.
     pub fn take_delivered(&self) -> Vec<(Route, Sequence)> {
         let mut delivered = std::mem::take(&mut *self.delivered.lock());
         delivered.sort_unstable();

@@ -1,9 +1,9 @@
 //! Decides which waiting writes go into the next transaction.
 //!
-//! Transactions that run at once never share a shard, so they never wait for each other's locks. A
-//! write never overtakes an earlier one with which it shares a shard, unless that one is **blocked**:
-//! it needs something that another session has locked. Blocked writes wait apart, in their order,
-//! and are tried again by themselves.
+//! Concurrent transactions never share a shard, so they never wait for each other's locks. A write
+//! never overtakes an earlier write on the same shard, unless the earlier write is **blocked**: it
+//! needs something that another session has locked. Blocked writes wait in order in a separate
+//! queue, and are retried in their own transactions.
 
 use std::collections::{BTreeSet, VecDeque};
 
@@ -12,17 +12,17 @@ use tao_store::Lock;
 
 const MAX_WAITING: usize = 32_768;
 const MAX_WAITING_BYTES: usize = 32 << 20;
-/// Blocked writes leave most of the queue, and of the server's memory for calls, to the others.
+/// Keeps blocked writes from taking most of the queue, or most of the server's memory for calls.
 const MAX_BLOCKED: usize = MAX_WAITING / 8;
 const MAX_GROUP: usize = 512;
 const MAX_GROUP_BYTES: usize = 2 << 20;
-/// How far a group looks past writes that cannot join it, which bounds the time under the lock.
+/// How many writes a group may skip, which bounds the time for which the queue is locked.
 const MAX_PASSED_OVER: usize = 1024;
 
 pub trait Queued {
     fn shards(&self) -> &[Shard];
     fn bytes(&self) -> usize;
-    /// The locks that would stand in its way.
+    /// The locks that would block this write if another session held them.
     fn locks(&self) -> impl Iterator<Item = Lock>;
 
     fn needs_any(&self, locks: &BTreeSet<Lock>) -> bool {
@@ -33,13 +33,13 @@ pub trait Queued {
 pub struct Queue<T> {
     waiting: VecDeque<T>,
     blocked: VecDeque<T>,
-    /// Of both of those.
+    /// The total size of `waiting` and `blocked`.
     bytes: usize,
     busy: BTreeSet<Shard>,
-    /// What other sessions held when it was last tried.
+    /// The locks that other sessions held at the last attempt.
     locked: BTreeSet<Lock>,
-    /// Shards that the last retry found busy. They are kept for the next, which a steady stream of
-    /// other writes would otherwise never let in.
+    /// Shards that the last retry found busy. They are reserved for the next retry, which a steady
+    /// stream of other writes would otherwise starve.
     reserved: BTreeSet<Shard>,
 }
 
@@ -80,12 +80,12 @@ impl<T: Queued> Queue<T> {
         has_room
     }
 
-    /// Takes all that can start now. Its shards stay busy until [`Self::finish`].
+    /// Takes the writes that can start now. Their shards stay busy until [`Self::finish`].
     pub fn next_group(&mut self) -> Option<Group<T>> {
         take_group(&mut self.waiting, &mut self.busy, self.reserved.clone(), &mut self.bytes)
     }
 
-    /// As [`Self::next_group`] for blocked writes, with the locks that these will try.
+    /// Like [`Self::next_group`], for blocked writes. Also returns the known locks they will test.
     pub fn next_retry(&mut self) -> Option<(Group<T>, BTreeSet<Lock>)> {
         let is_busy = |write: &&T| write.shards().iter().any(|shard| self.busy.contains(shard));
         self.reserved = self.blocked.iter().filter(is_busy).flat_map(T::shards).copied().collect();
@@ -96,8 +96,8 @@ impl<T: Queued> Queue<T> {
         Some((group, tried))
     }
 
-    /// Takes back the writes of a group that met the locks in `found`. Any other lock in `tried` is
-    /// free again, and so are the writes that waited for it.
+    /// Requeues the writes of a group that met the locks in `found`. Every other lock in `tried`
+    /// has been released, so the writes that waited for it are unblocked.
     pub fn block(&mut self, writes: Vec<T>, found: BTreeSet<Lock>, tried: &BTreeSet<Lock>) {
         if found.is_empty() && tried.is_empty() {
             return;
@@ -115,7 +115,7 @@ impl<T: Queued> Queue<T> {
         self.busy.retain(|shard| !shards.contains(shard));
     }
 
-    /// Once no write is blocked, nobody would find out that a lock has gone.
+    /// Call this when no write is blocked, since no retry would then notice a lock's release.
     pub fn forget_locks(&mut self) {
         self.locked.clear();
         self.reserved.clear();

@@ -1,8 +1,8 @@
-//! Reconciles pairs after another database may have lost its last writes, in a forced promotion or a
-//! restore.
+//! Reconciles pairs after another database may have lost its last writes, in a forced promotion or
+//! a restore.
 //!
-//! Every pair that can be affected has a side in this database's log, from about the time of the loss
-//! or later. Each such pair is written again as its home has it, which is harmless if nothing was lost.
+//! Every pair that may be affected has a side in this database's log, from about the time of the
+//! loss or later. Each such pair is rewritten from its home side, which never harms an intact pair.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -19,7 +19,7 @@ use crate::topology::databases::Databases;
 use crate::topology::placement::Placement;
 
 const INTERVAL: Duration = Duration::from_millis(500);
-/// Allows for clocks that differ, and for inverses that took long to arrive.
+/// Allows for clock skew, and for inverses that were slow to arrive.
 const MARGIN_MS: i64 = 60_000;
 /// Time for every leader to hear of the new term, and for the old primary's last intents to arrive.
 const SETTLING: Duration = Duration::from_secs(2);
@@ -47,7 +47,7 @@ pub async fn run(
             tokio::time::sleep(SETTLING).await;
             let since_ms = term.forked_ms.saturating_sub(MARGIN_MS);
             let jobs = stream::iter(placement.shards_of(&database)).map(|shard| {
-                // Later changes, including this job's own, are made with both databases as they are now.
+                // Stop at the current position: later changes, such as this job's, follow the loss.
                 let (placement, end) =
                     (Arc::clone(&databases.placement()), changelog.cache.mark(shard));
                 reconcile_shard(placement, &router, end, other, since_ms)
@@ -63,7 +63,7 @@ pub async fn run(
     }
 }
 
-/// Goes through the shard's log from `since_ms` up to `end`, for pairs whose far side is in `other`.
+/// Reconciles the pairs in the shard's log, from `since_ms` to `end`, that have a side in `other`.
 async fn reconcile_shard(
     placement: Arc<Placement>,
     router: &Router,

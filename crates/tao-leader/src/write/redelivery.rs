@@ -1,5 +1,5 @@
-//! Looks after one database's outbox. It deletes the intents that were delivered, and delivers those
-//! that a crash or an outage left behind. Every leader does this, since doing it twice is harmless.
+//! Maintains one database's outbox. It deletes delivered intents, and delivers the intents that a
+//! crash or an outage left behind. Every leader does this, since doing it twice is harmless.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -1,5 +1,5 @@
-//! Sends a write to its home's primary, here or in another region, and waits until all of the write
-//! is durable, inverses included.
+//! Sends a write to the primary of its home shard, here or in another region, and waits until the
+//! whole write is durable, inverses included.
 
 use std::collections::BTreeMap;
 use std::iter;
@@ -32,7 +32,7 @@ pub struct Router {
 /// The result of a write that reached the database, even if it was refused there.
 pub struct Acknowledged {
     pub reply: Reply,
-    /// For each of the write's shards, its changes or else the position that it saw.
+    /// For each of the write's shards, the write's changes, or just the position if it made none.
     pub updates: Vec<Update>,
 }
 
@@ -60,7 +60,7 @@ impl Router {
     }
 
     pub fn write(&self, operation: v1::Operation, deadline: Deadline) -> Result<Writing> {
-        // Where nothing can be relayed, the request need not be copied for that.
+        // If every primary is here, the write cannot be relayed, so skip cloning the request.
         if self.databases.placement().databases.iter().all(|it| it.check_primary().is_ok()) {
             return self.write_here(operation, deadline);
         }

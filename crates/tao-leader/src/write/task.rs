@@ -16,10 +16,10 @@ pub struct Task {
     pub home: Shard,
     /// Every shard that the task may change in its home's database, in order.
     pub shards: Vec<Shard>,
-    /// From the home to the shard of the inverses, if that is another shard.
+    /// The route from the home to the shard of the inverses, if they are on another shard.
     pub route: Option<Route>,
     pub bytes: usize,
-    /// The version of the schema by which the task's shards were found.
+    /// The version of the schema that was used to find the task's shards.
     pub schema_version: u64,
 }
 
@@ -73,7 +73,7 @@ impl Task {
         }
     }
 
-    /// The task's route, if that leads to a shard which the task does not lock.
+    /// The task's route, if it leads to a shard that the task does not lock.
     pub fn far_route(&self) -> Option<Route> {
         self.route.filter(|route| !self.shards.contains(&route.to))
     }

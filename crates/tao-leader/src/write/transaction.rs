@@ -1,4 +1,4 @@
-//! Commits one group of writes, and finds out what happened when the database does not say.
+//! Runs one group's transaction, and finds out whether it committed if the commit's reply is lost.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -14,9 +14,9 @@ use crate::topology::limiter::Permit;
 const ATTEMPTS: u32 = 3;
 const BACKOFF: Duration = Duration::from_millis(20);
 
-/// Returns the plan that was committed. After [`StoreError::Unavailable`], it may have been too.
-/// `shards` has the highest position that was seen on each of the writes' shards, in order, and how
-/// long to wait for their locks.
+/// Returns the committed plan. After [`StoreError::Unavailable`], the outcome is unknown. `shards`
+/// holds the highest position seen on each of the writes' shards, in shard order, and how long to
+/// wait for the shards' locks.
 pub async fn commit(
     permit: &Permit<'_>,
     database: &Database,
@@ -62,8 +62,8 @@ async fn prepare(
     Ok((transaction, plan))
 }
 
-/// Taking a shard's lock waits until the doubtful transaction has ended one way or the other; the
-/// log then tells which. One that logged nothing is harmless to run again.
+/// Locks a shard, which waits for the transaction in doubt to end, and then looks for its commit in
+/// the log. A transaction that logged nothing counts as not committed, since it is safe to rerun.
 async fn was_committed(
     permit: &Permit<'_>,
     store: &dyn Store,

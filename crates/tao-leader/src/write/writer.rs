@@ -24,7 +24,7 @@ use crate::topology::database::Database;
 use crate::topology::databases::{Databases, Primary, RemotePrimary};
 use crate::topology::shard_limiter::ShardLimiter;
 
-/// A transaction that takes this long may be waiting for a lock, and must not hold up the others.
+/// A transaction this slow may be waiting for a lock, so another lane opens for the other writes.
 const SLOW: Duration = Duration::from_millis(50);
 /// The pause between two tries of the writes that met a lock.
 const RETRY_PAUSE: Duration = Duration::from_millis(50);
@@ -127,7 +127,7 @@ impl FollowUp for Arc<Writer> {
             tokio::time::sleep(MOVING_PAUSE).await;
             for mut job in jobs {
                 let deadline = job.move_deadline.get_or_insert(Deadline::after(MOVING_TIMEOUT));
-                // If the shard's new primary is in another region, the caller's retry is relayed there.
+                // If the new primary is in another region, fail: the caller's retry is relayed.
                 if deadline.has_passed()
                     || writer.databases.of(job.task.home).check_primary().is_err()
                 {
@@ -202,7 +202,7 @@ impl Lane {
         }
     }
 
-    /// Other writes may have been waiting for a retry's shards, or for a lock that has gone.
+    /// Other writes may have been waiting for a retry's shards, or for a lock that is now released.
     fn open_if_idle(&self, lanes: &mut Lanes) {
         if lanes.is_idle() {
             self.open(lanes);

@@ -1,12 +1,12 @@
 //! The rules for associations and their inverses.
 //!
-//! A pair's writes are ordered at its **home**, the shard of the smaller id. If the other side is in
-//! another database, a write leaves an intent for it.
+//! A pair's writes are ordered at its **home**, the shard of the smaller id. If the other side is
+//! in another database, a write leaves an intent for that side.
 //!
 //! One kind of write starts away from home: a type change from the larger id, where only one of the
-//! two types has an inverse. It changes its own side, and sends the other side home as an intent. The
-//! home treats that intent as a write to the whole pair and sends it back, so the home's order still
-//! decides.
+//! two types has an inverse. It changes its own side, and sends the other side home as an intent.
+//! The home treats that intent as a write to the whole pair and sends it back, so the home's order
+//! still decides.
 
 use tao_model::{Assoc, AssocKey, Atype, Fields, Reason, Result, SideWrite};
 
@@ -24,7 +24,7 @@ fn put(stage: &mut Stage<'_>, key: AssocKey, state: Option<(i64, Fields)>) {
     }
 }
 
-/// Returns the association's time, and whether it is new. Without a time, it keeps its old one.
+/// Returns the association's time, and whether it is new. Without `time`, the old time is kept.
 pub fn add(
     stage: &mut Stage<'_>,
     key: AssocKey,
@@ -66,7 +66,7 @@ pub fn reconcile(stage: &mut Stage<'_>, key: AssocKey) {
     put(stage, key, state);
 }
 
-/// Applies one side from an intent. If it has arrived at the pair's home, the home sends it back.
+/// Applies one side from an intent. The pair's home also sends the other side back as an intent.
 pub fn receive(stage: &mut Stage<'_>, side: SideWrite) {
     let is_home = side.key.list.id1 < side.key.id2;
     if is_home { put(stage, side.key, side.state) } else { stage.put_side(side) }

@@ -25,7 +25,7 @@ pub struct Plan {
 /// What the transaction does for one task.
 pub struct Planned {
     pub outcome: Outcome,
-    /// For each of the task's shards, its changes or else the position that it saw.
+    /// For each of the task's shards, the task's changes, or just the position if it made none.
     pub updates: Vec<Update>,
     /// What remains to be done on the far shard.
     pub intents: Option<IntentBatch>,
@@ -153,8 +153,8 @@ impl<'a> Planner<'a> {
                 };
                 let (reply, far_sides) =
                     written.unwrap_or_else(|error| (Reply::Error(error.into()), Vec::new()));
-                // Even a write that changes nothing waits for the route's earlier intents, since its
-                // reply may tell the caller of their effects.
+                // Even a write that changes nothing waits for the route's earlier intents, since
+                // its reply may reveal their effects.
                 (Outcome::Reply(reply), route.map(|route| self.store_intent(route, far_sides)))
             }
             Work::Intents(batch) => {
@@ -170,8 +170,8 @@ impl<'a> Planner<'a> {
         Some(Planned { outcome, updates: before.into_iter().map(update).collect(), intents })
     }
 
-    /// Returns the reply, and the sides for the far shard. An error drops the stage, and so leaves no
-    /// trace of the write.
+    /// Returns the reply, and the sides for the far shard. An error drops the stage, so a failed
+    /// write leaves no trace.
     fn write(
         &mut self,
         task: &Task,
@@ -241,15 +241,15 @@ impl<'a> Planner<'a> {
         far_sides
     }
 
-    /// Without any sides nothing is stored, and the batch only waits for the route's earlier intents.
+    /// With no sides, nothing is stored, and the batch only waits for the route's earlier intents.
     fn store_intent(&mut self, route: Route, sides: Vec<SideWrite>) -> IntentBatch {
         let state = self.rows.routes.entry(route).or_default();
         let after = state.sent;
         if sides.is_empty() {
             return IntentBatch { route, after, intents: Vec::new(), until: after };
         }
-        // The sequence follows the shard's position, which jumps when an epoch begins. So a restored
-        // database never uses a sequence twice.
+        // The sequence follows the shard's position, which jumps when an epoch begins. So a
+        // restored database never uses a sequence twice.
         state.sent = Sequence(self.positions[&route.from].0.max(after.0.saturating_add(1)));
         let intent = Intent { sequence: state.sent, sides };
         self.effects.routes.insert(route, *state);
@@ -257,11 +257,11 @@ impl<'a> Planner<'a> {
         IntentBatch { route, after, until: intent.sequence, intents: vec![intent] }
     }
 
-    /// Two shards that have come to share a database go on using intents until none is under way.
-    /// That closes this race:
+    /// Two shards that have moved into one database keep using intents until all their intents are
+    /// applied. This closes a race:
     ///
     /// 1. An add commits at its home, and its intent waits.
-    /// 2. The home shard moves to the far shard's database, where a delete changes both sides at once.
+    /// 2. The home shard moves to the far shard's database, where a delete removes both sides.
     /// 3. The intent arrives, and leaves a one-sided pair for ever.
     fn has_intents_under_way(&self, route: Route) -> bool {
         let [forth, back] = [route, route.reversed()]
@@ -279,8 +279,8 @@ impl<'a> Planner<'a> {
         tracing::debug!(name: Event::ReceiptReplayed.into_str(), "a retry is answered from its receipt");
         let mut first =
             v1::Outcome::decode(receipt.response.as_slice()).ok().and_then(|it| it.reply);
-        // The stored token names only the shards that were in this database then. A rebalance may
-        // have brought the write's other shard here since.
+        // The stored token names only the shards that were in this database at the first attempt. A
+        // rebalance may have moved the write's other shard here since.
         if let Some(token) = first.as_mut().and_then(routing::token_of)
             && Token::decode(token).is_some_and(|old| old.marks.len() < task.shards.len())
         {
@@ -298,7 +298,7 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Refuses a write that was parsed under a schema from before one of its types changed its inverse.
+    /// Refuses a write if one of its types has changed its inverse since the write was parsed.
     fn check_schema_barriers(&self, task: &Task, write: &Write) -> Result<()> {
         let barriers = &self.rows.schema_barriers;
         let is_barred = |atype| barriers.get(&atype).is_some_and(|it| *it > task.schema_version);

@@ -60,7 +60,7 @@ impl Stage<'_> {
         staged.map_or_else(|| self.rows.assocs.get(&key), |change| change.new.as_ref())
     }
 
-    /// Sets or deletes one side of a pair, and keeps its list's count. An unchanged side logs nothing.
+    /// Sets or deletes one side of a pair, and updates the count. An unchanged side logs nothing.
     pub fn put_side(&mut self, side: SideWrite) {
         if self.is_far(side.key) {
             return self.staged.far_sides.push(side);
@@ -79,7 +79,7 @@ impl Stage<'_> {
         self.log(Change::Assoc(AssocChange { key, old_time, new, count }));
     }
 
-    /// The newest first.
+    /// The staged changes to associations, newest first.
     fn assoc_changes(&self) -> impl Iterator<Item = &AssocChange> {
         self.staged.log.iter().rev().filter_map(|(_, change)| {
             if let Change::Assoc(change) = change { Some(change) } else { None }

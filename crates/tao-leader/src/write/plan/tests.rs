@@ -158,7 +158,7 @@ fn describe(planned: &Option<Planned>) -> String {
     [reply].into_iter().chain(changes).chain(sides).collect::<Vec<_>>().join(", ")
 }
 
-/// Each row is a group of tasks, and what becomes of the last of them.
+/// Each row holds a group of tasks, and the expected result of the group's last task.
 fn check<const N: usize>(table: [(Vec<Task>, &str); N]) {
     for (row, (tasks, expected)) in table.into_iter().enumerate() {
         assert_eq!(describe(plan(&tasks).tasks.last().unwrap()), expected, "row {row}");
