@@ -42,8 +42,8 @@ const PUBLIC_SERVICES: [&str; 6] = [
 ];
 
 pub struct FollowerOptions {
-    /// Any of these can describe the cluster. If the cluster has a file, the leaders that the file
-    /// names are used from then on.
+    /// The leaders to ask for the catalog. If the cluster has a cluster file, the follower then
+    /// uses the leaders that the file names.
     pub leaders: Vec<Address>,
     pub memory_bytes: usize,
     pub membership: Membership,
@@ -51,7 +51,7 @@ pub struct FollowerOptions {
 }
 
 pub struct Follower {
-    /// Set once the follower is warm. The other followers are served from then on.
+    /// Set once the cache is warm. From then on, calls from other followers are served.
     for_neighbours: WhenReady,
     /// Set once the follower has also joined its tier.
     for_applications: WhenReady,
@@ -74,7 +74,7 @@ impl Follower {
         tokio::select! { joined = self.get_ready(options) => joined, _ = self.stop.requested() => Ok(()) }
     }
 
-    /// Ends its streams, and saves its cache. [`Self::serve`] returns once the last call is answered.
+    /// Ends all streams and saves the cache. [`Self::serve`] returns after the last reply.
     pub async fn stop(&self) {
         self.stop.request();
         if let Ok(parts) = self.for_applications.get() {

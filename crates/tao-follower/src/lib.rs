@@ -1,8 +1,8 @@
 //! The follower: serves the public API from memory, forwards misses and writes to a leader, and
 //! passes each read to the follower of its tier that owns the shard.
 //!
-//! [`Follower::join`] makes the parts and hands each one the others that it needs. Each folder's
-//! `mod.rs` describes its parts.
+//! [`Follower::join`] builds the parts and wires them together. Each folder's `mod.rs` describes
+//! its parts.
 //!
 //! Internal: the API may change in any release.
 

@@ -1,6 +1,6 @@
 //! The write path: to the leader, then into this follower's cache, then to the rest of its tier.
 //!
-//! A follower does not parse a write. It looks only at what picks the leader.
+//! A follower does not validate a write. It reads only the fields that determine the leader.
 
 use std::sync::Arc;
 
@@ -27,8 +27,8 @@ impl Writer {
         Self { cache: Arc::clone(cache), tier: Arc::clone(tier), leaders: Arc::clone(leaders) }
     }
 
-    /// Sends the write before the future is polled. By the time of the reply, every read through this
-    /// tier shows what the write did or saw.
+    /// Sends the write before the future is polled. Once the future resolves, every read through
+    /// this tier reflects the write's changes, or the state that the write saw.
     pub fn write(
         self: &Arc<Self>,
         call: Call,

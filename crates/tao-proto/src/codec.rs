@@ -1,8 +1,8 @@
 //! How servers read requests and write replies.
 //!
 //! Replies are bytes that the handler has already encoded, so a hit never builds message structs.
-//! Lists of calls arrive undecoded, so their number is checked before any memory is spent on them
-//! and a malformed one fails alone.
+//! Lists of calls arrive undecoded, so that they can be counted before memory is spent on them, and
+//! so that a malformed call does not fail the others.
 
 use std::marker::PhantomData;
 

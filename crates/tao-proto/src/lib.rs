@@ -33,7 +33,7 @@ pub const PEER_HEADER: &str = "tao-peer";
 /// The largest message between servers: a full page or write, with room to spare.
 pub const PEER_MESSAGE_BYTES: usize = 16 << 20;
 
-/// JavaScript would round an id that came as a number.
+/// Serializes an id as a string, since JavaScript would round a 64-bit number.
 fn as_text<S: serde::Serializer>(id: &u64, out: S) -> Result<S::Ok, S::Error> {
     out.collect_str(id)
 }

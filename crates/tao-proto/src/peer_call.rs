@@ -6,11 +6,11 @@ use crate::peer::{call, relay};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum CallClass {
-    /// Its caller cancels it on giving up.
+    /// The caller cancels a read when it stops waiting for the reply.
     Read,
-    /// It brings changes from the log. Hits depend on pulls, so memory pressure never refuses one.
+    /// Fetches changes from the log. Hits depend on pulls, so a pull is never refused for memory.
     Pull,
-    /// It is refused early when memory is short, to leave room for reads.
+    /// A write is refused early when memory is short, to leave room for reads.
     Write,
     Other,
 }

@@ -24,9 +24,9 @@ pub fn check_size(bytes: usize) -> Result<()> {
     ))
 }
 
-/// The tag of an operation that was not decoded, or not to its end.
+/// Extracts the tag from an operation that is too large or too malformed to decode.
 pub fn tag_of(operation: &[u8]) -> u64 {
-    // To prost, a number is a message that holds it in field 1.
+    // prost decodes a `u64` as a message with the value in field 1, which is the tag's field.
     let mut tag = 0_u64;
     _ = tag.merge(operation);
     tag

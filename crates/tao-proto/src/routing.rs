@@ -1,4 +1,4 @@
-//! What clients, followers and leaders must all see alike in a call.
+//! The routing rules for a call, on which clients, followers and leaders must agree.
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
@@ -9,8 +9,8 @@ use crate::v1::obj_add_request::Placement;
 use crate::v1::operation::Call;
 use crate::v1::outcome::Reply;
 
-/// The id on whose shard a call is read, or its write is ordered and its receipt kept. A pair has
-/// the same one from either side. `None` if any will do, or if the call lacks an id.
+/// The id whose shard serves a read, or orders a write and stores its receipt. Both sides of a pair
+/// have the same anchor. `None` if any shard will do, or if the call lacks an id.
 pub fn anchor(call: &Call, has_inverse: impl Fn(&str) -> bool) -> Option<Id> {
     let home = |id1: Option<u64>, id2: Option<u64>, atypes: &[&str]| {
         if atypes.iter().all(|atype| has_inverse(atype)) { id1.min(id2) } else { id1 }
@@ -57,7 +57,7 @@ pub fn request_id_of(call: &mut Call) -> Option<&mut String> {
     }
 }
 
-/// `None` unless the reply is that of a write which succeeded.
+/// The reply's token. `None` unless the reply is from a successful write.
 pub fn token_of(reply: &mut Reply) -> Option<&mut String> {
     match reply {
         Reply::ObjAdd(response) => Some(&mut response.token),

@@ -36,8 +36,8 @@ fn code(reason: Reason) -> Code {
     }
 }
 
-/// A reason that this release does not know is judged by its status code. An unknown `NOT_FOUND`
-/// does not become `NO_OBJECT`, since a caller would take that for an object's absence.
+/// A reason that this release does not know is mapped by its status code. An unknown `NOT_FOUND`
+/// does not become `NO_OBJECT`, since a caller would conclude that the object does not exist.
 fn reason(name: &str, code: Code) -> Reason {
     let known = name.parse().ok().filter(|reason| !matches!(reason, Reason::Other { .. }));
     known.unwrap_or(match code {

@@ -6,8 +6,8 @@ use prost::encoding::{encode_varint, encoded_len_varint};
 const VARINT: u32 = 0;
 const LENGTH_DELIMITED: u32 = 2;
 
-/// Appends all of a field's key but its last byte, which it returns. A key of a field below 16 has
-/// only that byte, and the caller appends it together with the value.
+/// Appends a field's key except for the last byte, which the caller appends together with the
+/// value. For field numbers below 16, the returned byte is the whole key.
 #[inline(always)]
 fn begin_key(out: &mut Vec<u8>, number: u32, wire_type: u32) -> u8 {
     let mut key = number << 3 | wire_type;
@@ -42,7 +42,7 @@ pub fn varint(out: &mut Vec<u8>, number: u32, value: u64) {
     }
 }
 
-/// Seven bits to a byte, with the top bit set in all but the last of `len` bytes.
+/// Encodes a varint of `len` bytes: seven bits per byte, with the top bit set in all but the last.
 #[inline]
 fn spread(mut value: u64, len: usize) -> u64 {
     value = value & 0x0fff_ffff | (value & 0x00ff_ffff_f000_0000) << 4;
@@ -60,8 +60,8 @@ pub fn message(out: &mut Vec<u8>, number: u32, message: &impl Message) {
     prost::encoding::message::encode(number, message, out);
 }
 
-/// A message field whose content `fill` appends. Its length comes first but is known last, so a
-/// poor guess in `expected_bytes` costs a move of the content.
+/// A message field whose content `fill` appends. The length precedes the content but is known only
+/// afterwards, so the content must be moved if `expected_bytes` is a poor guess.
 #[inline]
 pub fn nested<R>(
     out: &mut Vec<u8>,
@@ -84,7 +84,7 @@ pub fn nested<R>(
     result
 }
 
-/// Writes at `len_at` the length of the content from `start` on, and moves that up against it.
+/// Writes the length of `out[start..]` at `len_at`, and moves the content to follow it directly.
 fn fit_length(out: &mut Vec<u8>, len_at: usize, start: usize) {
     let len = out.len() - start;
     let moved = len_at + encoded_len_varint(len as u64);

@@ -57,7 +57,7 @@ pub fn parse(
     Ok(Write { conditions: Vec::from_iter(condition), mutations: vec![mutation], request_id })
 }
 
-/// Between regions, the pair to reconcile travels as the delete request that names it.
+/// Encodes a pair to reconcile in another region, as a delete request that names the pair.
 pub fn encode_pair(schema: &Schema, AssocKey { list, id2 }: AssocKey) -> Result<v1::Operation> {
     let atype = schema.assoc_type(list.atype)?.name.clone();
     let (id1, id2) = (Some(list.id1.0), Some(id2.0));
@@ -74,7 +74,7 @@ pub fn not_a_write() -> Error {
     Reason::Malformed.because("the operation is not a write")
 }
 
-/// Takes the id out of the call, so that the fingerprint covers only what the call asks for.
+/// Removes the request id from the call, so that the fingerprint covers only the write itself.
 fn take_request_id(call: &mut Call, anchor: Id) -> Result<Option<RequestId>> {
     let text = std::mem::take(routing::request_id_of(call).ok_or_else(not_a_write)?);
     if text.is_empty() {
@@ -85,7 +85,7 @@ fn take_request_id(call: &mut Call, anchor: Id) -> Result<Option<RequestId>> {
         Reason::Malformed
             .because(format!("request_id {text} is not a UUID; send one, or leave it empty"))
     })?;
-    // Hashing our own encoding makes the order in which the client sent its fields immaterial.
+    // Hash a fresh encoding, so that the order in which the client sent its fields does not matter.
     let mut encoded = Vec::new();
     call.encode(&mut encoded);
     let fingerprint = Sha256::digest(encoded).first_chunk().copied().unwrap_or_default();
@@ -142,7 +142,7 @@ mod tests {
     const SCHEMA: &str = "[objects.user]\n[assocs.likes]\ninverse = 'liked_by'\n\
                           [assocs.friend]\ninverse = 'friend'\n[assocs.saw]";
 
-    /// A client picks a follower and a leader from the request. The leader goes by the parsed write.
+    /// Clients route by the request and leaders by the parsed write, so the two must agree.
     #[test]
     fn a_request_is_routed_to_the_shard_that_orders_its_write() {
         let catalog = Catalog {

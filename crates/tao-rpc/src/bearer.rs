@@ -1,4 +1,4 @@
-//! The key that goes with every call.
+//! The API key that is sent with every call, as a bearer token.
 
 use std::sync::Arc;
 
@@ -8,12 +8,12 @@ use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::{Request, Status};
 
-/// Clones share the key, so a new one applies to connections that are open.
+/// Clones share the key, so a new key also applies to connections that are already open.
 #[derive(Clone, Default)]
 pub struct Bearer(Arc<RwLock<Option<AsciiMetadataValue>>>);
 
 impl Bearer {
-    /// Spaces around it, such as the line end of a file, are no part of a key.
+    /// Trims whitespace around the key, such as the newline at the end of a file.
     pub fn of(key: &str) -> Result<Self> {
         let bearer = Self::default();
         bearer.set(Some(key.trim())).map(|()| bearer)

@@ -1,8 +1,8 @@
 //! One budget for the memory that calls hold: their requests, the misses and writes that they wait
-//! for, and their replies until the network has taken them.
+//! for, and their replies until these are sent.
 //!
-//! Each call has an [`Account`]. Work that can be refused asks for room first. Memory that is taken
-//! already is charged whether or not there is room, so that the next request sees it.
+//! Each call has an [`Account`]. Work that can be refused asks for room first. Memory that is
+//! already allocated is charged even if there is no room, so that later requests account for it.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, LazyLock};
@@ -11,22 +11,22 @@ use std::time::Duration;
 use tao_model::{Error, Result};
 use tokio::sync::Mutex;
 
-/// What a miss or write takes while it waits, beside its own future, with a reply of up to
-/// [`SMALL_REPLY_BYTES`].
+/// The memory that a waiting miss or write holds, apart from its own future. It includes a reply of
+/// up to [`SMALL_REPLY_BYTES`].
 pub const OPERATION_BYTES: usize = 3 << 10;
 /// A larger reply must ask for room.
 pub const SMALL_REPLY_BYTES: usize = 1 << 10;
 /// The last quarter of the budget is kept for calls that hold no more than this.
 const SMALL_CALL_BYTES: usize = 256 << 10;
 const FEW_OPERATIONS: usize = 16;
-/// Long enough for the replies of callers who do not read to be dropped.
+/// The longest wait for room. It outlasts the replies held for callers that have stopped reading.
 const MAX_WAIT: Duration = Duration::from_millis(1500);
 const POLL: Duration = Duration::from_millis(2);
 
-/// What memory is wanted for, with the eighths of the budget that may be in use afterwards.
+/// The purpose of a reservation. The value is how many eighths of the budget it may fill.
 #[derive(Clone, Copy, PartialEq)]
 enum Class {
-    /// More operations of a large call. They leave room for the replies of those under way.
+    /// Further operations of a large call. The low limit leaves room for running calls' replies.
     Operations = 5,
     Large = 6,
     Small = 8,
@@ -35,7 +35,7 @@ enum Class {
 pub struct Budget {
     limit: usize,
     used: AtomicUsize,
-    /// Small requests wait apart from the others, each in their order.
+    /// Two FIFO queues, so that small requests do not wait behind large requests.
     queues: [Mutex<()>; 2],
 }
 
@@ -46,7 +46,7 @@ struct Balance {
     budget: Arc<Budget>,
     held: AtomicUsize,
     is_peer: bool,
-    /// It has waited in vain, and is refused at once until it finds room again.
+    /// Set when a wait for room times out. The account then does not wait until it has found room.
     is_starved: AtomicBool,
 }
 
@@ -79,7 +79,7 @@ impl Budget {
             || self.queues.iter().any(|queue| queue.try_lock().is_err())
     }
 
-    /// Another server's stream carries the calls of many, so each of its requests is judged alone.
+    /// A peer's stream carries many clients' calls, so each of its requests is classed on its own.
     pub fn open(self: &Arc<Self>, is_peer: bool) -> Account {
         let (budget, held, is_starved) = (Arc::clone(self), 0.into(), false.into());
         Account(Arc::new(Balance { budget, held, is_peer, is_starved }))
@@ -107,7 +107,7 @@ impl Account {
         self.0.is_peer
     }
 
-    /// The class of a request that would be `otherwise`, if the call is not small.
+    /// `Small` if the call stays small with `bytes` more, and `otherwise` if not.
     fn class(&self, bytes: usize, otherwise: Class) -> Class {
         let held = if self.0.is_peer { 0 } else { self.held() };
         if bytes + held <= SMALL_CALL_BYTES { Class::Small } else { otherwise }
@@ -121,7 +121,7 @@ impl Account {
         self.fits(bytes, self.class(bytes, Class::Large))
     }
 
-    /// Whether one more of a stream's operations may wait. Many small streams must not take it all.
+    /// Whether one more operation may wait. Clients' streams must leave the last quarter free.
     pub fn has_room_for_operation(&self) -> bool {
         let class = match self.class(OPERATION_BYTES, Class::Operations) {
             Class::Small if !self.0.is_peer => Class::Large,
@@ -135,7 +135,7 @@ impl Account {
         self.fits(0, Class::Large)
     }
 
-    /// Charges memory that is taken already.
+    /// Charges memory that is already allocated, whether or not the budget has room.
     pub fn charge(&self, bytes: usize) -> Charge {
         let mut charge = Charge { account: self.clone(), bytes: 0 };
         charge.resize(bytes);
@@ -151,7 +151,7 @@ impl Account {
         self.reserve_as(bytes, self.class(bytes, Class::Large)).await
     }
 
-    /// For work that will need further room for its answers.
+    /// As [`Self::reserve`], for work that will need more room later for its answers.
     pub async fn reserve_work(&self, bytes: usize) -> Result<Charge> {
         self.reserve_as(bytes, self.class(bytes, Class::Operations)).await
     }
@@ -160,7 +160,7 @@ impl Account {
         self.fits(bytes, self.class(bytes, Class::Operations))
     }
 
-    /// For the operations of a batch. Their replies may make it a large call, unless they are few.
+    /// Reserves room for a batch. Unless its operations are few, their replies may make it large.
     pub async fn reserve_operations(&self, count: usize) -> Result<Charge> {
         self.reserve_as(count * OPERATION_BYTES, Self::class_of_batch(count)).await
     }
@@ -173,7 +173,7 @@ impl Account {
         if count <= FEW_OPERATIONS { Class::Small } else { Class::Operations }
     }
 
-    /// A message is judged alone, so that a stream's hits pass however many of its misses wait.
+    /// Classes a message by its own size, so that a stream's waiting misses do not block its hits.
     pub async fn reserve_message(&self, bytes: usize) -> Result<Charge> {
         self.reserve_as(bytes, Self::class_of_message(bytes)).await
     }

@@ -15,18 +15,18 @@ impl Deadline {
         Self(Instant::now().checked_add(time))
     }
 
-    /// Zero sets none.
+    /// Zero means no deadline.
     pub fn after_ms(ms: u32) -> Self {
         if ms == 0 { Self::NONE } else { Self::after(Duration::from_millis(ms.into())) }
     }
 
-    /// Rounded up, so that the next server's deadline is never the earlier one.
+    /// The time left, or 0 if unset. Rounded up, so that the next server never expires first.
     pub fn left_ms(self) -> u32 {
         let left = self.0.map(|at| at.saturating_duration_since(Instant::now()));
         left.map_or(0, |left| (left.as_millis() + 1).try_into().unwrap_or(0))
     }
 
-    /// How long to wait for something: `usual`, or until `margin` before this deadline if that is later.
+    /// The longer of `usual` and the time until `margin` before this deadline.
     pub fn stretch(self, usual: Duration, margin: Duration) -> Duration {
         let left = self.0.map(|at| at.saturating_duration_since(Instant::now()));
         usual.max(left.unwrap_or_default().saturating_sub(margin))

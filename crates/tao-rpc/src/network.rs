@@ -1,4 +1,4 @@
-//! Connections, with the time-outs that tonic leaves off, and the causes for which they end.
+//! Opens connections, with timeouts that tonic leaves off by default, and converts their errors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,10 +20,10 @@ type Dial = dyn Fn(Endpoint) -> BoxFuture<'static, Result<transport::Channel, tr
     + Send
     + Sync;
 
-/// The way to other servers, and what is shown to them.
+/// How to connect to other servers, and which credentials to present.
 #[derive(Clone)]
 pub struct Network {
-    /// TCP, unless a simulation has put its own in place.
+    /// Dials TCP, unless a simulation has replaced it.
     pub dial: Arc<Dial>,
     pub tls: Option<ClientTlsConfig>,
     pub bearer: Bearer,
@@ -45,7 +45,7 @@ impl Network {
         Ok(Channel::new(channel, self.bearer.clone()))
     }
 
-    /// Connects over TCP when it is first used.
+    /// Returns a channel that connects over TCP on first use.
     pub fn connect_lazy(&self, address: &Address) -> Result<Channel> {
         Ok(Channel::new(self.endpoint(address)?.connect_lazy(), self.bearer.clone()))
     }
@@ -57,7 +57,7 @@ impl Network {
             .connect_timeout(CONNECT_TIMEOUT)
             .http2_keep_alive_interval(KEEP_ALIVE)
             .keep_alive_timeout(KEEP_ALIVE)
-            // Each frame costs its sender a system call.
+            // Large frames, since each frame costs its sender a system call.
             .max_frame_size(1 << 20)
             .initial_stream_window_size(4 << 20)
             .initial_connection_window_size(16 << 20);

@@ -1,4 +1,4 @@
-//! Tells a server's listener and streams that it is to stop.
+//! Tells a server's listener and streams to stop.
 
 use std::task::Context;
 
@@ -17,7 +17,7 @@ impl Stop {
         self.0.send_replace(true);
     }
 
-    /// Ends, with the error that callers are to get, once the stop is requested.
+    /// Resolves once a stop is requested, to the error that callers should get.
     pub fn requested(&self) -> impl Future<Output = Error> + use<> {
         let stop = self.0.clone();
         async move {
@@ -26,7 +26,7 @@ impl Stop {
         }
     }
 
-    /// Ends a stream with that error, since a listener would otherwise wait for it for ever.
+    /// Ends the stream with an error on stop. Otherwise the listener would wait for it for ever.
     pub fn ends<T: Send + 'static>(
         &self,
         messages: impl Stream<Item = Result<T, Status>> + Send + 'static,

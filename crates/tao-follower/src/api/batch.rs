@@ -1,4 +1,4 @@
-//! `Batch`: operations run concurrently and share the size of one reply.
+//! `Batch`: operations run concurrently and share the size limit of one reply.
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -14,8 +14,8 @@ use tao_rpc::budget::{Charge, SMALL_REPLY_BYTES};
 use super::operation::{RequestContext, SMALL_OUTCOME_BYTES, Work};
 use super::prefetch;
 
-/// Every operation is sure of room for a small outcome. Larger ones share the rest, first come
-/// first served.
+/// Every operation is guaranteed room for a small outcome. Larger outcomes share the rest of the
+/// reply, first come first served.
 struct ReplySpace {
     spare_bytes: AtomicUsize,
     charge: Mutex<Charge>,
@@ -30,7 +30,7 @@ impl ReplySpace {
         SMALL_OUTCOME_BYTES + self.spare_bytes.load(Ordering::Relaxed)
     }
 
-    /// Only the batch's own task spends, with no wait between asking and spending.
+    /// Needs no atomic update: only the batch's task spends, and it does not await after checking.
     fn spend(&self, outcome_bytes: usize) {
         self.spare_bytes
             .store(self.max_outcome_bytes().saturating_sub(outcome_bytes), Ordering::Relaxed);
@@ -40,7 +40,7 @@ impl ReplySpace {
     }
 }
 
-/// The reply, if no operation has to wait. So hits go on while other calls' misses have all the room.
+/// The reply, if no operation has to wait. Lets hits through while misses fill the memory budget.
 fn answer_at_once(request: &RequestContext, operations: &Frames) -> Option<Encoded> {
     let space = ReplySpace::new(operations.0.len(), request.call.account.charge(0));
     let (mut out, now) = (Vec::new(), request.cache.now());
@@ -54,7 +54,7 @@ fn answer_at_once(request: &RequestContext, operations: &Frames) -> Option<Encod
     Some(Encoded(out))
 }
 
-/// It fails as a whole only before any operation has begun.
+/// Runs a batch. The batch can fail as a whole only before any operation has begun.
 pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded> {
     let (cache, account, count) = (&request.cache, &request.call.account, operations.0.len());
     if !account.has_room_for_batch(count)

@@ -1,4 +1,4 @@
-//! What every unary service needs of a gRPC call: its deadline, and a reply or status for its result.
+//! Shared by the unary services: reads a call's deadline, and turns its result into a response.
 
 use std::time::Duration;
 

@@ -23,9 +23,9 @@ use crate::tier::leaders::Leaders;
 
 const MAX_EXPORTS: usize = 8;
 const PAGE_ROWS: u32 = 4096;
-/// Most shards take one page, so the first pages of the next few are asked for ahead.
+/// Most shards fit in one page, so the first pages of this many shards are fetched at once.
 const SHARDS_AHEAD: usize = 4;
-/// How long a page is asked for again, before the export fails.
+/// How long a page is retried before the export fails.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Exports {
@@ -66,11 +66,11 @@ struct Export {
     cache: Arc<ReadThrough>,
     leaders: Arc<Leaders>,
     selection: Selection,
-    /// It picks the side of each pair, which must not change halfway.
+    /// The catalog at the start. It picks which side of each pair to export, which must not change.
     first: Arc<Catalog>,
 }
 
-/// A page as a response, and the scan that goes on after it.
+/// An encoded page, and the scan for the next page if there is one.
 type Page = (Vec<u8>, Option<Scan>);
 
 impl Export {
@@ -105,7 +105,7 @@ impl Export {
                 Err(error) if error.reason == Reason::ReplyTooLarge && scan.limit > 1 => {
                     scan.limit = scan.limit.div_ceil(8);
                 }
-                // Counted from the failure, since a page may lie unseen while the caller is slow.
+                // Time from the first failure, since a slow caller can leave this future unpolled.
                 Err(error)
                     if error.reason.is_retryable()
                         && !deadline.get_or_insert(Deadline::after(TIMEOUT)).has_passed() =>
@@ -122,7 +122,7 @@ impl Export {
         let reply = self.leaders.ask(scan.shard, call, Deadline::NONE).await?;
         let reply::Kind::Scanned(rows) = reply else { return Err(Error::wrong_reply()) };
         let rows = Scanned::try_from(rows)?;
-        // A few large rows must not slow all that follow them.
+        // Grow the limit again, so that a few large rows do not slow the rest of the shard.
         let next =
             scan.after(&rows).map(|next| Scan { limit: PAGE_ROWS.min(next.limit * 2), ..next });
         Ok((self.render(&self.cache.catalog().schema, &rows)?, next))
@@ -151,7 +151,8 @@ impl Export {
         Ok(out)
     }
 
-    /// If both sides are asked for, the one whose section of the schema names the other will do.
+    /// Whether to export this side of a pair. If both types are selected, only one side is
+    /// exported: the side whose section of the schema names the other as its inverse.
     fn stands_for_pair(
         &self,
         schema: &Schema,

@@ -1,7 +1,7 @@
 //! `FollowerService`: what a follower does for the other followers.
 //!
-//! A forwarded read is always served here, whatever this follower's own map says. So followers whose
-//! maps differ cannot pass a read around in a loop.
+//! A forwarded read is always served here, whatever this follower's own map says. So followers
+//! whose maps differ cannot pass a read around in a loop.
 
 #![deny(clippy::wildcard_enum_match_arm)]
 

@@ -40,7 +40,7 @@ pub struct Waiting {
 
 pub enum Work {
     Read(TaggedRead),
-    /// With its tag.
+    /// A write and its tag.
     Write(u64, Box<Call>),
 }
 
@@ -122,14 +122,14 @@ impl RequestContext {
         }
     }
 
-    /// That of an operation that arrived `waited` ago.
+    /// The deadline of an operation that arrived `waited` ago.
     pub fn deadline_of(&self, waiting: &Waiting, waited: Duration) -> Deadline {
         let timeout =
             Some(Duration::from_millis(waiting.timeout_ms.into())).filter(|it| !it.is_zero());
         self.deadline.earlier(self.call.deadline(timeout.map(|time| time.saturating_sub(waited))))
     }
 
-    /// Sends a write on its way at once. The wait ends with the encoded outcome.
+    /// Sends a write at once. The future resolves to the encoded outcome.
     pub fn write(&self, tag: u64, call: Call, deadline: Deadline) -> BoxFuture<'static, Vec<u8>> {
         self.writer.write(call, deadline).map(move |reply| outcome(tag, reply)).boxed()
     }
@@ -141,7 +141,7 @@ impl TaggedRead {
         Ok(Self { tag, outcome_field: R::FIELD, read: request.parse(catalog)? })
     }
 
-    /// The encoded outcome. `max_bytes` is asked at the moment when the answer has arrived.
+    /// Completes the read and encodes its outcome. `max_bytes` is called when the answer arrives.
     pub async fn finish(
         self,
         RequestContext { reader, call, .. }: &RequestContext,
@@ -151,7 +151,7 @@ impl TaggedRead {
         let (mut out, account) = (Vec::new(), &call.account);
         let show = |schema: &Schema, view: View<'_>| {
             let appended = self.append(account, &mut out, schema, view, max_bytes());
-            // What was rendered and then taken back would stay allocated.
+            // Free the capacity left by a reply that was rendered and then discarded.
             out.shrink_to(2 * out.len());
             appended
         };

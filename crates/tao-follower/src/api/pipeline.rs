@@ -1,4 +1,4 @@
-//! `Pipeline`: operations on a long-lived stream, each with a whole reply's room to itself.
+//! `Pipeline`: operations on a long-lived stream. Each outcome may be as large as a whole reply.
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use super::operation::{RequestContext, Work};
 use super::prefetch;
 
 impl Handler for RequestContext {
-    /// A small part of what the link to the leader carries, so that one stream cannot fill it.
+    /// Far below the limits of the connection to a leader, so that one stream cannot fill it.
     const MAX_WAITING: (usize, usize) = (2048, 4 << 20);
 
     type Now = Now;

@@ -9,7 +9,7 @@ use tao_proto::v1;
 
 use crate::read::request::ReadRequest;
 
-/// With fewer, there are too few waits to overlap.
+/// With fewer operations, there are too few memory stalls for prefetching to overlap.
 const MIN_OPERATIONS: usize = 8;
 
 pub fn operations(cache: &ReadThrough, operations: &[Bytes]) {

@@ -1,5 +1,5 @@
-//! Keeps large replies within the server's budget. A reply without room is not made, and its read
-//! waits a moment and is made again.
+//! Keeps large replies within the server's memory budget. If a reply does not fit, it is discarded,
+//! and the read waits briefly for room and runs again.
 
 use tao_cache::View;
 use tao_model::{Result, Schema};
@@ -9,11 +9,11 @@ use tao_rpc::budget::{Account, SMALL_REPLY_BYTES};
 use crate::read::reader::Reader;
 use crate::read::request::Read;
 
-/// With the size of the reply.
+/// The budget has no room for a reply of this many bytes.
 pub struct NoRoom(usize);
 
-/// Has `render` append a reply, and takes that back if it fails or has no room. The caller charges
-/// what stays.
+/// Appends a reply with `render`, and removes it again if rendering fails or the budget has no
+/// room. The caller must charge the budget for a reply that stays.
 #[inline]
 pub fn append(
     account: &Account,
@@ -36,7 +36,7 @@ pub fn append(
     appended
 }
 
-/// Reads until `show` has had room, or until the wait for that is refused.
+/// Repeats the read until `show` finds room for the reply, or the wait for room fails.
 pub async fn read<R>(
     reader: &Reader,
     read: &Read,
@@ -46,7 +46,7 @@ pub async fn read<R>(
     let mut reserved = None;
     loop {
         let show = |schema: &Schema, view: View<'_>| {
-            // It has kept the room for this moment.
+            // Release the reservation now, so that `show` finds the room free.
             drop(reserved.take());
             show(schema, view)
         };

@@ -1,4 +1,4 @@
-//! What a follower reports about itself: its routes for clients, and its figures for `StatsService`.
+//! What a follower reports about itself: routes for clients, and statistics for `StatsService`.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;

@@ -28,7 +28,7 @@ impl SchemaService for Schemas {
     }
 
     async fn apply_schema(&self, request: Request<v1::ApplySchemaRequest>) -> Unary {
-        // DDL may take long, so without a deadline it gets all the time that a call may have.
+        // DDL can be slow, so a call without a deadline gets the longest time that is allowed.
         let context = CallContext::of(request.extensions());
         let deadline = context.deadline(timeout(request.metadata()).or(Some(context.max_time)));
         respond(async { apply(self.0.get()?, request.into_inner(), deadline).await }.await)
@@ -43,7 +43,7 @@ async fn apply(
     let leader = leaders.leader(Shard(0))?;
     let reply = leader.call(call::Kind::ApplySchema(request), deadline).await?;
     let reply::Kind::AppliedSchema(applied) = reply else { return Err(Error::wrong_reply()) };
-    // So that the caller's next call can use a new type, whichever server it comes to.
+    // Wait for the schema to spread, so that the caller can use a new type on any server.
     let started = Instant::now();
     let is_here = || cache.catalog().schema_version() >= applied.version;
     while !(is_here() && has_spread(tier, applied.version)) && started.elapsed() < SPREADING {

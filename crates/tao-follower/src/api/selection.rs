@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use tao_model::{Atype, Otype, Result, Schema};
 
-/// With no type named, it has all: those that are added later too.
+/// If no type is named, every type is selected, including types that are added later.
 pub struct Selection {
     otypes: BTreeSet<Otype>,
     atypes: BTreeSet<Atype>,

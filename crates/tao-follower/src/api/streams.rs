@@ -30,7 +30,7 @@ pub struct StreamSender {
 
 impl StreamSender {
     pub async fn send(&self, message: Vec<u8>) {
-        // The task holds about as much again, from which it makes the next message.
+        // Charge double, since the task holds about as much data again for the next message.
         let charge = self.account.charge(2 * message.len());
         // If the caller has gone, the task is about to be ended.
         _ = self.messages.send(Ok((Encoded(message), charge))).await;

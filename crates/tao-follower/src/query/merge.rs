@@ -1,5 +1,5 @@
-//! Merges lists by time, and reads of each little more than the page needs. It does no I/O: it
-//! names the reads that it wants, and is given their answers.
+//! Merges lists by time, reading little more from each list than the page needs. A merge does no
+//! I/O: it names the reads that it wants, and the caller supplies their answers.
 
 use std::collections::{BinaryHeap, VecDeque};
 
@@ -34,16 +34,16 @@ pub struct Entry {
 pub struct Merge {
     page: Page,
     lists: Vec<List>,
-    /// The first entry in hand of each list that has one.
+    /// The sort key of the first buffered entry of each list that has any.
     firsts: BinaryHeap<(SortKey, usize)>,
-    /// The lists that have none in hand, but may have more.
+    /// The lists whose buffer is empty, but which may have more entries.
     dry: Vec<usize>,
 }
 
 struct List {
     id1: Id,
     in_hand: VecDeque<Assoc>,
-    /// Its next read, unless it has ended.
+    /// The window to read next, or `None` if the list has ended.
     next: Option<Window>,
 }
 
@@ -54,8 +54,8 @@ impl Entry {
 }
 
 impl Page {
-    /// Where one list starts. If its id1 is less than the cursor's, an entry with the cursor's own
-    /// time and id2 is still to come.
+    /// The first window to read from a list. If the list's id1 is less than the cursor's, the
+    /// window includes an entry with the cursor's own time and id2.
     fn first_window(&self, id1: Id, limit: u32) -> Window {
         let mut window = Window { span: self.span, ..Window::first(limit) };
         if let Some(SortKey { time, id2, id1: last_id1 }) = self.after {
@@ -93,7 +93,7 @@ impl Merge {
         self.dry.iter().filter_map(read).collect()
     }
 
-    /// Takes the entries of each wanted read in order, and whether more follow them.
+    /// Takes the answers to `wanted`, in order: each read's entries, and whether more follow.
     pub fn supply(&mut self, answers: Vec<(Vec<Assoc>, bool)>) {
         for (index, (assocs, more)) in std::mem::take(&mut self.dry).into_iter().zip(answers) {
             let list = &mut self.lists[index];
@@ -108,7 +108,7 @@ impl Merge {
         }
     }
 
-    /// The next entry. `None` if reads are wanted, or if it has ended.
+    /// The next entry. `None` if the merge needs more reads or has ended.
     pub fn pop(&mut self) -> Option<Entry> {
         let (_, index) = self.dry.is_empty().then(|| self.firsts.pop())??;
         let list = &mut self.lists[index];

@@ -24,7 +24,7 @@ pub struct Step {
     pub action: Action,
     pub filters: Vec<Filter>,
     pub omit: bool,
-    /// The most ids that it can yield.
+    /// The most ids that the step can yield.
     max_yield: usize,
 }
 
@@ -40,7 +40,7 @@ pub enum Action {
 pub struct Filter {
     pub list: ListKey,
     pub via: Option<Atype>,
-    /// Whether the ids that are in the list are kept, or the others.
+    /// True keeps the ids that are in the list, and false keeps the ids that are not.
     pub keeps_members: bool,
 }
 
@@ -147,7 +147,7 @@ fn filters(schema: &Schema, step: &v1::Step) -> Result<Vec<Filter>> {
 }
 
 impl Action {
-    /// The type of the associations that it finds.
+    /// The type of the associations that the action returns, if it returns any.
     pub fn listed_type(&self) -> Option<Atype> {
         match self {
             Self::Gather | Self::Objects | Self::Count(_) => None,

@@ -15,13 +15,13 @@ use crate::read::request::{Options, Read};
 
 const MAX_READS: usize = 100_000;
 const MAX_BYTES: usize = 32 << 20;
-/// A small part of what the link to a leader carries, so that one query cannot fill it.
+/// Far below the limits of the connection to a leader, so that one query cannot fill it.
 const MAX_MISSES_AT_ONCE: usize = 1024;
 
-/// A query that has been let in goes on with so many when memory is short.
+/// The concurrent misses that an admitted query is still allowed when memory is short.
 const MIN_MISSES_AT_ONCE: usize = 64;
 
-/// What each read of a step takes until the step's answers are complete.
+/// The memory that each read of a step holds until the step has all its answers.
 pub const READ_BYTES: usize = 256;
 
 pub struct QueryReads<'a> {
@@ -30,7 +30,7 @@ pub struct QueryReads<'a> {
     options: Options,
     deadline: Deadline,
     account: Account,
-    /// For the answers, which are kept until the query ends.
+    /// The charge for the answers, which are kept until the query ends.
     kept: Mutex<Charge>,
     misses: Semaphore,
     misses_without_room: Semaphore,
@@ -63,8 +63,8 @@ impl<'a> QueryReads<'a> {
         }
     }
 
-    /// Memory for the work of a step. Only a query that holds little may wait for it, or queries
-    /// would wait for each other.
+    /// Reserves memory for the work of a step. Only a query that holds no answers yet may wait for
+    /// memory, because otherwise queries could wait for each other.
     pub async fn reserve(&self, bytes: usize) -> Result<Charge> {
         match self.bytes.load(Ordering::Relaxed) {
             0 => self.account.reserve(bytes).await,
@@ -113,7 +113,7 @@ impl<'a> QueryReads<'a> {
             true => None,
             false => Some(self.misses_without_room.acquire().await),
         };
-        // Boxed, so that the reads that wait for their turn take little memory.
+        // Boxed, so that reads that are still waiting for a permit take little memory.
         let answer = Box::pin(self.reader.read(&read, self.deadline, |_, view| self.keep(view)));
         let _waiting = self.account.charge(OPERATION_BYTES + size_of_val(&*answer));
         answer.await?

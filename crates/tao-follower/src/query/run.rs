@@ -1,4 +1,4 @@
-//! Runs a query's steps, each as soon as those that feed it are done.
+//! Runs a query's steps, each as soon as the steps that feed it are done.
 
 use std::collections::HashSet;
 
@@ -14,19 +14,19 @@ use super::merge::{Entry, Merge, Page, SortKey};
 use super::plan::{Action, Filter, Step, within};
 use super::reads::QueryReads;
 
-/// The entries that a step's filters may pass over.
+/// The most entries that one step may examine while it fills its pages.
 const MAX_LOOKED_AT: usize = 20_000;
-/// What the paging of one list takes while it waits.
+/// The memory that paging through one list holds while it waits for reads.
 const RANGE_BYTES: usize = 2 << 10;
 const RANGES_AT_ONCE: usize = 1024;
-/// More than this in one lookup would hold up a database's other heavy reads.
+/// The most ids in one lookup. More would hold up a database's other heavy reads.
 const LOOKUP_IDS: usize = 1000;
 
 #[derive(Default)]
 pub struct Found {
     pub ids: Vec<Id>,
     pub objects: Vec<Object>,
-    /// One for each of `ids`, or none.
+    /// One count for each of `ids`, or empty if the step does not count.
     pub counts: Vec<u64>,
     pub entries: Vec<Entry>,
     pub next: Vec<SortKey>,
@@ -150,7 +150,7 @@ impl Run<'_> {
         Ok(Found::of_entries(entries, next))
     }
 
-    /// The entries that pass the filters, and where to go on if there may be more.
+    /// The entries that pass the filters, and the cursor for the next page if there may be more.
     async fn page(
         self,
         id1s: &[Id],
@@ -158,7 +158,7 @@ impl Run<'_> {
         mut allowance: usize,
     ) -> Result<(Vec<Entry>, Option<SortKey>)> {
         let (mut merge, mut kept, mut last) = (Merge::new(page, id1s), Vec::new(), None);
-        // With filters, only one entry more than the limit proves that there are more.
+        // With filters, finding one entry beyond the limit is the only proof that more follow.
         let enough = page.limit + usize::from(!self.filters.is_empty());
         let mut batch_len = enough;
         while kept.len() < enough && allowance > 0 && !merge.has_ended() {

@@ -16,7 +16,7 @@ use crate::api::call::{Unary, deadline, respond};
 use crate::parts::{Parts, WhenReady};
 use crate::read::request::Options;
 
-/// An id is in the plan, and in its step's input and result.
+/// The memory per id, which is stored in the plan and in its step's input and result.
 const ID_BYTES: usize = 32;
 /// The most room that a query must find before it starts.
 const MAX_FIRST_READS_BYTES: usize = 8 << 20;
@@ -45,7 +45,7 @@ impl Queries {
         let ids: usize = steps.iter().map(|step| step.ids.len()).sum();
         let first_reads = MAX_FIRST_READS_BYTES.min(ids * READ_BYTES);
         if !account.has_room_for_work(first_reads) {
-            // A plan is several times the size of its request, so the query waits without it.
+            // A plan is several times the size of its request, so free it while waiting for room.
             drop(steps);
             drop(account.reserve_work(first_reads).await?);
             steps = plan::parse(&catalog.schema, &request.steps)?;

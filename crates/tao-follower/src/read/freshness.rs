@@ -18,7 +18,7 @@ impl Freshness {
         Self { origin: Instant::now(), complete_until_us }
     }
 
-    /// The cache has applied every change that was committed more than `age` before `at`.
+    /// Records that the cache has applied every change committed more than `age` before `at`.
     pub fn confirm(&self, shard: Shard, at: Instant, age: Duration) {
         let until_us = at.duration_since(self.origin).saturating_sub(age).as_micros() as u64;
         self.complete_until_us[shard.index()].fetch_max(until_us, Ordering::Release);

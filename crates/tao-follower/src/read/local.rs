@@ -1,6 +1,6 @@
-//! Reads of the shards that are served here, at the freshness that they ask for.
+//! Reads the shards that are served here, as fresh as each read demands.
 //!
-//! An answer is shown only if no epoch has begun since its tokens were checked:
+//! A read returns an answer only if no epoch has begun since its tokens were checked. Otherwise:
 //!
 //! 1. The cache has reached a token's position, so the read goes ahead, and misses.
 //! 2. A forced promotion drops the token's write, and the cache follows.
@@ -26,7 +26,7 @@ pub struct LocalReader {
     freshness: Arc<Freshness>,
 }
 
-/// Why an answer may not be shown yet.
+/// Why an answer cannot be returned yet.
 enum Doubt {
     /// An epoch has begun since the tokens were checked.
     Fork,
@@ -87,8 +87,8 @@ impl LocalReader {
         let mut forks = self.reach_tokens(read).await?;
         let mut is_caught_up = self.satisfy(read, read.max_staleness).await?;
         loop {
-            // An object's type, and so its bound, is known only once it has been found. The answer
-            // is no older than the shard is now, however far that has moved by then.
+            // An object's type, and so its staleness bound, is known only after the read. Sample
+            // the staleness first, because the shard may advance past the answer meanwhile.
             let staleness = self.freshness.staleness(read.shard);
             let show = |view: View<'_>, _| {
                 let schema = &self.cache.catalog().schema;
@@ -111,7 +111,7 @@ impl LocalReader {
 
     async fn admit(&self, shard: Shard) -> Result<()> {
         let restart = async || {
-            // A stand-in need not be exact: across a follower's failure, P2 takes a token.
+            // A failed-over shard need not be exact: after a follower fails, P2 requires a token.
             let exact = self.tier.served.state(shard).is_assigned();
             let update = self.leaders.restart(self.cache.mark(shard), exact).await?;
             self.cache.apply_acknowledged(&[update]);
@@ -120,7 +120,7 @@ impl LocalReader {
         self.tier.served.admit(shard, restart).await
     }
 
-    /// Returns the cache's count of forks from before the check.
+    /// Catches up with the read's tokens. Returns the cache's fork count from before the check.
     async fn reach_tokens(&self, read: &Read) -> Result<u64> {
         let forks = self.cache.local().forks();
         for mark in read.token_marks() {
@@ -134,7 +134,7 @@ impl LocalReader {
         Ok(forks)
     }
 
-    /// Makes the shard no staler than `bound`. True if that took a look at the database.
+    /// Makes the shard no staler than `bound`. True if it had to catch up with the database.
     async fn satisfy(&self, read: &Read, bound: Option<Duration>) -> Result<bool> {
         if self.is_within(read.shard, bound) {
             return Ok(false);
@@ -152,7 +152,7 @@ impl LocalReader {
     }
 }
 
-/// The schema's bound for an object. An absent one might have been added as any type.
+/// An object's `max_staleness`. An absent object could be of any type, so it gets the strictest.
 #[inline]
 fn type_bound(schema: &Schema, view: &View<'_>) -> Option<Duration> {
     match view {

@@ -1,4 +1,4 @@
-//! Makes a read wherever in the tier it belongs: here, or at the follower that serves its shard.
+//! Routes a read within the tier: serves it here, or forwards it to the follower for its shard.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};

@@ -7,7 +7,7 @@ use tao_proto::wire;
 
 use super::request::Read;
 
-/// What an object and an association typically take in a response, beside their fields.
+/// The typical encoded sizes of an object and of an association, without their fields.
 const OBJECT_BYTES: usize = 32;
 const ASSOC_BYTES: usize = 16;
 

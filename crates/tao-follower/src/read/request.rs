@@ -94,7 +94,7 @@ fn list<'a>(
     Ok((list, catalog.schema.assoc_type(list.atype)?))
 }
 
-/// `given` counts the distinct ones.
+/// `given` is the number of distinct id2s.
 pub fn check_id2s(atype: &AssocType, given: usize) -> Result<()> {
     let AssocType { name, limit, .. } = atype;
     if given > *limit as usize {

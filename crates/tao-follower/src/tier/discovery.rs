@@ -18,7 +18,7 @@ type Client = LeaderServiceClient<Channel>;
 /// leader yet.
 const NAMING_GRACE: Duration = Duration::from_secs(2);
 
-/// Waits for any of the leaders, of which there must be some. Fails if the cluster is not ours.
+/// Waits until one of `leaders` (not empty) answers. Fails if it belongs to another cluster.
 pub async fn find_cluster(
     leaders: &[Address],
     membership: &Membership,

@@ -10,14 +10,14 @@ use tokio::time::Instant;
 pub const CLONE_LEASE: Duration = Duration::from_secs(1);
 /// A shard stays hot this long after its last busy second, so that clones do not come and go.
 const HOLD: Duration = Duration::from_secs(10);
-/// Clones hear of writes for longer than any lease, since they end leases on a timer.
+/// Write notices outlast a lease by a margin, since a clone notices expiry only on a timer.
 const NOTICE_PERIOD: Duration = CLONE_LEASE.saturating_mul(3);
 const MIN_READS_PER_SECOND: u64 = 500;
 
 #[derive(Default)]
 pub struct HotShards {
     until: BTreeMap<Shard, Instant>,
-    /// What clones have served since the last verdict.
+    /// The reads that clones have reported since the last call to `judge`.
     reported: BTreeMap<Shard, u64>,
 }
 
@@ -28,8 +28,8 @@ impl HotShards {
         }
     }
 
-    /// Takes the last second's reads of each owned shard. A hot one has a fifth of them all, and
-    /// four times the mean.
+    /// Marks shards as hot, given the last second's reads of each owned shard. A hot shard has at
+    /// least a fifth of all the reads, four times the mean, and `MIN_READS_PER_SECOND`.
     pub fn judge(&mut self, owned: &[(Shard, u32)], now: Instant) {
         let reported = std::mem::take(&mut self.reported);
         let loads = owned.iter().map(|&(shard, reads)| {
@@ -41,7 +41,7 @@ impl HotShards {
         self.until.extend(loads.filter(|(_, reads)| *reads >= least).map(|(s, _)| (s, now + HOLD)));
     }
 
-    /// Those for which a lease may be given.
+    /// The shards that other followers may be given a lease to clone.
     pub fn shards(&self, now: Instant) -> impl Iterator<Item = Shard> {
         self.until.iter().filter(move |(_, until)| now < **until).map(|(shard, _)| *shard)
     }

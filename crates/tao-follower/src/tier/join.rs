@@ -1,13 +1,13 @@
-//! How a follower that a new cluster file adds takes over its shards. Meanwhile its tier goes on
-//! using the old map.
+//! How a follower takes over its shards when a new cluster file adds it to a tier. Until it is
+//! ready, the tier keeps using the old map.
 //!
-//! The newcomer first takes its neighbours' pings and write notices, then their reads, and last of all
-//! applications' calls. It catches up with the databases between the first two stages, which closes
-//! this race:
+//! The new follower first accepts its neighbours' pings and write notices, then their reads, and
+//! finally applications' calls. It catches up with the databases between the first two stages,
+//! which closes this race:
 //!
-//! 1. The newcomer has copied an entry from the old owner.
-//! 2. A member that has not connected to the newcomer yet acknowledges a write to that entry.
-//! 3. The tier switches before the leader's stream has brought the write, and a read misses it.
+//! 1. The new follower has copied an entry from the old owner.
+//! 2. A member that has not connected to the new follower yet acknowledges a write to that entry.
+//! 3. The tier switches maps before the leader streams the write, so a read returns the old entry.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
@@ -21,10 +21,10 @@ use tokio::time::{Instant, sleep};
 use super::map::Map;
 use super::state::Tier;
 
-/// A healthy tier switches sooner than this. A stuck member must not keep the newcomer out for ever.
+/// How long to wait for the tier to switch maps, so that a stuck member cannot block a join.
 const SWITCH_WAIT: Duration = Duration::from_secs(5);
 
-/// Returns once the tier uses this follower's cluster file. `open` lets the neighbours' calls in.
+/// Waits for the tier to use this follower's cluster file. `open` starts accepting neighbours.
 pub async fn run(tier: &Tier, cache: &ReadThrough, open: impl FnOnce()) {
     let is_ahead = tier.maps().current.is_ahead_of_tier();
     tier.is_joining.store(is_ahead, SeqCst);

@@ -1,4 +1,4 @@
-//! The leaders together, as the source of the follower's cache and the way out for its writes.
+//! Sends the follower's cache misses and writes to the leader of each shard.
 
 use std::sync::Arc;
 
@@ -28,7 +28,7 @@ impl Leaders {
         })
     }
 
-    /// If the leader is lost meanwhile, the one that stands in is asked, once.
+    /// Calls the shard's leader. If that leader is lost during the call, fails over once.
     pub async fn ask(
         &self,
         shard: Shard,
@@ -42,8 +42,8 @@ impl Leaders {
         }
     }
 
-    /// Sends a write at once, and returns the wait for its reply and its updates. Only its caller
-    /// can know that it is safe to repeat, so it goes to one leader only.
+    /// Sends a write at once, and returns a future of its reply and updates. The write never fails
+    /// over, because only the application knows whether it is safe to repeat.
     pub fn write(
         &self,
         shard: Shard,
@@ -64,8 +64,8 @@ impl Leaders {
         }
     }
 
-    /// Takes a shard to where the database stands during the call, in one update. If that is
-    /// out of reach and need not be `exact`, where the leader stands will do.
+    /// Fetches one update that brings a shard to the database's current position. If that fails and
+    /// `exact` is false, settles for the leader's position.
     pub async fn restart(&self, after: Mark, exact: bool) -> Result<Update> {
         match self.send_pull(after, None, true).await {
             Err(_) if !exact => self.send_pull(after, Some(Position(0)), true).await,
@@ -107,7 +107,7 @@ impl Source for Leaders {
         self.send_pull(after, until, false).await
     }
 
-    /// Every leader hears, since any of them may write the shards. One of an older release refuses.
+    /// Tells every leader, since any of them may write the shards. Older releases refuse the call.
     async fn report_seen(&self, marks: &[Mark]) {
         let seen = peer::Marks { marks: marks.iter().copied().map(Into::into).collect() };
         let tell =

@@ -1,9 +1,9 @@
-//! A follower among its leaders and the other followers of its tier.
+//! A follower's connections to its leaders and to the other followers of its tier.
 //!
 //! The [`map`] says who owns a shard and where it fails over to. [`serving`] says which shards are
-//! served here, and [`hot`] says which of them others may clone. The tier's [`state`] holds those
-//! three, and the [`topology_manager`] keeps them up to date. It runs a [`subscriber`] for each leader
-//! and a [`neighbour`] session for each other follower.
+//! served here, and [`hot`] says which of them other followers may clone. The tier's [`state`]
+//! holds all three, and the [`topology_manager`] keeps them up to date. The manager runs a
+//! [`subscriber`] for each leader and a [`neighbour`] session for each other follower.
 //!
 //! A follower starts with [`discovery`]. If it is new to its tier, it must then [`join`] it.
 

@@ -36,7 +36,7 @@ fn next_ping(tier: &Tier, neighbour: &Peer) -> peer::Ping {
     }
 }
 
-/// A lease counts from when it was asked for, so it always ends here before it ends at the owner.
+/// A lease runs from when the ping was sent, so it always ends here before it ends at the owner.
 fn renew_leases(
     tier: &Tier,
     sharding: Sharding,

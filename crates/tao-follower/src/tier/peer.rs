@@ -15,6 +15,6 @@ pub struct PeerState {
     pub streamed_shards: AtomicU32,
     /// For a neighbour: the hot shards that it lets this follower clone, and until when.
     pub leases: Mutex<BTreeMap<Shard, Instant>>,
-    /// For a neighbour: the reads served from those clones that it has not been told of yet.
+    /// For a neighbour: the reads served from clones of its shards and not yet reported to it.
     pub unreported_reads: Mutex<BTreeMap<Shard, u32>>,
 }

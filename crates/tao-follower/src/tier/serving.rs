@@ -1,22 +1,22 @@
 //! Which shards this follower serves.
 //!
-//! It hears of a shard's changes only while it serves the shard, so before the first read the shard
-//! is **admitted**: brought to where the database stands. Admission closes this race:
+//! A follower receives a shard's changes only while it serves the shard. So before the first read,
+//! the shard is **admitted**: caught up with the database. Admission closes this race:
 //!
-//! 1. A shard stands in the cache at position 7, from an earlier spell as a clone.
-//! 2. A write commits at 8, and the tier tells only those who serve the shard.
-//! 3. The shard turns hot again. Served as it is, it would not show the acknowledged write.
+//! 1. The cache holds a shard at position 7, left over from an earlier clone.
+//! 2. A write commits at 8, and only the followers that serve the shard get a write notice.
+//! 3. The shard is cloned again. Without catching up, the clone would miss the acknowledged write.
 
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 
 use tao_model::{Event, Result, Shard, Sharding};
 
 const ADMITTED: u32 = 1;
-/// Owned or cloned here, so that the tier tells this follower of its writes.
+/// The shard is owned or cloned here, so the tier sends this follower its write notices.
 const ASSIGNED: u32 = 2;
-/// Served and cached in another follower's stead.
+/// The shard is served and cached here on behalf of another follower.
 const FAILED_OVER: u32 = 4;
-/// The other bits count expulsions, so that an admission which began before one does not count.
+/// The higher bits count expulsions, so that an expulsion voids any admission in progress.
 const GENERATION: u32 = 8;
 
 pub struct ServedShards {
@@ -61,7 +61,7 @@ impl ServedShards {
         State(self.states[shard.index()].load(SeqCst))
     }
 
-    /// For a follower that has just started, and so has promised nothing yet.
+    /// Assigns and admits a shard without catching up. Safe only at startup, before any read.
     pub fn start_with(&self, shard: Shard) {
         self.update(shard, |_| ASSIGNED | ADMITTED);
     }
@@ -74,8 +74,8 @@ impl ServedShards {
         }
     }
 
-    /// Gives memory to a shard that is read here although another follower owns it. For a shard that
-    /// has memory here already, it does nothing.
+    /// Gives cache memory to a shard that is read here although another follower owns it. Does
+    /// nothing if the shard already has memory here.
     pub fn fail_over(&self, shard: Shard) {
         if !self.state(shard).is_cached() {
             tracing::debug!(name: Event::ShardFailedOver.into_str(), "shard {} has failed over to this follower", shard.0);
@@ -83,7 +83,7 @@ impl ServedShards {
         }
     }
 
-    /// The shard must be admitted again before it is served.
+    /// Revokes the shard's admission, so that it must catch up before it is served again.
     pub fn expel(&self, shard: Shard) {
         self.update(shard, expelled);
     }

@@ -21,7 +21,7 @@ pub struct Tier {
     pub membership: Membership,
     pub served: ServedShards,
     pub hot: Mutex<HotShards>,
-    /// Set while this follower takes over shards that the tier still serves by an older cluster file.
+    /// Set while this follower takes over shards that the tier still routes by an older layout.
     pub is_joining: AtomicBool,
     maps: ArcSwap<Maps>,
 }

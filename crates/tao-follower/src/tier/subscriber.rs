@@ -1,8 +1,8 @@
 //! Follows the leaders' streams of changes. With each leader it calls `Describe`, `Subscribe` and
 //! `Exchange` in turn, and it starts again when either stream breaks.
 //!
-//! Ten times a second it sends the leader a **progress request**, which names the shards that it
-//! wants. The answer tells how stale each of them is, without any comparison of clocks.
+//! Ten times a second, the subscriber sends the leader a **progress request** that names the shards
+//! it wants. The answer tells how stale each shard is, without comparing clocks.
 
 use std::convert::Infallible;
 use std::sync::Arc;
@@ -90,8 +90,8 @@ impl Subscriber {
                 Cause::WrongServer.because("it leads another cluster than the one cached here")
             );
         }
-        // After a restore, the database may have an older catalog, and that one is in force. But on the
-        // first attempt to reach a leader, an older catalog only means that it has not read the newest.
+        // After a restore, the database's older catalog must replace the cached one. But on the
+        // first attempt to reach a leader, an older catalog only means that the leader lags.
         let is_only_leader = !self.tier.maps().current.leaders.peers().any(|it| it.calls.is_up());
         self.adopt_catalog(catalog, is_only_leader && leader.calls.health() != Health::Untried);
 
@@ -108,7 +108,7 @@ impl Subscriber {
         subscription.request_progress();
         let subscribed = client.subscribe(leader.request(cluster, ReceiverStream::new(outgoing))?);
         let mut changes = subscribed.await.map_err(connection_error)?.into_inner();
-        // After its first message the leader knows our positions, and will not use any of them again.
+        // Once the leader has answered, it knows this cache's positions and will never reuse them.
         subscription.receive(next_message(&mut changes).await?)?;
         Ok((subscription, changes))
     }

@@ -1,4 +1,4 @@
-//! Follows the layout, keeps a peer to every server in it, and decides what is served here.
+//! Tracks the layout, connects to the servers in it, and decides which shards are served here.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -21,13 +21,13 @@ use super::subscriber::Subscriber;
 
 const TICK: Duration = Duration::from_millis(100);
 const WINDOW: Duration = Duration::from_secs(1);
-/// All followers are taken to hear of a new layout within this time of one another.
+/// All followers are assumed to learn of a new layout within this time of one another.
 const HANDOVER: Duration = Duration::from_secs(1);
 /// A shard that is neither owned nor cloned is given up after this long without a read.
 const FAILOVER_IDLE: Duration = Duration::from_secs(5);
 
-/// A shard that changes hands has memory on both sides for this long, to be warm when it arrives.
-/// The tier waits as long for a new follower.
+/// How long a moving shard has memory at both its old and its new owner, so that the new owner can
+/// warm up. Also the longest that the tier waits for a new follower to join.
 const MOVING: Duration = Duration::from_mins(2);
 
 pub struct TopologyManager {
@@ -45,9 +45,9 @@ pub struct TopologyManager {
     owned: Vec<Shard>,
     cached: Vec<Shard>,
     window_began: Instant,
-    /// By shard.
+    /// When each shard was last read or assigned here, indexed by shard.
     read_at: Vec<Instant>,
-    /// Shards that come or go, and until when they have memory for that.
+    /// The shards that are moving to or from this follower, and until when they keep memory here.
     moving: BTreeMap<Shard, Instant>,
     warming: JoinSet<()>,
 }
@@ -133,7 +133,7 @@ impl TopologyManager {
             && let Some(next) = self.map(&catalog.layout)
         {
             tracing::info!(name: Event::LayoutAdopted.into_str(), "adopting version {version} of the cluster file");
-            // A rebalance makes many versions, whose handovers would hold up a real one.
+            // Same servers, so skip the handover: a rebalance's many versions would delay others.
             if next.has_servers_of(&current.layout) {
                 return self.keep_only(next);
             }
@@ -171,7 +171,7 @@ impl TopologyManager {
             (Arc::clone(&self.cache), Arc::clone(&self.leaders), Arc::clone(&self.warmer));
         while self.warming.try_join_next().is_some() {}
         self.warming.spawn(async move {
-            // They stand where this follower last served them, which may be far back.
+            // The gained shards are still at the position last served here, which may be old.
             let restart = async |shard| leaders.restart(cache.mark(shard), false).await;
             let updates = join_all(gained.iter().copied().map(restart)).await;
             cache.apply_acknowledged(&updates.into_iter().flatten().collect::<Vec<_>>());
@@ -179,7 +179,7 @@ impl TopologyManager {
         });
     }
 
-    /// `None` if the layout has no place for this follower, which then carries on as it was.
+    /// `None` if the layout has no tier for this follower, which then keeps its current map.
     fn map(&mut self, layout: &Layout) -> Option<Arc<Map>> {
         if !layout.has_file() {
             let leaders = self.pool(&self.seeds.clone(), PeerRole::Leader);
@@ -197,7 +197,7 @@ impl TopologyManager {
         }))
     }
 
-    /// One that was taken out of its tier owns nothing, but still routes calls until it is stopped.
+    /// A follower removed from its tier owns nothing, but still routes calls until it is stopped.
     fn own_tier<'a>(&self, layout: &'a Layout) -> Option<&'a layout::Tier> {
         let listed = self.tier.membership.address.as_ref().and_then(|me| layout.tier_of(me));
         if listed.is_none() {
@@ -221,7 +221,7 @@ impl TopologyManager {
         Pool(addresses.iter().map(server).collect())
     }
 
-    /// After the map is published, since a leader's first probe goes by it.
+    /// Call this after `publish`, since the first progress request to a leader depends on the map.
     fn connect_peers(&mut self) {
         for ((_, role), (peer, task)) in self.peers.iter_mut().filter(|(_, (_, t))| t.is_empty()) {
             let peer = Arc::clone(peer);

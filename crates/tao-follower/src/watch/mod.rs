@@ -1,4 +1,4 @@
-//! `Watch`. The [`service`] polls the leaders, and a [`watcher`] filters and encodes what they send.
+//! `Watch`. The [`service`] polls the leaders, and a [`watcher`] filters and encodes the changes.
 
 mod service;
 mod watcher;

@@ -1,6 +1,6 @@
-//! `Watch`: asks the leaders again and again for the changes after a watcher's marks.
+//! `Watch`: polls the leaders for the changes after a watcher's positions.
 //!
-//! Nothing is queued for a watcher. A slow one falls behind, and is then served from the log.
+//! Nothing is queued for a watcher. A slow watcher falls behind and is served from the change log.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -25,9 +25,9 @@ use crate::tier::peer::Peer;
 
 const MAX_WATCHES: usize = 256;
 const IDLE_PAUSE: Duration = Duration::from_millis(50);
-/// Lets changes gather, so that steady writes do not keep a watcher asking flat out.
+/// Lets changes accumulate, so that steady writes do not make a watcher poll in a tight loop.
 const BUSY_PAUSE: Duration = Duration::from_millis(5);
-/// Between two responses that only move the checkpoint.
+/// The minimum time before a response that has no changes and only advances the checkpoint.
 const QUIET_INTERVAL: Duration = Duration::from_secs(1);
 const MAX_STALL: Duration = Duration::from_secs(10);
 
@@ -95,7 +95,7 @@ async fn run(
         let mut is_idle = true;
         for update in &updates {
             let before = watcher.mark(update.shard);
-            // A change to a type of which this follower has not heard yet holds up only its shard.
+            // A change to a type that this follower does not know yet stalls only its own shard.
             while let Some(full) = watcher.take(&catalog.schema, update).unwrap_or_else(|error| {
                 stall = Some(error);
                 None
@@ -122,7 +122,7 @@ async fn run(
     }
 }
 
-/// Asks each leader about its own shards. Beside the updates, it returns any failure that may pass.
+/// Asks each leader about its own shards. Returns the updates, and a transient error if any.
 async fn ask_leaders(
     leaders: &Leaders,
     shards: impl IntoIterator<Item = Shard>,

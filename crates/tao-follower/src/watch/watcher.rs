@@ -17,9 +17,9 @@ const RESPONSE_BYTES: usize = 1 << 20;
 
 pub struct Watcher {
     types: Selection,
-    /// Empty for all.
+    /// The ids to watch. Empty means all ids.
     ids: BTreeSet<Id>,
-    /// Those that can have a change which passes the filter.
+    /// The shards that can have a change which passes the filter.
     shards: VecDeque<Shard>,
     checkpoint: Checkpoint,
     /// The encoded changes since the last response.
@@ -28,7 +28,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// Without a checkpoint, it must then be told where to stand.
+    /// If the request has no checkpoint, the caller must set each start position with `stand_at`.
     pub fn new(catalog: &Catalog, request: &v1::WatchRequest) -> Result<Self> {
         if request.ids.len() > MAX_IDS {
             let message =
@@ -58,7 +58,7 @@ impl Watcher {
         self.checkpoint.positions[shard.index()] = position;
     }
 
-    /// The shards to ask about. A leader serves the first ones first, so they take turns.
+    /// The shards to poll, rotated at random because a leader serves the first shards first.
     pub fn next_round(&mut self) -> Vec<Shard> {
         self.shards.rotate_left(rand::random_range(0..self.shards.len().max(1)));
         self.shards.iter().copied().collect()
@@ -72,7 +72,7 @@ impl Watcher {
         self.has_moved
     }
 
-    /// Takes what is new in an update. If that fills a response, it returns this and must be called again.
+    /// Appends the update's new changes. If it returns a full response, call it again for the rest.
     pub fn take(&mut self, schema: &Schema, update: &Update) -> Result<Option<Vec<u8>>> {
         let mut mark = self.mark(update.shard);
         if let UpdateBody::Changes { after, .. } = update.body {

@@ -1,5 +1,5 @@
-//! The calls of a stream that cannot begin yet, because too many of its calls are waiting. They are
-//! kept as they came, so that the stream can be read on and its hits answered.
+//! Queues the calls that cannot begin yet because too many of their stream's calls are waiting.
+//! They stay encoded. The queue lets the server keep reading the stream and answering its hits.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -56,7 +56,7 @@ impl Backlog {
         Some((call, since.elapsed()))
     }
 
-    /// Whether it has not moved for a while. If not, the stream is woken when that changes.
+    /// Whether the backlog has been stuck for `STALL`. If not, wakes the task when that time is up.
     pub fn is_stalled(&mut self, cx: &mut Context<'_>) -> bool {
         self.stall.get_or_insert_with(|| Box::pin(sleep(STALL))).poll_unpin(cx).is_ready()
     }

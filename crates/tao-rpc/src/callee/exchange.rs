@@ -27,7 +27,7 @@ pub enum Handling {
     Write(BoxFuture<'static, Result<reply::Kind>>),
 }
 
-/// Another cluster's server may have taken over an address since the caller last looked.
+/// Refuses another cluster's caller, which can happen when an address is reused.
 pub fn check_cluster<T>(request: &Request<T>, cluster: ClusterId) -> Result<(), Status> {
     if request.metadata().get(CLUSTER_HEADER).is_none_or(|named| *named != cluster.to_string()) {
         return Err(to_status(Cause::WrongServer.because("it belongs to another cluster")));
@@ -84,7 +84,7 @@ impl<D: Dispatch> Exchange<D> {
     ) -> Result<Handling> {
         let (class, _) = call.describe();
         let is_refused = terms.admission != Admission::Open && class != CallClass::Pull;
-        // Writes that pile up before a slow database must leave room for reads.
+        // Writes that queue for a slow database must leave memory for reads.
         if class == CallClass::Write && (is_refused || !self.account.has_room_for_bulk()) {
             return Err(budget::no_room());
         }
@@ -111,7 +111,7 @@ impl<D: Dispatch> Exchange<D> {
 }
 
 impl<D: Dispatch> Handler for Exchange<D> {
-    /// More than another server ever sends, so that its writes cannot hold up its reads or pings.
+    /// Above what another server ever sends, so that its writes cannot hold up its reads or pings.
     const MAX_WAITING: (usize, usize) = (32_768, 64 << 20);
 
     type Now = D::Now;

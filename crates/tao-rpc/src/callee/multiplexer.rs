@@ -1,8 +1,8 @@
 //! Runs independent calls from one stream and returns their replies as they become ready.
 //!
-//! The work is driven by the transport asking for the next message. A peer that stops reading is
-//! therefore no longer read from, and costs only what is already under way. Calls that must wait run
-//! in tasks of their own, so such a peer cannot hold up what they share with others.
+//! Work advances only when the transport polls for the next message. So if a peer stops reading,
+//! its stream is no longer read, and it costs only the calls already under way. Calls that must
+//! wait run in their own tasks, so a stalled peer cannot block a fetch that other callers share.
 
 use std::collections::VecDeque;
 use std::pin::Pin;
@@ -25,17 +25,17 @@ use crate::budget::{Account, Charge, OPERATION_BYTES};
 
 /// A message is sent once it holds this much, or when nothing more is ready.
 const FLUSH_BYTES: usize = 64 << 10;
-/// Finished replies that the peer has not taken. Beyond this, large ones are dropped and redone.
+/// The limit on replies that the peer has not read. Beyond it, large reads are dropped and redone.
 const MAX_PARKED_BYTES: usize = 1 << 20;
 const SMALL_REPLY_BYTES: usize = 4 << 10;
-/// How many calls count as one unit of tokio's budget, after 128 of which other tasks get a turn.
+/// The calls per unit of tokio's cooperative budget. A task yields after 128 units.
 const CALLS_PER_UNIT: usize = 4;
 
 /// A stream may have this many calls waiting even when the budget is used up.
 const MIN_WAITING: usize = 2;
 
 pub trait Handler: Send + Sync + 'static {
-    /// The most calls of one stream that may be waiting, and the most bytes that they may have.
+    /// The most calls of one stream that may be waiting, and their greatest total size in bytes.
     const MAX_WAITING: (usize, usize);
 
     /// The time, which is read once for many calls.
@@ -51,20 +51,20 @@ pub trait Handler: Send + Sync + 'static {
     -> Started;
 }
 
-/// The terms on which a call starts.
+/// The conditions under which a call starts.
 #[derive(Clone, Copy)]
 pub struct Terms<Now> {
     pub now: Now,
     pub admission: Admission,
-    /// The time that it has spent in the backlog, which counts against its time-out.
+    /// The time that the call has spent in the backlog, which counts against its timeout.
     pub waited: Duration,
 }
 
-/// What is to become of a call that cannot be answered at once.
+/// What to do with a call that cannot be answered at once.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Admission {
     Open,
-    /// It must not begin. The handler may leave it for later, or refuse it.
+    /// The call must not begin. The handler may postpone it or refuse it.
     Later,
     Refused,
 }
@@ -72,7 +72,7 @@ pub enum Admission {
 pub enum Started {
     Answered,
     Deferred(Deferred),
-    /// Nothing was done, and it is to be offered again.
+    /// Nothing was done. The call goes to the backlog and is started again later.
     Postponed,
 }
 
@@ -103,20 +103,20 @@ struct Next {
 pub struct Multiplexer<H, I> {
     handler: Arc<H>,
     account: Account,
-    /// For what the stream holds between two polls. Each task has a charge of its own.
+    /// The charge for what the stream holds between polls. Each task has a charge of its own.
     charge: Charge,
-    /// `None` once it has ended.
+    /// `None` once the input has ended.
     input: Option<I>,
     /// Why the input ended early. Reported last, so that no accepted write goes unanswered.
     input_error: Option<Status>,
     received: std::vec::IntoIter<Bytes>,
     backlog: Backlog,
-    /// Whether a new call may wait, as of the last change to those that do.
+    /// Whether one more call may wait. `count_slots` updates this when the waiting calls change.
     has_slot: bool,
     tasks: JoinSet<Finished>,
     waiting_bytes: usize,
     parked_bytes: Arc<AtomicUsize>,
-    /// Calls whose reply was dropped, with its size. They run again at the peer's pace.
+    /// Calls whose reply was dropped, with the reply's size. They run again as the peer reads.
     redo: VecDeque<(Bytes, usize)>,
     redoing_bytes: usize,
     /// The size of the last message, which is the best guess for the next.
@@ -218,7 +218,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         self.waiting_bytes += call.len();
         self.redoing_bytes += redo_bytes;
         let parked_bytes = Arc::clone(&self.parked_bytes);
-        // A write's request is here, and also decoded on its way on.
+        // The call counts twice, since a write is held both as this copy and in decoded form.
         let bytes = OPERATION_BYTES + size_of_val(&*deferred.reply) + 2 * call.len();
         let mut charge = self.account.charge(bytes);
         self.tasks.spawn(async move {
@@ -252,7 +252,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         out.len() < FLUSH_BYTES && self.carried.is_empty()
     }
 
-    /// Starts calls until there is no more to do or no more room. True if any was deferred.
+    /// Starts calls until none is left or the message is full. True if any call was deferred.
     fn start_calls(&mut self, cx: &mut Context<'_>, out: &mut Vec<u8>) -> bool {
         let (now, mut has_deferred) = (self.handler.now(), false);
         self.count_slots();
@@ -290,7 +290,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Mu
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         let mut out = std::mem::take(&mut this.carried);
-        // A new task wakes this stream only once it has been polled for, hence the loop.
+        // Loop, because a new task can wake this stream only after `collect` has polled for it.
         loop {
             while this.has_room(&out) && this.fit(&mut out, |this, out| this.collect(cx, out)) {}
             if !this.start_calls(cx, &mut out) {

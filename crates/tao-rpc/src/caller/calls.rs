@@ -15,19 +15,19 @@ use crate::Deadline;
 const MAX_CALLS: usize = 16_384;
 const MAX_CALL_BYTES: usize = 24 << 20;
 const MESSAGE_BYTES: usize = 1 << 20;
-/// For a reply, unless the call's deadline is later.
+/// How long to wait for a reply, unless the call's deadline is later.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Health {
-    /// The first attempt to reach it has not ended yet.
+    /// The first attempt to reach the server has not ended yet.
     Untried,
     Up,
     Down,
 }
 
 pub struct Calls<C, R> {
-    /// What the server is to the caller, as messages name it.
+    /// The server's role, such as "leader", for error and log messages.
     pub(crate) role: &'static str,
     health: AtomicU8,
     /// Counts messages from the server, each of which is a sign of life.
@@ -37,7 +37,7 @@ pub struct Calls<C, R> {
 }
 
 struct Open<C, R> {
-    /// Bounded by `waiting`, which a call enters first and leaves only with its reply.
+    /// Bounded in effect by `waiting`, where each queued call stays until its reply arrives.
     outgoing: mpsc::UnboundedSender<(u64, C, usize)>,
     waiting: HashMap<u64, (oneshot::Sender<R>, usize)>,
     waiting_bytes: usize,
@@ -49,7 +49,7 @@ pub struct Sent<C, R> {
     receiver: oneshot::Receiver<R>,
     tag: u64,
     outgoing: mpsc::WeakUnboundedSender<(u64, C, usize)>,
-    /// Makes the call that tells the server that nobody waits for this one any more.
+    /// Builds the call that tells the server that the caller has given up.
     cancel: Option<fn(u64) -> C>,
 }
 
@@ -72,13 +72,13 @@ impl<C, R> Calls<C, R> {
         self.health() == Health::Up
     }
 
-    /// Says that the server has answered, and so may be given calls.
+    /// Marks the server as up, so that it may be given calls. Call this once it has answered.
     pub fn set_up(&self) {
         self.health.store(Health::Up as u8, Ordering::Release);
     }
 
-    /// Starts taking calls, and returns the messages to send. Each holds all that has piled up,
-    /// with the tags under which replies must be delivered.
+    /// Starts accepting calls, and returns the stream of messages to send. Each message batches the
+    /// queued calls, with the tags under which their replies must be delivered.
     pub fn open(&self) -> impl Stream<Item = Vec<(u64, C)>> + use<C, R> {
         let (outgoing, mut queue) = mpsc::unbounded_channel();
         *self.open.lock() =
@@ -92,7 +92,7 @@ impl<C, R> Calls<C, R> {
         })
     }
 
-    /// Fails every call that is waiting. Their callers already find the server down.
+    /// Fails every waiting call. Marks the server down first, so that the callers can fail over.
     pub(crate) fn close(&self) {
         self.health.store(Health::Down as u8, Ordering::Release);
         *self.open.lock() = None;
@@ -137,7 +137,7 @@ impl<C, R> Calls<C, R> {
         })
     }
 
-    /// A reply of a kind that is not known here is `None`, and fails its call.
+    /// Hands replies to their callers. A reply of an unknown kind is `None`, and fails its call.
     pub fn deliver(&self, replies: impl IntoIterator<Item = (u64, Option<R>)>) {
         self.deliveries.fetch_add(1, Ordering::Relaxed);
         let mut open = self.open.lock();
@@ -151,7 +151,7 @@ impl<C, R> Calls<C, R> {
 }
 
 impl<C, R> Sent<C, R> {
-    /// If this is dropped before its reply, `cancel` is sent with its tag. That gets no reply.
+    /// Sends `cancel(tag)` if `self` is dropped before its reply. A cancel call gets no reply.
     pub fn cancel_with(&mut self, cancel: fn(u64) -> C) {
         self.cancel = Some(cancel);
     }

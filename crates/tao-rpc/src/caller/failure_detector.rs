@@ -10,11 +10,11 @@ use tokio::time::sleep;
 
 use crate::{Backoff, Calls, Health};
 
-/// Silence is counted in this many waits, so that a pause of our own uses up only one of them.
+/// The timeout is split into this many ticks, so that a pause of this process costs only one tick.
 const TICKS: u32 = 4;
 
 impl<C, R> Calls<C, R> {
-    /// Runs `session` again whenever it fails. A session opens the calls and sets them up.
+    /// Reruns `session` whenever it fails. A session must call `open` and then `set_up`.
     pub async fn keep_up<F>(&self, address: &Address, mut session: impl FnMut() -> F)
     where
         F: Future<Output = Result<Infallible>>,

@@ -51,7 +51,7 @@ impl<S: Default + 'static> Peer<S> {
         Self { address, role, calls, pong: ArcSwap::default(), state: S::default() }
     }
 
-    /// Queues the call before the future is polled, so that calls leave in the order of their making.
+    /// Queues the call before the future is polled, so that calls are sent in the order made.
     pub fn call(
         &self,
         call: call::Kind,
@@ -70,7 +70,7 @@ impl<S: Default + 'static> Peer<S> {
         result.as_ref().is_err_and(|error| error.reason.is_unreachable()) && !self.calls.is_up()
     }
 
-    /// Adds the headers by which the server checks that it is the one that the caller means.
+    /// Adds the headers that let the server check that the caller has reached the intended server.
     pub fn request<T>(&self, cluster: ClusterId, message: T) -> Result<Request<T>> {
         let mut request = Request::new(message);
         let headers = request.metadata_mut();
@@ -109,8 +109,8 @@ impl<S: Default + 'static> Peer<S> {
         })
     }
 
-    /// Hands replies to their callers and pings the server, until the stream fails. The server counts
-    /// as up from its first answer to a ping.
+    /// Hands replies to their callers and pings the server, until the stream fails. The server
+    /// counts as up from its first answer to a ping.
     pub async fn run_exchange(
         &self,
         mut replies: Streaming<peer::ExchangeResponse>,

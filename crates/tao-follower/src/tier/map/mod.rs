@@ -1,4 +1,4 @@
-//! Who serves a shard, given a layout and who is up.
+//! Decides which server serves a shard, given a layout and which servers are up.
 
 use std::sync::Arc;
 
@@ -7,16 +7,16 @@ use tao_rpc::Health;
 
 use super::peer::Peer;
 
-/// While the layout changes, followers cannot all switch at one moment. So reads go by one map,
-/// and word of writes goes by both.
+/// Followers cannot all switch to a new layout at the same moment. So during a handover, reads are
+/// routed by the current map, and write notices are sent by both maps.
 #[derive(Default)]
 pub struct Maps {
     pub current: Arc<Map>,
-    /// The next map before the switch, and the last one after it.
+    /// The next map before the switch, and the previous map after it.
     pub other: Option<Arc<Map>>,
 }
 
-/// Without a cluster file it has only leaders, and this follower serves every shard.
+/// Without a cluster file, a map has only leaders, and this follower serves every shard.
 #[derive(Default)]
 pub struct Map {
     pub layout: Layout,
@@ -39,7 +39,7 @@ pub struct Server {
 pub enum Destination {
     Here,
     Elsewhere(Arc<Peer>),
-    /// Nobody stands in for the owner. The leader's cache does, and this one is left as it is.
+    /// The owner is down with no backup or gutter up. The read goes to a leader, uncached here.
     PassThrough,
 }
 
@@ -48,12 +48,12 @@ impl Maps {
         [&self.current].into_iter().chain(&self.other)
     }
 
-    /// Applications learn of a map once its handover is over, since a newcomer refuses them before.
+    /// Applications get the older map during a handover, since a joining follower refuses them.
     pub fn for_applications(&self) -> &Map {
         self.both().min_by_key(|map| map.layout.version).unwrap_or(&self.current)
     }
 
-    /// Whether that follower gets word of the writes to its shards.
+    /// Whether `follower` is an up neighbour in either map, and so gets write notices from here.
     pub fn reach(&self, follower: &str) -> bool {
         let mut peers = self.both().flat_map(|map| map.neighbours());
         peers.any(|peer| peer.address.as_str() == follower && peer.calls.is_up())
@@ -61,7 +61,7 @@ impl Maps {
 }
 
 impl Map {
-    /// True once there is a leader, and it is known of every other server whether it is up.
+    /// True once a leader is up and the first attempt to reach every other server has ended.
     pub fn is_ready(&self) -> bool {
         let mut peers = self.leaders.peers().chain(self.neighbours());
         self.has_leader() && peers.all(|peer| peer.calls.health() != Health::Untried)
@@ -71,19 +71,19 @@ impl Map {
         self.leaders.peers().any(|leader| leader.calls.is_up())
     }
 
-    /// Whether another member still serves, by an older file, shards that are ours by this one.
+    /// Whether any other member that is up still routes by an older cluster file than this map's.
     pub fn is_ahead_of_tier(&self) -> bool {
         let mut members = self.members().filter(|peer| peer.calls.is_up());
         members.any(|peer| peer.pong.load().layout_version < self.layout.version)
     }
 
-    /// Whether every member sends word of its writes to this follower, as it arrives.
+    /// Whether every member reports that it sends write notices to this joining follower.
     pub fn is_reached_by_tier(&self) -> bool {
         self.members().all(|peer| peer.calls.is_up() && peer.pong.load().reaches_caller)
     }
 
-    /// Whether to keep this map for now, since `next` gives shards to a follower that has yet to
-    /// arrive. Not if a member goes by `next` already, or if only `next` has a leader left.
+    /// Whether to delay the switch to `next` because a follower that it adds has not joined yet.
+    /// There is no delay if a member has already switched, or if only `next` has a leader up.
     pub fn waits_for(&self, next: &Self) -> bool {
         let is_new = |peer: &Peer| self.neighbours().all(|known| known.address != peer.address);
         let is_there = |peer: &Peer| peer.calls.is_up() && !peer.pong.load().is_arriving;
@@ -97,8 +97,8 @@ impl Map {
         self.layout.tiers == layout.tiers && self.layout.regions == layout.regions
     }
 
-    /// The leader with the best claim among those that are up, if possible one that can reach the
-    /// shard's database. `joining` counts as up.
+    /// The leader with the highest claim on the shard among the leaders that are up. Leaders that
+    /// can reach the shard's database are preferred. `joining` counts as up.
     pub fn leader(&self, shard: Shard, joining: Option<&Peer>) -> Option<&Arc<Peer>> {
         let database = self.layout.database_of(shard) as u32;
         let is_up = |peer: &&Arc<Peer>| {
@@ -113,7 +113,7 @@ impl Map {
         self.followers.owner(shard).is_none_or(|owner| owner.peer.is_none())
     }
 
-    /// Never another member of the tier, whose own shards would then lose their memory.
+    /// Never fails over to another member, since the shard would take memory from the member's own.
     pub fn destination(&self, shard: Shard) -> Destination {
         let Some(owner) = self.followers.owner(shard) else { return Destination::Here };
         let mut owners = [owner].into_iter().chain(self.backup.owner(shard));
@@ -123,7 +123,7 @@ impl Map {
         }
     }
 
-    /// The other followers of the region, any of which may have entries of shards that are new here.
+    /// The region's other followers, which may have cached entries of the shards that are new here.
     pub fn warm_sources(&self, me: Option<&Address>) -> Vec<Address> {
         let region = self.layout.tier(&self.tier).map(|tier| &tier.region);
         let tiers = self.layout.tiers.iter().filter(|tier| Some(&tier.region) == region);
@@ -134,7 +134,7 @@ impl Map {
             .collect()
     }
 
-    /// The others that take this tier's calls.
+    /// The other followers that serve this tier's calls, including the gutter.
     fn members(&self) -> impl Iterator<Item = &Arc<Peer>> {
         self.followers.peers().chain(self.gutter.peers())
     }

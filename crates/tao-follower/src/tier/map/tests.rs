@@ -1,6 +1,7 @@
-//! Tables of tiers, and of where their maps send a shard.
+//! Table-driven tests of where a map sends a shard.
 //!
-//! A pool is written as its servers' names. `me` is this follower, and a name that ends in `!` is down.
+//! A pool is written as its servers' names. `me` is this follower, and a name that ends in `!` is
+//! down.
 
 use tao_model::Sharding;
 use tao_proto::peer::Pong;
@@ -53,7 +54,7 @@ fn a_shard_fails_over_to_the_backup_then_the_gutter_then_the_leader() {
         ("me a!", "b!", "g", "a", "g"),
         ("me a!", "", "g! h", "a", "h"),
         ("a! c", "", "me", "a", "me"),
-        // Never to another member, whose own shards would lose their memory.
+        // A shard never fails over to another member, whose own shards would lose memory.
         ("me a! c", "", "", "a", "leader"),
         ("me a!", "b!", "g!", "a", "leader"),
     ] {
