@@ -20,7 +20,7 @@ struct Member<'a> {
     shards: Positions,
 }
 
-/// Makes `source` the cluster's file. Returns the catalog then, and whether it has changed.
+/// Makes `source` the cluster file. Returns the resulting catalog, and whether it has changed.
 pub async fn apply_layout(store: &SqlStore, source: &str) -> Result<(Catalog, bool)> {
     // A rebalance ends by storing its own file, which would undo this one.
     let _exclusive = store.pools.exclusive(&store.url).await?;
@@ -64,7 +64,7 @@ pub(crate) async fn store_layout(store: &SqlStore, source: &str) -> Result<(Cata
     Ok((catalog, true))
 }
 
-/// This database's name in the file. It only looks, so that a wrong `--db` claims no other.
+/// The catalog database's name in the file. It only reads, so a wrong `--db` enrols no database.
 pub(crate) async fn find_catalog_database(
     store: &SqlStore,
     layout: &Layout,
@@ -141,7 +141,7 @@ async fn place_shards(catalog: &Catalog, layout: &Layout, members: &[Member<'_>]
             }
         }
         for (index, holder) in holders.filter(|(index, _)| *index != target) {
-            // The row of an interrupted move, which is harmless while it is empty.
+            // An interrupted move left this row. It is harmless if the shard has no writes.
             if !is_in_use {
                 leaving[index].push(shard);
             } else if holder.shards[&shard] > Position(0) {

@@ -19,7 +19,7 @@ impl Address {
         &self.text
     }
 
-    /// As a certificate names it.
+    /// The host without port or brackets, as a certificate names it.
     pub fn host(&self) -> &str {
         self.text.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']))
     }

@@ -1,4 +1,4 @@
-//! Cuts a run of things by their size.
+//! Limits a sequence of items by their total size.
 
 /// Takes items until their sizes reach `max_bytes`. The item that crosses the line is still taken,
 /// so a caller always makes progress.

@@ -1,4 +1,4 @@
-//! What a shard's log says: changes, and the updates that carry them to a cache.
+//! The changes in a shard's log, and the updates that carry them to a cache.
 
 use crate::{Assoc, AssocKey, Id, ListKey, Object, Otype, Position, Shard};
 
@@ -9,7 +9,7 @@ pub enum Item {
     List(ListKey),
 }
 
-/// One position's worth of log. It holds the new values themselves, never a difference.
+/// The log record at one position. It holds the new values themselves, never a difference.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
     Object {
@@ -28,7 +28,7 @@ pub enum Change {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ObjectState {
     Written(Object),
-    /// Too large to send to every cache, or changed by hand: they drop their copy instead.
+    /// The object is too large to send, or was changed by hand. Caches drop their copy.
     Invalidated,
     Deleted,
 }
@@ -36,7 +36,7 @@ pub enum ObjectState {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AssocChange {
     pub key: AssocKey,
-    /// Where the entry stood, if it existed, so that a cache need not search for it.
+    /// The entry's previous time, if it existed, so that a cache need not search for it.
     pub old_time: Option<i64>,
     pub new: Option<Assoc>,
     /// The length of the list afterwards.
@@ -50,15 +50,15 @@ pub struct Mark {
     pub position: Position,
 }
 
-/// The positions strictly between `after` and `until` were skipped when an epoch began. A token
-/// that names one comes from history that the database has lost.
+/// The positions strictly between `after` and `until`, which were skipped when an epoch began. A
+/// token with such a position comes from a write that the database has lost.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Gap {
     pub after: Position,
     pub until: Position,
 }
 
-/// Moves a copy of one shard forward. Applying one twice, or a stale one, does nothing.
+/// Moves a cache's copy of one shard forward. A repeated or stale update has no effect.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Update {
     pub shard: Shard,
@@ -71,7 +71,7 @@ pub struct Update {
 pub enum UpdateBody {
     /// The changes at `after + 1`, `after + 2` and so on.
     Changes { after: Position, changes: Vec<Change> },
-    /// The log cannot lead there: forget the shard and start again at `head`.
+    /// The changes cannot be replayed, so the cache must drop the shard and restart at `head`.
     Reset { gaps: Vec<Gap> },
 }
 
@@ -139,7 +139,7 @@ impl Update {
         Mark { shard: self.shard, position: self.head }
     }
 
-    /// Where a copy stands once it has applied this.
+    /// The position of a cache's copy after it has applied this update.
     pub fn end(&self) -> Position {
         match &self.body {
             UpdateBody::Changes { after, changes } => after.plus(changes.len()),
@@ -155,7 +155,7 @@ impl Update {
         }
     }
 
-    /// The changes that a copy at `position` lacks. Empty if they do not join up with it.
+    /// The changes after `position`. Empty if this update begins later than `position`.
     pub fn changes_since(&self, position: Position) -> &[Change] {
         let UpdateBody::Changes { after, changes } = &self.body else { return &[] };
         let known = position.0.checked_sub(after.0).and_then(|n| usize::try_from(n).ok());

@@ -11,7 +11,7 @@ use crate::{ClusterId, Position, scramble, seal, unseal};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checkpoint {
     pub cluster: ClusterId,
-    /// By shard.
+    /// Indexed by shard.
     pub positions: Vec<Position>,
 }
 
@@ -19,12 +19,12 @@ pub struct Checkpoint {
 struct Record {
     #[prost(bytes = "vec", tag = "1")]
     cluster: Vec<u8>,
-    /// Each from the one before, since an epoch leaves all of them large and close together.
+    /// Each position minus the previous one, since positions are large but close after an epoch.
     #[prost(sint64, repeated, tag = "2")]
     steps: Vec<i64>,
 }
 
-/// A checkpoint that was damaged in a file would otherwise skip changes without a word.
+/// Detects a damaged checkpoint, which would otherwise make a watcher skip changes silently.
 fn checksum(bytes: &[u8]) -> [u8; 8] {
     bytes.iter().fold(1, |sum, byte| scramble(sum ^ u64::from(*byte))).to_le_bytes()
 }

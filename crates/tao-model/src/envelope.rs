@@ -26,7 +26,7 @@ pub fn seal(payload: &[u8]) -> Vec<u8> {
     [&[FORMAT], payload].concat()
 }
 
-/// The payload of what [`seal`] made.
+/// Checks and strips the format byte that [`seal`] added.
 pub fn unseal(stored: &[u8]) -> Result<&[u8], Corrupt> {
     match stored {
         [FORMAT, payload @ ..] => Ok(payload),

@@ -90,7 +90,7 @@ impl Error {
     /// Messages travel in HTTP/2 headers, and a thousand of them must fit in one batch reply.
     pub const MAX_MESSAGE_BYTES: usize = 800;
 
-    /// A refusal by a queue or budget that should have room again soon. `full` says which.
+    /// The error for a full queue or budget that should have room again soon. `full` describes it.
     pub fn overloaded(full: &str) -> Self {
         Reason::Overloaded.because(format!("{full}; retry later")).retry_after_ms(100)
     }

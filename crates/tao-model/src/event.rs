@@ -1,4 +1,4 @@
-//! Names for the rare paths through the servers, so that the simulation can tell that it reaches each.
+//! Names for the servers' rare code paths, so that the simulation can check that it reaches them.
 
 /// The log line on a rare path has the event as its name, as in
 /// `tracing::debug!(name: Event::LeaseVoided.into_str(), "a lease is void")`. The name is not

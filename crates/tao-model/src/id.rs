@@ -61,7 +61,7 @@ impl Sharding {
     /// Identifies [`Self::shard`] in the catalog: stored rows are found only by this function.
     pub const HASH_VERSION: u64 = 1;
 
-    /// Allocated ids lie in [2^52, 2^53): clear of imported serial ids, exact in JavaScript.
+    /// Allocated ids lie in [2^52, 2^53), above imported serial ids but still exact in JavaScript.
     const ALLOCATED: u64 = 1 << 52;
 
     /// `None` unless `count` is a power of two, at most 2^15.
@@ -81,7 +81,8 @@ impl Sharding {
         shard.index() < self.count()
     }
 
-    /// The low bits, XOR a hash of the rest: even for any id pattern, yet easy to aim.
+    /// XORs the id's low bits with a hash of its other bits. Any pattern of ids spreads evenly, and
+    /// [`Self::allocate`] can still choose the shard.
     pub fn shard(self, id: Id) -> Shard {
         Shard(((id.0 ^ scramble(id.0 >> self.bits)) & self.mask()) as u16)
     }

@@ -1,22 +1,22 @@
-//! Intents: what one shard owes another, when the two sides of a pair live in different databases.
+//! Intents: outbox records for inverses that belong in another database than their association.
 
 use bytes::Bytes;
 use prost::Message;
 
 use crate::{AssocKey, Atype, Corrupt, Fields, Id, Shard, seal, unseal};
 
-/// Intents on one route take effect in order, each once.
+/// A source shard and a target shard. A route's intents take effect in order, and once each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Route {
     pub from: Shard,
     pub to: Shard,
 }
 
-/// Orders a route's intents. It grows, also across an epoch, but may skip. Zero is before the first.
+/// Numbers a route's intents, from above zero. It grows even across an epoch, and may skip values.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Sequence(pub u64);
 
-/// The far sides of one write.
+/// The inverses that one write must still apply on another shard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Intent {
     pub sequence: Sequence,

@@ -53,7 +53,7 @@ pub mod limits {
     pub const ASSOC_BYTES: usize = 64 << 10;
     /// One reply message; gRPC clients refuse more by default.
     pub const REPLY_BYTES: usize = 4 << 20;
-    /// One operation, encoded. Far above any valid one, but decoding may take ten times as much.
+    /// One encoded operation. Valid ones are far smaller. Decoding can take ten times the memory.
     pub const OPERATION_BYTES: usize = 2 * OBJECT_BYTES;
     /// One request message.
     pub const REQUEST_BYTES: usize = 8 << 20;

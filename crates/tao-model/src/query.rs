@@ -27,7 +27,7 @@ pub enum Query {
     },
 }
 
-/// Selects `limit` entries, `skip` entries into those that follow `after` and lie in `span`.
+/// Of the entries that follow `after` and lie in `span`, skips `skip` and takes up to `limit`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Window {
     pub after: Option<Cursor>,
@@ -65,13 +65,13 @@ pub struct Reading {
     pub position: Position,
 }
 
-/// All that a cache would serve of one item, and the position at which that is meant to be right.
+/// Everything that a cache holds of one item, and the position at which it should be correct.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holding {
     pub position: Position,
     /// An [`Answer::Object`] or an [`Answer::Head`].
     pub whole: Option<Answer>,
-    /// Single associations, or their absences, by id2.
+    /// Single associations by id2. `None` means that the association is cached as absent.
     pub singles: BTreeMap<Id, Option<Assoc>>,
 }
 

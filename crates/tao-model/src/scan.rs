@@ -9,7 +9,7 @@ pub struct Scan {
     pub limit: u32,
 }
 
-/// Which rows, and the last of them that was read.
+/// The kind of row to scan, and the last row that was read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sweep {
     Objects { after: Option<Id> },
@@ -24,7 +24,7 @@ pub struct Scanned {
 }
 
 impl Scan {
-    /// The scan that goes on after this one's page, unless that was the last.
+    /// The scan for the page after `page`, or `None` if `page` was the last.
     pub fn after(self, page: &Scanned) -> Option<Self> {
         let last = (self.limit as usize).checked_sub(1)?;
         let sweep = match self.sweep {

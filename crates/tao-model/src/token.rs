@@ -26,7 +26,7 @@ impl Token {
     pub fn encode(&self) -> String {
         let mut bytes = vec![FORMAT];
         bytes.put_u128(self.cluster.0.as_u128());
-        // With the count, a token that lost its tail cannot pass for a weaker one.
+        // The count lets `decode` reject a truncated token, which would promise fewer shards.
         bytes.put_u8(self.marks.len() as u8);
         for mark in &self.marks {
             bytes.put_u16(mark.shard.0);

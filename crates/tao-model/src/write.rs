@@ -50,7 +50,7 @@ pub enum Mutation {
         key: AssocKey,
         new_atype: Atype,
     },
-    /// Makes the far side of a pair equal to the side at its home.
+    /// Makes the far side of a pair equal to its home side, which is the side of the smaller id.
     ReconcilePair {
         key: AssocKey,
     },
@@ -65,7 +65,7 @@ pub struct NewObject {
     pub created_ms: Option<i64>,
 }
 
-/// What an add does when another object has its id.
+/// What to do when a new object's id is already in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum IfTaken {
     Refuse,

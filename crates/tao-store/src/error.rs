@@ -21,10 +21,10 @@ pub enum StoreError {
     /// Some statement or row is at fault. Other work in the same batch may succeed without it.
     #[error("the database failed: {0}")]
     Fault(String),
-    /// A unique index that someone has added to a table objects to a row.
+    /// A unique index that an operator has added to a table rejects a row.
     #[error("the database refuses a duplicate: {0}")]
     Duplicate(String),
-    /// A foreign key, check or trigger objects to a row.
+    /// A foreign key, check or trigger rejects a row.
     #[error("a constraint or trigger in the database refuses the write: {0}")]
     Constraint(String),
     /// An object's type has a table, and the object has no row there.
@@ -56,7 +56,7 @@ pub struct Locked {
     pub cause: String,
     /// Empty if the server did not say.
     pub locks: Vec<Lock>,
-    /// False if only some of `locks` may be held.
+    /// True if every entry of `locks` is held, and false if the entries are only candidates.
     pub is_exact: bool,
 }
 

@@ -13,7 +13,7 @@ use crate::{Result, Transaction};
 
 /// The most intents that [`GraphStore::intents`] returns.
 pub const INTENT_PAGE: usize = 32;
-/// A cache at position 0 has next to nothing to lose, so it is reset if it is further behind than this.
+/// A cache at position 0 has little to lose, so it is reset instead of replaying more than this.
 pub const MAX_FIRST_REPLAY: u64 = 100;
 /// Whole lists up to this long are read together.
 pub const SHORT_LIST: u32 = 128;
@@ -29,11 +29,11 @@ pub trait GraphStore: Send + Sync {
     /// Answers the queries in order, from one snapshot.
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
 
-    /// As [`Self::read`], but a query that would bring many rows or bytes is only weighed. It may be
-    /// too large even for a single query.
+    /// Like [`Self::read`], but only estimates the size of a query with many rows or bytes. It can
+    /// fail with [`crate::StoreError::TooLarge`] even for a single query.
     async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>>;
 
-    /// One page, from one snapshot. It is too large only if the limit is above one.
+    /// Reads one page from one snapshot. A page with a limit of one never fails as too large.
     async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned>;
 
     /// Every item of a shard that has a row.
@@ -49,21 +49,21 @@ pub trait GraphStore: Send + Sync {
     /// Locks the shards against every other writer until the transaction ends.
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;
 
-    /// As [`Self::begin`], for a transaction that others share. It waits for the shards only for
-    /// `wait`, and for rows as little as it can. Then it fails as [`crate::StoreError::Locked`].
+    /// Like [`Self::begin`], for a group of writes. It waits up to `wait` for the shards and as
+    /// briefly as possible for rows, and then fails with [`crate::StoreError::Locked`].
     async fn try_begin(
         &self,
         shards: &BTreeSet<Shard>,
         wait: Duration,
     ) -> Result<Box<dyn Transaction>>;
 
-    /// Where each shard stands, as the reset that takes an empty cache there.
+    /// Each shard's position and gaps, as a reset that brings an empty cache up to date.
     async fn heads(&self) -> Result<Vec<Update>>;
 
-    /// Where each shard stands. Unlike [`Self::heads`], it costs the same after any number of epochs.
+    /// Each shard's position. Unlike [`Self::heads`], its cost does not grow with each epoch.
     async fn positions(&self) -> Result<Vec<Mark>>;
 
-    /// For each mark in order, the next changes, or a reset if the log no longer leads on from it.
+    /// For each mark in order, the next changes, or a reset if they cannot be replayed.
     async fn tail(&self, marks: &[Mark]) -> Result<Vec<Update>>;
 
     /// Some of a shard's changes that follow a mark and were logged at or after a time, in order.
@@ -93,7 +93,7 @@ pub trait GraphStore: Send + Sync {
 #[derive(Debug, PartialEq)]
 pub enum Skimmed {
     Answered(Reading),
-    /// About what reading it would take. Zero bytes means that they are not known.
+    /// The estimated cost of the query. `bytes` is zero if the size is unknown.
     Heavy {
         rows: usize,
         bytes: usize,

@@ -32,10 +32,10 @@ impl Default for SqlLimits {
 }
 
 impl SqlLimits {
-    /// Each pool has this many more, for polling, trimming and writes that wait for a lock.
+    /// Each pool's extra connections, for polling, trimming and writes that wait for a lock.
     pub(crate) const SPARE_CONNECTIONS: u32 = 2;
 
-    /// The most that one leader has open to one database.
+    /// The most connections that one leader opens to one database.
     pub fn connections(self) -> u32 {
         self.readers + self.writers + 2 * Self::SPARE_CONNECTIONS
     }

@@ -10,7 +10,7 @@ use crate::Result;
 pub trait ReplicationStore: Send + Sync {
     async fn replication_status(&self) -> Result<ReplicationStatus>;
 
-    /// Records this server as the primary, with a new epoch if another server was.
+    /// Records this server as the primary. Starts an epoch if another server was the primary.
     async fn take_over(&self, now_us: u64) -> Result<()>;
 
     /// Moves every shard past any position that lost history may have used, records the gaps, and
@@ -27,8 +27,8 @@ pub trait ReplicationStore: Send + Sync {
     /// Whether this replica has kept writes that its primary lost in a restore.
     async fn has_lost_history(&self) -> Result<bool>;
 
-    /// For how long the database has surely not been restored, which is up to two seconds less than
-    /// the truth. `None` if the back end cannot tell.
+    /// A lower bound on the time since the database was last restored. Rounding takes off up to two
+    /// seconds. `None` if the back end cannot tell.
     async fn unrestored_for(&self) -> Result<Option<Duration>>;
 }
 
@@ -46,23 +46,24 @@ pub struct ReplicationStatus {
 /// One server's time as the primary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Term {
-    /// Zero before any. After a promotion, its Unix microsecond, or else one more than the last.
+    /// Zero before the first term. A promotion sets it to the Unix time in microseconds, or to the
+    /// previous number plus one if that is greater.
     pub number: u64,
-    /// Writes after this time may have been lost when it, or a term shortly before it, began. Zero if
-    /// none were.
+    /// Writes after this time may have been lost when this term, or a recent earlier term, began.
+    /// Zero if no writes were lost.
     pub forked_ms: i64,
 }
 
 impl Term {
-    /// Leaders have this long to mend the pairs that a fork broke, before a new term hides it.
+    /// How long new terms inherit a fork, so that leaders have time to reconcile the broken pairs.
     const RECONCILING_US: u64 = 24 * 3600 * 1_000_000;
 
-    /// `forked_ms` is `None` if no write was lost. A recent fork is handed on, since leaders look only
-    /// at the newest term:
+    /// The term after this one. `forked_ms` is `None` if no write was lost. The new term inherits a
+    /// recent fork, because leaders look only at the newest term:
     ///
     /// 1. A forced promotion loses one side of a pair.
-    /// 2. Before a leader has mended that, a planned promotion moves the primary back.
-    /// 3. If its term told of no fork, the pair would stay one-sided for ever.
+    /// 2. Before a leader has reconciled the pair, a planned promotion moves the primary back.
+    /// 3. If the new term recorded no fork, the pair would stay one-sided for ever.
     #[must_use]
     pub fn next(self, now_us: u64, forked_ms: Option<i64>) -> Self {
         let is_recent =

@@ -17,15 +17,15 @@ pub trait CatalogStore: Send + Sync {
     /// The catalog, unless it is still at `known_version`.
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>>;
 
-    /// Stores a schema that has evolved from `old`'s as the next version, with its tables. False if
-    /// another has been stored since `old`.
+    /// Stores `schema`, which evolved from the schema in `old`, as the next version, and creates
+    /// its tables. Returns false if another schema has been stored since `old`.
     async fn save_schema(&self, old: &Catalog, schema: &Schema) -> Result<bool>;
 
     /// Adds the tables and columns that `new` needs beyond `old`'s, before `new` is stored.
     async fn prepare_tables(&self, old: &Schema, new: &Schema) -> Result<()>;
 
-    /// Ends the writes to these types that were checked under a schema before `schema_version`:
-    /// those under way commit first, and later ones find [`crate::Rows::schema_barriers`].
+    /// Stops writes to these types that were checked under a schema older than `schema_version`.
+    /// Writes in progress commit first, and later writes see [`crate::Rows::schema_barriers`].
     async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()>;
 
     /// Another database of the cluster, reached with this one's user. It connects when first used.

@@ -37,12 +37,12 @@ pub struct Needs {
     pub assocs: BTreeSet<AssocKey>,
     pub counts: BTreeSet<ListKey>,
     pub receipts: BTreeSet<ReceiptKey>,
-    /// Each starts at a locked shard.
+    /// Each route starts at a locked shard.
     pub routes: BTreeSet<Route>,
     pub schema_barriers: BTreeSet<Atype>,
 }
 
-/// Those of the needed rows that exist.
+/// The rows in [`Needs`] that exist.
 #[derive(Debug, Default, PartialEq)]
 pub struct Rows {
     pub objects: BTreeMap<Id, Object>,
@@ -62,8 +62,8 @@ pub struct Effects {
     pub now_ms: i64,
     /// In order within each shard.
     pub log: Vec<(Mark, Change)>,
-    /// Positions that are taken after those, and get no record. No cache can follow the log past
-    /// one, so each drops the shard.
+    /// Positions after the end of `log` that are used up without a record. A cache cannot follow
+    /// the log past a hole, so it drops the shard.
     pub holes: Vec<Mark>,
     /// The final state of each object changed, since the log leaves large ones out.
     pub objects: BTreeMap<Id, Option<Object>>,
@@ -72,12 +72,12 @@ pub struct Effects {
     pub intents: Vec<(Route, Intent)>,
 }
 
-/// What the shard at the start of a route knows of its dealings with the one at the end.
+/// What a route's source shard has sent to, and received from, the route's target shard.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct RouteState {
-    /// The last intent that it made for this route.
+    /// The last intent that the source shard created for this route.
     pub sent: Sequence,
-    /// The last intent that it applied from the reverse route.
+    /// The last intent that the source shard applied from the reverse route.
     pub received: Sequence,
 }
 

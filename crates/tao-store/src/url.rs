@@ -1,4 +1,4 @@
-//! Database URLs. Neither one nor an error about one ever shows a password.
+//! Database URLs. A password never appears in a displayed URL or in an error.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -16,7 +16,7 @@ use crate::SqlLimits;
 #[derive(Clone)]
 pub struct DatabaseUrl {
     pub(crate) location: Location,
-    /// Like the user and the password, these hold for its siblings too.
+    /// Sibling URLs inherit these limits, along with the user and the password.
     pub limits: SqlLimits,
 }
 
@@ -56,8 +56,8 @@ impl DatabaseUrl {
         Some([host.into(), port.to_string(), options.get_username().into(), password.into()])
     }
 
-    /// The same server by a database that every user may open, and the name of this one. `None` for
-    /// SQLite.
+    /// A URL for the same server's `information_schema`, which every user may open, and the name of
+    /// this URL's database. `None` for SQLite.
     pub fn server_and_database(&self) -> Option<(Self, String)> {
         let Location::MySql(options) = &self.location else { return None };
         let server = Location::MySql(options.clone().database("information_schema").into());
@@ -89,7 +89,7 @@ impl DatabaseUrl {
         }
     }
 
-    /// Reads a URL that has no user or password, and gives it this one's.
+    /// Parses a URL that has no user or password, and gives it the credentials of `self`.
     pub fn sibling(&self, url: &str) -> Result<Self, &'static str> {
         let theirs =
             url.parse::<Self>().map_err(|_| "write the url as mysql://HOST:PORT/DATABASE")?;

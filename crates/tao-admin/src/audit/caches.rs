@@ -30,7 +30,7 @@ impl Server {
         cluster: ClusterId,
     ) -> anyhow::Result<Self> {
         let channel = network.connect(&address).await.with_context(|| cannot(&address))?;
-        // The items of a shard come in one message, which the server's memory bounds.
+        // A shard's items come in one message, whose size only the server's memory limits.
         let client = InspectionServiceClient::new(channel).max_decoding_message_size(usize::MAX);
         let server = Self { address, cluster, client };
         server.holdings(&[Item::Object(tao_model::Id(0))]).await.map(|_| server)
@@ -49,7 +49,7 @@ impl Server {
         Ok(items.map(Item::try_from).collect::<Result<_>>()?)
     }
 
-    /// One for each item, in order.
+    /// Returns what the cache holds of each item, in order.
     pub(crate) async fn holdings(&self, items: &[Item]) -> anyhow::Result<Vec<Option<Holding>>> {
         let mut holdings = Vec::new();
         while holdings.len() < items.len() {

@@ -1,7 +1,7 @@
-//! Judges a cache's copy by the database's rows, while writes go on.
+//! Compares a cache's copy with the database's rows, while writes go on.
 //!
-//! The cache is asked first, so the rows are no older than the copy. The log tells what has changed
-//! in between, and all the rest must be the same.
+//! The cache is read first, so the rows are no older than the copy. The log shows what changed
+//! between the two reads, and everything else must be equal.
 
 use std::collections::BTreeSet;
 
@@ -11,9 +11,9 @@ use tao_model::{Answer, Assoc, AssocChange, Change, Holding, Id, Item, Position,
 pub enum Verdict {
     Agrees,
     Differs,
-    /// It lacks a change that is older than the grace period.
+    /// The copy lacks a change that is older than the grace period.
     Behind,
-    /// It was replaced between the two looks, so nothing can be said.
+    /// The item was replaced between the two reads, so they cannot be compared.
     Changed,
 }
 
@@ -22,7 +22,7 @@ pub fn queries(item: Item, held: &Holding) -> Vec<Query> {
     let Item::List(list) = item else { return vec![Query::Object(item.id())] };
     let head = held.whole.as_ref().map(|whole| {
         let len = if let Answer::Head { assocs, .. } = whole { assocs.len() } else { 0 };
-        // One more shows an entry that a whole list lacks.
+        // Ask for one more entry, to detect a cached list that wrongly claims to be complete.
         Query::Head { list, len: len as u32 + 1 }
     });
     let id2s: Vec<_> = held.singles.keys().copied().collect();
@@ -71,7 +71,8 @@ fn count_before(edit: &AssocChange) -> u64 {
     (edit.count + u64::from(edit.old_time.is_some())).saturating_sub(edit.new.is_some().into())
 }
 
-/// Without the edited entries, one must begin with the other, and neither go on past a whole list.
+/// Ignoring edited entries, one head must be a prefix of the other, and neither may be longer than
+/// a head that is a complete list.
 fn heads_agree(heads: [(&[Assoc], u64); 2], edited: &BTreeSet<Id>) -> bool {
     let [(a, is_a_whole), (b, is_b_whole)] = heads.map(|(assocs, count)| {
         let rest: Vec<_> = assocs.iter().filter(|assoc| !edited.contains(&assoc.id2)).collect();

@@ -14,7 +14,7 @@ use tao_model::{
 use tao_store::{Store, StoreError, Tally, within};
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// For all the pages of a shard.
+/// The time limit for reading all pages of one shard.
 const SCAN_TIMEOUT: Duration = Duration::from_mins(10);
 const READ_BATCH: usize = 128;
 
@@ -113,7 +113,7 @@ impl Primaries {
         Ok(self.read(&queries).await?.into_iter().map(|found| found.map(entry)).collect())
     }
 
-    /// The changes after a mark, up to a position. `None` if the log does not lead there.
+    /// The changes from `after` up to `until`, or `None` if the log cannot supply them all.
     pub(crate) async fn changes(
         &self,
         mut after: Mark,

@@ -1,5 +1,5 @@
-//! Mends rows and drops cached copies, under the shard's lock and through its log, as a leader's
-//! write does. So every cache in every region follows, in order with the writes around it.
+//! Repairs rows and drops cached copies. Like a leader's write, a repair locks the shard and goes
+//! through its log, so every cache in every region applies it in order with other writes.
 
 use std::collections::BTreeSet;
 
@@ -70,7 +70,7 @@ impl Primaries {
                 Fault::Unpaired { key, .. } => {
                     let Some(pair) = Pair::of(*key, &self.catalog.schema) else { continue };
                     self.pair_up(pair, now_ms).await?;
-                    // The row that came or went by hand may be the home's.
+                    // Recount the home list too, since the edit by hand may have been there.
                     items.insert(Item::List(pair.home.list));
                 }
                 Fault::Differs(_) | Fault::Miscounted(_) => _ = items.insert(*item),
@@ -79,7 +79,7 @@ impl Primaries {
                         self.delete_if_orphan(*id, now_ms).await?;
                     }
                 }
-                // A cache that is behind would get a repair no sooner than the write.
+                // A repair cannot reach a lagging cache sooner, and misplaced rows need SQL.
                 Fault::Behind(_) | Fault::Misplaced(_) => {}
             }
         }
@@ -89,8 +89,8 @@ impl Primaries {
         Ok(())
     }
 
-    /// An object whose row in its type's table is gone has no fields left, and no call can read or
-    /// delete it. Any other unreadable object is left to an operator.
+    /// Deletes an object whose row in its type's table is gone, since it has no fields left and no
+    /// API call can read or delete it. Any other unreadable object is left to an operator.
     async fn delete_if_orphan(&self, id: Id, now_ms: i64) -> anyhow::Result<()> {
         let mut edit = self.edit(self.catalog.shard(id), now_ms).await?;
         let needs = Needs { objects: [id].into(), ..Needs::default() };
@@ -105,11 +105,11 @@ impl Primaries {
         }
     }
 
-    /// Makes the far side what the home is. The home is read under the far shard's lock, so the
-    /// inverse of any later write is applied after this.
+    /// Makes the far side equal to the home side. The home side is read under the far shard's lock,
+    /// so the inverse of any later write is applied after this repair.
     async fn pair_up(&self, Pair { home, far }: Pair, now_ms: i64) -> anyhow::Result<()> {
         let mut edit = self.edit(self.catalog.shard(far.list.id1), now_ms).await?;
-        // First, since a cache could not patch a list that it has wrong.
+        // Recount first, so that caches drop the list instead of patching a wrong copy.
         let length = edit.recount(far.list).await?;
         let (home, _) = self.entries(&[home]).await?.remove(0).map_err(|cause| anyhow!(cause))?;
         edit.set(far, home.map(|home| Assoc { id2: far.id2, ..home }), length).await?;
@@ -140,8 +140,8 @@ impl Edit<'_> {
         self.effects.log.push((self.next(), change));
     }
 
-    /// With its old version, a client that holds a copy would be told that it is current. Returns
-    /// the size of its fields.
+    /// Invalidates an object and gives it a new version, so that a client's old copy is not
+    /// reported as current. Returns the size of the object's fields.
     async fn renew(&mut self, id: Id) -> anyhow::Result<usize> {
         let needs = Needs { objects: [id].into(), ..Needs::default() };
         let found = in_time(self.transaction.load(self.catalog, &needs)).await?.objects.remove(&id);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tao_model::{Address, Assoc, AssocKey, Excerpt, Item, Schema, Shard};
 use tao_store::Tally;
 
-/// Where the findings would fill memory, there is more wrong than a list can tell.
+/// Bounds the report's memory. Further faults are counted, but not listed.
 const MAX_FINDINGS: usize = 100_000;
 
 #[derive(Debug, Default)]
@@ -14,9 +14,9 @@ pub struct Report {
     /// Objects and lists, each of which must be readable and rightly counted.
     pub items: Score,
     pub pairs: Score,
-    /// Copies that were replaced while they were compared.
+    /// Cached copies that could not be compared, because they changed during the check.
     pub skipped: u64,
-    /// The first 100,000.
+    /// The first 100,000 findings.
     pub findings: Vec<Finding>,
 }
 
@@ -38,14 +38,14 @@ pub enum Fault {
     Differs(Address),
     Behind(Address),
     Miscounted(Tally),
-    /// The two sides of a pair are not alike. The item is the list of the one that must give way.
+    /// The two sides of a pair differ. The item is the far side's list, which a repair changes.
     Unpaired {
         key: AssocKey,
         found: Option<Assoc>,
         home: Option<Assoc>,
     },
     Unreadable(String),
-    /// It has rows under this shard, where no read looks for them.
+    /// The item has rows under this shard, which is not its own, so no read finds them.
     Misplaced(Shard),
 }
 

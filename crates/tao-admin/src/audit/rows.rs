@@ -1,5 +1,5 @@
-//! Checks the databases against themselves: that rows can be read, counts against lists, and
-//! associations against inverses.
+//! Checks that the databases are consistent: rows are readable, counts match their lists, and
+//! associations match their inverses.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -11,15 +11,15 @@ use super::selection::{Pair, Selection};
 use super::{Fault, Primaries, Report};
 
 const PAGE: u32 = 512;
-/// Each may bring 1.5 MiB.
+/// Each list may return 1.5 MiB.
 const SHORT_LISTS_AT_ONCE: usize = 32;
-/// Once this many pairs wait for their second look, they get it.
+/// Suspect pairs are checked again as soon as this many have accumulated.
 const MAX_SUSPECTS: usize = 100_000;
 
-/// The home's entry and the far one, each with the position at which it was read.
+/// The home entry and the far entry, each with the position at which it was read.
 type Sides = [(Option<Assoc>, Position); 2];
 
-/// Pairs whose sides differed. One side may have been on its way, so they get a second look.
+/// Pairs whose sides differed. They are checked again, since an inverse may have been in transit.
 pub type Suspects = BTreeMap<Pair, Sides>;
 
 pub struct Rows<'a> {
@@ -63,7 +63,7 @@ impl Rows<'_> {
         let mut short = Vec::new();
         for (list, tally) in self.primaries.tallies(lists).await? {
             if tally.count != tally.length {
-                // A row that came or went by hand may have no inverse either.
+                // Walk the list, since a row added or deleted by hand may be unpaired too.
                 self.walk(list, Some(Fault::Miscounted(tally))).await?;
             } else if tally.length == 0 || !whole.contains(&list) {
                 self.report.note(|report| &mut report.items, Item::List(list), None);
@@ -90,7 +90,7 @@ impl Rows<'_> {
                     pairs.extend(self.pairs_of(list, &assocs));
                     self.report.note(|report| &mut report.items, Item::List(list), None);
                 }
-                // It has grown, has large fields or cannot be read.
+                // The list has grown, has large fields or cannot be read.
                 _ => self.walk(list, None).await?,
             }
         }
@@ -102,7 +102,7 @@ impl Rows<'_> {
         keys.filter_map(|key| Pair::of(key, &self.primaries.catalog.schema)).collect()
     }
 
-    /// Checks every entry, a page at a time, and reports the list with the fault that it is known to have.
+    /// Checks every entry, a page at a time. `fault` is a known fault to report for the list.
     async fn walk(&mut self, list: ListKey, mut fault: Option<Fault>) -> anyhow::Result<()> {
         let (mut window, mut has_more) = (Window::first(PAGE), true);
         while std::mem::take(&mut has_more) {
@@ -133,7 +133,7 @@ impl Rows<'_> {
         Ok(())
     }
 
-    /// A pair is wrong if neither side has moved for a grace period.
+    /// Reports a suspect pair as wrong if neither side changes during a grace period.
     pub async fn judge_suspects(&mut self) -> anyhow::Result<()> {
         let suspects = std::mem::take(self.suspects);
         if !suspects.is_empty() {
@@ -155,7 +155,7 @@ impl Rows<'_> {
         Ok(())
     }
 
-    /// An association that comes and goes all the time may look the same twice.
+    /// Checks the log, since an association that is written often may look the same in two reads.
     async fn was_written(
         &self,
         key: AssocKey,
@@ -167,7 +167,7 @@ impl Rows<'_> {
         Ok(changes.iter().flatten().any(|(_, it)| matches!(it, Change::Assoc(it) if it.key == key)))
     }
 
-    /// Reports those that cannot be read, and leaves them out.
+    /// Reads both sides of each pair. A pair that cannot be read is reported and left out.
     async fn sides(&mut self, pairs: Vec<Pair>) -> anyhow::Result<Vec<(Pair, Sides)>> {
         let keys: Vec<_> = pairs.iter().flat_map(|pair| [pair.home, pair.far]).collect();
         let mut entries = Vec::new();

@@ -16,12 +16,12 @@ use super::{Fault, Finding, Primaries, Report, Server};
 const BATCH: usize = 256;
 
 pub enum Scope<'a> {
-    /// What the log has from this Unix millisecond on, and no earlier round has covered.
+    /// The items written since this Unix millisecond, ignoring writes that earlier rounds covered.
     WrittenSince(i64),
-    /// All that a database or a cache has.
+    /// Every item in any database or cache.
     Everything,
     Items(&'a [Item]),
-    /// What these were about, to see whether they still hold.
+    /// The items of earlier findings, to check whether the faults remain.
     Findings(&'a [Finding]),
 }
 
@@ -29,7 +29,7 @@ pub struct Audit<'a> {
     primaries: &'a Primaries,
     servers: &'a [Server],
     grace: Duration,
-    /// Where the shards stood a grace period before this round. Every cache must have got there.
+    /// The shards' positions a grace period before the checks. Every cache must have reached them.
     due: Heads,
     selection: Selection,
     suspects: Suspects,
@@ -42,7 +42,7 @@ impl<'a> Audit<'a> {
         Self { primaries, servers, grace, due, selection, suspects, report }
     }
 
-    /// Adds to the report.
+    /// Runs one round of checks, and adds the results to the report.
     pub async fn round(&mut self, scope: Scope<'_>) -> anyhow::Result<()> {
         let covered = std::mem::replace(&mut self.due, self.primaries.heads().await?);
         sleep(self.grace).await;
@@ -92,7 +92,7 @@ impl<'a> Audit<'a> {
         Ok(())
     }
 
-    /// A row that was deleted by hand is known only to the caches.
+    /// Selects the caches' items too, since a row that was deleted by hand remains only in caches.
     async fn select_all(&mut self, shard: Shard) -> anyhow::Result<()> {
         let mut items = self.primaries.items(shard).await?;
         for item in items.extract_if(.., |item| self.primaries.catalog.shard(item.id()) != shard) {
@@ -137,7 +137,7 @@ impl<'a> Audit<'a> {
         for server in self.servers {
             self.check_cache(server, &items).await?;
         }
-        // An entry that was altered by hand is no longer like its inverse either.
+        // Check the inverses too: an entry that was altered by hand also differs from its inverse.
         for Finding { item, fault } in &self.report.findings[known..] {
             if let Fault::Differs(_) = fault {
                 selection.add_whole(*item);

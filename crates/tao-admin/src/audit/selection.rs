@@ -7,12 +7,12 @@ use tao_model::{AssocKey, Item, ListKey, Schema};
 #[derive(Default)]
 pub struct Selection {
     pub items: BTreeSet<Item>,
-    /// The lists among them whose every entry is compared with its inverse.
+    /// The lists in `items` for which every entry is compared with its inverse.
     pub whole_lists: BTreeSet<ListKey>,
     pub pairs: BTreeSet<Pair>,
 }
 
-/// An association and its inverse. The home is the side of the smaller id, which orders their writes.
+/// An association and its inverse. `home` is the side of the smaller id, where writes are ordered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Pair {
     pub home: AssocKey,

@@ -4,10 +4,10 @@ use super::{Purpose, Shortfall};
 use tao_store::Result;
 use tao_store::sql::connection::Connection;
 
-/// What MySQL says to `SHOW GRANTS` if it runs without accounts.
+/// The error that `SHOW GRANTS` returns if MySQL runs with `--skip-grant-tables`.
 const NO_ACCOUNTS: u16 = 1290;
 const FOR_SERVING: [&str; 6] = ["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "ALTER"];
-/// Each with whether `SUPER` does as well.
+/// Each privilege, and whether `SUPER` can replace it.
 const FOR_PROMOTION: [(&str, bool); 5] = [
     ("RELOAD", false),
     ("REPLICATION SLAVE", false),
@@ -66,7 +66,7 @@ impl Grants {
         self.lines.iter().any(|line| line.database.is_none() && line.has(privilege))
     }
 
-    /// A grant on one of a database's tables is taken for one on all of them.
+    /// Returns the missing privileges. A grant on one table counts for its whole database.
     async fn lacking<'p>(
         &self,
         connection: &mut Connection,

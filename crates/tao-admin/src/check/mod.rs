@@ -71,7 +71,7 @@ pub(super) async fn for_promotion(
         user.and_then(DatabaseUrl::source).map(|[.., password]| password).unwrap_or_default();
     let mut found = settings::for_promotion(&variables(connection).await?, &password);
     found.extend(Grants::read(connection).await?.for_promotion(connection).await?);
-    // Without the right to look, that grant is a shortfall already.
+    // Ignore an error: a missing grant on `performance_schema` was reported above.
     let sql = "SELECT CAST(MIN(processlist_id) AS CHAR) FROM performance_schema.metadata_locks \
                JOIN performance_schema.threads ON thread_id = owner_thread_id \
                WHERE object_type = 'BACKUP LOCK' AND lock_type = 'SHARED' AND lock_status = 'GRANTED'";
@@ -86,7 +86,7 @@ pub(super) async fn for_promotion(
     Ok(found)
 }
 
-/// Our tables are those named `tao_…`, and those that have our key.
+/// Checks tao's tables, which are named `tao_…` or have a primary key that starts with `shard`.
 async fn of_tables(connection: &mut Connection, database: &str) -> Result<Vec<Shortfall>> {
     const IS_OURS: &str = "(t.table_name LIKE 'tao\\_%' OR EXISTS (SELECT 1 FROM information_schema.statistics s \
         WHERE s.table_schema = t.table_schema AND s.table_name = t.table_name AND s.index_name = 'PRIMARY' \
@@ -121,7 +121,8 @@ async fn of_tables(connection: &mut Connection, database: &str) -> Result<Vec<Sh
     Ok(found)
 }
 
-/// The second side of a pair cannot be refused, since the first is committed in another database.
+/// Finds constraints and triggers that could reject an inverse after another database has already
+/// committed its association.
 async fn of_pairs(connection: &mut Connection, database: &str) -> Result<Vec<Shortfall>> {
     let sql = "SELECT table_name, constraint_name FROM information_schema.table_constraints \
         WHERE table_schema = ? AND table_name IN ('tao_assocs', 'tao_counts') AND constraint_type <> 'PRIMARY KEY' \

@@ -8,7 +8,7 @@ use tao_store::CACHED_STATEMENTS;
 
 /// A batch of rows takes up to 5 MiB, and the rest is a margin for the binary log.
 const PACKET_BYTES: u64 = 16 << 20;
-/// `CHANGE REPLICATION SOURCE` takes no longer one.
+/// The longest password that `CHANGE REPLICATION SOURCE` accepts.
 const MAX_SOURCE_PASSWORD_BYTES: usize = 32;
 
 struct Judge<'a> {

@@ -5,7 +5,7 @@
 pub enum Purpose {
     Serving,
     Promotion,
-    /// Nothing fails because of it today, but something may.
+    /// Nothing fails now, but the shortfall is a risk.
     Advice,
 }
 

@@ -1,8 +1,9 @@
 //! Moves a database's primary to one of its replicas, with MySQL 8.4's own replication commands.
 //!
-//! Every copy is checked first. The old primary is shut before the new one opens, and the new one
-//! records its term while it is still read-only to leaders. A failure before that record reopens the
-//! old primary. After a later one, or a crash at any step, running it again finishes the job.
+//! Every copy is checked first. The old primary is fenced before the new primary takes writes, and
+//! the new primary records its term while it is still read-only to leaders. A failure before that
+//! record makes the old primary writable again. After a later failure, or a crash at any step,
+//! running the promotion again finishes the job.
 
 mod restore;
 mod server;
@@ -37,12 +38,12 @@ impl<'a> Copies<'a> {
         Self(join_all(found).await)
     }
 
-    /// By region.
+    /// Each copy's region and replication status.
     pub fn statuses(&self) -> impl Iterator<Item = (&str, Result<ReplicationStatus, &StoreError>)> {
         self.0.iter().map(|(region, found)| (*region, found.as_ref().map(|it| it.status)))
     }
 
-    /// Whether the replica there has kept writes that its primary lost in a restore.
+    /// Whether the replica in `region` has kept writes that its primary lost in a restore.
     pub fn has_lost_history(&self, region: &str) -> bool {
         self.reached().any(|(at, server)| at == region && server.has_lost_history)
     }
@@ -51,7 +52,7 @@ impl<'a> Copies<'a> {
         self.0.iter().filter_map(|(region, found)| Some((*region, found.as_ref().ok()?)))
     }
 
-    /// Returns what an operator must still see to. Only `force` accepts the loss of writes.
+    /// Promotes the copy in `region`, and returns operator notes. Only `force` may lose writes.
     pub async fn promote(
         user: &DatabaseUrl,
         plan: &'a DatabasePlan,
@@ -65,7 +66,7 @@ impl<'a> Copies<'a> {
         let newest = servers().map(|server| server.status.term).max();
         let old =
             servers().find(|it| it.status.is_primary_on_record && Some(it.status.term) == newest);
-        // A copy that cannot be reached may have replaced the one that is on record here.
+        // An unreachable copy may have been promoted after the newest term that we can see.
         let is_surely_newest =
             servers().count() == copies.0.len() || !(force || heir.status.is_read_only);
         match old {
@@ -85,12 +86,12 @@ impl<'a> Copies<'a> {
             }
             Some(old) if !std::ptr::eq(old, heir) => {
                 let replace = async {
-                    // First while writes go on, so that a replica that is behind costs no pause.
+                    // Catch up before fencing, so that replication lag does not pause writes.
                     heir.resume().await;
                     heir.catch_up_with(old).await?;
                     old.shut().await?;
                     heir.catch_up_with(old).await?;
-                    // Now, since the heir is about to forget its own options.
+                    // Copy the TLS level now, because the new primary is about to reset its link.
                     old.require_tls(tls).await
                 };
                 hand_over(replace, Some(old), heir, (Succession::Whole, now_us)).await?;
@@ -109,8 +110,8 @@ impl<'a> Copies<'a> {
         copies.attach_to(heir, region, tls).await
     }
 
-    /// Returns the server in `region`, if every copy that was reached is fit. With `force`, only that
-    /// one must be, since the database has no primary meanwhile.
+    /// Returns the server in `region`, if every reachable copy passes the checks. With `force`,
+    /// only that server must pass, since the database has no primary meanwhile.
     async fn check(&self, region: &str, force: bool) -> Result<&Server> {
         let Some((_, heir)) = self.0.iter().find(|(at, _)| *at == region) else {
             let regions: Vec<_> = self.0.iter().map(|(region, _)| *region).collect();
@@ -147,7 +148,8 @@ impl<'a> Copies<'a> {
         }
     }
 
-    /// Makes the other copies replicas. It fails if one of them could be a replica, but is not.
+    /// Makes the other copies replicas of `primary`. An unreachable or diverged copy only gets a
+    /// note; any other failure is an error.
     async fn attach_to(&self, primary: &Server, region: &str, tls: Tls) -> Result<Vec<String>> {
         let (mut notes, mut has_failed) = (Vec::new(), false);
         for (other, found) in self.0.iter().filter(|(other, _)| *other != region) {
@@ -173,8 +175,8 @@ impl<'a> Copies<'a> {
     }
 }
 
-/// Runs `prepare`, and then has the heir record its term. If either fails, `old` is opened again,
-/// unless the record may have been committed.
+/// Runs `prepare`, and then has `heir` record its term. If either step fails, `old` is made
+/// writable again, unless the new term may have been committed.
 async fn hand_over(
     prepare: impl Future<Output = Result<()>>,
     old: Option<&Server>,

@@ -9,13 +9,13 @@ use tao_store::{DatabaseUrl, Result};
 /// A database that has been found fit for a new epoch.
 pub struct Restore {
     primary: Server,
-    /// What an operator must still see to.
+    /// Warnings that an operator must still act on.
     pub notes: Vec<String>,
 }
 
 impl Restore {
-    /// Finds the one writable copy, and checks that each replica has gone back with it. It changes
-    /// nothing.
+    /// Finds the one writable copy, and checks that the restore has reached each replica. It
+    /// changes nothing.
     pub async fn prepare(user: &DatabaseUrl, plan: &DatabasePlan) -> Result<Self> {
         let (mut writable, mut replicas, mut notes) = (Vec::new(), Vec::new(), Vec::new());
         for (region, found) in Copies::connect(user, plan, false).await.0 {
@@ -35,7 +35,7 @@ impl Restore {
             replica.catch_up_with(&primary).await.map_err(|error| {
                 refused(format!("in {region}, {}; run this again once it has", error.cause()))
             })?;
-            // In this order, since a write in between can only put the primary ahead.
+            // Read the replica first, so that a write in between can only put the primary ahead.
             let (theirs, ours) = (replica.positions().await?, primary.positions().await?);
             if replica.has_lost_history
                 || theirs.iter().any(|(shard, at)| ours.get(shard) < Some(at))

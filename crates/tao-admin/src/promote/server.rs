@@ -14,19 +14,19 @@ use tao_store::sql::primary::{self, Succession};
 use tao_store::sql::{locking, log};
 use tao_store::{DatabaseUrl, ReplicationStatus, Result, StoreError, within};
 
-/// Writes to the database are refused for as long as its successor takes to catch up.
+/// Limits the wait for a replica to catch up, because the database refuses writes meanwhile.
 const CATCH_UP_SECONDS: u64 = 10;
 const STEP_TIMEOUT: Duration = Duration::from_secs(CATCH_UP_SECONDS + 5);
-/// Making a server read-only waits for the statements under way, and stops all new ones meanwhile.
-/// The session of a run whose machine has vanished must end, or its lock would stop every later run.
+/// The lock wait is short because turning read-only blocks new statements while it waits for
+/// running ones. The idle time-out frees the promotion lock if our machine vanishes.
 const SESSION: &str = "SET lock_wait_timeout = 2, wait_timeout = 120";
 
 pub struct Server {
     url: DatabaseUrl,
-    /// One for all steps, since connecting from afar would prolong the pause in writes. `None` after
-    /// a step whose end was not seen.
+    /// All steps share one connection, since reconnecting across regions would lengthen the pause
+    /// in writes. `None` after a step has failed or timed out.
     connection: Mutex<Option<Connection>>,
-    /// As it was found.
+    /// The status when the server was first reached.
     pub status: ReplicationStatus,
     pub has_lost_history: bool,
 }
@@ -44,8 +44,8 @@ pub fn refused(message: impl Into<String>) -> StoreError {
     StoreError::Refused(message.into())
 }
 
-/// With `is_exclusive`, it first waits for the session of any other promotion to end. So no late
-/// statement of a run that was killed, or of a connection that was given up, can undo our steps.
+/// With `is_exclusive`, first waits for any other promotion's session to end, so that a late
+/// statement from a killed run or an abandoned connection cannot undo our steps.
 async fn connect(url: &DatabaseUrl, is_exclusive: bool) -> Result<Connection> {
     let pools = Pools::open_existing(url).await?.ok_or_else(|| refused("it does not exist"))?;
     let mut connection = pools.single_writes().await?;
@@ -69,7 +69,7 @@ impl Server {
     pub async fn find(user: &DatabaseUrl, copy: &CopyPlan, is_exclusive: bool) -> Result<Self> {
         let url = user.sibling(&copy.url).map_err(refused)?;
         let mut connection = connect(&url, is_exclusive).await?;
-        // Only the lock above is a sign of another promotion.
+        // `Locked` must mean another promotion, so report any other lock as `Unavailable`.
         let sick = |error| match error {
             StoreError::Locked(locked) => StoreError::Unavailable(locked.cause),
             error => error,
@@ -88,7 +88,7 @@ impl Server {
                 None => connect(&self.url, true).await?,
             };
             let result = work(&mut connection).await;
-            // Closing it also rolls back what the step has begun.
+            // After an error, close the connection, which rolls back the step's transaction.
             *kept = result.is_ok().then_some(connection);
             result
         })
@@ -103,7 +103,7 @@ impl Server {
         self.step(async |connection| connection.text(sql, params).await).await
     }
 
-    /// With `force`, it leaves out what only stops other copies from following this one.
+    /// With `force`, skips the check that only matters for other copies to replicate from this one.
     pub async fn shortfalls(&self, force: bool) -> Result<Vec<Shortfall>> {
         let user = (!force).then_some(&self.url);
         self.step(async |connection| check::for_promotion(connection, user).await).await
@@ -138,15 +138,15 @@ impl Server {
         self.run("SET PERSIST super_read_only = OFF; SET PERSIST read_only = OFF").await
     }
 
-    /// Undoes the first half of [`Self::succeed`], and says whether the second has happened. Turning
-    /// read-only waits for a commit that is in doubt.
+    /// After a failed [`Self::succeed`], restores `super_read_only` and returns whether the new
+    /// term was committed. Turning read-only waits for any commit that is still in progress.
     pub async fn has_succeeded(&self) -> Result<bool> {
         self.run("SET GLOBAL super_read_only = ON").await?;
         let now = self.step(primary::replication_status).await?;
         Ok(now.is_primary_on_record && now.term > self.status.term)
     }
 
-    /// This fails on a server that is no replica, which then does not catch up either.
+    /// Starts replication. It ignores the error of a non-replica, which then fails to catch up.
     pub async fn resume(&self) {
         _ = self.run("START REPLICA").await;
     }
@@ -156,7 +156,7 @@ impl Server {
     }
 
     async fn wait_for(&self, transactions: &str) -> Result<bool> {
-        // In short waits, since the session of a run that was killed ends only after one.
+        // Wait a second at a time, because a killed run's session lasts until its wait ends.
         for _ in 0..CATCH_UP_SECONDS {
             let sql = "SELECT CAST(WAIT_FOR_EXECUTED_GTID_SET(?, 1) AS CHAR)";
             if self.ask(sql, &[transactions]).await? == "0" {
@@ -174,9 +174,9 @@ impl Server {
         Ok(())
     }
 
-    /// Applies all that has been received, unless that is impossible.
+    /// Waits until the replica has applied all that it received, or until its applier has stopped.
     pub async fn drain(&self) -> Result<()> {
-        // This fails on a server that is no replica, which has received nothing.
+        // Ignore the error of a server that is not a replica: it has received nothing.
         _ = self.run("STOP REPLICA IO_THREAD; START REPLICA SQL_THREAD").await;
         let received =
             "SELECT received_transaction_set FROM performance_schema.replication_connection_status";
@@ -193,7 +193,7 @@ impl Server {
         self.run("STOP REPLICA; RESET REPLICA ALL").await
     }
 
-    /// Records its term, while `read_only` still tells leaders that it is no primary.
+    /// Records this server's new term, while `read_only` still keeps leaders from writing to it.
     pub async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
         self.step(async |connection| {
             // Turning super_read_only off leaves read_only on.
@@ -204,7 +204,7 @@ impl Server {
         .await
     }
 
-    /// `None` if it has no source.
+    /// The TLS level of this server's replication link, or `None` if it has no source.
     async fn tls_as_replica(&self) -> Result<Option<Tls>> {
         let sql = "SELECT CASE WHEN ssl_allowed = 'NO' THEN 'off' WHEN ssl_verify_server_certificate = 'YES' THEN 'name' \
                    WHEN CONCAT(ssl_ca_file, ssl_ca_path) <> '' THEN 'authority' ELSE 'on' END \
@@ -218,13 +218,13 @@ impl Server {
         })
     }
 
-    /// The better of what our own connection has, and what this server has as a replica.
+    /// The stronger TLS level of our own connection and this server's replication link.
     pub async fn tls(&self) -> Result<Tls> {
         let offer = "SELECT value FROM performance_schema.tls_channel_status \
                      WHERE channel = 'mysql_main' AND property = 'Enabled'";
         let had = match self.tls_as_replica().await? {
             Some(tls) => tls,
-            // An earlier run has made it forget. It may have had TLS, if it offers that.
+            // An earlier run may have reset the link. Assume it used TLS if the server offers TLS.
             None if self.ask(offer, &[]).await? == "Yes" => Tls::Unverified,
             None => Tls::Off,
         };
@@ -236,8 +236,8 @@ impl Server {
         }))
     }
 
-    /// MySQL keeps these options when the source changes. Our files are not on this server, so it
-    /// verifies by its own `ssl_ca`.
+    /// Raises the replication link to at least `tls`. MySQL keeps these options when the source
+    /// changes. Our certificate files are not on the server, so it verifies with its own `ssl_ca`.
     pub async fn require_tls(&self, tls: Tls) -> Result<()> {
         if self.tls_as_replica().await?.unwrap_or(Tls::Off) >= tls {
             return Ok(());
@@ -253,7 +253,7 @@ impl Server {
         self.run(&format!("STOP REPLICA; CHANGE REPLICATION SOURCE TO {options}")).await
     }
 
-    /// False if it has writes that `primary` lacks, and so cannot follow.
+    /// Makes this server replicate `primary`. Returns false if it has writes that `primary` lacks.
     pub async fn follow(&self, primary: &Self, tls: Tls) -> Result<bool> {
         self.shut().await?;
         self.run("STOP REPLICA").await?;

@@ -1,11 +1,11 @@
-//! Hands shards from one database to another. No two ever hold one, and a crash between any two of
-//! these commits leaves enough to finish or undo it:
+//! Hands shards from one database to another. Two databases never hold a shard at once, and after a
+//! crash between any of these commits, the handover can be finished or undone:
 //!
-//! 1. With the shards locked in the old database, the new one gets their last changes and notes an
-//!    **arrival** at those positions.
-//! 2. The old one gives up its rows in `tao_shards`, and notes a **departure**. Writes now wait.
-//! 3. The new one turns the arrivals into rows of `tao_shards`.
-//! 4. The catalog gets a layout that says so, and leaders go on there.
+//! 1. With the shards locked in the old database, the new database gets their last changes and
+//!    notes an **arrival** at those positions.
+//! 2. The old database deletes its rows in `tao_shards`, and notes a **departure**. Writes wait.
+//! 3. The new database turns the arrivals into rows of `tao_shards`.
+//! 4. The catalog gets a new layout, and leaders switch to the new database.
 
 use std::time::Duration;
 
@@ -18,16 +18,16 @@ use tao_store::{Result, StoreError};
 use super::notes::{self, Note};
 use super::transfer::Transfer;
 
-/// If copying the last changes takes longer than this, the locks are released and step 1 is retried.
+/// If copying the last changes takes longer than this, step 1 releases the locks and is retried.
 const MAX_LOCKED: Duration = Duration::from_millis(500);
 
-/// Step 1. `None` if it took too long. The transaction that it returns has the locks.
+/// Step 1. Returns the transaction that holds the locks, or `None` if the step took too long.
 pub async fn lock(transfer: &mut Transfer<'_>) -> Result<Option<Connection>> {
     let lock = async {
         let mut from = transfer.from.transaction().await?;
         log::lock(&mut from, &transfer.shards.iter().copied().collect()).await.map(|_| from)
     };
-    // Only the server can end this wait. Given up here, it would go on there with the locks it has.
+    // No client time-out here: the server would keep waiting, and keep the locks taken so far.
     let mut from = match lock.await {
         Err(StoreError::Conflict(_) | StoreError::Locked(_)) => return Ok(None),
         locked => locked?,
@@ -53,7 +53,7 @@ pub async fn depart(mut locked: Connection, positions: &Positions) -> Result<()>
     locked.commit().await
 }
 
-/// Step 3, or in the old database the undoing of step 2. With `epoch_us`, the shards begin an epoch.
+/// Step 3, or the undoing of step 2 in the old database. With `epoch_us`, it also starts an epoch.
 pub async fn settle(
     pools: &Pools,
     kind: Note,

@@ -1,8 +1,9 @@
-//! Moves shards between databases while the cluster serves, a batch at a time: a
-//! [transfer](transfer) copies and compares their [rows](rows), and a [handover](handover) switches.
+//! Moves shards between databases while the cluster serves, a batch at a time. A
+//! [transfer](transfer) copies and compares their [rows](rows), and a [handover](handover) switches
+//! databases.
 //!
-//! It keeps no state of its own. Where a shard is, is read from the databases, so a new run first
-//! finishes or undoes whatever an earlier one left.
+//! A rebalance keeps no state of its own. It reads each shard's location from the databases, so a
+//! new run first finishes or undoes whatever an earlier run left incomplete.
 
 mod handover;
 mod notes;
@@ -30,22 +31,22 @@ use tao_store::sql::pool::{Exclusive, Pools};
 use tao_store::sql::{SqlStore, catalog, membership};
 use tao_store::{Result, StoreError};
 
-/// Each switch is a new version of the layout, but more shards would pause its writes for longer.
+/// Shards per handover. Smaller batches make more layout versions; larger ones pause writes longer.
 const BATCH_SHARDS: usize = 16;
 const LOCK_ATTEMPTS: u32 = 20;
-/// For the writes that a failed attempt has held up, which would otherwise wait for the next one too.
+/// The pause after a failed attempt to lock, so that the blocked writes can finish before the next.
 const LOCK_PAUSE: Duration = Duration::from_secs(1);
 const REPLICA_TIMEOUT: Duration = Duration::from_mins(1);
 
 pub struct Rebalance<'a> {
     catalog_store: &'a SqlStore,
     wanted: Layout,
-    /// In the order of the file.
+    /// The databases, in the order of `wanted.databases`.
     members: Vec<Pools>,
     exclusive: Exclusive,
 }
 
-/// Shards that go from one database to another, each an index into the file's.
+/// Shards that move between two databases. `from` and `to` index the wanted file's databases.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     pub from: usize,
@@ -130,7 +131,7 @@ impl<'a> Rebalance<'a> {
                         "it is read-only; give the primary's URL as url".into(),
                     ));
                 }
-                // An empty stand-in would make the shards' old copies look like the newest.
+                // Refuse an empty replacement database: stale copies would look like the newest.
                 if in_force.contains(&index) {
                     membership::join(&mut connection, &catalog).await?;
                 }
@@ -144,8 +145,8 @@ impl<'a> Rebalance<'a> {
         Ok(Self { catalog_store, wanted, members, exclusive })
     }
 
-    /// Gives every shard a database again, and applies the file with the shards where they are.
-    /// Returns what remains to be moved.
+    /// Finishes or undoes interrupted handovers, and applies the file with the shards where they
+    /// are now. Returns the moves that remain.
     pub async fn recover(&self, now_us: u64) -> Result<Vec<Move>> {
         let catalog = self.catalog_store.require_catalog().await?;
         let named = listed(self.catalog_store, &catalog, &self.wanted)?;
@@ -188,7 +189,7 @@ impl<'a> Rebalance<'a> {
         Ok(plan)
     }
 
-    /// By database, the shards that it holds, or else those that it has such a note of.
+    /// For each database, the shards that it holds or, with `kind`, the shards with such a note.
     async fn survey(&self, kind: Option<Note>) -> Result<Vec<Positions>> {
         let mut found = Vec::new();
         for pools in &self.members {
@@ -211,7 +212,7 @@ impl<'a> Rebalance<'a> {
         connection.finish_setup().await?;
         let (tables, from, positions) =
             (Tables::of(&catalog), &self.members[batch.from], Positions::new());
-        // Only what the old database still holds may be wiped here.
+        // Check that the old database still holds the shards before wiping the target's copy.
         let mut original = from.snapshot().await?;
         log::positions(&mut original, &batch.shards.iter().copied().collect()).await?;
         original.commit().await?;
@@ -244,7 +245,7 @@ impl<'a> Rebalance<'a> {
                 sleep(LOCK_PAUSE).await;
                 continue;
             };
-            // A column that is newer than the copy would be missing from it.
+            // If the schema has gained a column since the copy was made, the copy lacks it.
             if self.catalog_store.require_catalog().await?.schema_version() != schema_version {
                 return Err(StoreError::Conflict("the schema has changed meanwhile".into()));
             }
@@ -272,8 +273,8 @@ impl<'a> Rebalance<'a> {
         connection.commit().await
     }
 
-    /// Deletes what each database has of shards that another holds, once that one's replicas have
-    /// them too. Until then, a forced promotion could lose them whole.
+    /// Deletes each database's leftover rows of shards that another database holds. It first waits
+    /// for the holder's replicas to have the shards, or a forced promotion could lose them.
     pub async fn clean_up(&self) -> Result<()> {
         self.exclusive.check().await?;
         let (tables, held) =

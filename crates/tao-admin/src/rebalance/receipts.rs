@@ -1,5 +1,5 @@
-//! Brings a copy's receipts up to date. The log does not name them, and a busy shard has too many
-//! to compare while the shards are locked. So the newest are copied, and a count shows whether that was all.
+//! Brings a copy's receipts up to date. Receipts are not in the log, and a busy shard has too many
+//! to compare while it is locked. So the newest are copied, and a count detects omissions.
 
 use tao_model::Shard;
 
@@ -7,7 +7,7 @@ use super::rows::{Sharded, among};
 use tao_store::Result;
 use tao_store::sql::connection::Connection;
 
-/// Leaders' clocks, by which receipts are stamped, may differ by this much.
+/// The leaders' clocks, which stamp the receipts, may differ by this much.
 const CLOCK_MARGIN_MS: i64 = 5 * 60_000;
 /// A receipt usually commits within this time of its stamp.
 const COMMIT_MARGIN_MS: i64 = 1000;
@@ -23,7 +23,7 @@ impl Receipts {
         Self { began_ms, newest_ms: began_ms }
     }
 
-    /// Notes how far the copy has come, once it has all that `from` sees.
+    /// Records the time of the newest receipt in `from`, where the next catch-up starts.
     pub async fn mark(&mut self, from: &mut Connection, shards: &[Shard]) -> Result<()> {
         let sql = format!(
             "SELECT MAX(saved_ms) FROM tao_receipts WHERE {} GROUP BY shard",

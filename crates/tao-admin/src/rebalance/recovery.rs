@@ -5,7 +5,7 @@ use tao_model::{Position, Shard};
 use super::notes::Note;
 use tao_store::sql::log::Positions;
 
-/// Each by database.
+/// What the databases record about shards. Each vector is indexed by database.
 pub struct Traces {
     pub held: Vec<Positions>,
     pub departures: Vec<Positions>,
@@ -15,14 +15,14 @@ pub struct Traces {
 #[derive(Debug, PartialEq)]
 pub enum Verdict {
     Held(usize),
-    /// No database holds it, and this one has the newest whole copy.
+    /// No database holds the shard, and database `index` has the newest complete copy.
     Noted {
         index: usize,
         note: Note,
         position: Position,
         has_lost_writes: bool,
     },
-    /// This database has a written copy too. Only an operator can say which may go.
+    /// This database also holds the shard, with writes. An operator must choose the copy to drop.
     Twice(usize),
     Missing,
 }
@@ -35,7 +35,7 @@ fn of(shard: Shard, databases: &[Positions]) -> impl Iterator<Item = (Position, 
 }
 
 impl Traces {
-    /// `named` is where the layout in force has it, and so the only place where leaders write it.
+    /// `named` is the shard's database in the current layout. Leaders write it nowhere else.
     pub fn verdict(&self, shard: Shard, named: usize) -> Verdict {
         let other = of(shard, &self.held).filter(|(_, index)| *index != named).max();
         match (self.held[named].contains_key(&shard), other) {
@@ -50,7 +50,7 @@ impl Traces {
         let Some((position, note, index)) = departures.chain(arrivals).max() else {
             return Verdict::Missing;
         };
-        // Without its own note of giving the shard up, a database has lost it to a fork.
+        // If `named` has no departure note at this position, it lost the shard in a fork.
         let has_lost_writes = self.departures[named].get(&shard) != Some(&position);
         Verdict::Noted { index, note, position, has_lost_writes }
     }

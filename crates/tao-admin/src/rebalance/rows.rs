@@ -82,7 +82,7 @@ impl Sharded {
         self.columns.iter().enumerate().map(cell).collect()
     }
 
-    /// From the start if `after` is empty.
+    /// Walks the shard's rows that follow the key `after`, or all of them if `after` is empty.
     pub fn walk(&self, shard: Shard, after: Tuple<'static>) -> Walk<'_> {
         Walk { table: self, shard, after: Some(after), limit: PAGE_ROWS }
     }
@@ -111,7 +111,7 @@ impl Sharded {
         }
     }
 
-    /// Makes the rows with these keys at `to` what they are at `from`, and reads them back.
+    /// Copies the rows with these keys from `from` to `to`, deletions included, and verifies them.
     pub async fn copy_keys(
         &self,
         from: &mut Connection,
@@ -135,7 +135,7 @@ impl Sharded {
         Ok(())
     }
 
-    /// Makes the rows of some shards that meet a condition at `to` what they are at `from`.
+    /// Makes `to` match `from` in the rows of `shards` that meet `condition`.
     pub async fn copy_where(
         &self,
         from: &mut Connection,
@@ -169,7 +169,7 @@ impl Sharded {
         self.upsert(to, wanted).await
     }
 
-    /// Fails unless both have the same rows of a shard.
+    /// Fails unless both databases have the same rows for `shard`.
     pub async fn compare(
         &self,
         from: &mut Connection,
@@ -197,7 +197,7 @@ pub fn among(shards: &[Shard]) -> String {
     format!("shard IN ({})", numbers.join(", "))
 }
 
-/// The same in whatever order the rows come.
+/// A hash of the rows that does not depend on their order.
 fn digest(rows: &[Tuple<'_>]) -> u64 {
     let hash = |row: &Tuple<'_>| {
         let mut hasher = DefaultHasher::new();

@@ -12,7 +12,7 @@ pub struct Tables {
     pub counts: Sharded,
     pub log: Sharded,
     pub receipts: Sharded,
-    /// Small, and changed without a record in the log.
+    /// Small tables whose changes are not in the log.
     pub unlogged: [Sharded; 3],
 }
 
@@ -68,7 +68,7 @@ impl Tables {
         }
     }
 
-    /// Those that hold the graph itself.
+    /// The tables that hold the graph itself.
     pub fn graph(&self) -> impl Iterator<Item = &Sharded> {
         self.objects.iter().chain([&self.assocs, &self.counts])
     }

@@ -1,4 +1,4 @@
-//! Brings a copy of some shards in one database up to the original in another.
+//! Copies shards to another database, and keeps the copy up to date with the original.
 
 use std::collections::BTreeSet;
 
@@ -18,7 +18,7 @@ pub struct Transfer<'a> {
     pub from: &'a Pools,
     pub to: &'a Pools,
     pub shards: &'a [Shard],
-    /// The copy has every change up to these.
+    /// The copy has every change up to these positions.
     pub positions: Positions,
     pub receipts: Receipts,
 }
@@ -44,7 +44,7 @@ impl Transfer<'_> {
         from.commit().await.map(|()| copied)
     }
 
-    /// Makes the copy what `from` sees, by the rows that the log names.
+    /// Brings the copy up to date with `from`, by copying the rows that new log records name.
     pub async fn catch_up(&mut self, from: &mut Connection, to: &mut Connection) -> Result<()> {
         let heads = log::positions(from, &self.shards.iter().copied().collect()).await?;
         let mut touched = Touched::default();
@@ -92,7 +92,7 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Catches up with one snapshot, and if `is_compared` compares all of the graph's rows with that.
+    /// Catches up with one snapshot. With `is_compared`, it then compares all graph rows with it.
     pub async fn follow(&mut self, is_compared: bool) -> Result<()> {
         let (mut from, mut to) = (self.from.snapshot().await?, self.to.transaction().await?);
         self.catch_up(&mut from, &mut to).await?;
@@ -142,9 +142,9 @@ fn broken_log() -> StoreError {
     StoreError::Conflict("its log does not lead on from the copy".into())
 }
 
-/// Deletes what a database has of shards that it does not hold.
+/// Deletes a database's leftover rows of shards that it does not hold.
 pub async fn wipe(tables: &Tables, pools: &Pools, shards: &[Shard]) -> Result<()> {
-    // First, since a note says that the copy is whole.
+    // Delete the notes first, because a note promises that the copy is complete.
     let mut at = pools.transaction().await?;
     notes::delete(&mut at, shards.iter().copied()).await?;
     at.commit().await?;

@@ -52,7 +52,7 @@ impl Layout {
 struct Checker<'a> {
     file: &'a ClusterFile,
     line_ends: Vec<usize>,
-    /// The line of each address and URL so far.
+    /// The line of each address and URL seen so far, to report duplicates.
     seen: BTreeMap<String, usize>,
 }
 

@@ -1,4 +1,4 @@
-//! The cluster file as it is written. Values keep their places, so that errors can name a line.
+//! The cluster file as it is written. Values keep their spans, so that errors can name a line.
 
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
@@ -46,7 +46,7 @@ pub struct TierSection {
     pub gutter: Vec<Text>,
 }
 
-/// Reads a list such as `0-255, 300`. An empty one is a database without shards.
+/// Parses a list such as `0-255, 300`. The list is empty for a database without shards.
 pub fn shard_ranges(text: &str) -> Option<Vec<RangeInclusive<usize>>> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
@@ -55,7 +55,7 @@ pub fn shard_ranges(text: &str) -> Option<Vec<RangeInclusive<usize>>> {
     text.split(',').filter(|part| !part.trim().is_empty()).map(range).collect()
 }
 
-/// Writes sorted shards as such a list.
+/// Formats sorted shards as a list such as `0-255, 300`.
 pub fn shard_list(shards: &[Shard]) -> String {
     let runs = shards.chunk_by(|a, b| a.index() + 1 == b.index()).map(|run| match run {
         [first, .., last] => format!("{}-{}", first.0, last.0),

@@ -10,7 +10,7 @@ mod tests;
 pub use self::file::shard_list;
 use crate::{Address, Shard, Sharding};
 
-/// The default is that of a cluster without a file: one database, and every follower by itself.
+/// The default describes a cluster without a cluster file: one database, and no tiers.
 #[derive(Clone, Debug, Default)]
 pub struct Layout {
     /// Counts the files applied.
@@ -29,26 +29,26 @@ pub struct Layout {
 pub struct Region {
     pub name: String,
     pub leaders: Vec<Address>,
-    /// The addresses by which other regions reach those.
+    /// The addresses at which other regions reach `leaders`.
     pub wan_leaders: Vec<Address>,
 }
 
 #[derive(Clone, Debug)]
 pub struct DatabasePlan {
     pub name: String,
-    /// The file's primary, and then its replicas. After a promotion, another may be the primary.
+    /// The primary that the file names, then the replicas. A promotion does not change this order.
     pub copies: Vec<CopyPlan>,
     /// The most queries and transactions at once on one copy, from all its leaders together.
     pub max_queries: Option<usize>,
 }
 
-/// A database as one server has it.
+/// One copy of a database: its primary or a replica.
 #[derive(Clone, Debug)]
 pub struct CopyPlan {
     pub region: String,
     /// Has no user or password.
     pub url: String,
-    /// The line of the URL, for errors that show only once it is used.
+    /// The URL's line in the cluster file, for errors that appear only when the URL is used.
     pub line: usize,
 }
 
@@ -57,7 +57,7 @@ impl DatabasePlan {
         &self.copies[0]
     }
 
-    /// The copy that a region's leaders use: their own if they have one.
+    /// The copy that a region's leaders use: the copy in that region, or else the first.
     pub fn copy_for(&self, region: Option<&Region>) -> &CopyPlan {
         let is_theirs = |copy: &&CopyPlan| region.is_some_and(|region| region.name == copy.region);
         self.copies.iter().find(is_theirs).unwrap_or(self.first())
@@ -75,7 +75,7 @@ pub struct Tier {
     pub followers: Vec<Address>,
     /// The tier that serves a shard whose follower is down.
     pub backup: Option<String>,
-    /// Followers that own nothing, and stand in where there is no backup or that is down too.
+    /// Followers that own no shards. Reads fail over to them if the backup tier is missing or down.
     pub gutter: Vec<Address>,
 }
 
@@ -99,7 +99,7 @@ impl Layout {
         !self.databases.is_empty()
     }
 
-    /// Whether there is more than one SQL server to turn to.
+    /// Whether the cluster has more than one database, or any replica.
     pub fn has_choices(&self) -> bool {
         self.databases.iter().map(|plan| plan.copies.len()).sum::<usize>() > 1
     }
@@ -109,7 +109,8 @@ impl Layout {
         self.placement.get(shard.index()).copied().unwrap_or(0)
     }
 
-    /// This file's text with other `shards`. `database_of` gives an index into `databases`.
+    /// The cluster file's text with each `shards` list rewritten to follow `database_of`, which
+    /// returns an index into `databases`.
     pub fn source_with(
         &self,
         sharding: Sharding,
@@ -128,7 +129,7 @@ impl Layout {
         Ok(source)
     }
 
-    /// In every region.
+    /// The leaders of all regions.
     pub fn leaders(&self) -> impl Iterator<Item = &Address> {
         self.regions.iter().flat_map(|region| &region.leaders)
     }

@@ -1,4 +1,4 @@
-//! Tells people what a new schema changes.
+//! Describes the differences between two schemas, for people to read.
 
 use std::time::Duration;
 
@@ -28,10 +28,10 @@ impl Schema {
         lines.collect()
     }
 
-    /// Each group in the order of the types' numbers.
+    /// The object types, the association types and the object arena. Types are in number order.
     fn sections(&self) -> [Vec<Section<'_>>; 3] {
         let assocs = self.assocs.iter().map(|atype| self.assoc_section(atype));
-        // The default share follows those of the association types, and is no change of its own.
+        // The default share is derived from the association types, so do not report it changing.
         let share = Some(self.object_arena.share)
             .filter(|share| *share != Self::default_object_share(&self.assocs));
         let [_, lifetime] = arena(self.object_arena);

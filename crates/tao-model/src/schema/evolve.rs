@@ -4,7 +4,7 @@ use super::{FieldRules, Schema, SchemaError};
 use crate::Atype;
 
 impl Schema {
-    /// The schema in `source`, if everything stored under `self` means the same under it.
+    /// Parses `source`, and refuses it if it would change the meaning of data stored under `self`.
     pub fn evolve(&self, source: &str) -> Result<Self, SchemaError> {
         let (next, rewired) = self.rewire(source)?;
         let Some(atype) = rewired.first() else { return Ok(next) };
@@ -15,8 +15,8 @@ impl Schema {
         )))
     }
 
-    /// As [`Self::evolve`], but inverses may change. That is safe only for types without data, so
-    /// those concerned are returned too.
+    /// Like [`Self::evolve`], but inverses may change. Also returns the types whose inverse
+    /// changes, because the caller must check that they have no data.
     pub fn rewire(&self, source: &str) -> Result<(Self, Vec<Atype>), SchemaError> {
         let next = Self::parse(source, &self.numbering())?;
         let refuse = |group: &str, name: &str, problem: String| {

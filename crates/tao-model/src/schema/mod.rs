@@ -42,7 +42,7 @@ pub struct AssocType {
     pub name: String,
     pub fields: FieldRules,
     pub inverse: Option<Atype>,
-    /// Its inverse names it, and it does not name that in turn.
+    /// True if this type declares no inverse, but another type names it as its inverse.
     pub is_implied: bool,
     /// The most entries in one answer.
     pub limit: u32,
@@ -52,7 +52,7 @@ pub struct AssocType {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ArenaPolicy {
-    /// The arena's claim on memory, relative to the others.
+    /// The arena's share of memory, relative to the other arenas.
     pub share: f64,
     pub lifetime: Duration,
 }
@@ -112,7 +112,7 @@ impl Schema {
         found.ok_or_else(|| unknown_type("otype", name, self.numbering().objects))
     }
 
-    /// The type that a request names in its field `field`.
+    /// Looks up a type by `name`. `field` is the request's field to blame in the error.
     pub fn assoc_type_named(&self, field: &str, name: &str) -> Result<&AssocType> {
         let found = self.assocs.iter().find(|t| t.name == name);
         found.ok_or_else(|| unknown_type(field, name, self.numbering().assocs))
@@ -126,7 +126,7 @@ impl Schema {
         self.assocs.iter().any(|t| t.name == atype && t.inverse.is_some())
     }
 
-    /// An association, then its inverse if it has one. A symmetric one to itself has one side.
+    /// Yields an association, then its inverse if it has one. A symmetric self-edge has none.
     pub fn sides(&self, key: AssocKey) -> impl Iterator<Item = AssocKey> + use<> {
         let atype = self.assocs.get(usize::from(key.list.atype.0)).and_then(|t| t.inverse);
         let inverse = atype.map(|atype| AssocKey::new(key.id2, atype, key.list.id1));

@@ -42,7 +42,7 @@ impl Schema {
         Ok(Self { source: source.to_owned(), objects, assocs, object_arena })
     }
 
-    /// Unless told otherwise, objects get as much as all associations together.
+    /// By default, objects get as much memory as all association types together.
     pub(super) fn default_object_share(assocs: &[AssocType]) -> f64 {
         assocs.iter().map(|t| t.arena.share).sum::<f64>().clamp(1.0, 1e6)
     }

@@ -1,4 +1,4 @@
-//! Which fields a type accepts, and what those that are not set read as.
+//! The fields that a type accepts, and the defaults of fields that are not set.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use crate::{Excerpt, FieldMap, Fields, Kind, Reason, Result, Value};
 pub struct FieldRules {
     /// `None` accepts any field.
     declared: Option<BTreeMap<String, FieldRule>>,
-    /// Each default by itself, encoded, in the order of the names.
+    /// Each default, encoded separately and sorted by field name.
     defaults: Vec<(String, Fields)>,
 }
 
@@ -68,7 +68,7 @@ impl FieldRules {
         Ok(())
     }
 
-    /// The encoded defaults that a reader must see after the encoded fields `stored`.
+    /// The encoded defaults of the fields that `stored` lacks. A reply appends them to `stored`.
     #[inline]
     pub fn defaults_for<'a>(&'a self, stored: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {
         let mut names = Fields::names(stored).peekable();

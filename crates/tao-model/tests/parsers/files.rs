@@ -1,4 +1,4 @@
-//! Schema and cluster files, mistyped: each is refused in one line, or is sound.
+//! A mistyped schema or cluster file either gets a one-line error or parses to a valid result.
 
 use std::collections::HashSet;
 
@@ -26,7 +26,7 @@ limit = 100
 
 const CLUSTER: &str = include_str!("../../../../deploy/cluster.toml");
 
-/// Words of the file take each other's places, since random bytes seldom get past the TOML parser.
+/// Replaces words with other words of the file, since random bytes seldom get past the TOML parser.
 fn mistyped(file: &'static str) -> impl Strategy<Value = String> {
     let is_word = |byte: &u8| byte.is_ascii_alphanumeric() || *byte == b'_';
     let chunks = file.as_bytes().chunk_by(|a, b| is_word(a) && is_word(b));

@@ -12,7 +12,7 @@ fn seeded() -> ProptestConfig {
     ProptestConfig { rng_seed, failure_persistence, ..ProptestConfig::default() }
 }
 
-/// Replaces up to `removed` parts, from some place on, with `added`.
+/// Replaces up to `removed` parts, starting at `place`, with `added`.
 #[derive(Clone, Debug)]
 struct Damage<T> {
     place: Index,

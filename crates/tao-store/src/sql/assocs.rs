@@ -25,7 +25,7 @@ const COUNTS: Table = Table { name: "tao_counts", key: LISTS.key, values: &["cou
 
 /// Rows in one statement of a range.
 const STEP_ROWS: usize = 4096;
-/// No further list is counted once one call has counted this many.
+/// Once a call has counted this many rows, it skips the remaining lists.
 const TALLIED_ROWS: u64 = 10_000;
 
 fn list_tuple(catalog: &Catalog, list: ListKey) -> Tuple<'static> {
@@ -48,7 +48,7 @@ pub fn keyed_assoc(row: &Row) -> Result<(AssocKey, Assoc)> {
     Ok((AssocKey { list: list_key(row)?, id2: assoc.id2 }, assoc))
 }
 
-/// Those of the associations that exist and lie in `span`.
+/// Loads the associations in `keys` that exist and lie in `span`.
 pub async fn load(
     connection: &mut Connection,
     catalog: &Catalog,
@@ -135,8 +135,8 @@ pub async fn range(
     }
     let (mut assocs, mut bytes) = (Vec::<Assoc>::new(), 0);
     loop {
-        // A server sends every row that was asked for, so large fields are left out until their
-        // sizes have shown how many rows fit.
+        // MySQL sends a result in full, so the first query omits large fields and returns their
+        // sizes. The sizes show how many rows fit.
         let wanted = window.limit as usize - assocs.len();
         let asked = (wanted + 1).min(STEP_ROWS);
         let columns = ", LENGTH(fields) - 1, CASE WHEN LENGTH(fields) <= 512 THEN fields END";
@@ -185,7 +185,7 @@ impl Scan {
     ) -> Result<Vec<(Cursor, T)>> {
         let mut params = self.list.clone();
         params.push(Param::Int(self.span.low));
-        // Each server seeks straight to a cursor only when it is spelled its own way.
+        // MySQL and SQLite each need a different form of the comparison to seek to a cursor.
         let (index, after_cursor) = match connection.dialect() {
             Dialect::MySql => {
                 ("FORCE INDEX (tao_assocs_by_time)", "(time < ? OR (time = ? AND id2 < ?))")

@@ -20,7 +20,8 @@ const TYPES: Table = Table { name: "tao_types", key: &["kind", "number"], values
 const LAYOUTS: Table =
     Table { name: "tao_layouts", key: &["version"], values: &["source", "catalog_database"] };
 
-/// Neither table's versions skip, so each new row adds one to the sum. Zero if there is no catalog.
+/// The newest schema version plus the newest layout version, or zero if there is no catalog.
+/// Neither version skips, so each new schema or layout adds one.
 pub async fn version(connection: &mut Connection) -> Result<u64> {
     let sql =
         "SELECT (SELECT MAX(version) FROM tao_schemas), (SELECT MAX(version) FROM tao_layouts)";
@@ -44,7 +45,7 @@ pub async fn load(connection: &mut Connection) -> Result<Option<Catalog>> {
     }))
 }
 
-/// All that a database of format 1 has.
+/// Loads the catalog without its layout, which a database of format 1 does not have.
 pub async fn load_without_layout(connection: &mut Connection) -> Result<Option<Catalog>> {
     let newest = "SELECT version, source FROM tao_schemas ORDER BY version DESC LIMIT 1";
     let found = connection.select(newest, &[], |row| Ok((row.unsigned(0)?, row.text(1)?))).await?;

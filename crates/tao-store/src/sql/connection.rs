@@ -67,8 +67,8 @@ pub enum Pooled {
     Sqlite(PoolConnection<Sqlite>),
 }
 
-/// Unless it commits or rolls back, the connection is closed instead of pooled. So a dropped future
-/// cannot hand an open transaction to the next user.
+/// A connection that is dropped before it commits or rolls back is closed instead of pooled, so a
+/// cancelled future cannot hand an open transaction to the next user.
 pub struct Connection {
     pooled: Pooled,
     brackets: Brackets,
@@ -113,8 +113,8 @@ impl Connection {
         Ok(())
     }
 
-    /// Rolls back after an error that callers meet again and again, such as a lock or a moving
-    /// shard, so that it does not cost the connection each time.
+    /// Rolls back after a routine error, such as a lock or a moving shard, so that the connection
+    /// returns to the pool instead of being closed.
     pub async fn roll_back_after<T>(&mut self, result: Result<T>) -> Result<T> {
         use StoreError::{Constraint, Duplicate, Locked, Moving};
         if let Err(Moving(_) | Locked(_) | Duplicate(_) | Constraint(_)) = result {
@@ -180,7 +180,7 @@ impl Connection {
         error.into()
     }
 
-    /// Makes reads fail with [`StoreError::TooLarge`] once they have brought this much.
+    /// Makes reads fail with [`StoreError::TooLarge`] once their total size exceeds `bytes`.
     pub fn limit_reads(&mut self, bytes: usize) {
         self.budget_bytes = bytes;
     }

@@ -1,4 +1,4 @@
-//! What calls cost a server, by its own counters: no scan or sort of a long list, and no new connections.
+//! Uses the server's counters to check that calls never scan or sort a long list, or reconnect.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;

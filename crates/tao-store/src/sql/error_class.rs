@@ -18,7 +18,7 @@ pub enum Class {
     /// The server cannot do any such work now.
     Unavailable,
     Duplicate,
-    /// A foreign key, check or trigger objects to a row.
+    /// A foreign key, check or trigger rejects a row.
     Constraint,
     Fault,
 }
@@ -27,7 +27,7 @@ pub const BAD_NULL: u16 = 1048;
 pub const UNKNOWN_DATABASE: u16 = 1049;
 pub const QUERY_TIMEOUTS: [u16; 2] = [3024, 1969];
 
-/// With MySQL's name for each number. Those without a name are MariaDB's.
+/// Error numbers by class, each with its MySQL name. Numbers without a name are MariaDB's.
 #[rustfmt::skip]
 pub const MYSQL: &[(Class, &[(u16, &str)])] = &[
     (Class::Conflict, &[

@@ -63,7 +63,7 @@ pub async fn after(
         .await
 }
 
-/// A scan, but the table holds only the last few seconds' intents.
+/// Scans the whole table, which is cheap because it holds only the last few seconds' intents.
 pub async fn stalled_routes(connection: &mut Connection, before_ms: i64) -> Result<Vec<Route>> {
     let sql = "SELECT DISTINCT shard, far FROM tao_intents WHERE saved_ms < ?";
     connection.select(sql, &[Param::Int(before_ms)], route).await

@@ -10,7 +10,7 @@ use super::pool::Pools;
 use super::row::Row;
 use crate::Result;
 
-/// A page begins with the last one's last id, so it must hold more than the lists of one id.
+/// Each page starts at the previous page's last id, so a page must be larger than one id's lists.
 const PAGE_ROWS: usize = 100_000;
 
 pub async fn of(pools: &Pools, shard: Shard) -> Result<BTreeSet<Item>> {

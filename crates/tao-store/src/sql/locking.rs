@@ -13,12 +13,12 @@ use super::table::{Suffix, Table, Tuple};
 use crate::{Lock, Locked, Result, StoreError};
 
 impl Table<'_> {
-    /// Whether the key goes on after the shard with an id, as it does in the tables of the graph.
+    /// Whether the key's second column is an id, as it is in the graph's tables.
     fn is_keyed_by_id(self) -> bool {
         matches!(self.key, [_, "id" | "id1" | "anchor", ..])
     }
 
-    /// What a row, or the key of one, belongs to.
+    /// The id or shard that a row or key belongs to.
     fn lock_of(self, row: &[Param<'_>]) -> Option<Lock> {
         match row {
             [_, Param::Unsigned(id), ..] if self.is_keyed_by_id() => Some(Lock::Id(Id(*id))),
@@ -47,7 +47,7 @@ impl Table<'_> {
         Err(StoreError::locked(cause, self.locks_of(rows)))
     }
 
-    /// Says what a lock time-out was about: the whole table, or any of the statement's rows.
+    /// Adds the table and the statement's rows to a lock time-out, since any of them may be locked.
     pub fn blame(
         self,
         connection: &Connection,
@@ -66,7 +66,7 @@ impl Table<'_> {
         }
     }
 
-    /// Locks those of the rows that are free, and fails unless that is all of them.
+    /// Locks the rows that are free. If another session holds any row, the error names those rows.
     pub async fn lock_or_name(self, connection: &mut Connection, keys: &[Tuple<'_>]) -> Result<()> {
         let keys_only = Table { values: &[], ..self };
         let mut rows = Vec::new();
@@ -89,8 +89,8 @@ impl Table<'_> {
     }
 }
 
-/// Names the sessions that hold the metadata locks which meet a condition, as the end of a
-/// sentence. It is empty if our user may not see them.
+/// Describes a session that holds a metadata lock matching `condition`, as a suffix for an error
+/// message. The text is empty if our user may not see other sessions.
 pub async fn holders(connection: &mut Connection, condition: &str, params: &[&str]) -> String {
     let sql = format!(
         "SELECT CONCAT(': connection ', processlist_id, ' of ', processlist_user, ' has held it for ', \
@@ -102,7 +102,7 @@ pub async fn holders(connection: &mut Connection, condition: &str, params: &[&st
     connection.text(&sql, params).await.unwrap_or_default()
 }
 
-/// Gives a `SELECT … FOR UPDATE` a time limit below the second that is MySQL's least for locks.
+/// Gives a `SELECT … FOR UPDATE` a time limit, since MySQL's lock time-outs cannot go below 1 s.
 pub fn within(select: &str, wait: Duration) -> String {
     let (ms, rest) = (wait.as_millis().max(1), select.trim_start_matches("SELECT"));
     format!(

@@ -22,12 +22,12 @@ pub const LOG: Table = Table {
     values: &["commit_id", "logged_ms", "record"],
 };
 
-/// Further behind than this, it is cheaper for a cache to forget a shard than to replay it.
+/// A cache that is further behind than this drops the shard, which is cheaper than a replay.
 const MAX_REPLAY: u64 = 100_000;
 /// Runs of changes up to this long are read together, for all shards of a call.
 const SHORT_RUN: u64 = 32;
 const MAX_SHORT_ROWS: usize = 256;
-/// No further shard's changes are read once one call has this much.
+/// Once a call has read this many bytes, it reads no changes for the remaining shards.
 const TAIL_BYTES: usize = 4 << 20;
 
 pub type Positions = BTreeMap<Shard, Position>;
@@ -36,7 +36,7 @@ fn position(row: &Row) -> Result<(Shard, Position)> {
     Ok((Shard(row.small(0)?), Position(row.unsigned(1)?)))
 }
 
-/// Has an entry for every one of the shards.
+/// Returns the position of every shard, or [`StoreError::Moving`] if this database lacks any.
 pub async fn positions(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Result<Positions> {
     select_positions(connection, shards, "").await
 }
@@ -50,7 +50,7 @@ pub async fn lock(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Resu
     select_positions(connection, shards, suffix).await
 }
 
-/// As [`lock`], but waits only for `wait`, and then names the shards that others hold.
+/// Like [`lock`], but gives up after `wait` and names the shards that other sessions hold.
 pub async fn try_lock(
     connection: &mut Connection,
     shards: &BTreeSet<Shard>,
@@ -59,7 +59,7 @@ pub async fn try_lock(
     if connection.dialect() == Dialect::Sqlite {
         return lock(connection, shards).await;
     }
-    // `read_only` does not stop a user with administrators' rights, so the statement asks.
+    // `read_only` does not stop an administrator's writes, so the statement reads the flag too.
     let table = Table { values: &["position", session::IS_READ_ONLY], ..SHARDS };
     let read = |row: &Row| Ok((position(row)?, row.int(2)? != 0));
     let (keys, mut found) =
@@ -79,7 +79,7 @@ pub async fn try_lock(
         found.extend(rows.map_err(|error| table.blame(connection, Access::Write, batch, error))?);
     }
     if found.iter().any(|(_, is_read_only)| *is_read_only) {
-        // This tells the pools too.
+        // This call also tells the pools that the server is read-only.
         connection.is_read_only().await?;
         return Err(StoreError::Unavailable("it is read-only".into()));
     }
@@ -176,10 +176,10 @@ fn reset(shard: Shard, head: Position, gaps: &mut Gaps) -> Update {
     }
 }
 
-/// Whether the log has a record at a position that an epoch has skipped. Only a replica can: its
-/// primary was restored without the binary log, and so it kept the writes that the primary lost.
+/// Whether the log has a record at a position that an epoch skipped. This happens only on a replica
+/// that kept the writes which its primary lost in a restore that bypassed the binary log.
 pub async fn has_lost_history(connection: &mut Connection) -> Result<bool> {
-    // If the first such record was trimmed, so were all before it. Two lookups therefore do.
+    // Check each gap's first position and, in case that was trimmed, the log's oldest record.
     let sql = "SELECT 1 FROM tao_shards s JOIN tao_gaps g ON g.shard = s.shard \
                WHERE g.until_position > g.after_position + 1 AND ( \
                EXISTS (SELECT 1 FROM tao_log l WHERE l.shard = g.shard AND l.position = g.after_position + 1) \
@@ -220,7 +220,7 @@ pub async fn tail(connection: &mut Connection, marks: &[Mark]) -> Result<Vec<Upd
 /// `None` for a record that is missing or cannot be read.
 type ShortRuns = BTreeMap<(Shard, Position), Option<Change>>;
 
-/// The short runs that follow the first marks, in one statement.
+/// Reads the short runs after as many of `marks` as fit in one statement.
 async fn short_runs(
     connection: &mut Connection,
     marks: &[Mark],
@@ -245,7 +245,7 @@ async fn short_runs(
     Ok(runs)
 }
 
-/// Stops at a hole or at a record that cannot be read: past either, only a reset is safe.
+/// Stops at a hole or an unreadable record, because only a reset can safely get past either.
 async fn next_changes(
     connection: &mut Connection,
     shard: Shard,
@@ -281,9 +281,9 @@ pub async fn start_epoch(connection: &mut Connection, now_us: u64) -> Result<()>
     jump(connection, old, now_us).await
 }
 
-/// Moves shards from these positions to the present microsecond, and records the gaps.
+/// Moves the shards from their `old` positions to the current microsecond, and records the gaps.
 pub async fn jump(connection: &mut Connection, old: Positions, now_us: u64) -> Result<()> {
-    // No shard changes a million times a second, so none can have overtaken the clock.
+    // No shard changes a million times a second, so no lost position can be ahead of the clock.
     let until = old.values().map(|position| position.plus(1)).fold(Position(now_us), Position::max);
     let gaps = old.iter().map(|(&shard, &after)| vec![shard.into(), after.into(), until.into()]);
     GAPS.insert(connection, gaps.collect()).await?;

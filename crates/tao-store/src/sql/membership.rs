@@ -1,4 +1,4 @@
-//! The row by which a database knows whose it is.
+//! The row that records a database's own id and the cluster that it belongs to.
 
 use tao_model::{Catalog, ClusterId};
 use uuid::Uuid;
@@ -54,7 +54,7 @@ pub async fn enroll(connection: &mut Connection, catalog: &Catalog) -> Result<Uu
         return found.map(|found| found.database).ok_or_else(stranger);
     }
     migrate::run(connection).await?;
-    // A new member has no table of ours yet, so one of the same name is someone else's.
+    // A new member has no typed tables yet, so an existing table with such a name is not ours.
     let empty = Default::default();
     let known = if owner.is_some() { &catalog.schema } else { &empty };
     objects::create_tables(connection, known, &catalog.schema).await?;

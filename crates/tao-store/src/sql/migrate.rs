@@ -37,7 +37,7 @@ pub async fn run(connection: &mut Connection) -> Result<()> {
     Ok(())
 }
 
-/// For a replica, which gets its migrations from its primary.
+/// Fails if a migration is missing. A replica cannot migrate itself, and must wait for its primary.
 pub async fn require_current(connection: &mut Connection) -> Result<()> {
     if format_of(connection).await? < MYSQL.len() as i64 {
         let cause = "it is read-only, and lacks tables; start a leader where its primary is first";

@@ -1,4 +1,4 @@
-//! The SQL back ends. They share every statement, and [`connection`] and [`table`] hold what differs.
+//! The SQL back ends. They share their statements; [`connection`] and [`table`] hide the dialects.
 //!
 //! The public modules are for `tao-admin`, whose commands work on the tables directly.
 

@@ -1,10 +1,10 @@
 //! The connections to one MySQL address: a pool for reads and one for writes, so that neither can
 //! starve the other.
 //!
-//! The address may come to lead to another server, as in a switch-over, while the old one keeps its
-//! connections open. So when a server turns read-only, or a new connection finds another writable
-//! one, every older connection is dropped. While the server is read-only, a new connection is tried
-//! each second.
+//! After a switch-over, the address leads to a new server while connections to the old server stay
+//! open. So all older connections are dropped when a server turns read-only, or when a new
+//! connection finds a different writable server. While the server is read-only, a new connection is
+//! tried each second.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,9 +24,9 @@ use crate::limits::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
 use crate::{Result, SqlLimits};
 
 const LOOK_AGAIN_INTERVAL: Duration = Duration::from_secs(1);
-/// How long statements are closed after use, once the server has run out of room for them.
+/// How long statement caching stays off after the server hits its limit on prepared statements.
 const UNCACHED_TIME: Duration = Duration::from_mins(10);
-/// Between two attempts to connect, while the server has no connection left.
+/// The pause between attempts to connect while the server is at its connection limit.
 const CONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct MySqlPools {
@@ -54,7 +54,8 @@ struct State {
 }
 
 impl State {
-    /// One address may spread connections over several replicas, which is no reason to drop any.
+    /// Retires older connections if the server has changed. A change between read-only servers does
+    /// not count, because one address may balance over several replicas.
     fn observe(&mut self, seen: Identity) {
         let last = self.last_seen.replace(seen).unwrap_or(seen);
         if last != seen && !(last.is_read_only && seen.is_read_only) {
@@ -88,7 +89,7 @@ impl MySqlPools {
         acquire(&self.writers, &self.readers).await
     }
 
-    /// Hears which server a pooled connection has found.
+    /// Records the server that a connection reached, and tries a new connection if it is read-only.
     pub fn observe(&self, seen: Identity) {
         let mut state = self.state.lock();
         state.observe(seen);
@@ -111,7 +112,7 @@ impl MySqlPools {
             Class::ReadOnly => state.outdated_at = now,
             Class::NoStatementLeft => {
                 (state.outdated_at, state.ran_out_of_statements_at) = (now, now);
-                // Their prepared statements go with them.
+                // Close idle connections to free their prepared statements.
                 for pool in [&self.readers, &self.writers] {
                     std::iter::from_fn(|| pool.try_acquire()).for_each(|mut it| it.close_on_drop());
                 }
@@ -151,8 +152,8 @@ impl MySqlPools {
     }
 }
 
-/// If the server allows no further connection, it waits for one of the pool's own. A pool that has
-/// none takes the place of one of the `other`'s.
+/// Takes a connection from `pool`. At the server's connection limit, it waits for an idle one. If
+/// `pool` has no connections at all, it closes an idle connection of `other` to make room.
 async fn acquire(pool: &MySqlPool, other: &MySqlPool) -> Result<PoolConnection<MySql>> {
     let started = Instant::now();
     loop {
@@ -193,7 +194,7 @@ fn pool_options(size: u32, session: String, state: &Arc<Mutex<State>>) -> MySqlP
                 Ok(())
             })
         })
-        // A ping costs a round trip, so spare it for connections that have had time to die.
+        // A ping costs a round trip, so ping only connections that have been idle for a while.
         .test_before_acquire(false)
         .before_acquire(move |connection, meta| {
             let is_current = acquiring.lock().outdated_at.is_none_or(|at| meta.age < at.elapsed());

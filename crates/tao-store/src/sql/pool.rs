@@ -31,7 +31,7 @@ pub enum Exclusive {
 }
 
 impl Exclusive {
-    /// Fails if the lock has gone with its connection.
+    /// Fails if the lock's connection has closed, which releases the lock.
     pub async fn check(&self) -> Result<()> {
         match self {
             Self::Session(connection) => connection.lock().await.script("DO 0").await,
@@ -89,13 +89,13 @@ impl Pools {
         })
     }
 
-    /// A read-only transaction, whose snapshot its first statement takes.
+    /// Begins a read-only transaction. Its first statement takes the snapshot.
     pub async fn snapshot(&self) -> Result<Connection> {
         let begin = if let Self::MySql(_) = self { "START TRANSACTION READ ONLY" } else { "BEGIN" };
         Connection::begin(self.reader().await?, Brackets::starting_with(begin)).await
     }
 
-    /// For reads that need no common snapshot, which saves the two statements around one.
+    /// A connection for reads that need no common snapshot. It saves the `BEGIN` and the `COMMIT`.
     pub async fn single_reads(&self) -> Result<Connection> {
         Connection::begin(self.reader().await?, Brackets::default()).await
     }
@@ -109,7 +109,7 @@ impl Pools {
         self.write_transaction(false).await
     }
 
-    /// A group of writes waits for locks as briefly as the server allows.
+    /// With `is_group`, the transaction waits for locks as briefly as the server allows.
     pub async fn write_transaction(&self, is_group: bool) -> Result<Connection> {
         let brackets = match self {
             Self::MySql(pools) => Brackets::of_mysql_write(pools.limits, is_group),
@@ -118,7 +118,7 @@ impl Pools {
         Connection::begin(self.writer().await?, brackets).await
     }
 
-    /// The right to change the layout, which ends with the process at the latest.
+    /// Takes the lock for changing the layout. The lock is released if the process dies.
     pub async fn exclusive(&self, url: &DatabaseUrl) -> Result<Exclusive> {
         let taken = || StoreError::Refused("a rebalance is running; wait for its end".into());
         if let Location::Sqlite(path) = &url.location {
@@ -142,8 +142,8 @@ impl Pools {
     pub async fn setup(&self) -> Result<Connection> {
         let mut connection = self.transaction().await?;
         if let Self::MySql(_) = self {
-            // DDL commits as it goes, so a transaction excludes nobody. Without autocommit, the
-            // rows written between two DDL statements still commit together.
+            // DDL commits implicitly, so a transaction cannot exclude other servers; a named lock
+            // does. With autocommit off, rows written between DDL statements commit together.
             connection.script("SET autocommit = 0").await?;
             let lock = "SELECT GET_LOCK(CONCAT('tao ', LEFT(DATABASE(), 60)), 25)";
             if connection.select(lock, &[], |row| row.int(0)).await? != [1] {
@@ -163,7 +163,7 @@ fn sqlite_options(path: &Path) -> SqliteConnectOptions {
         .disable_statement_logging()
 }
 
-/// Of two servers that switch a new file to WAL together, SQLite fails one without waiting.
+/// Retries, because SQLite fails at once if another server is switching the new file to WAL too.
 async fn create_sqlite(path: &Path) -> Result<()> {
     let started = tokio::time::Instant::now();
     loop {
@@ -176,7 +176,7 @@ async fn create_sqlite(path: &Path) -> Result<()> {
     }
 }
 
-/// Connects once by hand, because a pool would hide the cause of a failure behind a time-out.
+/// Connects without a pool, because a pool would report any failure as a time-out.
 async fn mysql_exists(options: &MySqlConnectOptions) -> Result<bool> {
     match options.connect().await {
         Ok(connection) => Ok(connection.close().await.map(|()| true)?),

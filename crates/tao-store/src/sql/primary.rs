@@ -33,13 +33,13 @@ pub async fn replication_status(connection: &mut Connection) -> Result<Replicati
 pub enum Succession {
     /// This server has all that the last primary committed.
     Whole,
-    /// It may not, so caches must start afresh.
+    /// This server may lack some writes, so an epoch begins and caches drop the shards.
     Forked,
-    /// Forked if another server was the primary, and nothing at all if this one is.
+    /// Acts as `Forked` if another server was the primary, and does nothing if this server is.
     Unknown,
 }
 
-/// Makes this server the primary on record. The shards' locks keep two leaders from both doing so.
+/// Records this server as the primary. It locks all shards, so two leaders cannot both do so.
 pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) -> Result<()> {
     log::lock_all(connection).await?;
     let ReplicationStatus { is_primary_on_record, term: old, heartbeat_ms, .. } =
@@ -58,13 +58,14 @@ pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) 
     PRIMARY.upsert(connection, vec![[&ids[..], &times].concat()]).await
 }
 
-/// The server compares the term, in the same message that shuts it. That closes this race:
+/// Makes the server read-only if it is still in `term`. The server itself compares the term, in the
+/// same request, to close this race:
 ///
 /// 1. A leader sees its copy writable in term 3, and hears of term 4 elsewhere.
-/// 2. Its order is delayed, and the copy is promoted again, to term 5.
-/// 3. The order arrives, and would leave the database without a primary.
+/// 2. Its fence request is delayed, and the copy is promoted again, to term 5.
+/// 3. The request arrives, and would leave the database without a primary.
 pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
-    // MariaDB skips the comment. MySQL also keeps administrators out, and remembers.
+    // MariaDB skips the versioned comment, which makes MySQL persist the setting and block admins.
     let shut = "SET GLOBAL read_only = ON /*!80000 , PERSIST read_only = ON, PERSIST super_read_only = ON */";
     let script = format!(
         "SET @step = COALESCE((SELECT '{shut}' FROM tao_primary WHERE term = {}), 'DO 0'); \
@@ -75,7 +76,8 @@ pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
     connection.is_read_only().await
 }
 
-/// The statement also asks for the two tables that every write needs, so it fails when they all do.
+/// The statement also opens `tao_shards` and `tao_log` for writing. Every write needs both tables,
+/// so the heartbeat fails if either is locked.
 pub async fn write_heartbeat(connection: &mut Connection, now_ms: i64) -> Result<()> {
     let conditions = match connection.dialect() {
         Dialect::MySql => format!(
@@ -87,8 +89,8 @@ pub async fn write_heartbeat(connection: &mut Connection, now_ms: i64) -> Result
     connection.execute(&sql, &[Param::Int(now_ms)]).await
 }
 
-/// A load creates the tables anew, and a restore of the files restarts the server. Both times are
-/// in whole seconds, so one is taken off.
+/// The lesser of the age of `tao_shards`, which loading a dump recreates, and the server's uptime,
+/// which restoring the files resets. Both count whole seconds, so one second is subtracted.
 pub async fn unrestored_for(connection: &mut Connection) -> Result<Option<Duration>> {
     if connection.dialect() == Dialect::Sqlite {
         return Ok(None);

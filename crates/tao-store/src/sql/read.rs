@@ -13,7 +13,7 @@ use super::row::ROW_BYTES;
 use super::{assocs, log, objects};
 use crate::{Result, SHORT_LIST, StoreError};
 
-/// A batch that brings more than this is given up, to be tried again in parts.
+/// A batch that reads more bytes than this fails, and the caller retries it in parts.
 pub const BATCH_BYTES: usize = 4 << 20;
 
 pub async fn answer(
@@ -141,7 +141,7 @@ async fn pick(
     span: TimeSpan,
 ) -> Result<Vec<Assoc>> {
     let (mut found, mut bytes) = (Vec::new(), 0);
-    // In steps that cannot bring more than a reply, so that too large an answer is noticed early.
+    // Read at most one reply's worth at a time, so that an oversized answer is noticed early.
     for id2s in id2s.chunks(limits::REPLY_BYTES / limits::ASSOC_BYTES) {
         let keys = id2s.iter().map(|id2| AssocKey { list, id2: *id2 }).collect();
         for assoc in assocs::load(connection, catalog, &keys, span).await?.into_values() {

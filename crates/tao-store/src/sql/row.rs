@@ -33,7 +33,7 @@ impl Row {
         self.bytes_read.get()
     }
 
-    /// Unchecked, because the servers disagree on how they label text and computed columns.
+    /// Skips sqlx's type check, because servers disagree on the types of text and computed columns.
     pub fn get<'r, T: Decode<'r, MySql> + Decode<'r, Sqlite>>(
         &'r self,
         column: usize,
@@ -88,7 +88,7 @@ impl Row {
         text.transpose().map_err(|error| StoreError::Fault(error.to_string()))
     }
 
-    /// Checked here, once, because caches copy these bytes into replies without looking.
+    /// Validates the fields, because caches copy these bytes into replies without decoding them.
     pub fn fields(&self, column: usize) -> Result<Option<Fields>> {
         let Some(stored) = self.blob(column)? else { return Ok(None) };
         let fields = Fields::from_encoded(unseal(stored)?.to_vec());

@@ -11,7 +11,7 @@ use crate::{Result, StoreError};
 const PAGE_BYTES: usize = 2 << 20;
 
 pub async fn page(connection: &mut Connection, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
-    // A database that lacks the shard must not pass for one in which it is empty.
+    // Fail if the shard is not in this database, where it would otherwise look empty.
     log::positions(connection, &[scan.shard].into()).await?;
     connection.limit_reads(PAGE_BYTES);
     let (table, key, values, after) = match scan.sweep {

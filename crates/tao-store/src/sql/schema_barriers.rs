@@ -43,6 +43,6 @@ pub async fn load(
     let rows = BY_TYPE.select(connection, keys, Suffix::default(), |row| {
         Ok((Atype(row.small(0)?), row.unsigned(1)?))
     });
-    // In order, so that each type is left with its highest.
+    // Sort the rows, so that the map keeps each type's highest version.
     Ok(BTreeSet::from_iter(rows.await?).into_iter().collect())
 }

@@ -6,9 +6,9 @@
 
 use crate::SqlLimits;
 
-/// Pools close idle connections long before this, and a rebalance keeps one open for its lock.
+/// Pools close idle connections much sooner. The limit is high for a rebalance's lock connection.
 const IDLE_SECONDS: u32 = 8 * 3600;
-/// For a table's lock, and for a row's in a group of writes. MySQL allows no less.
+/// The wait for a table lock, and for a row lock in a group of writes. It is MySQL's minimum.
 const SHORT_LOCK_SECONDS: u32 = 1;
 const LOCK_SECONDS: u32 = 2;
 
@@ -53,18 +53,18 @@ fn session(isolation: &str, statement_ms: u128, network_seconds: u64) -> String 
     )
 }
 
-/// A query that the leader has given up on must not keep running.
+/// Sets a statement time-out, so that a query which the leader has abandoned stops running.
 pub fn of_reader(limits: SqlLimits) -> String {
     session("REPEATABLE READ", limits.read_timeout.as_millis(), 30)
 }
 
-/// READ COMMITTED takes no gap locks; the shard rows do all the ordering. A leader that is frozen
-/// while the server sends it rows is silent too, hence the network's time-outs.
+/// READ COMMITTED avoids gap locks; locks on the shard rows order the writes. The network time-outs
+/// end the session of a leader that freezes while the server is sending it rows.
 pub fn of_writer(limits: SqlLimits) -> String {
     session("READ COMMITTED", 0, limits.silence_timeout.as_secs())
 }
 
-/// The statements around one use of a connection. An empty one is not sent.
+/// The statements before and after one use of a connection. Empty statements are not sent.
 #[derive(Clone, Default)]
 pub struct Brackets {
     pub begin: String,
@@ -77,7 +77,7 @@ impl Brackets {
         Self { begin: begin.into(), after: String::new() }
     }
 
-    /// The server drops a writer that falls silent in its transaction, and so frees its shards.
+    /// Lowers `wait_timeout`, so that the server drops a silent writer and frees its shards.
     pub fn of_mysql_write(limits: SqlLimits, is_group: bool) -> Self {
         let lock_seconds = if is_group { SHORT_LOCK_SECONDS } else { LOCK_SECONDS };
         let set =

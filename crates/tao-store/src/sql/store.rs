@@ -1,4 +1,4 @@
-//! The store traits on a SQL database. Each method takes a connection and runs one module's statements.
+//! Implements the store traits in SQL. Each method takes a connection and calls a sibling module.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -29,7 +29,7 @@ pub struct SqlStore {
 
 impl SqlStore {
     /// Opens a database, creating and migrating it as needed, and adopts `schema` if one is given.
-    /// A read-only one is left as it is: all of that reaches it from its primary.
+    /// A read-only database is left unchanged, because it gets these changes from its primary.
     pub async fn open(url: &DatabaseUrl, schema: Option<&str>) -> Result<Self> {
         let pools = Pools::open(url).await?;
         let mut connection = pools.setup().await?;
@@ -43,7 +43,7 @@ impl SqlStore {
         Ok(Self { url: url.clone(), pools })
     }
 
-    /// Takes a database as it is, and connects when it is first used.
+    /// Creates a store that connects on first use, and neither creates nor migrates the database.
     pub fn lazy(url: &DatabaseUrl) -> Self {
         Self { url: url.clone(), pools: Pools::lazy(url) }
     }
@@ -189,7 +189,7 @@ impl GraphStore for SqlStore {
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {
         let mut snapshot = self.pools.snapshot().await?;
-        // What a shard has left behind may lack some, which would pass for delivered.
+        // Fail if the shard has moved: its missing intents would look delivered.
         log::positions(&mut snapshot, &[route.from].into()).await?;
         let intents = intents::after(&mut snapshot, route, after).await?;
         snapshot.commit().await.map(|()| intents)
@@ -211,7 +211,7 @@ impl GraphStore for SqlStore {
 #[async_trait]
 impl CatalogStore for SqlStore {
     async fn catalog(&self, known_version: Option<u64>) -> Result<Option<Catalog>> {
-        // Leaders ask ten times a second, and nearly always this one statement answers.
+        // Leaders poll ten times a second, so check the version with one statement before loading.
         if known_version.is_some() {
             let mut connection = self.pools.single_reads().await?;
             let version = catalog::version(&mut connection).await;

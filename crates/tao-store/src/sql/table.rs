@@ -60,7 +60,7 @@ impl Table<'_> {
                 self.lock_or_name(connection, batch)
                     .await
                     .map_err(|error| self.blame(connection, access, batch, error))?;
-                // MariaDB may have rolled back the whole transaction, so it cannot just go on.
+                // Fail even so, because MariaDB may have rolled back the whole transaction.
                 let cause = "another session had locked a row for a moment".into();
                 found = Err(StoreError::locked(cause, self.locks_of(batch)));
             }
@@ -76,7 +76,7 @@ impl Table<'_> {
         keys: &[Tuple<'p>],
         suffix: Suffix<'p>,
     ) -> (String, Vec<Param<'p>>) {
-        // On a small table MySQL would rather scan, and so wait for rows that others have locked.
+        // Without the hint, MySQL scans a small table and waits for unrelated locked rows.
         let hint = if dialect == Dialect::MySql { "FORCE INDEX (PRIMARY)" } else { "" };
         let (condition, mut params) = self.matching(dialect, keys);
         params.extend_from_slice(suffix.params);
@@ -127,7 +127,7 @@ impl Table<'_> {
         self.upsert(connection, written).await
     }
 
-    /// For keys that are known to be new, so a duplicate is our fault and not the caller's.
+    /// Inserts rows whose keys are known to be new. A duplicate is tao's fault, not the caller's.
     pub async fn insert(self, connection: &mut Connection, rows: Vec<Tuple<'_>>) -> Result<()> {
         self.write(connection, &rows, "").await.map_err(|error| match error {
             StoreError::Duplicate(cause) => StoreError::Fault(cause),
@@ -135,14 +135,14 @@ impl Table<'_> {
         })
     }
 
-    /// Changes only the rows that have these keys. Someone may have given the table a unique index,
-    /// and MySQL's `ON DUPLICATE KEY` then updates whichever row has the value. So the statement
-    /// first checks the key of the row that it has found, and fails by making that NULL.
+    /// Inserts or updates rows by primary key only. If an operator has added a unique index,
+    /// MySQL's `ON DUPLICATE KEY` could update a different row that has the same value. So the
+    /// statement compares the keys, and on a mismatch fails by assigning NULL to a key column.
     pub async fn upsert(self, connection: &mut Connection, rows: Vec<Tuple<'_>>) -> Result<()> {
         let each = |columns: &[&str], form: fn(&str) -> String| {
             columns.iter().map(|column| form(column)).collect::<Vec<_>>().join(", ")
         };
-        // With no value to assign, assigning a key column to itself says the same.
+        // SQLite needs an assignment, so a table without values assigns its key to itself.
         let assigned = if self.values.is_empty() { self.key } else { self.values };
         let (key, first) = (self.key.join(", "), self.key[0]);
         let on_conflict = match connection.dialect() {
@@ -157,7 +157,7 @@ impl Table<'_> {
             ),
         };
         match self.write(connection, &rows, &on_conflict).await {
-            // A plain insert makes the server name the index. The caller rolls both back.
+            // Retry as a plain insert, whose error names the index. The caller rolls both back.
             Err(error @ StoreError::Constraint(_)) if connection.last_error == Some(BAD_NULL) => {
                 self.write(connection, &rows, "").await.and(Err(error))
             }
@@ -220,8 +220,8 @@ fn fitting_rows(rows: &[Tuple<'_>]) -> usize {
     within_bytes(rows.iter().take(most), MAX_BATCH_BYTES, |row| row.iter().map(size).sum()).count()
 }
 
-/// The condition for rows whose `key` follows `after`, if that is not empty. Each server seeks
-/// straight to a key only when it is spelled its own way.
+/// The condition for rows whose `key` follows `after`, or nothing if `after` is empty. MySQL and
+/// SQLite each need a different form of the comparison to seek in the index.
 pub fn following<'a>(dialect: Dialect, key: &[&str], after: Tuple<'a>) -> (String, Tuple<'a>) {
     let Some((last, firsts)) = key.split_last().filter(|_| !after.is_empty()) else {
         return Default::default();

@@ -19,7 +19,7 @@ pub struct SqlTransaction {
 }
 
 impl SqlTransaction {
-    /// With `wait`, it is as [`crate::Store::try_begin`] describes.
+    /// With `wait`, this behaves like [`crate::Store::try_begin`].
     pub async fn begin(
         pools: &Pools,
         shards: &BTreeSet<Shard>,
@@ -39,7 +39,7 @@ impl SqlTransaction {
 
     async fn load_rows(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
         let connection = &mut self.connection;
-        // These rows are only read, and other shards' writes read the same schema barriers.
+        // Do not lock these rows: they are only read, and all shards share the schema barriers.
         connection.locks_rows = false;
         let receipts = receipts::load(connection, catalog, &needs.receipts).await?;
         let schema_barriers = schema_barriers::load(connection, &needs.schema_barriers).await?;

@@ -10,7 +10,7 @@ use crate::Result;
 
 const TRIM_ROWS: usize = 1024;
 
-/// The shards that have something to trim. It reads two rows of each, however many there are.
+/// The shards that have something to trim. It reads only each shard's oldest record and receipt.
 pub async fn shards(
     connection: &mut Connection,
     log_before_ms: i64,
@@ -29,12 +29,12 @@ pub async fn shards(
     connection.select(&sql, &params, |row| Ok(Shard(row.small(0)?))).await
 }
 
-/// Removes only a prefix, so the log stays gap-free even if leaders' clocks disagree. True if there
-/// may be more.
+/// Deletes only a prefix of the log, so no hole appears even if leaders' clocks disagree. Returns
+/// true if there may be more to delete.
 pub async fn log(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
     let sql = "SELECT position, logged_ms FROM tao_log WHERE shard = ? ORDER BY position LIMIT ?";
     let record = |row: &Row| Ok((Position(row.unsigned(0)?), row.int(1)?));
-    // Most shards have little to trim, and a whole page of their log is not read for that.
+    // Start with a small page, because most shards have little to trim.
     let mut limit = 32;
     loop {
         let params = [shard.into(), Param::Int(limit as i64)];
@@ -50,7 +50,7 @@ pub async fn log(connection: &mut Connection, shard: Shard, before_ms: i64) -> R
     }
 }
 
-/// True if there may be more.
+/// Deletes a page of expired receipts. Returns true if there may be more to delete.
 pub async fn receipts(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
     let sql = "SELECT shard, anchor, request_id FROM tao_receipts WHERE shard = ? AND saved_ms < ? ORDER BY saved_ms LIMIT ?";
     let params = [shard.into(), Param::Int(before_ms), Param::Int(TRIM_ROWS as i64)];

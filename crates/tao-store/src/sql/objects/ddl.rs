@@ -9,7 +9,7 @@ use crate::sql::locking;
 use crate::sql::migrate::columns_of;
 use crate::{Result, StoreError};
 
-/// How many rows are looked at to tell whose a table is.
+/// The number of rows that are sampled to tell whether tao wrote an existing table.
 const SAMPLE_ROWS: usize = 100;
 
 fn column_type(dialect: Dialect, kind: Kind) -> &'static str {
@@ -30,19 +30,20 @@ fn typed(schema: &Schema) -> impl Iterator<Item = (&ObjectType, &str)> {
     schema.object_types().iter().filter_map(|otype| Some((otype, otype.table.as_deref()?)))
 }
 
-/// As [`prepare_tables`], and from the commit on, readers must know all of `new`'s columns.
+/// Runs [`prepare_tables`] and records each table's number of fields. After the commit, a reader
+/// that knows fewer fields gets [`StoreError::Outdated`].
 pub async fn create_tables(connection: &mut Connection, old: &Schema, new: &Schema) -> Result<()> {
     prepare_tables(connection, old, new).await?;
-    // After all DDL, so that they commit only together with a new schema.
+    // Write the widths after all DDL, so that they commit only together with the new schema.
     let widths = typed(new).map(|(otype, _)| width(otype.number, &otype.fields));
     WIDTHS.upsert(connection, widths.collect()).await
 }
 
 /// Adds the tables and columns that `new` has and `old` lacks. Servers with `old` do not notice.
 ///
-/// DDL that waits for a table holds up every later statement on it, so it gives up after a second.
+/// DDL that waits for a table blocks every later statement on it, so the wait is limited to 1 s.
 pub async fn prepare_tables(connection: &mut Connection, old: &Schema, new: &Schema) -> Result<()> {
-    // MySQL cannot take DDL back, so every refusal comes before the first statement.
+    // MySQL cannot roll DDL back, so check every table before running the first statement.
     let mut plans = Vec::new();
     for (otype, table) in typed(new) {
         let old = old.object_type(otype.number).ok();
@@ -128,7 +129,7 @@ async fn statements(
             .push(format!("CREATE TABLE {table} ({columns}, PRIMARY KEY (shard, id)) {options}"));
         return Ok(statements);
     }
-    // An empty table is ours only if it is just what an interrupted start would have left.
+    // Adopt an empty table only if it has every column, as it would after an interrupted start.
     if must_be_whole && !missing.is_empty() {
         return Err(taken());
     }
@@ -140,17 +141,17 @@ async fn has_width(connection: &mut Connection, otype: &ObjectType) -> Result<bo
     Ok(!connection.select(sql, &[Param::Unsigned(number)], |_| Ok(())).await?.is_empty())
 }
 
-/// What a table holds that has the name of a new type's, and our key columns.
+/// The contents of an existing table that has the name which a new type asks for.
 enum Contents {
     Empty,
-    /// Rows of this type's objects, since only the catalog's database was restored.
+    /// Rows of this type's live objects. They remain if only the catalog's database was restored.
     Objects,
-    /// Our rows, whose objects went with a restore. A dump drops only the tables that it has.
+    /// Rows of objects that a restore removed. Loading a dump drops only the tables in the dump.
     Leftovers,
     Foreign,
 }
 
-/// Our rows are known by their shard, which is a hash of their id.
+/// Samples a table. A row counts as tao's if its `shard` column is the hash of its id.
 async fn contents(
     connection: &mut Connection,
     otype: &ObjectType,

@@ -36,7 +36,7 @@ pub async fn load(
     Ok(load_within(connection, catalog, ids, None).await?.0)
 }
 
-/// A server sends every row that was asked for, so large fields are left out by the statement.
+/// Loads only small objects. The statement omits large fields, since MySQL sends a result in full.
 pub async fn load_small(
     connection: &mut Connection,
     catalog: &Catalog,
@@ -90,7 +90,7 @@ async fn load_within(
 }
 
 pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {
-    // From the log, because an id may have been deleted and then added again as another type.
+    // Take deletions from the log, because an id may be deleted and then added as another type.
     let mut typed = BTreeMap::<Otype, (Vec<Tuple>, Vec<(Tuple, &Object)>)>::new();
     for (_, change) in &effects.log {
         if let Change::Object { id, otype, state: ObjectState::Deleted } = change {

@@ -1,4 +1,4 @@
-//! The table of an object type that has one: a column for each field, NULL where it is not set.
+//! An object type's own table. It has a column for each field, which is NULL if the field is unset.
 
 use std::collections::BTreeMap;
 
@@ -44,7 +44,7 @@ impl<'a> TypedTable<'a> {
         }))
     }
 
-    /// The expression for the bytes of a row.
+    /// The SQL expression for a row's size in bytes.
     fn size(&self) -> String {
         let sizes = self.quoted_columns.iter().map(|it| format!(" + COALESCE(LENGTH({it}), 0)"));
         format!("0{}", sizes.collect::<String>())
@@ -82,10 +82,10 @@ impl<'a> TypedTable<'a> {
         self.check_width(connection).await.map(|()| rows.into_iter().collect())
     }
 
-    /// Comes after the rows are read, and closes this race:
+    /// Fails if a newer schema has added columns. It runs after the read, to close this race:
     ///
     /// 1. A field is added to the schema, and one leader writes it.
-    /// 2. Another has not heard yet, and reads the row without that column.
+    /// 2. Another leader still has the old schema, and reads the row without that column.
     /// 3. It caches the object, or writes it back to the log, and the field is missing for good.
     async fn check_width(&self, connection: &mut Connection) -> Result<()> {
         let sql = "SELECT 1 FROM tao_widths WHERE otype = ? AND fields > ? LIMIT 1";
