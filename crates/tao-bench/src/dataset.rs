@@ -6,7 +6,7 @@ use crate::{Edge, Op};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
-    /// Odd nodes have empty lists. Of the others, 64% have one edge and the rest a long tail.
+    /// Odd nodes have empty lists. 64% of even nodes have one edge; the rest form a long tail.
     Tao,
     /// LinkBench's out-degrees and payloads.
     LinkBench,
@@ -25,18 +25,18 @@ fn chance(a: u64, b: u64) -> f64 {
     (scramble(scramble(a) ^ b) >> 11) as f64 / (1_u64 << 53) as f64
 }
 
-/// Pareto's distribution, from `least` up.
+/// Samples a Pareto distribution whose minimum is `least`.
 fn long_tail(chance: f64, least: f64, exponent: f64) -> u64 {
     (least / (1.0 - chance).powf(1.0 / exponent)) as u64
 }
 
 impl Dataset {
-    /// Keeps node numbers clear of those that [`Self::spare_id`] uses.
+    /// Keeps node numbers below the range that [`Self::spare_id`] uses.
     pub const MAX_NODES: u64 = 1 << 30;
     /// Every edge of a dataset is older than this, in Unix milliseconds.
     pub const NEWEST_MS: i64 = 1_700_000_000_000;
 
-    /// As wide as allocated ids, but in a range of its own for each shape.
+    /// A node's id. It is as wide as an allocated id, and each shape has its own range.
     pub fn id(self, node: u64) -> u64 {
         let range = match self.shape {
             Shape::Tao => 0,
@@ -70,7 +70,7 @@ impl Dataset {
         }
     }
 
-    /// Oldest first. Edges are spread over about a year, and no two of a list have the same time.
+    /// A node's edge at `index`, oldest first. A list's times are distinct and span about a year.
     pub fn edge(self, node: u64, index: u64) -> Edge {
         let degree = self.degree(node).max(1);
         let age_ms =

@@ -9,7 +9,7 @@ use tokio::sync::watch;
 
 use crate::{Digest, Op};
 
-/// A server that owes answers and gives none for this long has failed.
+/// The run fails if operations are in flight and the server sends no answer for this long.
 const SILENCE: Duration = Duration::from_secs(30);
 
 pub struct Done {
@@ -30,8 +30,9 @@ pub struct Pace {
     /// Operations in one message.
     pub depth: usize,
     pub max_in_flight: usize,
-    /// Operations a second. Each is timed from when it was due, not from when it could be sent, so a
-    /// stall counts for all that it holds up. Without a rate, the server sets the pace.
+    /// Operations a second. Latency counts from when an operation was due, not from when it was
+    /// sent, so a stall shows in every operation that it delays. With `None`, the server sets the
+    /// pace.
     pub rate: Option<f64>,
     /// Sending stops after this long, or when the operations run out.
     pub duration: Duration,
@@ -84,7 +85,7 @@ impl Run {
     }
 }
 
-/// `observe` sees every answer, and says whether its latency is to be recorded.
+/// Runs `ops`. `observe` sees every answer, and returns whether to record its latency.
 pub async fn drive(
     connection: &mut impl Connection,
     mut ops: impl Iterator<Item = Op>,
@@ -97,14 +98,14 @@ pub async fn drive(
     let (started, depth) = (Instant::now(), pace.depth as u64);
     let interval = pace.rate.map(|rate| Duration::from_secs_f64(pace.depth as f64 / rate));
     let mut ticks = metronome(started, interval);
-    // When each message from `oldest` on was due, and how many answers it still lacks.
+    // For each message from `oldest` on: when it was due, and how many answers are outstanding.
     let (mut messages, mut oldest) = (VecDeque::<(Instant, usize)>::new(), 0);
     let (mut sent, mut has_ops, mut next) = (0, true, Vec::new());
     loop {
         while has_ops
             && (sent - run.answered + depth) as usize <= pace.max_in_flight.max(pace.depth)
         {
-            // Made before it is due, so that the making is not timed.
+            // Generate the operations before they are due, so that generating them is not timed.
             if next.is_empty() {
                 next.extend(ops.by_ref().take(pace.depth));
             }
@@ -153,7 +154,7 @@ pub async fn drive(
     Ok(run)
 }
 
-/// Ticks from a thread, since tokio's timers round to a millisecond, which would hide the server.
+/// Ticks from a thread: tokio's timers round to 1 ms, which would swamp the server's latency.
 fn metronome(started: Instant, interval: Option<Duration>) -> watch::Receiver<()> {
     let (tick, ticks) = watch::channel(());
     if let Some(interval) = interval {
@@ -197,7 +198,7 @@ mod tests {
         let pace = Pace { rate: Some(1000.0), ..Pace::flat_out(1, 1) };
         let ops = std::iter::repeat_n(Op::Count { id1: 0 }, 50);
         let run = drive(&mut Stalling(Vec::new(), None), ops, pace, |_| true).await.unwrap();
-        // The last was due after 49 ms, and none could be answered before 100.
+        // The last operation was due at 49 ms, and none was answered before 100 ms.
         assert_eq!(run.answered, 50);
         assert!(run.latency(0.0) >= Duration::from_millis(50));
     }

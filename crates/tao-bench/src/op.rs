@@ -1,4 +1,4 @@
-//! Operations, in terms that tao and its peers can all carry out.
+//! Operations that both tao and the systems it is compared with can carry out.
 
 use tao_model::scramble;
 

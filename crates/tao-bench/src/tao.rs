@@ -202,7 +202,7 @@ fn payload_of(fields: &BTreeMap<String, v1::Value>) -> &[u8] {
     }
 }
 
-/// A refusal that follows from the graph's state is an answer like any other.
+/// Digests a reply. An error caused by the graph's state, such as `NO_OBJECT`, is no failure.
 pub fn digest_of(reply: Reply) -> Result<Digest, String> {
     let empty = Digest::default();
     match reply {

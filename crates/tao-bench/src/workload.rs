@@ -171,7 +171,7 @@ impl Iterator for Workload {
 
     fn next(&mut self) -> Option<Op> {
         let (dataset, random) = (self.dataset, self.rng.random());
-        // Deletes take what this run added, so that the graph stays as its shape says.
+        // Deletes remove only what this run added, so that the graph keeps its shape.
         let absent = dataset.spare_id(random);
         Some(match self.kinds[self.shares.sample(&mut self.rng)] {
             Range => {

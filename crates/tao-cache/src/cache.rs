@@ -1,4 +1,4 @@
-//! The cache's public face: finds the stripe, checks the position, and hands the work on.
+//! The cache's public API: each call locks a stripe, checks the shard's position and delegates.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -14,15 +14,16 @@ use crate::{ArenaStats, Fetched, Lease, Now, View, Visit, prefetch};
 
 /// Small enough that rebuilding one table is a short pause, large enough for the largest head.
 const STRIPE_BYTES: usize = 8 << 20;
-/// Their stripes are locked together, for a few microseconds.
+/// How many items are prefetched at once. Their stripes are locked together for microseconds.
 const PREFETCH_ITEMS: usize = 32;
 
 pub struct Cache {
     pub(crate) sharding: Sharding,
     memory_bytes: usize,
-    /// A power of two in number. A shard's low bits pick the stripe, and the rest its index there.
+    /// The length is a power of two. A shard's low bits pick its stripe; the rest index into it.
     stripes: Box<[Mutex<Stripe>]>,
-    /// Changed under the lock of the shard in question, which orders it with that shard's reads.
+    /// Counts the resets that changed a shard's gaps. It is incremented under the shard's lock,
+    /// which orders it with the shard's reads.
     forks: AtomicU64,
 }
 
@@ -37,7 +38,7 @@ pub enum Lookup<R> {
 }
 
 impl Cache {
-    /// An empty cache with every shard at position 0. `seed` should be unknown to callers.
+    /// An empty cache with every shard at position 0. `seed` keys a hash, so keep it from clients.
     pub fn new(sharding: Sharding, schema: &Schema, memory_bytes: usize, seed: u64) -> Self {
         let stripes = 1 << (memory_bytes / STRIPE_BYTES).clamp(1, sharding.count()).ilog2();
         let stripe =
@@ -62,7 +63,7 @@ impl Cache {
         }
     }
 
-    /// By shard, the reads since this was last called.
+    /// The number of reads of each shard since the last call.
     pub fn take_reads(&self) -> Vec<u32> {
         let take = |(mut stripe, index): (MutexGuard<'_, Stripe>, usize)| {
             std::mem::take(&mut stripe.shards[index].reads)
@@ -79,13 +80,13 @@ impl Cache {
         stripe.shards[index].position
     }
 
-    /// True if the mark lies in history that the database lost before the cache's position.
+    /// True if the mark is in a gap: a part of the change log that the database has lost.
     pub fn is_lost(&self, mark: Mark) -> bool {
         let (stripe, index) = self.lock(mark.shard);
         stripe.shards[index].gaps.iter().any(|gap| gap.contains(mark.position))
     }
 
-    /// While this stays the same, so does [`Self::is_lost`]. It takes no lock.
+    /// A counter that changes whenever an answer of [`Self::is_lost`] may change. It takes no lock.
     #[inline]
     pub fn forks(&self) -> u64 {
         self.forks.load(Relaxed)
@@ -123,7 +124,7 @@ impl Cache {
         lookup
     }
 
-    /// Makes the reads of these items that follow faster. It changes nothing and never waits.
+    /// Loads these items into the CPU cache for the reads that follow. It never waits for a lock.
     pub fn prefetch(&self, items: impl Iterator<Item = Item>) {
         let stripe_of = |item: Item| self.locate(self.sharding.shard(item.id())).0;
         let mut wanted: Vec<_> = items.map(|item| (stripe_of(item), item)).collect();
@@ -137,7 +138,7 @@ impl Cache {
         }
     }
 
-    /// What reads of an item would be served from. It counts as no use.
+    /// The entries that reads of an item would be served from. The lookup does not count as a use.
     pub fn holding(&self, item: Item, now: Now) -> Option<Holding> {
         let (mut stripe, index) = self.lock_item(item);
         let (position, floor) = (stripe.shards[index].position, stripe.shards[index].floor);
@@ -151,7 +152,7 @@ impl Cache {
         (position >= floor).then_some(Holding { position, whole, singles })
     }
 
-    /// The items of a shard that have entries, some more than once. It searches the whole stripe.
+    /// The cached items of a shard, possibly with repeats. This scans the whole stripe.
     pub fn items(&self, shard: Shard) -> Vec<Item> {
         let (stripe, _) = self.lock(shard);
         let lists = (0..=u16::MAX).zip(&stripe.assocs).flat_map(|(number, arena)| {
@@ -161,7 +162,7 @@ impl Cache {
         items.filter(|item| self.sharding.shard(item.id()) == shard).collect()
     }
 
-    /// Counts a read that had to ask upstream before it could look.
+    /// Counts a miss for a read that had to wait for upstream before it could use the cache.
     pub fn count_miss(&self, item: Item) {
         let (mut stripe, index) = self.lock_item(item);
         stripe.count_read(index, item, false);
@@ -178,8 +179,8 @@ impl Cache {
         self.lock_item(lease.item).0.leases.close(lease);
     }
 
-    /// Ends a lease with the answer to `query`. It is stored only if `keep` is set, the lease still
-    /// holds, and the reading lies between the lease's position and the shard's.
+    /// Ends a lease with the answer to `query`. The answer is stored only if `keep` is set, the
+    /// lease is still valid, and the reading's position is between the lease's and the shard's.
     pub fn fill(
         &self,
         lease: Lease,
@@ -209,7 +210,7 @@ impl Cache {
         fetched
     }
 
-    /// Moves shards forward. Changes that do not join up with a shard's position are ignored.
+    /// Advances shards. Changes that do not continue from a shard's position are ignored.
     pub fn apply(&self, updates: &[Update], now: Now) {
         self.reset(updates);
         for update in updates {
@@ -224,7 +225,7 @@ impl Cache {
         }
     }
 
-    /// Dropping a shard searches its whole stripe, so those of one stripe are dropped together.
+    /// Applies the resets. Dropping a shard scans its stripe, so resets are grouped by stripe.
     fn reset(&self, updates: &[Update]) {
         let resets = updates.iter().filter_map(|update| match &update.body {
             UpdateBody::Reset { gaps } => Some((self.locate(update.shard), update.head, gaps)),
@@ -254,7 +255,7 @@ impl Cache {
         }
     }
 
-    /// The object arena's figures, then those of each association type by number.
+    /// The object arena's stats, followed by each association type's in order of type number.
     pub fn stats(&self) -> Vec<ArenaStats> {
         let mut totals = Vec::new();
         for stripe in &self.stripes {

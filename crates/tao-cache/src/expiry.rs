@@ -1,11 +1,11 @@
-//! Lifetimes. Changes keep entries right; expiry only limits how long a row that was altered
-//! behind our back can linger.
+//! Entry lifetimes. Changes keep entries correct; expiry only limits how long a row that was edited
+//! directly in the database can stay stale.
 
 use std::time::Duration;
 
 use tao_model::{Id, scramble};
 
-/// Whole seconds on the owner's monotonic clock.
+/// Whole seconds on the server's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Now(pub u32);
 
@@ -29,18 +29,18 @@ impl Lifetime {
         Self { seconds: lifetime.as_secs().try_into().unwrap_or(u32::MAX) }
     }
 
-    /// Up to a quarter early, so that entries filled together do not expire together.
+    /// Cuts up to a quarter off the lifetime, so that entries filled together expire apart.
     pub fn expiry(self, id: Id, now: Now) -> Expiry {
         let jitter = scramble(id.0 ^ u64::from(now.0) << 32) as u32 % (self.seconds / 4 + 1);
         Expiry(now.0.saturating_add(self.seconds - jitter))
     }
 
-    /// At least as long as it is since an entry with this expiry was filled.
+    /// An upper bound on the age of an entry with this expiry.
     pub fn age_s(self, expiry: Expiry, now: Now) -> u32 {
         self.seconds.saturating_sub(expiry.0.saturating_sub(now.0))
     }
 
-    /// An entry that is read in its last quarter is refreshed in the background.
+    /// True in the last quarter of the lifetime, when a read triggers a background refresh.
     pub fn is_due(self, expiry: Expiry, now: Now) -> bool {
         expiry.0.saturating_sub(now.0) <= self.seconds / 4
     }

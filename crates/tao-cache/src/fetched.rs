@@ -1,6 +1,6 @@
 //! A fetched answer, from which the readers who waited for it are served.
 //!
-//! They cannot simply look in the cache again: it may have declined the item, or evicted it already.
+//! The readers cannot retry the cache: it may have declined the item, or already evicted it.
 
 use tao_model::{Answer, Assoc, Object, Position, Query, Reading};
 
@@ -39,7 +39,7 @@ impl Fetched {
         self.position
     }
 
-    /// The answer to a query on the same item, if this implies it.
+    /// The answer to a query on the same item, if it can be derived from the fetched answer.
     pub fn answer(&self, query: &Query) -> Option<View<'_>> {
         match (&self.content, query) {
             (Content::Object(object), Query::Object(_)) => Some(View::object(object.as_ref())),

@@ -1,7 +1,8 @@
 //! The hash maps of the arenas.
 //!
-//! Their order and their hashes decide what is evicted. So their keys come from the system's
-//! randomness, which a simulation can seed, and not from addresses, as foldhash's own do.
+//! Iteration order and hashes decide what is evicted. So the hashers are seeded from the system's
+//! randomness, which a simulation controls, and not from memory addresses, as foldhash's default
+//! is.
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;

@@ -9,14 +9,14 @@ const COUNTERS: usize = 32;
 const WINDOW_S: u32 = 5;
 /// A window counts this many reads one by one, so that a quiet server has hot keys too.
 const EXACT_READS: u32 = 256;
-/// A prime, so that it does not fall in step with callers' loops.
+/// Later reads are sampled at this stride. It is prime so as not to align with callers' loops.
 const STRIDE: u32 = 127;
 
 #[derive(Clone, Copy)]
 struct Counter {
     item: Item,
     reads: u32,
-    /// Of those, the ones taken over from the item that it replaced.
+    /// The part of `reads` that was inherited from the item that this counter replaced.
     inherited: u32,
 }
 
@@ -63,7 +63,7 @@ impl HotKeys {
         }
     }
 
-    /// Reads a second in the last whole window. An item that was sampled once may be any item.
+    /// Reads a second in the last whole window. Items sampled only once are dropped as noise.
     pub fn rates(&mut self, now: Now) -> impl Iterator<Item = (Item, f64)> {
         self.turn(now);
         let sure =

@@ -11,7 +11,7 @@ use tao_model::{Change, Item, Position};
 
 use crate::hashing::HashMap;
 
-/// A lease that collects more than this is void. It is enough for a list that is written constantly.
+/// A lease is void once its changes exceed this, which is enough even for a very busy list.
 const MAX_MISSED_BYTES: usize = 1 << 20;
 
 /// The right to store an answer that reflects [`Self::position`] or a later one. It must be handed

@@ -2,13 +2,13 @@
 //!
 //! **The invariant:** every entry of a shard is exactly right at that shard's position, and the
 //! position moves only by applying the shard's log in order ([`Cache::apply`]). Entries therefore
-//! store no version, and eviction cannot turn time back.
+//! store no version, and eviction cannot make a read return older data.
 //!
 //! A miss takes a [`Lease`], which collects the item's changes while the answer is fetched, so that
 //! [`Cache::fill`] can bring the answer up to the shard's position before it is stored.
 //!
-//! Shards are dealt out to stripes. Each stripe has a lock, a slice of the memory and an arena for
-//! every type, so a hit takes one of many locks and no global one.
+//! Shards are divided among stripes. Each stripe has a lock, a part of the memory and an arena for
+//! every type, so a hit takes only its stripe's lock.
 //!
 //! Internal: the API may change in any release.
 

@@ -1,8 +1,8 @@
 //! Brings the entries that a run of reads will need into the processor's cache.
 //!
-//! A hit spends most of its time waiting for memory: for an index, then for the entry, then for its
-//! bytes. Taken one read at a time, those waits add up. Taken one step at a time for many reads,
-//! with no lock in between, they overlap.
+//! A hit spends most of its time waiting for memory: for the index, the entry, and then its bytes.
+//! When reads run one by one, the waits add up. When each step runs for many reads at once, with no
+//! locking in between, the waits overlap.
 
 use std::hint::black_box;
 
@@ -12,7 +12,7 @@ use tao_model::Item;
 use crate::stripe::Stripe;
 
 const LINE_BYTES: usize = 64;
-/// Beyond this, the processor sees the pattern by itself.
+/// Beyond this many bytes, the hardware prefetcher takes over.
 const MAX_TOUCHED_BYTES: usize = 1024;
 
 /// Items, each with the number of its stripe.

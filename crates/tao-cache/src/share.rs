@@ -1,4 +1,4 @@
-//! Divides memory by max-min fairness: anyone may use what is idle, and gives it back on demand.
+//! Divides memory by max-min fairness: an arena may borrow idle memory until its owner needs it.
 
 #[derive(Clone, Copy)]
 pub struct Claim {
@@ -15,8 +15,8 @@ pub fn greediest(claims: impl IntoIterator<Item = Claim>) -> Option<usize> {
 
 /// The most that claim `asker` could grow to without becoming the greediest of a full budget.
 pub fn allowance(budget_bytes: usize, claims: &[Claim], asker: usize) -> usize {
-    // Raise a level of bytes per share. Others below it keep only what they use, which leaves more
-    // for the rest, so repeat until it settles.
+    // Raise `level`, the bytes per share, until it settles. A claim below the level keeps only what
+    // it uses, which leaves more for the other claims.
     let mut level = 0.0;
     loop {
         let (mut free, mut shares) = (budget_bytes as f64, 0.0);

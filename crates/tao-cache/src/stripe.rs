@@ -1,4 +1,4 @@
-//! What one lock guards: some shards' positions, their leases and their slice of every arena.
+//! A stripe is what one lock guards: some shards' positions, leases and part of every arena.
 
 use std::iter;
 
@@ -19,7 +19,7 @@ pub struct ShardState {
     pub gaps: Vec<Gap>,
     /// False while the shard has no entries, so that dropping it need not search for them.
     pub was_filled: bool,
-    /// Since they were last taken.
+    /// The number of reads since the last `Cache::take_reads`.
     pub reads: u32,
 }
 
@@ -28,7 +28,7 @@ pub struct Stripe {
     pub leases: Leases,
     pub hot_keys: HotKeys,
     pub objects: ObjectArena,
-    /// By type number.
+    /// Indexed by association type number.
     pub assocs: Vec<AssocArena>,
     budget_bytes: usize,
     seed: u64,

@@ -1,7 +1,7 @@
-//! Entries on their way to another cache: a peer's, or this server's own after a restart.
+//! Exports and imports cache entries, to warm a peer or this server after a restart.
 //!
-//! A [`SnapshotChunk`] is right at a position, which the other cache may have passed. It is taken only
-//! together with every change in between, so it cannot bring back what a write has replaced.
+//! A [`SnapshotChunk`] is correct at one position, which the importing cache may have passed. An
+//! import replays every change in between, so it cannot bring back a value that a write replaced.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -27,7 +27,7 @@ impl Cache {
         stripe.shards[index].gaps.clone()
     }
 
-    /// False if the shard surely has none.
+    /// False only if the shard certainly has no entries.
     pub fn has_entries(&self, shard: Shard) -> bool {
         let (stripe, index) = self.lock(shard);
         stripe.shards[index].was_filled
@@ -42,7 +42,7 @@ impl Cache {
         groups.into_values().collect()
     }
 
-    /// The entries of some shards of one stripe that have this rank.
+    /// The keys with this rank, by shard. All of `shards` must be in the same stripe.
     pub fn keys(&self, shards: &[Shard], rank: u8, now: Now) -> BTreeMap<Shard, Vec<Key>> {
         let mut found: BTreeMap<_, Vec<_>> =
             shards.iter().map(|shard| (*shard, Vec::new())).collect();
@@ -58,8 +58,8 @@ impl Cache {
         found
     }
 
-    /// Copies those of a shard's entries that are still there, until they have about `max_bytes`.
-    /// That counts as no use.
+    /// Copies the entries for `keys` that are still cached, until the chunk has about `max_bytes`.
+    /// Copying does not count as a use.
     pub fn export(
         &self,
         shard: Shard,
@@ -86,8 +86,8 @@ impl Cache {
         SnapshotChunk { mark: Mark { shard, position: stripe.shards[index].position }, entries }
     }
 
-    /// Stores a chunk's entries, given the changes that follow its mark. False, with nothing done,
-    /// unless the shard stands at the mark or at one of those changes.
+    /// Stores a chunk's entries, given the changes that follow its mark. Returns false and does
+    /// nothing unless the shard's position is at the mark or at one of those changes.
     pub fn import(&self, chunk: &SnapshotChunk, changes: &[Change], now: Now) -> bool {
         let Mark { shard, position: copied_at } = chunk.mark;
         let (mut stripe, index) = self.lock(shard);

@@ -45,7 +45,7 @@ impl<'a> Iterator for Assocs<'a> {
 }
 
 impl<'a> View<'a> {
-    /// An answer that came from elsewhere.
+    /// Borrows an answer that did not come from this cache.
     pub fn of(answer: &'a Answer, is_hot: bool) -> Self {
         let fetched = |assocs: &'a [Assoc]| Assocs::Fetched(assocs.iter());
         match answer {

@@ -90,7 +90,7 @@ struct Phase {
     failed: u64,
     ops_per_second: f64,
     hit_rate: f64,
-    /// Only on a schedule: flat out, a stall would hold back the operations that should show it.
+    /// Set only in the paced phase: at peak, a stall delays the operations that would reveal it.
     #[serde(skip_serializing_if = "Option::is_none")]
     latency_us: Option<Latencies>,
 }
@@ -136,7 +136,7 @@ pub async fn run(target: &Connection, settings: BenchSettings) -> anyhow::Result
     Ok(writeln!(std::io::stdout(), "{text}")?)
 }
 
-/// Tries each type on ids of our own, so that an unfit schema is reported before the load.
+/// Tries each type on spare ids, so that an unfit schema is reported before the load.
 async fn check_types(tao: &Tao, dataset: Dataset) -> anyhow::Result<()> {
     let (id, mut pipeline) = (dataset.spare_id(0), tao.pipeline().await?);
     let edge = tao_bench::Edge { id1: id, id2: id, time: 0, payload_bytes: 1 };

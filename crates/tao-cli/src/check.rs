@@ -62,8 +62,8 @@ pub async fn run(user: &DatabaseUrl, layout: Option<&Layout>) -> anyhow::Result<
     Ok(())
 }
 
-/// Fails if a primary is unfit for serving. One that cannot be reached is left to the caller, whose
-/// own error says more.
+/// Fails if a primary is unfit for serving. An unreachable primary is ignored, because the caller
+/// will report it with a better error.
 pub async fn before_rebalance(user: &DatabaseUrl, layout: &Layout) -> anyhow::Result<()> {
     let primaries =
         layout.databases.iter().map(|plan| check_copy(user, layout, plan, plan.first()));

@@ -8,14 +8,14 @@ use anyhow::Context;
 
 use crate::exit;
 
-/// Empty if there is no such file yet.
+/// Reads the checkpoint. Returns an empty string if the file does not exist yet.
 pub fn load(path: &Path) -> anyhow::Result<String> {
     match fs::read_to_string(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(String::new()),
         Err(error) => {
             Err(exit::invalid(format!("cannot read --checkpoint {}: {error}", path.display())))
         }
-        // Starting now instead would skip changes without a word.
+        // Treating an empty file as "start now" would silently skip changes.
         Ok(text) if text.trim().is_empty() => Err(exit::invalid(format!(
             "--checkpoint {} is empty; remove it to start now",
             path.display()
@@ -24,7 +24,7 @@ pub fn load(path: &Path) -> anyhow::Result<String> {
     }
 }
 
-/// A crash leaves the old checkpoint or the new one, never part of one.
+/// Writes the checkpoint atomically: a crash leaves either the old or the new content.
 pub fn save(path: &Path, checkpoint: &str) -> anyhow::Result<()> {
     let draft = path.with_added_extension("new");
     let save = || {

@@ -135,7 +135,7 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
             Check { file, .. } => {
                 let layout = match file {
                     Some(file) => Some(read_layout(file, &url)?),
-                    // A user who lacks grants cannot read the catalog, and is told which.
+                    // If the catalog is unreadable, run the check anyway to name missing grants.
                     None => match SqlStore::peek(&url).await {
                         Ok(catalog) => catalog.map(|catalog| catalog.layout),
                         Err(error) => {
@@ -155,7 +155,7 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
             }
         }
     };
-    // These limit each of their steps, and must not be cut off between two.
+    // Rebalance and promote time out each step themselves, and must not stop between steps.
     let timeout =
         if let Rebalance { .. } | Promote { .. } = command { Duration::MAX } else { TIMEOUT };
     let report = tokio::time::timeout(timeout, report).await;
@@ -168,7 +168,7 @@ fn cannot_use(url: &DatabaseUrl, error: &StoreError) -> anyhow::Error {
     anyhow!("cannot use {url}: {}", error.cause())
 }
 
-/// Checked by itself, so that a bad file never touches a database.
+/// Parses and validates the file locally, so that a bad file never touches a database.
 fn read_layout(file: &Path, url: &DatabaseUrl) -> anyhow::Result<Layout> {
     let (source, in_file) = (read_file("the cluster file", file)?, || file.display().to_string());
     let layout = Layout::parse(&source, Sharding::default()).with_context(in_file)?;

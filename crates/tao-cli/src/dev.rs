@@ -44,7 +44,7 @@ pub struct DevSettings {
 pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<()> {
     settings.leader.read_schema()?;
     let access = settings.node.access()?;
-    // These two are what other commands show to a server, and would protect nothing here.
+    // --tls and --key are client flags. Do not let a user think that they protect this server.
     ensure!(!callers.tls || access.has_tls(), "to serve TLS, give --tls-cert and --tls-key");
     if callers.key.is_some() && !access.has_keys() {
         tracing::warn!("this server takes no keys; for that, give --keys-file");
@@ -76,12 +76,12 @@ pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<
         follower
             .join(FollowerOptions { leaders, memory_bytes, membership, warm: Default::default() })
             .await?;
-        // Before the port is served, so that nobody sees half of the sample.
+        // Load the sample before serving the port, so that no caller sees half of it.
         if is_sample && is_unwritten {
             sample::load(&follower).await.context("cannot load the sample graph")?;
         }
         let examples = sample::examples(&front, is_sample);
-        // In one write, so that whoever has read the first line has the rest.
+        // Print in one write, so that a script that has read the first line can read the rest.
         let greeting = format!("tao is serving {url}; {}\n\n{examples}\n", front.announcement());
         _ = std::io::stdout().write_all(greeting.as_bytes());
         Arc::clone(&follower).serve(front).await
@@ -102,7 +102,8 @@ fn database_url(settings: &DevSettings) -> anyhow::Result<DatabaseUrl> {
     Ok(DatabaseUrl::sqlite(if is_own { own } else { dir.join("sample.db") }))
 }
 
-/// Gives the sample's schema to a database that has none. Also tells whether it has that schema.
+/// Opens the store. A database without a schema gets the sample's, unless `--schema` is given. The
+/// flag is true if the sample's schema is in use.
 async fn open(
     settings: &LeaderSettings,
     url: &DatabaseUrl,

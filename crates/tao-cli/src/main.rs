@@ -89,7 +89,7 @@ fn main() -> ExitCode {
     tao_server::process::run_command(is_endless, async |Settings { target, command }| {
         match &command {
             Command::Dev(dev) => dev.node.start("tao-dev")?,
-            // A command that cannot connect says so in its error, so the same warning is left out.
+            // Silence tao_rpc's warning: a failure to connect is in the command's error.
             _ => TelemetrySettings::default().start_with("tao", "warn,tao=info,tao_rpc=error")?,
         }
         let result = match command {

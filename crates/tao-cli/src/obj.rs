@@ -138,7 +138,7 @@ impl Add {
 
 impl Update {
     async fn run(self, client: &Client) -> anyhow::Result<serde_json::Value> {
-        // What the values mean depends on the object's type.
+        // Read the object first, because its type decides how the field values are parsed.
         let found = client.critical().obj_get(self.id).await.map_err(exit::refused)?;
         let found = found.ok_or_else(|| exit::failed(Error::no_object(Id(self.id))))?;
         let schema = remote::schema(client).await?;

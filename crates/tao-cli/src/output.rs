@@ -30,12 +30,12 @@ pub fn lines(lines: impl IntoIterator<Item = impl ToString>) -> anyhow::Result<(
     write(lines.into_iter().map(|line| line.to_string() + "\n").collect::<String>().as_bytes())
 }
 
-/// Says something beside the output.
+/// Prints a line to standard error.
 pub fn remark(text: impl AsRef<str>) {
     _ = writeln!(io::stderr(), "{}", text.as_ref());
 }
 
-/// A reader that has seen enough, as `head` has, is no failure.
+/// Treats a broken pipe as success, since a reader such as `head` may stop early.
 pub fn unless_unread(result: anyhow::Result<()>) -> anyhow::Result<()> {
     let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     result.or_else(
@@ -55,7 +55,7 @@ impl Format {
     }
 }
 
-/// Prints rows that each have the cells that `header` names, and then fields.
+/// Prints a table. Each row has the cells that `header` names, followed by its fields.
 pub fn table_with_fields(header: &[&str], rows: Vec<(Vec<String>, Fields)>) -> anyhow::Result<()> {
     let names: BTreeSet<_> = rows.iter().flat_map(|(_, fields)| fields.keys().cloned()).collect();
     let has_columns = names.len() <= MAX_FIELD_COLUMNS;
@@ -115,7 +115,7 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> 
     lines(String::from_utf8(aligned.into_inner()?)?.lines().map(str::trim_end))
 }
 
-/// Users' text must not break a table's lines, or give orders to the terminal.
+/// Escapes control characters, so that user data cannot break a table or control the terminal.
 fn harmless(text: &str) -> String {
     let is_order =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');

@@ -14,7 +14,7 @@ pub async fn status(user: &DatabaseUrl, layout: &Layout) -> String {
         return "The cluster has no file, and so no replicas.\n".into();
     }
     let lines = async |plan: &DatabasePlan| {
-        // From before the look, since another copy may be slow to answer.
+        // Read the clock first, so that a slow copy does not inflate the other copies' lag.
         let (now_ms, copies) = (Clock::default().unix_ms(), Copies::find(user, plan).await);
         let newest = copies.statuses().filter_map(|(_, found)| Some(found.ok()?.term)).max();
         let line = |(region, found): (&str, Result<ReplicationStatus, &tao_store::StoreError>)| {

@@ -14,7 +14,7 @@ use tao_store::{DatabaseUrl, SqlStore, StoreError};
 use crate::output;
 
 const ATTEMPTS: u32 = 4;
-/// For leaders to connect to a database that is new to them, and for one that has failed to return.
+/// Gives leaders time to connect to a new database, and a failed database time to come back.
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Result<String> {
@@ -36,7 +36,7 @@ pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Re
     }
     let rebalance = Rebalance::open(&home, wanted.clone()).await?;
     let mut moves = uninterrupted(rebalance.recover(Clock::default().unix_us())).await?;
-    // Nobody need be reading, since this must not stop halfway for that.
+    // Ignore a write error: a closed stdout must not stop the rebalance halfway.
     _ = output::lines([plan_of(&moves)]);
     let total: usize = moves.iter().map(|it| it.shards.len()).sum();
     let (mut failures, mut longest) = (0, Duration::ZERO);
@@ -61,7 +61,7 @@ pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Re
             }
             Err(error) => {
                 failures += 1;
-                // At once, since the shards may be in neither database.
+                // Recover at once, since neither database may be serving the shards.
                 let recovered = uninterrupted(rebalance.recover(Clock::default().unix_us())).await;
                 let stopped = || {
                     format!(

@@ -17,7 +17,7 @@ use crate::exit;
 /// Where `tao dev` listens, and where the other commands look for it.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7070";
 
-/// Longer than any wait between servers, so that their own errors are heard.
+/// Longer than any time-out between servers, so that the servers' own errors reach the user.
 pub const TIMEOUT: Duration = Duration::from_secs(30);
 /// A command rides out a short failure, but does not keep a person waiting through an outage.
 const RETRY_TIME: Duration = Duration::from_secs(1);
@@ -84,8 +84,8 @@ impl Connection {
         Ok(self.client_from(Client::builder()).await?.retry_for(RETRY_TIME))
     }
 
-    /// The client calls only the follower at `--addr`, since the others may be out of reach from here.
-    /// It retries a call until the call's time is up.
+    /// The client calls only the follower at `--addr`, since the others may be out of reach from
+    /// here. It retries a call until the call's time is up.
     pub async fn client_from(&self, builder: Builder) -> anyhow::Result<Client> {
         let (address, network) = (self.address()?, self.network()?);
         let (has_tls, builder) =

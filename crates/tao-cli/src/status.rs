@@ -10,7 +10,7 @@ use tao_proto::{PEER_MESSAGE_BYTES, v1};
 use crate::output::{self, Format};
 use crate::remote::{Connection, answer};
 
-/// Between the two looks from which rates are taken.
+/// The time between the two samples from which rates are computed.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
@@ -117,7 +117,7 @@ fn or_dash(name: &str) -> String {
     if name.is_empty() { "-" } else { name }.into()
 }
 
-/// One server between two looks, or since its start if it has restarted.
+/// A server's stats between two samples, or since its start if it has restarted.
 struct Span<'a> {
     before: Option<&'a v1::GetStatsResponse>,
     now: &'a v1::GetStatsResponse,

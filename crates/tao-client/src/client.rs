@@ -26,7 +26,7 @@ use crate::{Error, Result, Tls};
 #[derive(Clone)]
 pub struct Client {
     pub(crate) shared: Arc<Shared>,
-    /// Set in a session.
+    /// The session's tokens. `None` outside a session.
     pub(crate) tokens: Option<Arc<Mutex<Tokens>>>,
     max_staleness: Option<Duration>,
     no_fill: bool,
@@ -63,15 +63,15 @@ impl Builder {
         Self { hot_object_bytes, ..self }
     }
 
-    /// How many retries a second the client may make, on top of a tenth of its calls. The default is
-    /// 100, which covers the writes that are under way when a leader dies. A bulk loader with thousands
-    /// of calls in flight needs more.
+    /// How many retries a second the client may make, on top of a tenth of its calls. The default
+    /// is 100, which covers the writes that are under way when a leader dies. A bulk loader with
+    /// thousands of calls in flight needs more.
     pub fn retries_per_second(self, retries_per_second: u32) -> Self {
         Self { retries_per_second, ..self }
     }
 
-    /// Sends calls only to the followers that are named at connecting, and not to the rest of their
-    /// tier. Use this behind a load balancer or a tunnel. Reads may then take one more hop.
+    /// Sends calls only to the followers passed to `connect`, and not to the rest of their tier.
+    /// Use this behind a load balancer or a tunnel. Reads may then take one more hop.
     pub fn only_named_followers(self) -> Self {
         Self { is_pinned: true, ..self }
     }
@@ -133,13 +133,13 @@ impl Builder {
 }
 
 impl Client {
-    /// Connects through any of some followers of one tier, as `HOST:PORT`, and learns of the others
-    /// from them. It fails if none answers. From then on it reconnects by itself.
+    /// Connects to a tier, given some of its followers as `HOST:PORT`, and discovers the rest.
+    /// Fails if none of them answers. Afterwards the client reconnects by itself.
     pub async fn connect(followers: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Self> {
         Self::builder().connect(followers).await
     }
 
-    /// For a client with other settings than the defaults.
+    /// Starts building a client with non-default settings.
     pub fn builder() -> Builder {
         Builder {
             peer_timeout: Duration::from_secs(1),
@@ -169,23 +169,23 @@ impl Client {
         Self { no_fill: true, ..self.clone() }
     }
 
-    /// The time for one call with all its retries, which the servers are told too. It is ten seconds by
-    /// default. Up to that time-out, a call makes at most six attempts. With a longer one, a call goes on
-    /// until its time is up, except that a write stops after nine minutes.
+    /// The time limit for one call, including its retries. Servers are told the deadline too. With
+    /// the default of ten seconds or less, a call makes at most six attempts. With a longer limit,
+    /// a call retries until its time is up, except that a write stops after nine minutes.
     #[must_use]
     pub fn timeout(&self, timeout: Duration) -> Self {
         Self { limits: Limits { timeout, ..self.limits }, ..self.clone() }
     }
 
-    /// A call retries as often as it can for this long, and starts no attempt after that. An attempt
-    /// that has started still has the whole time-out. Zero means that nothing is retried.
+    /// A call retries as often as it can for this long, and starts no attempt after that. An
+    /// attempt that has started still has the whole time-out. Zero means that nothing is retried.
     #[must_use]
     pub fn retry_for(&self, time: Duration) -> Self {
         Self { limits: Limits { retry_for: Some(time), ..self.limits }, ..self.clone() }
     }
 
-    /// Writes carry no request id unless they are given one, so a retry may apply a write twice. That
-    /// spares the database a row for each write. Use it for bulk loads whose writes can be repeated.
+    /// Writes carry no request id unless they are given one, so a retry may apply a write twice.
+    /// This saves the database a receipt per write. Use it for bulk loads that are safe to repeat.
     #[must_use]
     pub fn without_request_ids(&self) -> Self {
         Self { draws_request_ids: false, ..self.clone() }

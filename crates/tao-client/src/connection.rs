@@ -36,7 +36,7 @@ impl Connection {
         Self { address, calls: Calls::new("follower"), last_error, hot_shards, channel }
     }
 
-    /// Whether the follower lets its whole tier serve this shard of its own.
+    /// Whether the follower has declared this shard hot, so that its whole tier may serve it.
     pub fn has_cloned(&self, shard: Shard) -> bool {
         self.hot_shards.load().contains(&shard.0.into())
     }

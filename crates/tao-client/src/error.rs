@@ -10,19 +10,19 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[error("{message}")]
 #[non_exhaustive]
 pub struct Error {
-    /// What programs should go by.
+    /// The machine-readable reason. Match on this rather than on the message.
     pub reason: Reason,
     /// The cause and the remedy, for people.
     pub message: String,
     /// How long to wait before trying again, if the server could tell.
     pub retry_after: Option<Duration>,
-    /// The reason with its cause, in the form by which the servers judge it too.
+    /// The servers' internal form of the reason, which also carries the cause.
     detail: tao_model::Reason,
 }
 
 /// The API's error reasons. After [`Unreachable`](Self::Unreachable) or [`Expired`](Self::Expired)
-/// a write may have happened; after any other, it has not. (An attempt that was left at a hung
-/// follower still runs if that wakes up. If another has succeeded, it then does nothing.)
+/// a write may have happened; after any other reason, it has not. (An attempt that is stuck at a
+/// hung follower still runs if the follower wakes up. It does nothing if a retry has succeeded.)
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString)]
 #[strum(serialize_all = "SCREAMING_SNAKE_CASE")]
 #[non_exhaustive]
@@ -48,7 +48,7 @@ pub enum Reason {
     AssocExists,
     /// The object is not at the version that the write demands.
     VersionMismatch,
-    /// A write of the session went with a restored database, or belongs to another cluster.
+    /// A write of the session was lost in a database restore, or belongs to another cluster.
     TokenLost,
     /// The reply would be larger than 4 MiB.
     ReplyTooLarge,
@@ -62,7 +62,7 @@ pub enum Reason {
     Expired,
     /// The database rejected a statement or holds unreadable data.
     StoreFault,
-    /// The key is missing, or not one of the servers'.
+    /// The key is missing, or the servers do not know it.
     Unauthenticated,
     /// The key's role is too low for the call.
     PermissionDenied,
@@ -79,7 +79,7 @@ pub enum Reason {
 }
 
 impl Error {
-    /// Whether the same call may succeed later. The client has retried it already, within its time-out.
+    /// Whether the same call may succeed later. The client has already retried within its time-out.
     ///
     /// To repeat a write safely, give it the same request id each time.
     pub fn is_retryable(&self) -> bool {

@@ -44,12 +44,12 @@ impl Types {
 }
 
 impl Client {
-    /// Streams the objects and then the associations, straight from the databases. Fields come as they
-    /// were set, without defaults. Of an association and its inverse, only one is sent.
+    /// Streams the objects and then the associations, straight from the databases. Fields come as
+    /// they were set, without defaults. Only one side of each pair of inverses is sent.
     ///
-    /// An export is not a snapshot, and it cannot be resumed: after an error, the stream ends and the
-    /// export is incomplete. To keep a copy current, take a [`checkpoint`](Self::checkpoint) first, and
-    /// [`watch`](Self::watch) from there afterwards.
+    /// An export is not a snapshot, and it cannot be resumed: after an error, the stream ends and
+    /// the export is incomplete. To keep a copy current, take a [`checkpoint`](Self::checkpoint)
+    /// first, and [`watch`](Self::watch) from there afterwards.
     pub async fn export(
         &self,
         Types { otypes, atypes }: Types,

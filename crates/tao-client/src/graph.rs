@@ -12,7 +12,7 @@ pub struct Object {
     pub id: u64,
     /// The name of its type.
     pub otype: String,
-    /// With the schema's defaults for those that were not set.
+    /// Includes the schema's defaults for fields that were not set.
     pub fields: Fields,
     /// Grows with every write to this id.
     pub version: u64,
@@ -28,7 +28,7 @@ pub struct Assoc {
     pub id2: u64,
     /// The sort key: a list runs from the latest time to the earliest.
     pub time: i64,
-    /// With the schema's defaults for those that were not set.
+    /// Includes the schema's defaults for fields that were not set.
     pub fields: Fields,
 }
 
@@ -109,7 +109,7 @@ impl Assoc {
 }
 
 impl Cursor {
-    /// For a cursor that has been through a URL or a form.
+    /// Rebuilds a cursor from its parts, for example after passing them through a URL or a form.
     pub fn new(time: i64, id2: u64) -> Self {
         Self { time, id2 }
     }

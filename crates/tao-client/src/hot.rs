@@ -1,5 +1,5 @@
-//! Copies of the objects that followers call hot. A copy is never shown without asking: it only
-//! spares the follower sending it again, so it can never be stale.
+//! Copies of the objects that followers report as hot. Every read still checks the version with the
+//! follower, so a copy is never stale; it only saves sending the object again.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use moka::sync::Cache;
 
 use crate::{Object, Value};
 
-/// What moka and the allocator take for an entry, and a map takes for a field.
+/// The overhead per entry (moka and the allocator) and per field (the map).
 const OVERHEAD_BYTES: (usize, usize) = (800, 100);
 
 pub struct HotObjects(Cache<u64, Arc<Object>>);

@@ -13,9 +13,9 @@
 //! # }
 //! ```
 //!
-//! A [`Client`] keeps one stream to each follower of its tier, sends every call to the follower that
-//! owns it, and puts concurrent calls into one message. So make one client for the process and clone
-//! it, and start calls together to have them batched.
+//! A [`Client`] keeps one stream to each follower of its tier, sends every call to the follower
+//! that owns it, and puts concurrent calls into one message. So make one client for the process and
+//! clone it, and start calls together to have them batched.
 //!
 //! If a follower is lost, calls fail over to another. Every write carries a request id, so a retry
 //! never applies it twice. A [`Session`] keeps seeing its own writes meanwhile.

@@ -21,7 +21,7 @@ pub struct Map {
     pub followers: Pool,
     pub backup: Pool,
     pub gutter: Pool,
-    /// Those that the application named. They may be reachable when the file's addresses are not.
+    /// The followers passed to `connect`. They may be reachable when the cluster file's are not.
     pub seeds: Pool,
 }
 
@@ -40,11 +40,11 @@ impl Map {
         [&self.followers, &self.gutter, &self.seeds, &self.backup].into_iter().flatten()
     }
 
-    /// The owner, else the server that its tier would pass the call to, else any that is up.
+    /// Picks the shard's owner, else the follower that the tier would fail over to, else any.
     pub fn pick(&self, shard: Shard, is_read: bool) -> Option<&Arc<Connection>> {
         let is_up = |connection: &&Arc<Connection>| connection.calls.is_up();
         let first_choice = match owner(self.followers.iter(), shard) {
-            // A write stays in the tier, whose other members must hear of its inverse.
+            // Only reads leave the tier: the tier's other followers must hear of a write's inverse.
             Some(owner) if is_read && owner.calls.health() == Health::Down => {
                 let backup = self::owner(self.backup.iter(), shard).filter(is_up);
                 backup.or_else(|| self::owner(self.gutter.iter().filter(is_up), shard))

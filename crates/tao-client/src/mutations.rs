@@ -115,7 +115,7 @@ impl NewObject {
         self
     }
 
-    /// Gets an id on the same shard as this one.
+    /// Has the cluster choose an id on the same shard as `id`.
     pub fn near(mut self, id: u64) -> Self {
         self.0.placement = Some(Placement::Near(id));
         self
@@ -172,8 +172,8 @@ impl DeleteObject {
 }
 
 impl NewAssoc {
-    /// An association with no fields. If it exists already, it keeps its time. Otherwise its time is
-    /// the present, in Unix milliseconds.
+    /// An association with no fields. If it exists already, it keeps its time. Otherwise its time
+    /// is the present, in Unix milliseconds.
     pub fn new(id1: u64, atype: &str, id2: u64) -> Self {
         let (id1, atype, id2) = (Some(id1), atype.into(), Some(id2));
         Self(v1::AssocAddRequest { id1, atype, id2, ..Default::default() })

@@ -12,7 +12,7 @@ use crate::reads::inclusive;
 use crate::retry::CallKind;
 use crate::{Association, Client, Object, Result};
 
-/// Up to 32 named steps. Each one takes ids, reads something of each, and yields ids to later steps.
+/// Up to 32 named steps. A step takes ids, reads something for each, and yields ids to later steps.
 ///
 /// ```no_run
 /// # async fn example(client: tao_client::Client) -> tao_client::Result<()> {
@@ -68,7 +68,7 @@ pub struct StepResult {
     pub objects: BTreeMap<u64, Object>,
     /// From [`Step::count`].
     pub counts: BTreeMap<u64, u64>,
-    /// From [`Step::get`] and [`Step::range`], list after list, or from [`Step::merge`], newest first.
+    /// From [`Step::get`] and [`Step::range`], list by list, or from [`Step::merge`], newest first.
     pub assocs: Vec<Association>,
     /// Where the next page begins: one cursor for a merge that has more, or one for each list of a
     /// range that has more.
@@ -135,7 +135,7 @@ impl Step {
         self
     }
 
-    /// From the earlier steps, takes the ids in this int field of their objects or associations.
+    /// Takes the ids stored in this int field of the earlier steps' objects or associations.
     pub fn id_field(mut self, field: &str) -> Self {
         self.0.id_field = field.into();
         self
@@ -185,8 +185,8 @@ impl Filter {
         Self(v1::Filter { id1: Some(id1), atype: atype.into(), via: String::new() })
     }
 
-    /// Looks not for each id itself, but for the newest `id2` in the id's list of this type, such as a
-    /// post's author.
+    /// Tests the newest `id2` in each id's list of this type, such as a post's author, instead of
+    /// the id itself.
     pub fn via(mut self, atype: &str) -> Self {
         self.0.via = atype.into();
         self
@@ -194,19 +194,19 @@ impl Filter {
 }
 
 impl PageCursor {
-    /// For a cursor that has been through a URL or a form.
+    /// Rebuilds a cursor from its parts, for example after passing them through a URL or a form.
     pub fn new(time: i64, id2: u64, id1: u64) -> Self {
         Self { time, id2, id1 }
     }
 }
 
 impl Client {
-    /// Runs a query, and returns the results by the names of their steps. A query is not a snapshot:
-    /// each read is as fresh as if it had been a call of its own.
+    /// Runs a query, and returns the results by the names of their steps. A query is not a
+    /// snapshot: each read is as fresh as if it had been a call of its own.
     ///
-    /// In a session, a query fails as [`TokenLost`](crate::Reason::TokenLost) if a shard that it reads
-    /// has lost one of the session's writes. The session keeps that token until a plain read of the
-    /// shard reports it, so start a new session.
+    /// In a session, a query fails as [`TokenLost`](crate::Reason::TokenLost) if a shard that it
+    /// reads has lost one of the session's writes. The session keeps that token until a plain read
+    /// of the shard reports it, so start a new session.
     pub async fn query(&self, query: Query) -> Result<BTreeMap<String, StepResult>> {
         let mut options =
             self.read_options(self.tokens.iter().flat_map(|it| it.lock().all()).collect());

@@ -38,8 +38,8 @@ impl Client {
         Ok(object)
     }
 
-    /// Those of the associations from `id1` to `id2s` that exist and whose time is within `times`,
-    /// in list order. Pass `..` for any time; a lower bound often spares a trip to the database.
+    /// The associations from `id1` to any of `id2s` whose time is within `times`, in list order.
+    /// Pass `..` for any time; a lower bound often saves a trip to the database.
     pub async fn assoc_get(
         &self,
         id1: u64,
@@ -56,20 +56,20 @@ impl Client {
         }
     }
 
-    /// Whether an association exists. If its type has an inverse, the side with the shorter list is
-    /// asked: whether a user likes a post is in the user's cached list, however many others do.
+    /// Whether an association exists. If its type has an inverse, the shorter of the two lists is
+    /// read. For example, a like is looked up in the user's list, however popular the post is.
     pub async fn assoc_exists(&self, id1: u64, atype: &str, id2: u64) -> Result<bool> {
         let inverse = self.shared.tier.map().routes.inverses.get(atype).cloned();
         let mut side = (id1, atype, id2);
         if let Some(inverse) = &inverse {
             match join(self.assoc_count(id1, atype), self.assoc_count(id2, inverse)).await {
-                // The session has dropped that token now, so this is the caller's only notice.
+                // The session has now dropped the lost token, so no later read would report it.
                 (Err(error), _) | (_, Err(error)) if error.reason == crate::Reason::TokenLost => {
                     return Err(error);
                 }
                 (Ok(0), _) | (_, Ok(0)) => return Ok(false),
                 (Ok(forth), Ok(back)) if forth <= back => {}
-                // A side that cannot be read is the longer one.
+                // If one count cannot be read, use the other side.
                 (Ok(_), Err(_)) => {}
                 (Err(error), Err(_)) => return Err(error),
                 (_, Ok(_)) => side = (id2, inverse, id1),
@@ -157,7 +157,7 @@ impl Client {
     }
 }
 
-/// The lowest and the highest time.
+/// Converts a range to inclusive low and high bounds. `None` means unbounded.
 pub fn inclusive(times: &impl RangeBounds<i64>) -> (Option<i64>, Option<i64>) {
     let bound = |bound: Bound<&i64>, inwards| match bound {
         Bound::Included(time) => Some(Some(*time)),

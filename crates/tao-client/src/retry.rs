@@ -10,7 +10,7 @@ use tao_rpc::{Backoff, Deadline};
 use tower::retry::budget::{Budget, TpsBudget};
 
 pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
-/// The attempts of a call whose time-out is no longer than the default.
+/// The most attempts that a call makes if its time-out is no longer than the default.
 const DEFAULT_ATTEMPTS: u32 = 6;
 /// Servers remember a request id for ten minutes. A later repeat could apply a write twice.
 const MAX_WRITE_TIME: Duration = Duration::from_mins(9);
@@ -44,7 +44,7 @@ pub struct Retry<'a> {
     pub deadline: Deadline,
     /// No attempt starts after this.
     last_start: Deadline,
-    /// `None` if the call goes on until then, and waits for the budget when that is empty.
+    /// `None` if the call retries until `last_start`, waiting whenever the budget is empty.
     attempts_left: Option<u32>,
     backoff: Backoff,
     /// The first few different messages of the attempts that have failed.
@@ -81,16 +81,17 @@ impl<'a> Retry<'a> {
         self.doubt.is_some()
     }
 
-    /// Waits until the next attempt is due, or returns the call's final error. `is_failover` says that
-    /// the follower which failed is down, so that the next attempt goes to another.
+    /// Waits until the next attempt is due, or returns the call's final error. `is_failover` means
+    /// that the failed follower is down, so the next attempt goes to another follower.
     pub async fn after(&mut self, error: Error, is_failover: bool) -> Result<()> {
-        // A server advises a pause only if it has stored nothing.
+        // A server sets `retry_after` only if it has stored nothing.
         let is_in_doubt = self.kind != CallKind::Read
             && error.reason.is_in_doubt()
             && error.retry_after.is_none();
         if !error.reason.is_retryable() || (is_in_doubt && self.kind == CallKind::UnrepeatableWrite)
         {
-            // Any other refusal was made with the earlier attempts' receipt in view, and so is the truth.
+            // Store faults and access errors say nothing about earlier attempts. Any other refusal
+            // comes after the server has looked for their receipt, so it is final.
             let is_blind = error.reason == Reason::StoreFault || error.reason.is_about_access();
             return Err(if is_blind || is_in_doubt { self.give_up(error) } else { error });
         }
@@ -120,7 +121,7 @@ impl<'a> Retry<'a> {
         Ok(())
     }
 
-    /// The last error must not hide that an earlier attempt may have been committed.
+    /// Builds the final error, which must not hide that an earlier attempt may have committed.
     fn give_up(&mut self, last: Error) -> Error {
         let (reason, retry_after) = match self.doubt.take().filter(|_| !last.reason.is_in_doubt()) {
             Some(doubt) => (doubt.reason, doubt.retry_after),
@@ -148,7 +149,7 @@ mod tests {
         let locked = Cause::DatabaseBusy.because("locked").retry_after_ms(3000);
         let (taken, denied) =
             (Reason::IdTaken.because("taken"), Reason::PermissionDenied.because("no"));
-        // Each call meets its errors in turn, and then the last one again and again.
+        // Each call gets its errors in order, and the last error repeats.
         for (kind, errors, attempts, reason) in [
             (Read, vec![&lost], 6, lost.reason),
             (Read, vec![&lost, &busy], 6, busy.reason),

@@ -11,8 +11,8 @@ use crate::{Error, Fields, Result, Value};
 
 /// Converts a struct or map to fields.
 ///
-/// Its members may be strings, integers that fit an `i64`, floats, booleans, bytes and enums without
-/// data. A `None` is left out. Anything else is [`WrongKind`](crate::Reason::WrongKind).
+/// Its members may be strings, integers that fit an `i64`, floats, booleans, bytes and enums
+/// without data. A `None` is left out. Anything else is [`WrongKind`](crate::Reason::WrongKind).
 ///
 /// ```
 /// #[derive(serde::Serialize, serde::Deserialize, Debug, PartialEq)]

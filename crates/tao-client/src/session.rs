@@ -16,7 +16,7 @@ use crate::{Client, Error, Result};
 pub struct Session(Client);
 
 impl Client {
-    /// A new session. If it is made from another session, it starts with a copy of that one's tokens.
+    /// A new session. If `self` is a session, the new session starts with a copy of its tokens.
     pub fn session(&self) -> Session {
         let mut client = self.clone();
         let known = self.tokens.as_ref().map(|tokens| tokens.lock().clone());
@@ -26,7 +26,7 @@ impl Client {
 }
 
 impl Session {
-    /// What another session needs in order to see this one's writes: at most one token for each
+    /// The tokens that another session needs to see this session's writes: at most one for each
     /// shard written. Each token is safe in a cookie or URL.
     pub fn tokens(&self) -> Vec<String> {
         self.0.tokens.as_ref().map(|tokens| tokens.lock().all()).unwrap_or_default()

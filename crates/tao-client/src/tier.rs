@@ -19,7 +19,7 @@ use crate::connection::Connection;
 use crate::map::Map;
 use crate::retry::{CallKind, Retry};
 
-/// Each with the task that keeps it up.
+/// The connection to each follower, with the task that keeps it connected.
 type Connections = BTreeMap<Address, (Arc<Connection>, JoinSet<()>)>;
 
 pub struct Tier {
@@ -46,7 +46,7 @@ impl<T> Messages<T> {
 }
 
 impl Tier {
-    /// Returns once it is known of every follower whether it is up.
+    /// Connects to the tier. Returns once every follower is known to be up or down.
     pub async fn connect(
         seeds: Vec<Address>,
         network: Network,
@@ -82,7 +82,7 @@ impl Tier {
 
     fn has_tried_all(&self) -> bool {
         let map = self.map();
-        // The last to be tried may have named more.
+        // The last follower to answer may have added more followers to the map.
         map.connections().all(|connection| connection.calls.health() != Health::Untried)
             && Arc::ptr_eq(&map, &self.map())
     }
@@ -123,8 +123,8 @@ impl Tier {
         self.attempt(|| self.any_shard(), send, retry).await
     }
 
-    /// Opens a stream on any follower. It gets a connection of its own, so that a slow reader cannot
-    /// use up the flow-control window of the other calls.
+    /// Opens a stream on any follower. It gets a connection of its own, so that a slow reader
+    /// cannot use up the flow-control window of the other calls.
     pub async fn open_stream<Q: Clone, R, F>(
         &self,
         message: Q,
@@ -146,7 +146,7 @@ impl Tier {
         self.attempt(|| self.any_shard(), send, retry).await
     }
 
-    /// Calls `send` until it succeeds or `retry` gives up, each time with the best follower for the shard.
+    /// Calls `send` with the shard's best follower until it succeeds or `retry` gives up.
     async fn attempt<T, F: Future<Output = Result<T>>>(
         &self,
         shard: impl Fn() -> Shard,
@@ -172,7 +172,7 @@ impl Tier {
         self.map().shard(Id(rand::random()))
     }
 
-    /// The error keeps the reason of the first named follower, unless another has refused the key.
+    /// The error when no follower is up: any seed's access error, else the first seed's reason.
     fn all_down(&self) -> Error {
         let (mut reason, mut causes) = (None, Vec::new());
         for seed in &self.map().seeds {
@@ -187,8 +187,8 @@ impl Tier {
         reason.because(format!("cannot reach any follower ({})", causes.join("; ")))
     }
 
-    /// Takes in a follower's routes, unless they are older than ours or of another tier. Ours may
-    /// have been renamed.
+    /// Adopts a follower's routes, unless they are older than ours or belong to another tier. A
+    /// tier that shares a follower with ours counts as ours, since tiers can be renamed.
     fn learn(self: &Arc<Self>, routes: v1::GetRoutesResponse) -> Result<()> {
         let unreadable = || Cause::BadReply.because("its routes cannot be read");
         let (mut connections, old) = (self.connections.lock(), self.map.load_full());

@@ -14,11 +14,11 @@ use crate::{Client, Error, Fields, Result, Types, value};
 #[must_use]
 pub struct Watch(v1::WatchRequest);
 
-/// Some changes, and the checkpoint that stands after them.
+/// A batch of changes, and the checkpoint that follows them.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Changes {
-    /// Those of one shard come in the order in which they were committed.
+    /// The changes of each shard come in commit order.
     pub changes: Vec<Change>,
     /// Store this once the changes are dealt with, and pass it to [`Watch::after`] after a restart.
     pub checkpoint: String,
@@ -79,7 +79,7 @@ impl Watch {
         Self(v1::WatchRequest { otypes, atypes, ..Default::default() })
     }
 
-    /// Watches only the objects and lists of these ids, of which there may be 10,000.
+    /// Watches only the objects and lists of these ids. The limit is 10,000 ids.
     pub fn ids(mut self, ids: impl IntoIterator<Item = u64>) -> Self {
         self.0.ids.extend(ids);
         self
@@ -100,11 +100,12 @@ struct Watching {
 }
 
 impl Client {
-    /// Streams every change once. The first item has no changes, and only gives the starting checkpoint.
+    /// Streams every change once. The first item has no changes, only the starting checkpoint.
     ///
-    /// If the stream breaks, the client resumes it from the last checkpoint on any follower, and goes
-    /// on trying for its [`timeout`](Self::timeout). The stream ends only after an error.
-    /// [`HistoryLost`](crate::Reason::HistoryLost) means that some changes are no longer in the log.
+    /// If the stream breaks, the client resumes it from the last checkpoint on any follower, and
+    /// goes on trying for its [`timeout`](Self::timeout). The stream ends only after an error.
+    /// [`HistoryLost`](crate::Reason::HistoryLost) means that some changes are no longer in the
+    /// log.
     pub async fn watch(
         &self,
         Watch(mut request): Watch,

@@ -17,8 +17,8 @@ pub struct Written<T> {
     pub output: T,
     /// A session that is [given this token](crate::Session::add_token) sees the write.
     pub token: String,
-    /// Whether the write was sent again after an attempt whose outcome is unknown. That matters only
-    /// [without request ids](Client::without_request_ids).
+    /// Whether the write was sent again after an attempt whose outcome is unknown. That matters
+    /// only [without request ids](Client::without_request_ids).
     pub was_resent: bool,
 }
 
@@ -82,7 +82,7 @@ impl Client {
         Ok(self.write(DeleteAssoc::new(id1, atype, id2)).await?.output)
     }
 
-    /// Moves an association to another type, with its time and fields. Returns false if there was none.
+    /// Moves an association to another type, keeping its time and fields. False if there was none.
     pub async fn assoc_change_type(
         &self,
         id1: u64,

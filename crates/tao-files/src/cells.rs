@@ -1,14 +1,14 @@
 //! Splits a row into cells.
 //!
-//! The usual CSV readers take a quote that is never closed for a cell that holds the rest of the
-//! file, and a quote after a space for text. Here the first is an error, and the second a quote.
+//! Common CSV readers let an unclosed quote swallow the rest of the file, and treat a quote after a
+//! space as text. Here an unclosed quote is an error, and a quote after a space opens a cell.
 
 use std::str::FromStr;
 
 use crate::Problem;
 use crate::lines::{Line, MAX_ROW_BYTES};
 
-/// Above what a spreadsheet can have.
+/// More columns than a spreadsheet can have.
 const MAX_CELLS: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,7 +124,7 @@ pub fn starts_with_hash(line: &str) -> bool {
     line.trim_start_matches(' ').starts_with('#')
 }
 
-/// A comment for certain, as a space follows its `#`. Any other line that starts so may be a row.
+/// Whether a line is certainly a comment: a space follows its `#`. Other `#` lines may be rows.
 pub fn is_remark(line: &str) -> bool {
     let rest = line.trim_start_matches(' ').trim_start_matches('#');
     starts_with_hash(line)
@@ -136,8 +136,8 @@ pub fn has_numeral(cells: &[String], places: &[usize]) -> bool {
     places.iter().filter_map(|place| cells.get(*place)).any(is_numeral)
 }
 
-/// Whether the cells of a line that starts with `#` are a row all the same: one that starts with a
-/// hashtag, or with a spreadsheet's error in any language, such as `#N/A` or `#BEZUG!`.
+/// Whether a line that starts with `#` is a data row. Its first cell may be a hashtag, or a
+/// spreadsheet error in any language, such as `#N/A` or `#BEZUG!`.
 pub fn is_row_despite_hash(cells: &[String], width: usize, id_places: &[usize]) -> bool {
     let is_error = cells.first().is_some_and(|first| !first.contains(char::is_lowercase));
     cells.len() >= width

@@ -28,8 +28,8 @@ impl Role {
     }
 }
 
-/// The field that `NAME` or `NAME:KIND` means, and its kind. If the type accepts any field and no
-/// kind is given, it is a string, since a guess would turn the postcode 01234 into a number.
+/// Resolves `NAME` or `NAME:KIND` to a field and its kind. An undeclared field with no kind is a
+/// string, since guessing would turn the postcode 01234 into a number.
 pub fn field_named(
     type_name: &str,
     rules: &FieldRules,
@@ -48,7 +48,7 @@ pub fn field_named(
     }
 }
 
-/// A declared field may be named in another letter case, unless that fits several.
+/// Looks up a field. Letter case is ignored if exactly one declared field then matches.
 pub fn declared(
     type_name: &str,
     rules: &FieldRules,

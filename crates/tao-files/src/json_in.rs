@@ -13,7 +13,7 @@ use crate::lines::Line;
 use crate::row::{Assembler, Draft, Type};
 use crate::{Problem, Row, Subject, value};
 
-/// The members of a JSON object, with any repeats, which a map would hide.
+/// The members of a JSON object, including duplicate keys, which a map would hide.
 struct Members<'a>(Vec<(String, &'a RawValue)>);
 
 impl<'a> Deserialize<'a> for Members<'a> {
@@ -37,7 +37,7 @@ impl<'a> Visitor<'a> for Members<'a> {
     }
 }
 
-/// `None` if the row is left out.
+/// Parses one line. Returns `None` if the row's type was not asked for.
 pub fn row(line: &Line, assembler: &mut Assembler<'_>) -> Result<Option<Row>, Problem> {
     let Members(members) = serde_json::from_str(&line.text).map_err(|error| {
         let cause = error.to_string();
@@ -68,7 +68,7 @@ pub fn row(line: &Line, assembler: &mut Assembler<'_>) -> Result<Option<Row>, Pr
     };
     let Some(row_type) = row_type? else { return Ok(None) };
 
-    // As `tao export` and `--json` write them, fields have an object of their own.
+    // `tao export` and `--json` nest the fields in an object named "fields".
     let nested =
         members.iter().position(|(key, raw)| key == "fields" && raw.get().starts_with('{'));
     let (mut draft, mut seen) = (Draft::default(), BTreeSet::new());

@@ -1,7 +1,7 @@
 //! Objects and associations as JSON that an import reads back exactly.
 //!
-//! Many programs hold JSON's numbers as floats, so an integer from 2^53 up is written as a string.
-//! A field's value that plain JSON would not tell from a string is tagged with its kind.
+//! Many programs parse JSON numbers as floats, so an integer from 2^53 up is written as a string. A
+//! field value that would be mistaken for a string is tagged with its kind.
 
 use serde_json::{Value as Json, json};
 use tao_model::{FieldMap, Value};
@@ -31,7 +31,7 @@ fn field(value: Value) -> Json {
     }
 }
 
-/// Without its version, which is the cluster's own.
+/// An object as JSON. The version is left out, since it has no meaning in another cluster.
 pub fn object(id: u64, otype: &str, created_ms: i64, values: FieldMap) -> Json {
     json!({ "id": integer(id), "otype": otype, "created": integer(created_ms), "fields": fields(values) })
 }

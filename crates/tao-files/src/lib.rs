@@ -1,7 +1,7 @@
 //! Graphs in files: reads CSV, TSV, edge lists and JSON Lines as people save them, and writes JSON.
 //!
-//! A line becomes a row, is passed over with a note, or is a [`Problem`]. Only blank lines and
-//! repeats of the header go unmentioned.
+//! Each line becomes a row, is skipped with a note, or is reported as a [`Problem`]. Only blank
+//! lines and repeats of the header are skipped silently.
 //!
 //! Internal: the API may change in any release.
 

@@ -24,7 +24,7 @@ pub struct Lines<'a> {
     pub ahead: VecDeque<Line>,
     number: u64,
     is_after_cr: bool,
-    /// After a problem here, nothing more can be read.
+    /// Set after a read error, since nothing more can be read.
     has_failed: bool,
 }
 
@@ -48,7 +48,7 @@ impl<'a> Lines<'a> {
         self.read().inspect_err(|_| self.has_failed = true)
     }
 
-    /// Makes this the end of the file.
+    /// Stops reading, as if the file ended here.
     pub fn give_up(&mut self) {
         self.ahead.clear();
         self.has_failed = true;
@@ -90,7 +90,7 @@ fn text_of(number: u64, bytes: Vec<u8>) -> Result<Line, Problem> {
     let text = text.ok_or_else(|| {
         Problem::at(number, "this is not UTF-8 text; save the file as CSV in UTF-8")
     })?;
-    // Files that were joined have a byte order mark at the start of each part.
+    // Concatenated files have a byte order mark at the start of each part.
     let text = text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text);
     Ok(Line { number, text })
 }

@@ -1,4 +1,4 @@
-//! What a user says about a file.
+//! The user's options for reading a file.
 
 use tao_model::{Atype, Otype};
 
@@ -10,7 +10,7 @@ use crate::time::Times;
 pub enum Subject {
     Objects(Option<Otype>),
     Assocs(Option<Atype>),
-    /// Both, from JSON Lines.
+    /// Both objects and associations. The file must be JSON Lines.
     #[default]
     Graph,
 }

@@ -9,13 +9,13 @@ use crate::row::Assembler;
 use crate::table::Table;
 use crate::{Options, Problem, Row, Subject, cells, json_in, shape};
 
-/// The header or the first row must be among this many lines, beside blank ones and comments.
+/// The header or first row must be within this many lines, not counting blanks and comments.
 const FIRST_LINES: usize = 50;
 const FIRST_BYTES: usize = 1 << 20;
 /// A header may be among the last comments before the rows.
 const KEPT_COMMENTS: usize = 10;
 
-/// After a problem with one row, it goes on with the next.
+/// An iterator over a file's rows. It continues after a bad row.
 pub struct Reader<'a> {
     lines: Lines<'a>,
     /// `None` for JSON Lines.
@@ -37,7 +37,7 @@ impl<'a> Reader<'a> {
         };
         let mut ahead = reader.look_ahead()?;
         let mut options = options.clone();
-        // Excel's way to name the delimiter.
+        // Excel names the delimiter in a first line such as `sep=;`.
         if let Some(named) =
             ahead.first().and_then(|line| line.text.strip_prefix("sep=")?.parse().ok())
         {
@@ -92,7 +92,7 @@ impl<'a> Reader<'a> {
         notes.iter().cloned().chain(comments).collect()
     }
 
-    /// By type, how many rows so far were of another than was asked for.
+    /// For each type that was not asked for, how many rows have been skipped so far.
     pub fn left_out(&self) -> impl Iterator<Item = (&str, u64)> {
         self.assembler.left_out.iter().map(|(name, rows)| (*name, *rows))
     }

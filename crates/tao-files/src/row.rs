@@ -1,4 +1,4 @@
-//! A row that is ready to be written, and how the parts that a line has are made into one.
+//! Rows that are ready to be written, and how a row is assembled from a line's values.
 
 use std::collections::BTreeMap;
 
@@ -58,13 +58,13 @@ pub struct Draft {
     pub fields: FieldMap,
 }
 
-/// Makes rows of one file, and remembers what its reader should be told.
+/// Assembles the rows of one file, and collects notes for the user.
 pub struct Assembler<'a> {
     pub schema: &'a Schema,
     pub options: &'a Options,
     pub notes: Vec<String>,
     pub comments: u64,
-    /// By type, the rows that were not asked for.
+    /// For each type that was not asked for, the number of rows skipped.
     pub left_out: BTreeMap<&'a str, u64>,
     has_integer_times: Option<bool>,
     has_local_times: bool,
@@ -84,7 +84,7 @@ impl<'a> Assembler<'a> {
         }
     }
 
-    /// The type of a row, which may name one. `None` if rows of that type are left out.
+    /// Resolves a row's type from `named` or the options. `None` if that type is skipped.
     pub fn type_of(
         &mut self,
         is_object: bool,
@@ -119,7 +119,7 @@ impl<'a> Assembler<'a> {
         Ok(is_wanted.then_some(found))
     }
 
-    /// Takes an id or a time.
+    /// Parses an id or a time into `draft`.
     pub fn set(&mut self, draft: &mut Draft, role: Role, text: &str) -> Result<(), String> {
         let shifted = |offset: u64| {
             let id = value::id(text)?.checked_add(offset);
@@ -139,7 +139,7 @@ impl<'a> Assembler<'a> {
         let times = &self.options.times;
         let (time, form) = times.parse(text)?;
         let is_integer = form == Form::Integer;
-        // An object's is in milliseconds either way.
+        // An object's creation time is always in milliseconds, so its unit is never in doubt.
         let is_unit_open =
             times.unit.is_none() && matches!(self.options.subject, Subject::Assocs(_));
         if is_unit_open && *self.has_integer_times.get_or_insert(is_integer) != is_integer {

@@ -7,7 +7,7 @@ use crate::cells::{self, Delimiter, Syntax, has_numeral};
 use crate::lines::Line;
 use crate::{Options, Problem, value};
 
-/// Commas come after semicolons, since a file with those may have decimal commas.
+/// In order of preference. Semicolons precede commas, as such files may have decimal commas.
 const DELIMITERS: [Delimiter; 5] = [
     Delimiter::Char('\t'),
     Delimiter::Char(';'),
@@ -22,27 +22,27 @@ pub struct Shape {
     pub syntax: Syntax,
     pub names: Vec<String>,
     pub id_places: Vec<usize>,
-    /// With the empty ones that every row has at its end. More would mean that cells have shifted.
+    /// The most cells in a row, counting empty trailing cells. More means that cells have shifted.
     pub max_cells: usize,
     /// The line that has the names, or else the first row.
     pub line: u64,
-    /// The cells of the header, so that it is known if it comes again.
+    /// The cells of the header, kept to recognize a repeat of it.
     pub header: Vec<String>,
-    /// How many of the first lines are no rows.
+    /// How many lines come before the first row.
     pub preamble: usize,
-    /// Whether nothing but their number said what the columns are.
+    /// Whether the column names were guessed from the number of columns alone.
     pub is_guessed: bool,
     pub notes: Vec<String>,
 }
 
-/// The first lines that are not blank, as one delimiter would have them.
+/// The first non-blank lines, interpreted with one candidate delimiter.
 struct Reading<'a> {
     syntax: Syntax,
     lines: &'a [Line],
     options: &'a Options,
 }
 
-/// `lines` must have one that is no comment.
+/// Detects the table's shape. At least one of `lines` must not be a comment.
 pub fn find(lines: &[Line], options: &Options) -> Result<Shape, Problem> {
     let ids = options.subject.id_names();
     let is_given =
@@ -61,7 +61,7 @@ pub fn find(lines: &[Line], options: &Options) -> Result<Shape, Problem> {
     let first = |fits: &dyn Fn(&Reading<'_>, usize) -> bool| {
         places().find_map(|at| Some((readings.iter().find(|reading| fits(reading, at))?, at)))
     };
-    // A title may have the word "id" in it, but no row that fits follows a title.
+    // A title may contain the word "id" too, so prefer a header that a matching row follows.
     let header = first(&|reading, at| reading.is_header(at) && reading.is_borne_out(at));
     if let Some((reading, at)) = header {
         return reading.with_header(at);
@@ -91,7 +91,7 @@ pub fn find(lines: &[Line], options: &Options) -> Result<Shape, Problem> {
 
 impl Reading<'_> {
     fn split(&self, text: &str, later: &[Line]) -> Vec<String> {
-        // A quote that is still open after the first lines is closed, which does for a first look.
+        // Close a quote that is still open after these lines. That is good enough for detection.
         let line = |text: &str| Line { number: 0, text: text.to_owned() };
         let mut later = later.iter().cloned().chain([line("\"")]);
         self.syntax.split(line(text), || Ok(later.next())).unwrap_or_default()
@@ -101,7 +101,7 @@ impl Reading<'_> {
         self.split(&self.lines[at].text, &self.lines[at + 1..])
     }
 
-    /// Where the ids are. With no names, they come first.
+    /// The indexes of the id columns. Without names, the ids are the first columns.
     fn id_places(&self, names: &[String]) -> Option<Vec<usize>> {
         let wanted = self.options.subject.id_names();
         let place = |id: &&str| names.iter().position(|name| name.trim().eq_ignore_ascii_case(id));
@@ -133,7 +133,7 @@ impl Reading<'_> {
         !is_too_wide && self.id_places(names).is_some_and(|places| places.iter().all(is_id))
     }
 
-    /// A bad row must be reported, and not be taken for a title.
+    /// A looser test than `is_row`, so that a bad row is reported and not skipped as a title.
     fn may_be_row(&self, at: usize) -> bool {
         let (cells, places) =
             (self.cells(at), self.id_places(&self.options.columns).unwrap_or_default());
@@ -160,7 +160,7 @@ impl Reading<'_> {
         format!("line {number} is taken as {what}: {}", Excerpt(text.trim()))
     }
 
-    /// The lines before one that are no comments.
+    /// The indexes of the lines before `at` that are not comments.
     fn above(&self, at: usize) -> impl Iterator<Item = usize> {
         (0..at).filter(|above| !cells::starts_with_hash(&self.lines[*above].text))
     }
@@ -242,7 +242,8 @@ impl Reading<'_> {
         Ok(Shape { header, notes, is_guessed, ..self.shape(names, at, start) })
     }
 
-    /// "id1 follows id2" is prose, so between spaces the ids must be neighbours.
+    /// Reads column names from a comment. With blanks as the delimiter, the id columns must be
+    /// adjacent, so that prose such as "id1 follows id2" is not taken for a header.
     fn commented_header(&self, at: usize, row: &[String]) -> Option<Vec<String>> {
         let names = self.split(self.lines[at].text.trim_start_matches([' ', '#']), &[]);
         let places = self.id_places(&names).filter(|_| names.len() == row.len())?;

@@ -15,7 +15,7 @@ pub struct Table<'a> {
     shape: Shape,
     is_of_objects: bool,
     type_column: Option<usize>,
-    /// By the name of a type, what the columns are in its rows.
+    /// For each type name, the meaning of the columns in rows of that type.
     columns: HashMap<&'a str, Vec<Column>>,
 }
 
@@ -24,7 +24,7 @@ enum Column {
     Field(String, Kind),
     /// Named `-`.
     Skipped,
-    /// It may not have a value, for this reason.
+    /// A value in this column is an error, with this message.
     Unusable(String),
 }
 
@@ -35,7 +35,7 @@ impl<'a> Table<'a> {
         let type_column =
             shape.names.iter().position(|name| Role::of(name, is_of_objects) == Role::Type);
         let mut table = Self { shape, is_of_objects, type_column, columns: HashMap::new() };
-        // With one type for all rows, what is wrong with the columns is said once.
+        // If all rows have one type, check the columns now, so that a problem is reported once.
         if type_column.is_none() {
             let row_type = assembler
                 .type_of(is_of_objects, None)
@@ -93,7 +93,7 @@ impl<'a> Table<'a> {
         Ok(())
     }
 
-    /// `None` if the line holds no row, or one that is left out.
+    /// Parses one line. Returns `None` if it holds no row, or a row of a skipped type.
     pub fn row(
         &mut self,
         line: Line,
@@ -175,7 +175,7 @@ impl<'a> Table<'a> {
         if has_spaces { Syntax { delimiter: Delimiter::Blanks, ..*syntax } } else { *syntax }
     }
 
-    /// Files that were joined have one in each part.
+    /// Whether the cells repeat the header, as they do in concatenated files.
     fn is_header(&self, cells: &[String]) -> bool {
         let header = &self.shape.header;
         let is_alike =

@@ -12,7 +12,7 @@ use crate::value;
 pub struct Times {
     /// Milliseconds unless it is given.
     pub unit: Option<Unit>,
-    /// That of times without an offset. UTC unless it is given.
+    /// The zone of times without an offset. UTC unless it is given.
     pub zone: Option<TimeZone>,
 }
 
@@ -75,7 +75,7 @@ impl Times {
     }
 }
 
-/// A Unix millisecond for people.
+/// Formats Unix milliseconds as ISO 8601.
 pub fn show_ms(ms: i64) -> String {
     Timestamp::from_millisecond(ms)
         .map_or_else(|_| ms.to_string(), |instant| format!("{instant:.0}"))

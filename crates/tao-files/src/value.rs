@@ -17,7 +17,7 @@ pub fn int(text: &str) -> Result<i64, String> {
 
 fn whole<T: TryFrom<i128>>(text: &str, what: &str, wanted: &str) -> Result<T, String> {
     let text = text.trim();
-    // As a table with gaps has them, once it has been through a data frame.
+    // Accept `42.0`: pandas writes nullable integers as floats.
     let as_float = || {
         let (digits, zeros) = text.split_once('.')?;
         let number = digits.parse::<i128>().ok().filter(|_| zeros == "0" || zeros == "00")?;

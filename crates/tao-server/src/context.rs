@@ -40,7 +40,7 @@ impl CallContext {
         extensions.get().cloned().unwrap_or_else(default)
     }
 
-    /// The messages of a `Pipeline`, which the listener has kept back from tonic's stream.
+    /// The messages of a `Pipeline`, straight from the listener if it bypassed tonic's decoder.
     pub fn requests(&self, otherwise: Streaming<Frames>) -> RequestStream {
         let kept = self.streams.as_ref().and_then(|streams| streams.lock().requests.take());
         kept.unwrap_or_else(|| otherwise.boxed())

@@ -46,8 +46,8 @@ impl Default for Membership {
 }
 
 impl Membership {
-    /// How long one of `peers` leaders or databases may be silent. Giving up on the only one
-    /// helps nobody, so that is waited for longer.
+    /// How long one of `peers` leaders or databases may be silent. A sole peer gets longer, since
+    /// there is nothing to fail over to.
     pub fn silence_timeout(&self, peers: usize) -> Duration {
         if peers > 1 { self.peer_timeout } else { self.peer_timeout * 5 }
     }

@@ -1,4 +1,4 @@
-//! What every `main` does: read the settings, run, and stop on a signal or with one line.
+//! What every `main` does: read the settings, run, and stop on a signal or with a one-line error.
 
 use std::pin::pin;
 use std::process::ExitCode;
@@ -18,7 +18,7 @@ const PURGE_DELAY_MS: std::ffi::c_long = 10;
 static SIGNALLED: LazyLock<Stop> = LazyLock::new(Stop::default);
 static HOLDS: RwLock<()> = RwLock::const_new(());
 
-/// Runs `work` to its end although a signal comes. A second signal still stops it.
+/// Runs `work` to its end even if a signal arrives. A second signal still stops it.
 pub async fn uninterrupted<T>(work: impl Future<Output = T>) -> T {
     let _hold = HOLDS.read().await;
     work.await
@@ -44,7 +44,7 @@ pub async fn drained(
     uninterrupted(drain).await
 }
 
-/// An error that has an exit code of its own. Any other has 1.
+/// An error with its own exit code. Any other error exits with 1.
 #[derive(Debug, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {
@@ -52,12 +52,12 @@ pub struct Failure {
     pub message: String,
 }
 
-/// Stopping at once is safe: a write is acknowledged only after it has been committed.
+/// Runs a server's `main`. Stopping at once is safe, as only committed writes are acknowledged.
 pub fn run<T: clap::Parser>(main: impl AsyncFnOnce(T) -> anyhow::Result<()>) -> ExitCode {
     run_command(|_| true, main)
 }
 
-/// A signal is a failure, unless `is_endless` says that nothing else would have ended the command.
+/// Runs a command. A signal is a failure, unless `is_endless` says that it runs until stopped.
 pub fn run_command<T: clap::Parser>(
     is_endless: impl FnOnce(&T) -> bool,
     main: impl AsyncFnOnce(T) -> anyhow::Result<()>,

@@ -12,7 +12,7 @@ pub struct Readiness {
 }
 
 impl Readiness {
-    /// Not ready yet. `services` are the full names of those that not every server has.
+    /// Starts as not ready. `services` are the full names of this server's own gRPC services.
     pub async fn new(services: &'static [&'static str]) -> Self {
         let readiness =
             Self { reporter: HealthReporter::new(), services, is_ready: Default::default() };

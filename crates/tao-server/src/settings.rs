@@ -39,9 +39,9 @@ pub struct ServerSettings {
 }
 
 impl ServerSettings {
-    /// Makes the process a server: it logs, and outlives its terminal. `service` is its name in traces.
+    /// Starts logging and tracing, and ignores SIGHUP. `service` is the process's name in traces.
     pub fn start(&self, service: &'static str) -> anyhow::Result<()> {
-        // The handler stays installed, and so the signal does nothing.
+        // tokio keeps the handler installed after the drop, so SIGHUP is ignored from now on.
         drop(signal(SignalKind::hangup())?);
         self.telemetry.start(service)
     }
@@ -93,7 +93,7 @@ pub(crate) fn parse<T: clap::Parser>() -> anyhow::Result<T> {
     })
 }
 
-/// Templates for Compose and Kubernetes set a variable to nothing where they mean to leave it out.
+/// Ignores empty variables, which Compose and Kubernetes templates use to mean "not set".
 fn without_empty_variables(command: Command) -> Command {
     let is_empty = |name| std::env::var_os(name).is_some_and(|value| value.is_empty());
     command

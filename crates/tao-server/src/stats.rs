@@ -16,7 +16,8 @@ const SURVEY_LIFE: Duration = Duration::from_millis(500);
 
 struct Stats<R> {
     server: Arc<R>,
-    /// The last survey of all regions, which waits for others' surveys, and that of this region.
+    /// The last survey of all regions, then of this region. The locks are separate because a survey
+    /// of all regions waits for other regions' own surveys.
     surveys: [Mutex<Option<(Instant, v1::GetClusterStatsResponse)>>; 2],
 }
 

@@ -1,5 +1,5 @@
 //! Asks every server of the cluster for its stats. Another region is asked through one of its
-//! leaders, since only those are sure to be reachable from here.
+//! leaders, since only leaders are sure to be reachable from other regions.
 
 use std::sync::Arc;
 use std::time::Duration;

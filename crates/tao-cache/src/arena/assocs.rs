@@ -1,4 +1,4 @@
-//! The arena of one association type: heads, bare counts, and single associations.
+//! The arena of one association type: list heads, counts without a head, and single associations.
 
 use std::collections::BTreeMap;
 
@@ -96,7 +96,7 @@ impl AssocArena {
     ) -> Found<R> {
         let lifetime = self.lifetime();
         let is_due = |expiry| lifetime.is_due(expiry, now);
-        // Before the head, which would have to be searched from end to end.
+        // Try the single associations first, since finding an id2 in the head is a linear search.
         if let Query::Assocs { id2s, span, .. } = query
             && let &[id2] = id2s.as_slice()
             && let Some((probe, expiry)) = self.probes.get((list.id1, id2), now, true)
@@ -152,7 +152,7 @@ impl AssocArena {
         self.counts.touch(id1)
     }
 
-    /// The head or the count that a read would find, without counting as one.
+    /// The head or the count that a read would find. The lookup does not count as a use.
     pub fn holding(&mut self, id1: Id, now: Now) -> Option<Answer> {
         if let Some((head, _)) = self.heads.get(id1, now, false) {
             return Some(head.whole().into_answer());
@@ -161,7 +161,7 @@ impl AssocArena {
         Some(Answer::Head { assocs: Vec::new(), count: count.into() })
     }
 
-    /// It searches all of the arena's probes.
+    /// The cached single associations of a list. This scans the whole `probes` table.
     pub fn singles(&self, id1: Id, now: Now) -> BTreeMap<Id, Option<Assoc>> {
         let probes =
             self.probes.iter().filter(|(key, _, expiry)| key.0 == id1 && !expiry.has_passed(now));
@@ -170,7 +170,7 @@ impl AssocArena {
             .collect()
     }
 
-    /// The id1 of each list of which something is held, some more than once.
+    /// The id1 of every list that has an entry here. An id may appear more than once.
     pub fn ids(&self) -> impl Iterator<Item = Id> {
         let probed = self.probes.iter().map(|((id1, _), ..)| id1);
         self.heads.iter().map(|(id1, ..)| id1).chain(self.counts.ids()).chain(probed)
@@ -199,7 +199,7 @@ impl AssocArena {
         })
     }
 
-    /// What is held under one of [`Self::keys`], as a query with its answer.
+    /// The entry for a key from [`Self::keys`], as a query and its answer.
     pub fn copy(&mut self, list: ListKey, key: Query, now: Now) -> Option<(Query, Answer)> {
         if let Query::Assocs { id2s, span, .. } = &key {
             let id2 = *id2s.first()?;
@@ -211,7 +211,7 @@ impl AssocArena {
             (Answer::Head { count: count @ 1.., .. }, Query::Count(_)) => {
                 (key, Answer::Count(count))
             }
-            // As a head, an empty list takes in the entries that it gains on the way.
+            // Export an empty list as a head, so that the importer can replay later adds onto it.
             (whole, Query::Count(_)) => (Query::Head { list, len: 1 }, whole),
             (whole, _) => (key, whole),
         })
@@ -230,7 +230,7 @@ impl AssocArena {
     }
 
     pub fn fill_count(&mut self, id1: Id, count: u64, room: Room) {
-        // A head that arrived meanwhile knows the count too, and more.
+        // Keep a head that was stored during the fetch: it already includes the count.
         if self.heads.get(id1, room.now, false).is_none() {
             self.fill_head(id1, Head::new(&[], count), room);
         }
@@ -245,7 +245,7 @@ impl AssocArena {
         self.heads.insert(id1, head, expiry);
     }
 
-    /// Follows a change in whatever the arena holds of its list.
+    /// Applies a change to every entry that the arena holds for the change's list.
     pub fn apply(&mut self, change: &AssocChange, item_bytes: usize) {
         let id1 = change.key.list.id1;
         let patch = |head: &mut Head| {
@@ -266,7 +266,7 @@ impl AssocArena {
         }
     }
 
-    /// Keeps nothing of a list but its new count.
+    /// Drops a list's cached associations. A cached head keeps only the new count.
     pub fn recount(&mut self, id1: Id, count: u64) {
         self.heads.update(id1, |head| *head = Head::new(&[], count));
         self.counts.remove(id1);

@@ -48,7 +48,7 @@ pub struct ArenaStats {
     pub bytes: u64,
 }
 
-/// Names an entry by the query that would fill it again.
+/// Identifies a cache entry by the query that would fill it again.
 pub struct Key {
     pub query: Query,
     /// A copy keeps the entry's age, so that copying cannot extend its lifetime.

@@ -79,7 +79,7 @@ impl ObjectArena {
         self.present.peek(id)
     }
 
-    /// What a read would find, without counting as one.
+    /// What a read would find. The lookup does not count as a use.
     pub fn holding(&self, id: Id, now: Now) -> Option<Answer> {
         let expiry = self.present.expiry(id).or_else(|| Some(self.absent.peek(id)?.1))?;
         (!expiry.has_passed(now)).then(|| Answer::Object(self.present.peek(id).cloned()))
@@ -107,7 +107,7 @@ impl ObjectArena {
         self.present.expiry(id).is_some() || self.absent.peek(id).is_some()
     }
 
-    /// Follows a change to an id that the arena [holds](Self::holds).
+    /// Applies a change to an id that the arena [holds](Self::holds).
     pub fn apply(&mut self, id: Id, state: &ObjectState, room: Room) {
         let expiry = self.absent.remove(id).or_else(|| self.present.expiry(id));
         match (state, expiry) {

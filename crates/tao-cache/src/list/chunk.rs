@@ -72,7 +72,7 @@ impl Chunk {
             for (value, width) in
                 [entry.time.abs_diff(oldest), entry.id2.0, end].into_iter().zip(widths)
             {
-                // Writing eight bytes and taking some back is faster than a copy of variable length.
+                // Writing eight bytes and truncating is faster than a variable-length copy.
                 bytes.extend_from_slice(&value.to_le_bytes());
                 bytes.truncate(bytes.len() - 8 + width);
             }

@@ -1,4 +1,4 @@
-//! The start of a list, with the length of the whole.
+//! A list's head: its newest entries, together with the count of the whole list.
 
 use std::slice;
 
@@ -25,7 +25,7 @@ pub struct Long {
 }
 
 impl Head {
-    /// Above the default limit of a type, so that its largest first page can be a hit.
+    /// Larger than a type's default `limit`, so that the largest first page can be a hit.
     pub const MAX_LEN: usize = 8192;
 
     pub fn new(entries: &[AssocRef<'_>], count: u64) -> Self {
@@ -110,7 +110,7 @@ impl Head {
         Entries { chunks, rows, index: skip, left: take }
     }
 
-    /// Follows one change to the list, copying only the chunks that it touches.
+    /// Applies one change to the list, copying only the chunks that it touches.
     pub fn apply(&mut self, change: &AssocChange) {
         let was_complete = self.is_complete();
         self.edit(|long| {
@@ -118,7 +118,7 @@ impl Head {
                 long.remove(Cursor { time, id2: change.key.id2 });
             }
             if let Some(new) = &change.new {
-                // Beyond the last cached entry there may be others that we do not know.
+                // An entry past an incomplete head is skipped: uncached entries may precede it.
                 let is_inside = long.chunks.last().is_some_and(|c| new.cursor() > last_cursor(c));
                 if was_complete || is_inside {
                     long.insert(new.borrowed());
@@ -128,7 +128,7 @@ impl Head {
         });
     }
 
-    /// Drops chunks from the end: those beyond the largest head, and those beyond `max_bytes`.
+    /// Drops trailing chunks that exceed `max_bytes` or the size limits of a head.
     pub fn trim(&mut self, max_bytes: usize) {
         if self.heap_bytes() <= max_bytes && matches!(self, Self::Short(_)) {
             return;
@@ -198,7 +198,7 @@ impl Long {
         self.chunks.partition_point(|chunk| last_cursor(chunk) > cursor)
     }
 
-    /// The only way in which chunks come and go, so that the totals stay right.
+    /// Every chunk is added or removed here, so that the totals stay correct.
     fn replace(&mut self, old: std::ops::Range<usize>, new: Vec<Chunk>) {
         for chunk in &new {
             self.len += chunk.len();
@@ -213,7 +213,7 @@ impl Long {
     }
 }
 
-/// A head holds no empty chunk.
+/// The cursor of a chunk's last entry. A head never holds an empty chunk.
 fn last_cursor(chunk: &Chunk) -> Cursor {
     chunk.rows().cursor(chunk.len() - 1)
 }

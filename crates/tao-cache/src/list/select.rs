@@ -9,7 +9,7 @@ use crate::{Assocs, View};
 const FIRST_LEN: usize = 128;
 
 impl Head {
-    /// The answer to a query on this list, if the head implies it.
+    /// The answer to a query on this list, if it can be derived from the head.
     #[inline]
     pub fn answer(&self, query: &Query) -> Option<View<'_>> {
         match query {
@@ -98,7 +98,7 @@ impl Head {
                 let first = head
                     .map_or(window.skip.try_into().unwrap_or(usize::MAX), |h| h.start_of(window));
                 let needed = first.saturating_add(window.limit as usize);
-                // Most lists are short, whatever the limit. A first small head tells the count.
+                // Most lists are short, whatever the limit: fetch a small head to learn the count.
                 let needed = match head {
                     Some(head) => needed.min(head.count().try_into().unwrap_or(usize::MAX)),
                     None if needed > Self::MAX_LEN => 0,

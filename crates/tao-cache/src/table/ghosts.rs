@@ -1,9 +1,9 @@
-//! Remembers, in two bytes each, keys that a full table turned away a short while ago. One that
-//! comes back is in use; a scan's keys never do.
+//! Remembers, in two bytes each, the keys that a full table recently rejected or evicted. A key
+//! that comes back is in real use, whereas the keys of a scan never come back.
 
 #[derive(Default)]
 pub struct Ghosts {
-    /// Each fingerprint stands at the index that its hash gives, until another lands there.
+    /// Fingerprints, indexed by hash. A collision overwrites the older fingerprint.
     prints: Vec<u16>,
 }
 

@@ -1,12 +1,12 @@
-//! Objects, in moka. Four of its habits shape this file:
+//! The table of objects, built on moka. Four properties of moka shape this file:
 //!
-//! - A lookup follows several pointers and queues a message, so hits go through a plain index. moka
-//!   hears of one only if newcomers have pushed the object back since it last did.
-//! - Its eviction lags, so pending work is run after every write.
-//! - A long scan wears down its frequency counts, so a full table offers it only objects that have
-//!   been asked for twice.
-//! - Its capacity is fixed, so lending memory to other arenas, or taking it back, moves the entries
-//!   to a new instance. That happens in coarse steps, and only while the balance shifts.
+//! - A lookup follows several pointers and queues a message, so hits use a plain index. moka is
+//!   told of a hit only if enough objects have been inserted since it was last told.
+//! - Eviction is deferred, so the table runs moka's pending tasks after every write.
+//! - A long scan erodes the frequency counts, so a full table offers moka only the objects that
+//!   have been requested twice.
+//! - The capacity is fixed, so giving memory to other arenas, or taking it back, moves the entries
+//!   to a new instance. Resizes are coarse, and happen only while the arenas' balance shifts.
 
 use std::cmp::Reverse;
 use std::sync::Arc;
@@ -32,9 +32,9 @@ pub struct CachedObject {
     pub object: Arc<Object>,
     pub expiry: Expiry,
     pub heat: Heat,
-    /// The table's count of arrivals when moka last put this object at the front of its order.
+    /// The value of `ObjectTable::arrivals` when moka last moved this object to the front.
     moved_at: u32,
-    /// Decides who stays when the table shrinks, since moka does not reveal its own ranking.
+    /// Decides which objects survive a shrink, since moka does not reveal its own ranking.
     hits: u32,
 }
 
@@ -135,13 +135,13 @@ impl ObjectTable {
     /// Offers an object. If the table is full, it first grows if it can within `max_bytes`.
     pub fn insert(&mut self, object: &Object, expiry: Expiry, max_bytes: usize) {
         let (id, needed_bytes) = (object.id, self.bytes() + weight_bytes(object));
-        // More than a step, or the table would take back at once what it had just given up.
+        // Grow only by more than a step, or the table would undo each shrink at once.
         if needed_bytes > self.capacity_bytes
             && max_bytes >= self.capacity_bytes + self.step_bytes * 3 / 2
         {
             self.resize(max_bytes);
         }
-        // At a capacity of zero, moka drops what it is given and tells of no eviction.
+        // At a capacity of zero, moka drops an insert without reporting an eviction.
         if weight_bytes(object) > self.capacity_bytes {
             return self.remove(id);
         }
@@ -150,7 +150,7 @@ impl ObjectTable {
             if !self.turned_away.contains(scramble(id.0)) {
                 return self.turned_away.remember(scramble(id.0), self.len());
             }
-            // moka admits by how often a key was looked for, and this is the second time.
+            // moka admits by lookup frequency, so record both requests for this id.
             _ = [self.moka.get(&id), self.moka.get(&id)];
         }
         // The fields may be a slice of a large network buffer, which must not be kept alive.
@@ -201,7 +201,7 @@ impl ObjectTable {
             bytes <= capacity_bytes
         });
         self.evictions = old.evictions + (old_len - kept.len()) as u64;
-        // Coldest first, so that they are also the first to go from the new instance.
+        // Insert the coldest objects first, so that the new instance evicts them first.
         for cached in kept.into_iter().rev() {
             self.put(CachedObject { hits: cached.hits.div_ceil(2), ..cached });
         }

@@ -1,8 +1,8 @@
 //! A map that evicts by S3-FIFO (Yang et al., SOSP 2023).
 //!
-//! Newcomers wait in a probation queue. Only those that are read again, or that were evicted a
-//! short while ago, enter the main queue, so a scan passes through without disturbing it. A hit
-//! changes one byte and no links.
+//! New keys enter a probation queue. A key joins the main queue only if it is read again or was
+//! recently evicted, so a scan does not disturb the main queue. A hit changes one byte and no
+//! links.
 
 use std::collections::VecDeque;
 use std::hash::{BuildHasher, Hash};

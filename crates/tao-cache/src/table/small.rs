@@ -1,8 +1,8 @@
 //! A set-associative table from ids to small counts: 12 bytes a slot and no pointers.
 //!
-//! An id may live in either of two buckets of eight, which lets the table fill almost completely
-//! before anything has to go. A bucket is kept in order of last use. A newcomer enters behind the
-//! slots that have been read, so a scan churns only the tail of each bucket.
+//! An id may be in either of two buckets of eight slots, so the table fills almost completely
+//! before it must evict. A bucket is ordered by last use. A new id enters behind the slots that
+//! have been read, so a scan churns only the tail of each bucket.
 
 use tao_model::{Id, scramble};
 
@@ -20,7 +20,7 @@ struct Slot {
     stamp: u16,
 }
 
-/// Used slots come first. Columns instead of [`Slot`]s leave no padding.
+/// Used slots come first. Parallel arrays avoid the padding that an array of [`Slot`]s has.
 #[derive(Clone, Copy, Default)]
 struct Bucket {
     ids: [u64; WAYS],
@@ -52,7 +52,7 @@ impl Bucket {
     /// Adds a slot, in place of the last one if the bucket is full.
     fn push(&mut self, slot: Slot) {
         let last = self.len().min(WAYS - 1);
-        // Two places at least are kept for newcomers, or they would never live to be read.
+        // Keep at least two slots for new ids, or they would be evicted before their first read.
         self.shift_in(self.read_len().min(WAYS - 2).min(last), last, slot);
     }
 
@@ -71,7 +71,7 @@ impl Bucket {
         (self.ids[way], self.counts[way], self.stamps[way]) = (slot.id, slot.count, slot.stamp);
     }
 
-    /// Puts `slot` at `to`, shifting the slots from there down over the one at `from`.
+    /// Puts `slot` at `to`. The slots in `to..from` move back by one, overwriting slot `from`.
     #[inline]
     fn shift_in(&mut self, to: usize, from: usize, slot: Slot) {
         for way in (to..from).rev() {
@@ -248,7 +248,7 @@ impl SmallTable {
     fn resize(&mut self, buckets: usize) {
         let old = std::mem::replace(&mut self.buckets, vec![Bucket::default(); buckets]);
         let old_len = std::mem::take(&mut self.len);
-        // Way by way, so that the order of use survives and the coldest are the ones left out.
+        // Reinsert way by way, so that the order of use survives and the coldest slots are dropped.
         for (read, way) in
             [READ, 0].into_iter().flat_map(|read| (0..WAYS).map(move |way| (read, way)))
         {
@@ -272,8 +272,8 @@ impl SmallTable {
         (ticks < READ - 1).then(|| ticks + 1)
     }
 
-    /// Starts the stamps anew from `now`, with ticks fine enough for `expiry` and coarse enough to
-    /// last a hundred such lifetimes.
+    /// Re-encodes all stamps relative to `now`. The new tick is fine enough for `expiry`, and
+    /// coarse enough for the stamps to cover a hundred such lifetimes.
     fn restamp(&mut self, expiry: Expiry, now: Now) {
         let old = Self { epoch_s: self.epoch_s, tick_s: self.tick_s, ..Self::default() };
         (self.epoch_s, self.tick_s) = (now.0, (expiry.0.saturating_sub(now.0) / 256).max(1));

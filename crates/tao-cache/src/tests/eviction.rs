@@ -16,7 +16,7 @@ enum Kind {
 }
 
 impl Kind {
-    /// About how many fill the whole cache.
+    /// Roughly how many items of this kind fill the whole cache.
     fn capacity(self) -> u64 {
         if let Self::EmptyLists(_) = self { 80_000 } else { 1000 }
     }

@@ -1,4 +1,4 @@
-//! Pieces, between two caches.
+//! Exporting snapshot chunks from one cache and importing them into another.
 
 use tao_model::{
     Answer, Atype, Change, Id, ListKey, Mark, ObjectState, Otype, Position, Query, Schema, Shard,

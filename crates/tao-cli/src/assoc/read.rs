@@ -151,7 +151,7 @@ pub(super) async fn run(
 }
 
 impl Paging {
-    /// A server may cut a page short, so this asks until it has the limit. JSON is printed as it comes.
+    /// Reads pages until it has `limit` entries, since a page may be short. JSON is streamed.
     async fn print(
         self,
         mut read: impl AsyncFnMut(&List, Option<Cursor>, u32) -> tao_client::Result<Page>,

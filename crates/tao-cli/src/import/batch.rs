@@ -9,11 +9,11 @@ use tokio::sync::OwnedSemaphorePermit;
 
 pub struct Queued {
     pub row: Row,
-    /// The memory that it takes.
+    /// The row's reservation in the memory budget for queued rows.
     pub room: OwnedSemaphorePermit,
 }
 
-/// Roughly its memory, and at least its size in a request.
+/// Estimates a row's memory. The estimate is at least the row's size in a request.
 pub fn weight_bytes(row: &Row) -> usize {
     let content = |value: &Value| match value {
         Value::String(text) => text.len(),
@@ -23,7 +23,7 @@ pub fn weight_bytes(row: &Row) -> usize {
     512 + row.fields.iter().map(|(name, value)| 64 + name.len() + content(value)).sum::<usize>()
 }
 
-/// The same for the two sides of a pair.
+/// A canonical key, which is the same for an association and its inverse.
 pub fn identity(schema: &Schema, key: Key) -> Key {
     match key {
         Key::Assoc(key) => Key::Assoc(schema.sides(key).min().unwrap_or(key)),
@@ -38,7 +38,7 @@ pub fn home(key: Key) -> Id {
     }
 }
 
-/// Of rows with one key, one is left that does what all of them would in their order.
+/// Merges rows with the same key into one row that has the effect of writing them in order.
 pub fn coalesce(schema: &Schema, rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
     let (mut kept, mut places) = (Vec::<Row>::new(), HashMap::new());
     for row in rows {

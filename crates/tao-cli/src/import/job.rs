@@ -18,7 +18,7 @@ pub struct Job {
     pub client: Client,
     pub schema: Schema,
     pub options: Options,
-    /// What messages call the file.
+    /// The file's name in messages.
     pub name: String,
 }
 
@@ -33,11 +33,11 @@ pub enum Goal {
 pub struct Outcome {
     pub rows: u64,
     pub left_out: u64,
-    /// Some writes were sent again, when it was not known whether they had happened.
+    /// Whether any write was resent after an attempt with an unknown outcome.
     pub has_repeated: bool,
     pub notes: Vec<String>,
     pub problems: Vec<(Problem, Reason)>,
-    /// The cluster's, and no row's.
+    /// An error that the cluster caused, rather than a particular row.
     pub failure: Option<Error>,
 }
 
@@ -46,12 +46,12 @@ pub struct Pass {
     pub goal: Goal,
     pub progress: Progress,
     pub outcome: Mutex<Outcome>,
-    /// Closed when the pass is to end early.
+    /// The memory budget for queued rows, in bytes. Closing it ends the pass early.
     pub room: Arc<Semaphore>,
 }
 
 impl Pass {
-    /// A check goes on for a while, so that several problems can be mended at once.
+    /// Records a problem. A check continues to `MAX_PROBLEMS`, so the user can fix several at once.
     pub fn report(&self, problem: Problem, reason: Reason) {
         let problems = &mut self.outcome.lock().problems;
         problems.push((problem, reason));

@@ -1,4 +1,4 @@
-//! Sends one share of the rows, a batch at a time. The client retries each row as needed.
+//! A lane sends its share of the rows, a batch at a time. The client retries each row as needed.
 
 use std::sync::atomic::Ordering;
 
@@ -28,7 +28,7 @@ pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
         let mut refused = 0;
         while let Some((line, result)) = sent.next().await {
             let Err(error) = result else { continue };
-            // These are the cluster's failures. Any other error is the row's own.
+            // These errors are the cluster's fault. Any other error is the row's fault.
             if error.reason.is_retryable() || error.reason == Reason::StoreFault {
                 return pass.fail(error);
             }
@@ -52,7 +52,7 @@ async fn send(pass: &Pass, row: Row) -> Result<()> {
             let object = row.time.into_iter().fold(object.set_all(fields), NewObject::created_ms);
             let written = client.write(object).await;
             if written.as_ref().is_err_and(|error| error.reason == tao_client::Reason::IdTaken) {
-                // The check's message has the remedy for an import.
+                // Prefer the error of `check_id`, which tells the user about --id-offset.
                 check_id(&pass.job, id, otype).await?;
             }
             written.map(|written| written.was_resent)

@@ -1,5 +1,5 @@
-//! `tao import`: a [pass](pass) that checks the file, and then one that writes it through a follower,
-//! as any application would. So caches, counts, inverses and watchers need no special care.
+//! `tao import`: one [pass](pass) checks the file, and a second writes it through a follower, as
+//! any application would. So caches, counts, inverses and watchers need no special care.
 
 mod batch;
 mod job;
@@ -23,7 +23,7 @@ use crate::{exit, output};
 const REPEATED: &str = "note: some rows were sent twice, as the cluster failed. A server that only hung \
     may yet write the first copy over a later row, so if the file repeats keys, import it once more";
 
-/// How long the cluster may fail to take a row. That is enough for a restart or a promotion.
+/// How long a row is retried. It is long enough to ride out a restart or a promotion.
 const TIMEOUT: Duration = Duration::from_mins(1);
 /// An outage fails every row in flight, and all of them must be able to try again.
 const RETRIES_PER_SECOND: u32 = 20_000;
@@ -32,7 +32,7 @@ pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<
     let client =
         target.client_from(Client::builder().retries_per_second(RETRIES_PER_SECOND)).await?;
     let (schema, started) = (remote::schema(&client).await?, Instant::now());
-    // A repeated row does the same again, and receipts would cost a third of the speed.
+    // Writing a row twice is harmless, and receipts would cost a third of the speed.
     let client = client.timeout(TIMEOUT).without_request_ids().no_fill();
     let (source, options) = command.resolve(&schema).map_err(exit::failed)?;
     let is_stdin = source.file.as_os_str() == "-";
@@ -79,7 +79,7 @@ pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<
 }
 
 impl Job {
-    /// The number of rows, if none was bad. Otherwise it prints the problems, and fails.
+    /// Returns the number of rows if all were good. Otherwise prints the problems and fails.
     fn judge(
         &self,
         Outcome { rows, mut problems, left_out, failure, .. }: Outcome,

@@ -21,7 +21,7 @@ use super::lane;
 use super::progress::Progress;
 
 const LANES: usize = 4;
-/// For the rows that have been read, and are not done with yet.
+/// The memory budget for rows that have been read but not yet checked or written.
 const QUEUED_BYTES: usize = 16 << 20;
 
 pub async fn run(
@@ -69,7 +69,7 @@ impl Pass {
                     else {
                         break;
                     };
-                    // By shard, so that the lanes' transactions seldom wait for each other.
+                    // Pick the lane by shard, so that the lanes' transactions seldom conflict.
                     let shard =
                         Sharding::default().shard(batch::home(batch::identity(schema, row.key)));
                     _ = lanes[shard.index() % lanes.len()].send(Queued { row, room });

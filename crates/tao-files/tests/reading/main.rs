@@ -1,4 +1,4 @@
-//! Files as people save them: each gives the rows of a clean one, or a message that names the cause.
+//! A messy file must give the same rows as a clean file, or an error that names the cause.
 #![cfg(test)]
 
 mod bad;
@@ -33,7 +33,7 @@ fn options(spec: &str) -> Options {
     Options { subject, columns: words.map(String::from).collect(), ..Options::default() }
 }
 
-/// Each row or problem in short, and the notes.
+/// Returns a short text for each row or problem, and the reader's notes.
 fn read_with(options: &Options, file: impl AsRef<[u8]>) -> (Vec<String>, Vec<String>) {
     let schema = schema();
     let mut reader = match Reader::new(file.as_ref(), &schema, options) {

@@ -1,4 +1,4 @@
-//! The keys in force. They follow their file, and only their digests are compared.
+//! The keys in force. They are reloaded when their file changes, and compared only by digest.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
@@ -18,7 +18,7 @@ use crate::read_file;
 
 const POLL: Duration = Duration::from_millis(250);
 
-/// What a route asks of a key.
+/// The roles that a route accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Need {
     Read,
@@ -46,7 +46,7 @@ type Grants = ArcSwap<Vec<Arc<Grant>>>;
 #[derive(Clone)]
 pub struct Keys {
     grants: Arc<Grants>,
-    /// One that is not from the file.
+    /// A key that is not in the file: the peer key of an embedded server.
     extra: Option<Arc<Grant>>,
 }
 
@@ -92,7 +92,7 @@ impl Grant {
         self.role == Role::Read
     }
 
-    /// Ends once the file no longer has this key with this role.
+    /// Resolves once the file no longer has this key with this role.
     pub async fn withdrawn(self: Arc<Self>) -> Error {
         self.withdrawn.wait().await;
         Reason::Unauthenticated.because("the key has been withdrawn, or given another role")
@@ -100,9 +100,9 @@ impl Grant {
 }
 
 impl Keys {
-    /// Reads the file now, and again whenever it changes. `own` gets its first peer key.
+    /// Reads the file now and whenever it changes. `own` is set to the file's first peer key.
     pub fn follow(path: &Path, own: Bearer) -> anyhow::Result<Self> {
-        // A variable may have been given the keys themselves, which the next error would print.
+        // `TAO_KEYS_FILE` may hold the keys by mistake, and the read error would print them.
         let is_text = !path.exists() && keys_file::parse(&path.to_string_lossy()).is_ok();
         ensure!(!is_text, "--keys-file takes the name of a file, and not its text");
         let (text, grants) = (read_file("--keys-file", path)?, Arc::default());
@@ -144,7 +144,7 @@ impl Keys {
 fn adopt(grants: &Grants, own: &Bearer, text: &str) -> anyhow::Result<()> {
     let (keys, old) = (keys_file::parse(text)?, grants.load_full());
     own.set(keys.iter().find(|(role, _)| *role == Role::Peer).map(|(_, key)| *key))?;
-    // Streams hold their grant, so a key that stays keeps the one that it has.
+    // An unchanged key keeps its `Grant`, because open streams wait on it for withdrawal.
     let kept = |new: Arc<Grant>| old.iter().find(|old| old.is(&new)).cloned().unwrap_or(new);
     let new: Arc<Vec<_>> =
         Arc::new(keys.into_iter().map(|(role, key)| kept(Grant::new(role, key))).collect());
@@ -155,7 +155,8 @@ fn adopt(grants: &Grants, own: &Bearer, text: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A text counts once it has been read twice, since half a key in a file being saved is a weak one.
+/// Polls the file. New text is adopted only after two identical reads, because a half-saved file
+/// could hold a truncated, weak key.
 async fn reload(path: PathBuf, first: String, grants: Weak<Grants>, own: Bearer) {
     let (mut settled, mut last) = (Ok(first.clone()), Ok(first));
     loop {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use anyhow::{anyhow, bail, ensure};
 use tao_rpc::Bearer;
 
-/// Every call is compared with all of them.
+/// The number of keys is capped because each call's key is compared with every key.
 const MAX_KEYS: usize = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::Display)]
@@ -17,7 +17,7 @@ pub enum Role {
     Peer,
 }
 
-/// In the file's order, each key once.
+/// Returns the keys in the file's order, without duplicates.
 pub fn parse(text: &str) -> anyhow::Result<Vec<(Role, &str)>> {
     let (mut keys, mut seen) = (Vec::new(), HashMap::new());
     let lines = text.lines().flat_map(|line| line.split('\r'));

@@ -111,7 +111,8 @@ impl Access {
         self.tls.is_some()
     }
 
-    /// For a server on loopback inside this process. It takes a peer key that no other process knows.
+    /// Access for an embedded server on loopback. It accepts a peer key that only this process
+    /// knows.
     pub fn inner(&self) -> anyhow::Result<Self> {
         let key = uuid::Uuid::new_v4().to_string();
         let network = Network { bearer: Bearer::of(&key)?, ..Network::default() };

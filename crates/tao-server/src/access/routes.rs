@@ -9,7 +9,7 @@ pub struct Route {
     /// `None` for the health checks, which orchestrators make without a key.
     pub need: Option<Need>,
     pub is_stream: bool,
-    /// It is let in however little memory is left, since a busy server must not pass for a dead one.
+    /// Admit the call even if call memory is exhausted, so that a busy server does not look dead.
     pub is_vital: bool,
 }
 
@@ -21,14 +21,14 @@ const fn stream(path: &'static str, need: Need) -> Route {
     Route { is_stream: true, ..call(path, need) }
 }
 
-/// The busiest first, since they are searched in order.
+/// The busiest routes come first, since the search is linear.
 pub const ROUTES: &[Route] = &[
     call("/tao.v1.TaoService/AssocRange", Read),
     call("/tao.v1.TaoService/ObjGet", Read),
     call("/tao.v1.TaoService/AssocGet", Read),
     call("/tao.v1.TaoService/AssocCount", Read),
     call("/tao.v1.TaoService/AssocTimeRange", Read),
-    // The writes inside these two are refused one by one.
+    // Batch and Pipeline accept a read key; each write inside them is then refused separately.
     call("/tao.v1.TaoService/Batch", Read),
     stream(PIPELINE, Read),
     call("/tao.v1.QueryService/Query", Read),
@@ -58,7 +58,7 @@ pub const ROUTES: &[Route] = &[
     Route { need: None, ..stream("/grpc.health.v1.Health/Watch", Key) },
 ];
 
-/// With its index.
+/// The route for a path, and its index in [`ROUTES`].
 pub fn find(path: &str) -> Option<(usize, &'static Route)> {
     ROUTES.iter().enumerate().find(|(_, route)| route.path == path)
 }

@@ -1,4 +1,4 @@
-//! Certificates: one to show, as a server and as a caller, and the authorities to verify others by.
+//! TLS: the certificate shown as a server and as a caller, and the authorities that are trusted.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -32,7 +32,7 @@ pub struct TlsSettings {
 #[derive(Clone)]
 pub struct Acceptors {
     pub grpc: TlsAcceptor,
-    /// It lets callers without a certificate as far as the probes.
+    /// Accepts callers without a certificate, so that they can reach `/livez` and `/readyz`.
     pub admin: TlsAcceptor,
     pub is_mutual: bool,
 }
@@ -41,7 +41,7 @@ pub struct Acceptors {
 struct Pem<T>(String, T);
 
 fn read(flag: &str, path: &Path) -> anyhow::Result<String> {
-    // A variable may have been given the key itself, which the next error would print.
+    // An environment variable may hold the key by mistake, and the read error would print it.
     ensure!(
         !path.to_string_lossy().contains("-----BEGIN"),
         "{flag} takes the name of a file, and not its text"

@@ -6,7 +6,7 @@ use axum::routing::get;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// Each with its path and its type.
+/// Each file's URL path, content type and content.
 const FILES: &[(&str, &str, &str)] = &[
     ("/", "text/html; charset=utf-8", include_str!("../../console/index.html")),
     ("/console.css", "text/css; charset=utf-8", include_str!("../../console/console.css")),

@@ -18,7 +18,7 @@ use super::failure::Failed;
 const PAGE: u32 = 8;
 const LABEL_CHARS: usize = 60;
 
-/// The last entry of the page before.
+/// The last entry of the previous page.
 #[derive(serde::Deserialize)]
 pub struct After {
     time: i64,
@@ -88,7 +88,7 @@ async fn read_page(
     let page = TaoServiceClient::new(routes.clone()).assoc_range(request).await?.into_inner();
     let targets = batch(routes, page.assocs.iter().map(|assoc| get(assoc.id2)).collect()).await?;
     let entries = page.assocs.into_iter().zip(targets).map(|(assoc, target)| {
-        // Only a caption, which a target that cannot be read goes without.
+        // The target object only supplies a label, so a failure to read it is ignored.
         let target = if let Ok(Reply::ObjGet(found)) = target { found.object } else { None };
         json!({
             "id2": assoc.id2.to_string(),
@@ -147,7 +147,7 @@ fn texts(fields: BTreeMap<String, v1::Value>) -> Vec<(String, String)> {
     fields.into_iter().map(|(name, value)| (name, text(value))).collect()
 }
 
-/// The start of its name or title, or else of its first text.
+/// The start of the object's name or title, or else of its first non-empty string field.
 fn label(object: &v1::Object) -> String {
     let preferred = ["name", "title"].into_iter().filter_map(|name| object.fields.get(name));
     let text = preferred.chain(object.fields.values()).find_map(|value| match &value.kind {

@@ -1,6 +1,6 @@
 //! The admin HTTP port: probes, metrics, and the [console](console) with its [explorer](explorer).
 //!
-//! It asks its own server's gRPC services, inside the process, so it shows what a caller would see.
+//! The port calls its own server's gRPC services in process, so it shows what a caller would see.
 
 mod console;
 mod explorer;
@@ -99,7 +99,7 @@ impl Answer for Router {
     }
 }
 
-/// A path is shut unless it is named here. Neither the probes nor the console's files hold any data.
+/// Checks access for every path except the probes and the console's files, which hold no data.
 async fn admit(
     State(admin): Shared,
     Extension(caller): Extension<Arc<Caller>>,
@@ -114,7 +114,8 @@ async fn admit(
     Ok(next.run(request).await)
 }
 
-/// A web page can point its own name at 127.0.0.1, and so have a browser read a port on loopback.
+/// Whether `Host` is absent, localhost or an IP address. This stops DNS rebinding, in which a web
+/// page points its own name at 127.0.0.1 to make a browser read a loopback port.
 fn names_no_site(request: &Request) -> bool {
     let Some(host) = request.headers().get(header::HOST) else { return true };
     Authority::try_from(host.as_bytes()).is_ok_and(|name| {
@@ -133,7 +134,7 @@ async fn scrape(State(admin): Shared) -> Response {
     let mut figures = Figures::new(admin.readiness.is_ready());
     for server in [Some(admin.routes.clone()), admin.embedded_server.clone()].into_iter().flatten()
     {
-        // A follower has none until it is ready.
+        // A follower has no stats until it is ready.
         if let Ok(stats) = StatsServiceClient::new(server).get_stats(v1::GetStatsRequest {}).await {
             figures.add(stats.get_ref());
         }

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::SetOnce;
 
-/// A connection that has yet to be let in is not kept for the whole idle time-out.
+/// A shorter idle time-out for a connection that has not had a call admitted yet.
 const FIRST_CALL: Duration = Duration::from_secs(20);
 const TICKS: u32 = 4;
 
@@ -21,7 +21,7 @@ pub struct Caller {
     owed_replies: AtomicUsize,
 }
 
-/// While it lives, the peer is waiting for this server, and so is not idle.
+/// A guard for a pending reply. While it lives, the peer is waiting and does not count as idle.
 pub struct Owed(Arc<Caller>);
 
 impl Drop for Owed {
@@ -40,7 +40,7 @@ impl Caller {
         self.has_certificate.load(Relaxed)
     }
 
-    /// Ends the connection at once. False if that was done before.
+    /// Closes the connection at once. Returns false if it was already closed.
     pub fn close(&self) -> bool {
         self.closed.set(()).is_ok()
     }
@@ -49,7 +49,7 @@ impl Caller {
         self.closed.wait().await;
     }
 
-    /// It has been let in, or has taken a part of a reply.
+    /// Records that a call was admitted, or that the caller read part of a reply.
     #[inline]
     pub fn note_activity(&self) {
         self.has_called.store(true, Relaxed);
@@ -66,7 +66,7 @@ impl Caller {
         self.has_called.load(Relaxed)
     }
 
-    /// Ends after `timeout` without activity, or up to a quarter later.
+    /// Resolves after `timeout` without activity, or up to a quarter of `timeout` later.
     pub async fn idle(&self, timeout: Duration) {
         let mut idle_ticks = 0;
         while idle_ticks < TICKS {

@@ -1,8 +1,8 @@
-//! Frees the budget of callers who have stopped reading their replies, or sending a request.
+//! Reclaims call memory from callers that have stopped reading a reply or sending a request.
 //!
-//! Such a call is left alone while there is room. Otherwise its stream is reset, which drops all that
-//! it holds. If the network still has its bytes after that, the whole connection is stuck, and is
-//! closed.
+//! A stalled call is left alone while the budget has room. Otherwise its stream is reset, which
+//! frees its memory. If the transport still holds its bytes after the reset, the whole connection
+//! is stuck, and is closed.
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
@@ -25,22 +25,22 @@ use tao_rpc::budget::{self, Account, Budget, Charge};
 pub const STREAM_WINDOW_BYTES: usize = 128 << 10;
 const INTERVAL: Duration = Duration::from_millis(25);
 const STALL: Duration = Duration::from_millis(750);
-/// Once even the room for small calls is gone.
+/// The stall allowed once the budget is exhausted, even for small calls.
 const URGENT_STALL: Duration = Duration::from_millis(200);
-/// Resetting another server's stream fails all of its calls.
+/// Another server may stall for longer, since resetting its stream fails all the calls on it.
 const PEER_STALL: Duration = Duration::from_secs(5);
 const RESET_TIME: Duration = Duration::from_millis(500);
 
-/// What the transport may hold of requests that wait for room. It is half of a connection's window,
-/// so that they cannot keep out the bytes of those who have found room.
+/// The most that the transport may buffer for requests that wait for memory. It is half of a
+/// connection's window, so that waiting requests cannot block the admitted requests.
 const WAITING_REQUEST_BYTES: usize = 8 << 20;
 
 tokio::task_local! {
     static STREAM: AbortHandle;
 }
 
-/// Runs each HTTP/2 stream in a task that can be ended from outside, since hyper does not poll a
-/// reply while its caller takes nothing.
+/// Runs each HTTP/2 stream in a task that can be aborted. A reply cannot end itself, because hyper
+/// does not poll it while the caller reads nothing.
 #[derive(Clone, Copy)]
 pub struct StreamExecutor;
 
@@ -60,10 +60,10 @@ pub struct OpenCalls {
     origin: Instant,
 }
 
-/// Lives until the network has taken the last of its reply.
+/// A call that holds memory. It lives until the last of its reply is written to the socket.
 pub struct OpenCall {
     pub account: Account,
-    /// For the request message that is arriving, or that a unary call is working on.
+    /// The charge for the request message that is arriving, or that a unary call is working on.
     pub request: Mutex<Charge>,
     /// A message has begun, and the caller has yet to send the rest.
     pub awaits_request: AtomicBool,
@@ -127,7 +127,8 @@ impl OpenCalls {
         }
     }
 
-    /// Those who hold the most for the longest go first, until half of the budget is free.
+    /// Resets stalled calls, largest bytes held × time stalled first, until half the budget is
+    /// free.
     fn evict(&self) {
         let calls: Vec<_> = self.calls.lock().values().filter_map(Weak::upgrade).collect();
         let (mut used, mut stalled) = (self.budget.used(), Vec::new());
@@ -156,7 +157,7 @@ impl OpenCalls {
 }
 
 impl OpenCall {
-    /// Finds room for a request message: once as it came, and once decoded.
+    /// Reserves twice the size of a request message: for its raw bytes and for its decoded form.
     pub async fn admit(self: Arc<Self>, bytes: usize) -> Result<Charge> {
         let must_wait = !self.account.has_room_for_message(2 * bytes);
         let in_transport = if must_wait { bytes.min(STREAM_WINDOW_BYTES) } else { 0 };
@@ -172,7 +173,7 @@ impl OpenCall {
         self.moved_ms.store(self.all.now_ms(), Relaxed);
     }
 
-    /// A part of the reply is now up to the caller to take.
+    /// Records that a reply chunk is waiting for the caller to read it.
     pub fn note_unsent(&self) {
         if self.unsent_chunks.fetch_add(1, Relaxed) == 0 {
             self.note_progress();
@@ -184,7 +185,7 @@ impl OpenCall {
         self.note_progress();
     }
 
-    /// `None` unless it waits for its caller.
+    /// How long the call has waited for its caller. `None` if it is not waiting for the caller.
     fn stalled_for(&self) -> Option<Duration> {
         let is_waiting = self.unsent_chunks.load(Relaxed) > 0 || self.awaits_request.load(Relaxed);
         is_waiting.then(|| {

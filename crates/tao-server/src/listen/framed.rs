@@ -91,7 +91,7 @@ fn message(Encoded(reply): &Encoded) -> Frame<Bytes> {
 
 fn trailers(status: &Status) -> Frame<Bytes> {
     let mut headers = HeaderMap::new();
-    // It escapes the message, so every status can be written.
+    // `add_header` escapes the message, so it cannot fail.
     _ = status.add_header(&mut headers);
     Frame::trailers(headers)
 }

@@ -1,4 +1,4 @@
-//! Stands before every gRPC route: checks the key, opens the call's account, and times, counts and
+//! Wraps every gRPC route: checks the key, opens the call's memory account, and times, counts and
 //! traces the call.
 
 use std::pin::Pin;
@@ -33,7 +33,7 @@ use crate::context::Streams;
 use crate::telemetry::{metrics, otlp};
 use tao_rpc::Stop;
 
-/// What a call takes for its task, its headers and a small request and reply.
+/// The base charge of a call, for its task, its headers and a small request and reply.
 const CALL_BYTES: usize = 8 << 10;
 /// A stream may stay open and idle, so it is charged less.
 const STREAM_BYTES: usize = 2 << 10;
@@ -42,10 +42,10 @@ pub struct Guard {
     routes: Routes,
     keys: Option<Keys>,
     calls: Arc<OpenCalls>,
-    /// Until a reply begins.
+    /// The longest that a call may take before its reply begins.
     max_time: Duration,
     stop: Stop,
-    /// By route, once it has been called.
+    /// A latency histogram for each route, created on the route's first call.
     times: Box<[OnceLock<Option<Histogram>>]>,
 }
 
@@ -90,7 +90,7 @@ impl Guard {
             self.keys.as_ref().zip(need).map(|(keys, need)| keys.admit(request.headers(), need));
         let grant = admitted.transpose().map_err(to_status)?;
         let (index, route) = found.ok_or_else(|| Status::unimplemented("there is no such call"))?;
-        // What takes no key keeps no connection open.
+        // Health checks need no key, so they must not keep a connection from being idle.
         let caller = need.map(|_| caller);
         let _owed = caller.clone().map(Caller::owe);
         if grant.as_deref().is_some_and(Grant::is_read_only) {
@@ -158,9 +158,9 @@ impl Guard {
 struct Watched {
     body: Body,
     caller: Option<Arc<Caller>>,
-    /// Set while all that there is has been sent.
+    /// Set while the stream waits for the server's next reply.
     owed: Option<Owed>,
-    /// Cuts it short: the withdrawal of its key, or for a health watch the server's stop.
+    /// Ends the stream when its key is withdrawn or, for a health watch, when the server stops.
     end: Option<BoxFuture<'static, Error>>,
 }
 

@@ -20,7 +20,7 @@ use super::eviction::STREAM_WINDOW_BYTES;
 use super::framed::HEADER_BYTES;
 use tao_rpc::budget::Charge;
 
-/// A smaller request is part of what every call is charged.
+/// A request up to this size is covered by the call's base charge.
 const SMALL_REQUEST_BYTES: usize = 4 << 10;
 /// A reply goes to the network in parts of this size, so that a reset can drop the rest.
 const CHUNK_BYTES: usize = 128 << 10;
@@ -32,14 +32,14 @@ type Polled = Poll<Option<Result<Frame<Bytes>, Status>>>;
 struct Framing {
     header: [u8; HEADER_BYTES],
     header_len: usize,
-    /// Of the message whose header is complete.
+    /// The bytes still to come of the message whose header is complete.
     missing_bytes: usize,
-    /// Its last four bytes so far. At the end of a gzip message, they are its unpacked length.
+    /// The message's last four bytes so far. A gzip message ends with its uncompressed length.
     tail: u32,
 }
 
 impl Framing {
-    /// Returns the greatest length that `data` tells of, in a header or at the end of a gzip message.
+    /// Consumes `data`. Returns the largest message length found in a header or a gzip trailer.
     fn advance(&mut self, mut data: &[u8]) -> usize {
         let mut longest = 0;
         loop {
@@ -69,12 +69,12 @@ impl Framing {
     }
 }
 
-/// A large message is read only once there is room for all of it.
+/// A request body. A large message is read only once the budget has room for all of it.
 pub struct Requests {
     body: Incoming,
     call: Arc<OpenCall>,
     framing: Framing,
-    /// For a stream: what the transport may be holding, while we have not read all that it has.
+    /// For a stream, the charge for unread bytes that the transport may be buffering.
     window: Option<Charge>,
     waiting: Option<(Bytes, BoxFuture<'static, Result<Charge>>)>,
 }
@@ -121,12 +121,12 @@ impl http_body::Body for Requests {
             if framing.is_inside_message() {
                 call.note_progress();
             }
-            // The service refuses one past the limit.
+            // A message over the limit needs no reservation, since the service refuses it.
             match message_bytes {
                 ..=SMALL_REQUEST_BYTES => {}
                 bytes if call.account.is_peer() => call.request.lock().resize(bytes),
                 bytes @ ..=limits::REQUEST_BYTES => {
-                    // A gzip message had room for its packed length until now.
+                    // Release the reservation for a gzip message's compressed length first.
                     call.request.lock().resize(0);
                     *waiting = Some((data, Arc::clone(call).admit(bytes).boxed()));
                     continue;
@@ -145,7 +145,7 @@ pub struct Replies {
     rest: Option<(Bytes, Charge)>,
 }
 
-/// The transport drops it once it has written it to the socket.
+/// A reply chunk. The transport drops it after writing it to the socket.
 struct Unsent {
     data: Bytes,
     call: Arc<OpenCall>,

@@ -1,6 +1,6 @@
-//! A server's two [ports](port). Every gRPC call passes the [guard](guard), and a connection without
-//! [activity](activity) is closed. A call's bytes are [metered](metered), and one that stalls with
-//! them may be [evicted](eviction).
+//! A server's two [ports](port). Every gRPC call passes the [guard](guard), and a connection
+//! without [activity](activity) is closed. A call's bytes are [metered](metered), and a stalled
+//! call may be [evicted](eviction) to free them.
 
 mod activity;
 mod eviction;
@@ -31,11 +31,11 @@ use crate::admin_port::Admin;
 use tao_rpc::Stop;
 
 const MAX_ADMIN_CONNECTIONS: u32 = 256;
-/// Of a health check, which anyone may send.
+/// The size limit of a health check, which anyone may send without a key.
 const MAX_KEYLESS_BYTES: usize = 1 << 10;
 /// Leaders are called from other regions, where a small window would slow a stream.
 const LEADER_WINDOW_BYTES: usize = 1 << 20;
-/// For databases, peers and snapshots, beside those of callers.
+/// File descriptors for databases, peers and snapshots, on top of the callers' connections.
 const SPARE_FILES: u64 = 4096;
 
 /// A server's sockets. They are bound first of all, so that a taken port fails before anything else
@@ -73,7 +73,7 @@ impl Listeners {
         Ok(())
     }
 
-    /// Puts another server's figures into this one's metrics.
+    /// Includes an embedded server's stats in this server's metrics.
     pub fn report_on(&mut self, embedded_server: Routes) {
         self.embedded_server = Some(embedded_server);
     }
@@ -93,7 +93,7 @@ impl Listeners {
         self.address
     }
 
-    /// The flags with which grpcurl gets in.
+    /// The flags that grpcurl needs to connect to this server.
     pub fn grpcurl_flags(&self) -> String {
         let transport = match &self.access.tls {
             None => "-plaintext",
@@ -106,7 +106,7 @@ impl Listeners {
         format!("{transport}{}", key.unwrap_or_default())
     }
 
-    /// Says that the server is alive but not ready, and refuses every other call, until `start` ends.
+    /// Reports "alive but not ready", and refuses every other call, until `start` ends.
     pub async fn unready_during<T>(
         &self,
         start: impl Future<Output = anyhow::Result<T>>,
@@ -123,12 +123,13 @@ impl Listeners {
             started = start => started,
             Err(error) = self.clone().serve(routes, readiness, &stop) => Err(error),
         };
-        // Its connections would go on refusing.
+        // Close the connections opened meanwhile, or they would keep refusing calls.
         stop.request();
         started
     }
 
-    /// Serves `routes` with health and reflection, until the stop has drained it.
+    /// Serves `routes` with health and reflection, until `stop` is requested and calls have
+    /// drained.
     pub async fn serve(
         self,
         routes: Routes,
@@ -172,7 +173,7 @@ impl Listeners {
             };
             tokio::join!(grpc.serve(stop.clone()), turn_unready);
         };
-        // It stays open meanwhile, to say that the server is alive but not ready.
+        // The admin port stays open during the drain, to report "alive but not ready".
         let admin_stop = StopOnDrop(Stop::default());
         let admin = async {
             match admin {
@@ -185,7 +186,7 @@ impl Listeners {
     }
 }
 
-/// A port's connections have tasks of their own, which would outlive it.
+/// Stops a port's connections on drop. They run in their own tasks, and would outlive the port.
 struct StopOnDrop(Stop);
 
 impl Drop for StopOnDrop {
@@ -203,7 +204,7 @@ fn with_standard_services(routes: Routes, readiness: &Readiness) -> anyhow::Resu
             .fold(builder, |builder, name| builder.with_service_name(*name))
             .register_encoded_file_descriptor_set(tao_proto::DESCRIPTORS)
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
-            // So that a client without our files can show an error's details.
+            // So that a client without the .proto files can show an error's details.
             .register_encoded_file_descriptor_set(tonic_types::pb::FILE_DESCRIPTOR_SET)
             .with_service_name(tao_proto::v1::stats_service_server::SERVICE_NAME)
             .with_service_name(health_server::SERVICE_NAME)

@@ -27,7 +27,7 @@ use tao_rpc::Stop;
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
-/// For calls that crossed the notice that an idle connection is closing.
+/// Time to finish the calls that raced with the GOAWAY of an idle connection.
 const GRACE: Duration = Duration::from_secs(15);
 const MAX_STREAMS_PER_CONNECTION: u32 = 1024;
 const MAX_HEADER_BYTES: u32 = 16 << 10;
@@ -82,7 +82,7 @@ impl Port {
             };
             let socket = match accepted {
                 Ok((socket, _)) => socket,
-                // Such as too many open files, which trying again at once would not mend.
+                // Pause, since an error such as "too many open files" would recur at once.
                 Err(error) => {
                     tracing::warn!("cannot accept a connection: {error}");
                     sleep(Duration::from_millis(100)).await;
@@ -104,8 +104,8 @@ impl Port {
     }
 }
 
-/// The connections that may not have been let in yet, the oldest first. They give way to new ones,
-/// so that callers without a key cannot use up the limit.
+/// The connections that may have had no call admitted yet, oldest first. At the connection limit
+/// they are closed to make room, so that callers without a key cannot use up the limit.
 #[derive(Default)]
 struct Strangers(VecDeque<Weak<Caller>>);
 
@@ -120,7 +120,7 @@ impl Strangers {
         caller
     }
 
-    /// False if there is none.
+    /// Closes the oldest connection that has had no call admitted. False if there is none.
     fn close_oldest(&mut self) -> bool {
         let mut callers = std::iter::from_fn(|| self.0.pop_front()).filter_map(|it| it.upgrade());
         callers.any(|caller| !caller.has_called() && caller.close())
@@ -142,7 +142,7 @@ fn http(stream_window_bytes: Option<u32>) -> Builder<StreamExecutor> {
 
 impl Terms {
     async fn run(self: Arc<Self>, socket: TcpStream, caller: Arc<Caller>) {
-        // Its streams' tasks may keep the caller a little longer, and it is no stranger to close.
+        // Stream tasks may keep `caller` alive, so mark it closed for `close_oldest` to skip it.
         self.serve(socket, Arc::clone(&caller)).await;
         caller.close();
     }
@@ -165,7 +165,7 @@ impl Terms {
             Arc::clone(&answer).answer(request, Arc::clone(&asking)).map(Ok::<_, Infallible>)
         });
         let mut connection = pin!(self.http.serve_connection(TokioIo::new(io), service));
-        // Apart from the connection, so that its many wake-ups do not poll these too.
+        // Wait in a separate task, so that the connection's many wake-ups do not poll the timers.
         let mut ending = tokio::task::JoinSet::new();
         ending.spawn(Arc::clone(self).grace_once_due(Arc::clone(&caller)));
         let grace = tokio::select! {

@@ -31,7 +31,7 @@ impl Figures {
             ("tao_layout_version", "The version of the cluster file in force", stats.layout_version as f64),
         ]);
         for arena in &stats.arenas {
-            // No type's name has brackets.
+            // "(objects)" cannot collide with a type, since type names have no parentheses.
             let name = if arena.atype.is_empty() { "(objects)" } else { &arena.atype };
             self.put(&[("arena", name), server], &[
                 ("tao_hits_total", "Reads answered from memory at once", arena.hits as f64),
@@ -50,7 +50,8 @@ impl Figures {
                 ("tao_forwarded_reads_total", "Reads passed to a follower", follower.forwarded_reads as f64),
             ]);
             for (role, peers) in [("leader", &follower.leaders), ("follower", &follower.followers)] {
-                // One that stands in twice is listed twice.
+                // A follower can be in two pools, such as the backup and the gutter. Report it
+                // once.
                 for (address, is_up) in BTreeMap::from_iter(peers.iter().map(|peer| (&peer.address, peer.up))) {
                     self.put(&[("peer", address), ("role", role)], &[("tao_peer_up", "1 if it answers", is_up.into())]);
                 }

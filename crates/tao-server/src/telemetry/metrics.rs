@@ -19,9 +19,9 @@ struct Metrics {
     refusals: IntCounterVec,
     dropped: IntCounterVec,
     stalled_calls: IntCounter,
-    /// What calls hold, and the most that they may.
+    /// The memory that calls hold, and its limit.
     call_memory: [IntGauge; 2],
-    /// By [`Wait`].
+    /// Indexed by [`Wait`].
     waits: [Histogram; 4],
 }
 
@@ -49,7 +49,7 @@ impl Metrics {
         };
         let counts = |name: &str, help: &str, label, expected: &[&str]| {
             let counts = IntCounterVec::new(Opts::new(name, help), &[label])?;
-            // A rate needs a zero to start from.
+            // Export each series at zero from the start, so that `rate()` sees the first event.
             expected.iter().for_each(|value| _ = counts.with_label_values(&[value]));
             registry.register(Box::new(counts.clone())).map(|()| counts)
         };
@@ -113,13 +113,13 @@ pub(crate) fn call_times(path: &str) -> Option<Histogram> {
     Some(METRICS.as_ref()?.calls.with_label_values(&[path.rsplit('/').next()?]))
 }
 
-/// Runs until it is dropped.
+/// Starts a timer that records the wait when it is dropped.
 pub fn time(wait: Wait) -> Option<HistogramTimer> {
     Some(METRICS.as_ref()?.waits[wait as usize].start_timer())
 }
 
 pub fn count_refusal(error: &Error) {
-    // An absent object is an answer, and often a hit.
+    // `NoObject` is a normal answer, often from the cache, so it is not counted as a refusal.
     if let Some(metrics) = METRICS.as_ref().filter(|_| error.reason != Reason::NoObject) {
         metrics.refusals.with_label_values(&[<&str>::from(error.reason)]).inc();
     }

@@ -1,4 +1,4 @@
-//! What a server tells of itself: its log, [metrics] of events, its [figures] and [traces](otlp).
+//! A server's telemetry: its log, event [metrics], stats [figures] and [traces](otlp).
 
 pub(crate) mod figures;
 pub mod metrics;
@@ -40,7 +40,7 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 impl TelemetrySettings {
-    /// Once in a process. `service` is its name in traces.
+    /// Starts logging and tracing; call it once. `service` is the process's name in traces.
     pub fn start(&self, service: &'static str) -> anyhow::Result<()> {
         self.start_with(service, "warn,tao=info")
     }
@@ -50,7 +50,7 @@ impl TelemetrySettings {
         let given = std::env::var("TAO_LOG").ok().filter(|text| !text.is_empty());
         let filter = given.and_then(|text| EnvFilter::try_new(text).ok());
         let filter = filter.unwrap_or_else(|| default_filter.into());
-        // A server outlives its terminal, and reporting a failed write there would panic.
+        // Ignore write errors: once the terminal is gone, reporting them on stderr would panic.
         let log = fmt::layer().with_writer(stderr).log_internal_errors(false);
         let log = match self.log_format {
             LogFormat::Text => log.with_ansi(stderr().is_terminal()).boxed(),
