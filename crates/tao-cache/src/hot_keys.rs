@@ -40,7 +40,7 @@ impl HotKeys {
 
     #[cold]
     fn sample(&mut self, item: Item, now: Now) {
-        self.turn(now);
+        self.rotate_window(now);
         self.samples += 1;
         let weight = if self.samples <= EXACT_READS { 1 } else { STRIDE };
         self.reads_to_skip = weight - 1;
@@ -54,7 +54,7 @@ impl HotKeys {
         }
     }
 
-    fn turn(&mut self, now: Now) {
+    fn rotate_window(&mut self, now: Now) {
         let window = now.0 / WINDOW_S;
         if window > self.window {
             let last = std::mem::take(&mut self.current);
@@ -65,7 +65,7 @@ impl HotKeys {
 
     /// Reads a second in the last whole window. Items sampled only once are dropped as noise.
     pub fn rates(&mut self, now: Now) -> impl Iterator<Item = (Item, f64)> {
-        self.turn(now);
+        self.rotate_window(now);
         let sure =
             self.last.iter().map(|counter| (counter.item, counter.reads - counter.inherited));
         sure.filter(|(_, reads)| ![1, STRIDE].contains(reads))

@@ -129,7 +129,7 @@ impl Stripe {
                 known.extend(assoc_changes.map(|change| (change.key.id2, change.new.as_ref())));
                 let arena = &mut self.assocs[usize::from(list.atype.0)];
                 for id2 in id2s {
-                    arena.fill_probe(list.id1, *id2, known.get(id2).copied().flatten(), room);
+                    arena.fill_single(list.id1, *id2, known.get(id2).copied().flatten(), room);
                 }
             }
         }

@@ -79,7 +79,7 @@ pub async fn run(target: &Connection, settings: AuditSettings) -> anyhow::Result
     if report.total().wrong == 0 {
         return Ok(());
     }
-    ensure!(settings.repair, "the audit found faults; add --repair to mend them");
+    ensure!(settings.repair, "the audit found faults; add --repair to fix them");
     primaries.repair(&report.findings, clock.unix_ms()).await.context("cannot repair")?;
     let mut again = Audit::new(&primaries, &servers, settings.grace);
     again.round(Scope::Findings(&report.findings)).await?;

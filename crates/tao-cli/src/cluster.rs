@@ -57,7 +57,7 @@ Examples:
         #[command(flatten)]
         catalog: CatalogSettings,
     },
-    /// Say whether each database's settings and grants are fit for serving and for promotion, and how to mend them
+    /// Say whether each database's settings and grants are fit for serving and for promotion, and how to fix them
     #[command(after_help = "It changes nothing, and exits with 1 if a database is not fit.
 
 Examples:

@@ -65,7 +65,7 @@ enum Command {
     /// Set or show where a cluster's servers are, check its databases, move a primary or finish a restore
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
-    /// Compare the caches with the databases, check counts and inverses, and mend what is wrong
+    /// Compare the caches with the databases, check counts and inverses, and repair what is wrong
     Audit(audit::AuditSettings),
     /// Act on every cache of a cluster
     #[command(subcommand)]
@@ -112,6 +112,6 @@ fn main() -> ExitCode {
                 output::write(&script)
             }
         };
-        output::unless_unread(result)
+        output::ignore_broken_pipe(result)
     })
 }

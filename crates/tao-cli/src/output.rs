@@ -36,7 +36,7 @@ pub fn remark(text: impl AsRef<str>) {
 }
 
 /// Treats a broken pipe as success, since a reader such as `head` may stop early.
-pub fn unless_unread(result: anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn ignore_broken_pipe(result: anyhow::Result<()>) -> anyhow::Result<()> {
     let is_unread = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
     result.or_else(
         |error| if error.downcast_ref().is_some_and(is_unread) { Ok(()) } else { Err(error) },
@@ -109,14 +109,14 @@ pub fn table(rows: impl IntoIterator<Item = Vec<String>>) -> anyhow::Result<()> 
         writeln!(
             aligned,
             "{}",
-            row.iter().map(|cell| harmless(cell)).collect::<Vec<_>>().join("\t")
+            row.iter().map(|cell| escape_controls(cell)).collect::<Vec<_>>().join("\t")
         )?;
     }
     lines(String::from_utf8(aligned.into_inner()?)?.lines().map(str::trim_end))
 }
 
 /// Escapes control characters, so that user data cannot break a table or control the terminal.
-fn harmless(text: &str) -> String {
+fn escape_controls(text: &str) -> String {
     let is_order =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars()

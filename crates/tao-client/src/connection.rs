@@ -66,7 +66,7 @@ impl Connection {
     }
 
     /// Connects, and connects again after every failure. `learn` is given the follower's routes.
-    pub async fn keep_up(
+    pub async fn stay_connected(
         self: Arc<Self>,
         network: Network,
         timeout: Duration,
@@ -77,7 +77,7 @@ impl Connection {
             self.channel.send_replace(None);
             ended.inspect_err(|error| *self.last_error.lock() = Some(error.clone()))
         };
-        self.calls.keep_up(&self.address, session).await;
+        self.calls.stay_connected(&self.address, session).await;
     }
 
     async fn session(

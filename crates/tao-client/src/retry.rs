@@ -92,8 +92,13 @@ impl<'a> Retry<'a> {
         {
             // Store faults and access errors say nothing about earlier attempts. Any other refusal
             // comes after the server has looked for their receipt, so it is final.
-            let is_blind = error.reason == Reason::StoreFault || error.reason.is_about_access();
-            return Err(if is_blind || is_in_doubt { self.give_up(error) } else { error });
+            let skipped_receipt_check =
+                error.reason == Reason::StoreFault || error.reason.is_about_access();
+            return Err(if skipped_receipt_check || is_in_doubt {
+                self.give_up(error)
+            } else {
+                error
+            });
         }
         self.attempts_left = self.attempts_left.map(|left| left.saturating_sub(1));
         let mut pause =

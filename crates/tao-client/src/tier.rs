@@ -242,7 +242,7 @@ impl Tier {
                     .ok_or_else(|| Cause::NotServing.because("the client was dropped"))?
                     .learn(routes)
             };
-            task.spawn(Arc::clone(&connection).keep_up(network, self.peer_timeout, learn));
+            task.spawn(Arc::clone(&connection).stay_connected(network, self.peer_timeout, learn));
             (connection, task)
         });
         Arc::clone(connection)

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::refresh::RefreshQueue;
-use crate::single_flight::{Flight, FlightKey, Flights, SingleFlight};
+use crate::single_flight::{FetchKey, LockedFetches, SharedFetch, SingleFlight};
 use crate::{Fill, Source};
 
 /// A miss usually fetches more than it needs, such as the whole head of a list. After this many
@@ -39,7 +39,7 @@ pub struct ReadThrough {
 
 #[derive(Default)]
 struct ShardWaits {
-    flights: SingleFlight,
+    fetches: SingleFlight,
     /// Held during a pull, so that readers who need the same changes share one pull.
     pulling: tokio::sync::Mutex<()>,
 }
@@ -187,30 +187,35 @@ impl ReadThrough {
             let is_exact = wide_fetches >= MAX_WIDE_FETCHES;
             // A fetch stores its answer before it ends, and cannot end while this lock is held. So
             // a reader who misses here never repeats a fetch that has just filled the cache.
-            let flight = {
-                let mut flights = self.shards[shard.index()].flights.lock();
+            let shared = {
+                let mut fetches = self.shards[shard.index()].fetches.lock();
                 match self.local.read(query, self.now(), Visit::Again, &mut show) {
                     Lookup::Hit { value, .. } => return Ok(value),
                     Lookup::Behind(position) => Err(Mark { shard, position }),
                     Lookup::Miss { fetch, position } => {
                         oldest.get_or_insert(position);
                         let query = if is_exact { query.clone() } else { fetch };
-                        Ok(self.join(&mut flights, shard, FlightKey { query, fill }, deadline))
+                        Ok(self.get_or_start(
+                            &mut fetches,
+                            shard,
+                            FetchKey { query, fill },
+                            deadline,
+                        ))
                     }
                 }
             };
-            let flight = match flight {
-                Ok(flight) => flight,
+            let shared = match shared {
+                Ok(shared) => shared,
                 Err(floor) => {
                     tracing::debug!(name: Event::ReaderWaitedForChanges.into_str(), "a reader waits for changes before a write");
                     self.require(floor).await?;
                     continue;
                 }
             };
-            match flight.wait().await {
+            match shared.wait().await {
                 // The fetch began before a write that this reader must see, so fetch again.
                 Ok(fetched) if Some(fetched.position()) < oldest => {
-                    tracing::debug!(name: Event::FlightTooOld.into_str(), "a flight is too old for its reader");
+                    tracing::debug!(name: Event::SharedFetchTooOld.into_str(), "a shared fetch is too old for its reader");
                 }
                 Ok(fetched) => match fetched.answer(query) {
                     Some(view) => return Ok(show(view, fetched.position())),
@@ -231,32 +236,32 @@ impl ReadThrough {
     }
 
     /// Joins or starts the fetch for `key`. It has its own task, to outlive a reader who gives up.
-    fn join(
+    fn get_or_start(
         self: &Arc<Self>,
-        flights: &mut Flights<'_>,
+        fetches: &mut LockedFetches<'_>,
         shard: Shard,
-        key: FlightKey,
+        key: FetchKey,
         deadline: Deadline,
-    ) -> Flight {
-        flights.join(key, |key, flight| {
-            let flying = Arc::clone(self).fly(shard, key, deadline, flight);
-            tokio::spawn(flying.instrument(trace::current()));
+    ) -> SharedFetch {
+        fetches.get_or_start(key, |key, shared| {
+            let running = Arc::clone(self).run_fetch(shard, key, deadline, shared);
+            tokio::spawn(running.instrument(trace::current()));
         })
     }
 
-    async fn fly(
+    async fn run_fetch(
         self: Arc<Self>,
         shard: Shard,
-        key: FlightKey,
+        key: FetchKey,
         deadline: Deadline,
-        flight: Flight,
+        shared: SharedFetch,
     ) {
-        let flights = &self.shards[shard.index()].flights;
+        let fetches = &self.shards[shard.index()].fetches;
         let lease = self.local.lease(key.query.item());
         let fetched = tokio::select! {
             biased;
             fetched = self.fetch(shard, &key, lease.position(), deadline) => fetched,
-            () = flights.abandoned(&key, &flight) => return self.local.release(lease),
+            () = fetches.abandoned(&key, &shared) => return self.local.release(lease),
         };
         let result = match fetched {
             Ok(reading) => {
@@ -268,13 +273,13 @@ impl ReadThrough {
                 Err(error)
             }
         };
-        flights.finish(&key, &flight, result);
+        fetches.finish(&key, &shared, result);
     }
 
     async fn fetch(
         &self,
         shard: Shard,
-        key: &FlightKey,
+        key: &FetchKey,
         at_least: Position,
         deadline: Deadline,
     ) -> Result<Reading> {
@@ -290,8 +295,13 @@ impl ReadThrough {
     async fn refresh_for_ever(self: Arc<Self>) {
         let fetch = |query: &Query| {
             let shard = self.catalog().shard(query.item().id());
-            let key = FlightKey { query: query.clone(), fill: Fill::Everywhere };
-            self.join(&mut self.shards[shard.index()].flights.lock(), shard, key, Deadline::NONE)
+            let key = FetchKey { query: query.clone(), fill: Fill::Everywhere };
+            self.get_or_start(
+                &mut self.shards[shard.index()].fetches.lock(),
+                shard,
+                key,
+                Deadline::NONE,
+            )
         };
         self.refreshes.run(fetch).await;
     }

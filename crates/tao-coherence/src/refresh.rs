@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tao_model::Query;
 use tokio::sync::Notify;
 
-use crate::single_flight::Flight;
+use crate::single_flight::SharedFetch;
 
 /// With [`PAUSE`], this caps the load that refreshes add, even while the source is down.
 const MAX_QUEUED: usize = 256;
@@ -33,12 +33,12 @@ impl RefreshQueue {
     }
 
     /// Calls `fetch` for each query that is offered, and never returns.
-    pub async fn run(&self, fetch: impl Fn(&Query) -> Flight) {
+    pub async fn run(&self, fetch: impl Fn(&Query) -> SharedFetch) {
         loop {
             self.is_wanted.notified().await;
             let queries = self.queries.lock().clone();
-            for flight in queries.iter().map(&fetch).collect::<Vec<_>>() {
-                flight.wait().await;
+            for shared in queries.iter().map(&fetch).collect::<Vec<_>>() {
+                shared.wait().await;
             }
             self.queries.lock().retain(|query| !queries.contains(query));
             tokio::time::sleep(PAUSE).await;

@@ -138,9 +138,9 @@ pub fn has_numeral(cells: &[String], places: &[usize]) -> bool {
 
 /// Whether a line that starts with `#` is a data row. Its first cell may be a hashtag, or a
 /// spreadsheet error in any language, such as `#N/A` or `#BEZUG!`.
-pub fn is_row_despite_hash(cells: &[String], width: usize, id_places: &[usize]) -> bool {
+pub fn is_row_despite_hash(cells: &[String], width: usize, id_columns: &[usize]) -> bool {
     let is_error = cells.first().is_some_and(|first| !first.contains(char::is_lowercase));
     cells.len() >= width
         && self::width(cells) <= width
-        && (is_error || has_numeral(cells, id_places))
+        && (is_error || has_numeral(cells, id_columns))
 }

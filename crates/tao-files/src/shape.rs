@@ -21,7 +21,7 @@ const REPLACED: &str = "a header, which --columns replaces";
 pub struct Shape {
     pub syntax: Syntax,
     pub names: Vec<String>,
-    pub id_places: Vec<usize>,
+    pub id_columns: Vec<usize>,
     /// The most cells in a row, counting empty trailing cells. More means that cells have shifted.
     pub max_cells: usize,
     /// The line that has the names, or else the first row.
@@ -57,12 +57,12 @@ pub fn find(lines: &[Line], options: &Options) -> Result<Shape, Problem> {
         options,
     });
     let readings: Vec<_> = readings.collect();
-    let places = || (0..lines.len()).filter(|at| !cells::is_remark(&lines[*at].text));
+    let candidates = || (0..lines.len()).filter(|at| !cells::is_remark(&lines[*at].text));
     let first = |fits: &dyn Fn(&Reading<'_>, usize) -> bool| {
-        places().find_map(|at| Some((readings.iter().find(|reading| fits(reading, at))?, at)))
+        candidates().find_map(|at| Some((readings.iter().find(|reading| fits(reading, at))?, at)))
     };
     // A title may contain the word "id" too, so prefer a header that a matching row follows.
-    let header = first(&|reading, at| reading.is_header(at) && reading.is_borne_out(at));
+    let header = first(&|reading, at| reading.is_header(at) && reading.is_followed_by_row(at));
     if let Some((reading, at)) = header {
         return reading.with_header(at);
     }
@@ -75,7 +75,7 @@ pub fn find(lines: &[Line], options: &Options) -> Result<Shape, Problem> {
         (None, None) => match first(&|reading, at| reading.may_be_row(at)) {
             Some((reading, at)) => reading.without_header(at),
             None => {
-                let Line { number, text } = &lines[places().next().unwrap_or(0)];
+                let Line { number, text } = &lines[candidates().next().unwrap_or(0)];
                 let ids = ids.join(" and ");
                 Err(Problem::at(
                     *number,
@@ -102,25 +102,25 @@ impl Reading<'_> {
     }
 
     /// The indexes of the id columns. Without names, the ids are the first columns.
-    fn id_places(&self, names: &[String]) -> Option<Vec<usize>> {
+    fn id_columns(&self, names: &[String]) -> Option<Vec<usize>> {
         let wanted = self.options.subject.id_names();
-        let place = |id: &&str| names.iter().position(|name| name.trim().eq_ignore_ascii_case(id));
+        let column = |id: &&str| names.iter().position(|name| name.trim().eq_ignore_ascii_case(id));
         if names.is_empty() {
             Some((0..wanted.len()).collect())
         } else {
-            wanted.iter().map(place).collect()
+            wanted.iter().map(column).collect()
         }
     }
 
     fn names_ids(&self, cells: &[String]) -> bool {
-        !cells.is_empty() && self.id_places(cells).is_some()
+        !cells.is_empty() && self.id_columns(cells).is_some()
     }
 
     fn is_header(&self, at: usize) -> bool {
         self.names_ids(&self.cells(at))
     }
 
-    fn is_borne_out(&self, at: usize) -> bool {
+    fn is_followed_by_row(&self, at: usize) -> bool {
         let next = (at + 1..self.lines.len())
             .find(|next| !cells::starts_with_hash(&self.lines[*next].text));
         next.is_none_or(|next| self.is_row(next, &self.cells(at)))
@@ -128,23 +128,23 @@ impl Reading<'_> {
 
     fn is_row(&self, at: usize, names: &[String]) -> bool {
         let cells = self.cells(at);
-        let is_id = |place: &usize| cells.get(*place).is_some_and(|cell| value::id(cell).is_ok());
+        let is_id = |column: &usize| cells.get(*column).is_some_and(|cell| value::id(cell).is_ok());
         let is_too_wide = !names.is_empty() && cells::width(&cells) > names.len();
-        !is_too_wide && self.id_places(names).is_some_and(|places| places.iter().all(is_id))
+        !is_too_wide && self.id_columns(names).is_some_and(|columns| columns.iter().all(is_id))
     }
 
     /// A looser test than `is_row`, so that a bad row is reported and not skipped as a title.
     fn may_be_row(&self, at: usize) -> bool {
-        let (cells, places) =
-            (self.cells(at), self.id_places(&self.options.columns).unwrap_or_default());
-        places.iter().all(|place| *place < cells.len()) && has_numeral(&cells, &places)
+        let (cells, columns) =
+            (self.cells(at), self.id_columns(&self.options.columns).unwrap_or_default());
+        columns.iter().all(|column| *column < cells.len()) && has_numeral(&cells, &columns)
     }
 
     fn shape(&self, names: Vec<String>, at: usize, preamble: usize) -> Shape {
         let rows = (preamble..self.lines.len()).filter(|row| self.is_row(*row, &names));
         Shape {
             syntax: self.syntax,
-            id_places: self.id_places(&names).unwrap_or_default(),
+            id_columns: self.id_columns(&names).unwrap_or_default(),
             max_cells: rows.map(|row| self.cells(row).len()).min().unwrap_or(0).max(names.len()),
             line: self.lines[at].number,
             header: Vec::new(),
@@ -166,16 +166,16 @@ impl Reading<'_> {
     }
 
     /// Whether a line is a bad row rather than a title or header, given a row that follows it.
-    fn is_bad_row(&self, at: usize, row: &[String], places: &[usize]) -> bool {
+    fn is_bad_row(&self, at: usize, row: &[String], columns: &[usize]) -> bool {
         let (cells, text) = (self.cells(at), &self.lines[at].text);
         if cells::starts_with_hash(text) {
             return !cells::is_remark(text)
-                && cells::is_row_despite_hash(&cells, row.len(), places);
+                && cells::is_row_despite_hash(&cells, row.len(), columns);
         }
-        let is_name = |place: &usize| {
-            cells.get(*place).is_some_and(|it| it.starts_with(char::is_alphabetic) && it != "NULL")
+        let is_name = |column: &usize| {
+            cells.get(*column).is_some_and(|it| it.starts_with(char::is_alphabetic) && it != "NULL")
         };
-        has_numeral(&cells, places) || (is_as_wide(&cells, row) && !places.iter().all(is_name))
+        has_numeral(&cells, columns) || (is_as_wide(&cells, row) && !columns.iter().all(is_name))
     }
 
     fn with_header(&self, at: usize) -> Result<Shape, Problem> {
@@ -199,8 +199,8 @@ impl Reading<'_> {
     fn without_header(&self, at: usize) -> Result<Shape, Problem> {
         let (row, given, ids) =
             (self.cells(at), &self.options.columns, self.options.subject.id_names());
-        let places = self.id_places(given).unwrap_or_default();
-        let mut start = (0..at).find(|above| self.is_bad_row(*above, &row, &places)).unwrap_or(at);
+        let columns = self.id_columns(given).unwrap_or_default();
+        let mut start = (0..at).find(|above| self.is_bad_row(*above, &row, &columns)).unwrap_or(at);
         let header = self.above(start).find(|above| is_as_wide(&self.cells(*above), &row));
         if let Some(header) = header {
             if given.is_empty() {
@@ -246,9 +246,9 @@ impl Reading<'_> {
     /// adjacent, so that prose such as "id1 follows id2" is not taken for a header.
     fn commented_header(&self, at: usize, row: &[String]) -> Option<Vec<String>> {
         let names = self.split(self.lines[at].text.trim_start_matches([' ', '#']), &[]);
-        let places = self.id_places(&names).filter(|_| names.len() == row.len())?;
+        let columns = self.id_columns(&names).filter(|_| names.len() == row.len())?;
         let is_prose = self.syntax.delimiter == Delimiter::Blanks
-            && places.windows(2).any(|ids| ids[0].abs_diff(ids[1]) > 1);
+            && columns.windows(2).any(|ids| ids[0].abs_diff(ids[1]) > 1);
         (!is_prose).then_some(names)
     }
 

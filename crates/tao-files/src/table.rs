@@ -149,14 +149,14 @@ impl<'a> Table<'a> {
     }
 
     fn is_comment(&self, line: &Line) -> bool {
-        let Shape { names, id_places, .. } = &self.shape;
+        let Shape { names, id_columns, .. } = &self.shape;
         let is_row = || {
             let cells = self.syntax_for(line).split(line.clone(), || Ok(None));
             cells.map_or(true, |cells| {
-                cells::is_row_despite_hash(&cells, cells::width(names), id_places)
+                cells::is_row_despite_hash(&cells, cells::width(names), id_columns)
             })
         };
-        let starts_with_id = id_places.contains(&0)
+        let starts_with_id = id_columns.contains(&0)
             || names.first().is_some_and(|name| Role::of(name, self.is_of_objects) == Role::Time);
         cells::starts_with_hash(&line.text)
             && ((starts_with_id && cells::is_remark(&line.text)) || !is_row())

@@ -39,7 +39,7 @@ impl Leader {
     /// database that holds the catalog.
     pub async fn start(store: Arc<dyn Store>, options: LeaderOptions) -> anyhow::Result<Arc<Self>> {
         let catalog = store.catalog(None).await;
-        let catalog = catalog.map_err(|error| NotReady::unless_lasting("the database", &error))?;
+        let catalog = catalog.map_err(|error| NotReady::if_retryable("the database", &error))?;
         let catalog = catalog.context("the database has no catalog")?;
         let membership = options.membership.clone();
 

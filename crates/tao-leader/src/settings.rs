@@ -54,7 +54,7 @@ pub struct LeaderSettings {
     #[arg(long, env = "TAO_DB_SILENCE_TIMEOUT", value_name = "TIME", default_value = "3s", value_parser = whole_seconds)]
     pub db_silence_timeout: Duration,
 
-    /// The longest that a miss waits for its turn at a database, before it is refused
+    /// The longest that a miss waits for a permit to query a database, before it is refused
     #[arg(long, env = "TAO_MAX_WAIT", value_name = "TIME", default_value = "1s", value_parser = parse_timeout)]
     pub max_wait: Duration,
 
@@ -92,7 +92,7 @@ pub struct NotReady(String);
 
 impl NotReady {
     /// Wraps a startup error: as `NotReady` if waiting may help, and as a plain error otherwise.
-    pub(crate) fn unless_lasting(database: impl Display, error: &StoreError) -> anyhow::Error {
+    pub(crate) fn if_retryable(database: impl Display, error: &StoreError) -> anyhow::Error {
         let message = format!("cannot use {database}: {}", error.cause());
         if error.is_retryable() { Self(message).into() } else { anyhow!(message) }
     }
@@ -105,7 +105,7 @@ pub fn parse_url(text: &str) -> anyhow::Result<DatabaseUrl> {
 /// Call this before writing to the database, so that another cluster's database is left untouched.
 pub async fn check_cluster(url: &DatabaseUrl, membership: &Membership) -> anyhow::Result<()> {
     let found = within(CONNECT_TIMEOUT, SqlStore::peek(url)).await;
-    let found = found.map_err(|error| NotReady::unless_lasting(url, &error))?;
+    let found = found.map_err(|error| NotReady::if_retryable(url, &error))?;
     let Some(catalog) = found else {
         return membership.check_cluster(None).with_context(|| format!("cannot use {url}"));
     };
@@ -171,7 +171,7 @@ impl LeaderSettings {
             (Err(StoreError::Schema(error)), Some(path)) => {
                 Err(anyhow!("{}: {error}", path.display()))
             }
-            (Err(error), _) => Err(NotReady::unless_lasting(url, &error)),
+            (Err(error), _) => Err(NotReady::if_retryable(url, &error)),
         }
     }
 }

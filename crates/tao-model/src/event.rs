@@ -30,7 +30,7 @@ pub enum Event {
     LeaseVoided,
     ShardDropped,
     ReaderWaitedForChanges,
-    FlightTooOld,
+    SharedFetchTooOld,
     SubscriberFellOffFeed,
     TokenLost,
     // Regions.

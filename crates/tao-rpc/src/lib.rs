@@ -21,7 +21,9 @@ pub mod trace;
 pub use backoff::Backoff;
 pub use bearer::Bearer;
 pub use callee::exchange::{Dispatch, Exchange, Handling, check_cluster, unknown_call};
-pub use callee::multiplexer::{Admission, Deferred, Handler, Multiplexer, Started, Terms};
+pub use callee::multiplexer::{
+    Admission, Deferred, Handler, Multiplexer, StartConditions, Started,
+};
 pub use caller::calls::{Calls, Health};
 pub use caller::peer::{Peer, PeerRole};
 pub use deadline::Deadline;

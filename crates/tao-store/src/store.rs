@@ -32,5 +32,5 @@ pub trait CatalogStore: Send + Sync {
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>>;
 
     /// Checks that a sibling belongs to the cluster, and gives it the tables that the schema needs.
-    async fn join(&self, catalog: &Catalog) -> Result<()>;
+    async fn verify_member(&self, catalog: &Catalog) -> Result<()>;
 }

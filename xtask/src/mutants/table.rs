@@ -22,7 +22,7 @@ const fn simulated(
 pub const MUTANTS: [Mutant; 14] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
-        "version-of-a-flight",
+        "version-of-a-fetch",
         "tao-coherence/src/read_through.rs",
         ["if Some(fetched.position()) < oldest", "if false"],
     ),

@@ -112,10 +112,10 @@ impl Fault {
                 _ => format!("its entry {id2} is not like its inverse; a repair copies that"),
             },
             Self::Misplaced(shard) => {
-                format!("it has rows in shard {}, which is not its own; mend them in SQL", shard.0)
+                format!("it has rows in shard {}, which is not its own; fix them in SQL", shard.0)
             }
             Self::Unreadable(cause) => {
-                format!("its rows cannot be read ({cause}); mend them in SQL")
+                format!("its rows cannot be read ({cause}); fix them in SQL")
             }
         }
     }

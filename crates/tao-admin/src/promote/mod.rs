@@ -60,69 +60,72 @@ impl<'a> Copies<'a> {
         now_us: impl Fn() -> u64,
     ) -> Result<Vec<String>> {
         let copies = Self::connect(user, plan, true).await;
-        let heir = copies.check(region, force).await?;
-        let (tls, servers) = (heir.tls().await?, || copies.reached().map(|(_, server)| server));
-        let others = || servers().filter(|other| !std::ptr::eq(*other, heir));
+        let successor = copies.check(region, force).await?;
+        let (tls, servers) =
+            (successor.tls().await?, || copies.reached().map(|(_, server)| server));
+        let others = || servers().filter(|other| !std::ptr::eq(*other, successor));
         let newest = servers().map(|server| server.status.term).max();
         let old =
             servers().find(|it| it.status.is_primary_on_record && Some(it.status.term) == newest);
         // An unreachable copy may have been promoted after the newest term that we can see.
         let is_surely_newest =
-            servers().count() == copies.0.len() || !(force || heir.status.is_read_only);
+            servers().count() == copies.0.len() || !(force || successor.status.is_read_only);
         match old {
-            Some(old) if std::ptr::eq(old, heir) && is_surely_newest => {}
+            Some(old) if std::ptr::eq(old, successor) && is_surely_newest => {}
             _ if force => {
                 let replace = async {
                     for other in others() {
-                        other.shut().await?;
+                        other.fence().await?;
                         if other.status.is_primary_on_record {
                             other.require_tls(tls).await?;
                         }
                     }
-                    heir.drain().await
+                    successor.drain().await
                 };
-                let open = old.filter(|old| !old.status.is_read_only && !std::ptr::eq(*old, heir));
-                hand_over(replace, open, heir, (Succession::Forked, now_us)).await?;
+                let open =
+                    old.filter(|old| !old.status.is_read_only && !std::ptr::eq(*old, successor));
+                switch_primary(replace, open, successor, (Succession::Forked, now_us)).await?;
             }
-            Some(old) if !std::ptr::eq(old, heir) => {
+            Some(old) if !std::ptr::eq(old, successor) => {
                 let replace = async {
                     // Catch up before fencing, so that replication lag does not pause writes.
-                    heir.resume().await;
-                    heir.catch_up_with(old).await?;
-                    old.shut().await?;
-                    heir.catch_up_with(old).await?;
+                    successor.resume().await;
+                    successor.catch_up_with(old).await?;
+                    old.fence().await?;
+                    successor.catch_up_with(old).await?;
                     // Copy the TLS level now, because the new primary is about to reset its link.
                     old.require_tls(tls).await
                 };
-                hand_over(replace, Some(old), heir, (Succession::Whole, now_us)).await?;
+                switch_primary(replace, Some(old), successor, (Succession::Lossless, now_us))
+                    .await?;
             }
             _ => {
                 return Err(refused("its primary cannot be reached; if that is lost, add --force"));
             }
         }
-        let open = async { heir.forget_source().await.and(heir.open().await) };
+        let open = async { successor.forget_source().await.and(successor.make_writable().await) };
         open.await.map_err(|error| {
             refused(format!(
                 "it is the primary on record, but is not ready: {}; run this again",
                 error.cause()
             ))
         })?;
-        copies.attach_to(heir, region, tls).await
+        copies.attach_to(successor, region, tls).await
     }
 
     /// Returns the server in `region`, if every reachable copy passes the checks. With `force`,
     /// only that server must pass, since the database has no primary meanwhile.
     async fn check(&self, region: &str, force: bool) -> Result<&Server> {
-        let Some((_, heir)) = self.0.iter().find(|(at, _)| *at == region) else {
+        let Some((_, successor)) = self.0.iter().find(|(at, _)| *at == region) else {
             let regions: Vec<_> = self.0.iter().map(|(region, _)| *region).collect();
             return Err(refused(format!(
                 "it has no copy there; use one of: {}",
                 regions.join(", ")
             )));
         };
-        let heir = heir.as_ref().map_err(|error| refused(error.cause()))?;
+        let successor = successor.as_ref().map_err(|error| refused(error.cause()))?;
         let (mut problems, mut ids) = (Vec::new(), BTreeSet::new());
-        if heir.has_lost_history {
+        if successor.has_lost_history {
             problems.push(
                 "it has writes that were lost in a restore; replace it with a fresh copy".into(),
             );
@@ -133,7 +136,7 @@ impl<'a> Copies<'a> {
                     return Err(refused(format!("in {region}, {}", error.cause())));
                 }
                 Err(_) => continue,
-                Ok(server) if force && !std::ptr::eq(server, heir) => continue,
+                Ok(server) if force && !std::ptr::eq(server, successor) => continue,
                 Ok(server) => server,
             };
             let found = server.shortfalls(force).await?.into_iter();
@@ -143,7 +146,7 @@ impl<'a> Copies<'a> {
             }
         }
         match problems.is_empty() {
-            true => Ok(heir),
+            true => Ok(successor),
             false => Err(refused(format!("{}; nothing was changed", problems.join("; ")))),
         }
     }
@@ -175,19 +178,19 @@ impl<'a> Copies<'a> {
     }
 }
 
-/// Runs `prepare`, and then has `heir` record its term. If either step fails, `old` is made
+/// Runs `prepare`, and then has `successor` record its term. If either step fails, `old` is made
 /// writable again, unless the new term may have been committed.
-async fn hand_over(
+async fn switch_primary(
     prepare: impl Future<Output = Result<()>>,
     old: Option<&Server>,
-    heir: &Server,
+    successor: &Server,
     (how, now_us): (Succession, impl Fn() -> u64),
 ) -> Result<()> {
     let error = match prepare.await {
         Err(error) => error,
         Ok(()) => {
-            let Err(error) = heir.succeed(how, now_us()).await else { return Ok(()) };
-            match heir.has_succeeded().await {
+            let Err(error) = successor.record_term(how, now_us()).await else { return Ok(()) };
+            match successor.has_recorded_term().await {
                 Ok(true) => return Ok(()),
                 Ok(false) => error,
                 Err(_) => {
@@ -200,12 +203,12 @@ async fn hand_over(
         }
     };
     let Some(old) = old else { return Err(error) };
-    let outcome = match old.open().await {
+    let outcome = match old.make_writable().await {
         Ok(()) => "the primary stays where it was, and takes writes".into(),
         Err(error) => {
             format!("the old primary may be read-only until you run this again ({})", error.cause())
         }
     };
-    heir.resume().await;
+    successor.resume().await;
     Err(refused(format!("{}; {outcome}", error.cause())))
 }

@@ -70,13 +70,13 @@ impl Server {
         let url = user.sibling(&copy.url).map_err(refused)?;
         let mut connection = connect(&url, is_exclusive).await?;
         // `Locked` must mean another promotion, so report any other lock as `Unavailable`.
-        let sick = |error| match error {
+        let as_unavailable = |error| match error {
             StoreError::Locked(locked) => StoreError::Unavailable(locked.cause),
             error => error,
         };
-        let status = primary::replication_status(&mut connection).await.map_err(sick)?;
+        let status = primary::replication_status(&mut connection).await.map_err(as_unavailable)?;
         let has_lost_history = !status.is_primary_on_record
-            && log::has_lost_history(&mut connection).await.map_err(sick)?;
+            && log::has_lost_history(&mut connection).await.map_err(as_unavailable)?;
         Ok(Self { url, connection: Mutex::new(Some(connection)), status, has_lost_history })
     }
 
@@ -113,7 +113,7 @@ impl Server {
         self.ask("SELECT CAST(@@server_id AS CHAR)", &[]).await
     }
 
-    pub async fn shut(&self) -> Result<()> {
+    pub async fn fence(&self) -> Result<()> {
         self.step(async |connection| {
             match connection
                 .script("SET PERSIST read_only = ON; SET PERSIST super_read_only = ON")
@@ -134,13 +134,13 @@ impl Server {
         .await
     }
 
-    pub async fn open(&self) -> Result<()> {
+    pub async fn make_writable(&self) -> Result<()> {
         self.run("SET PERSIST super_read_only = OFF; SET PERSIST read_only = OFF").await
     }
 
     /// After a failed [`Self::succeed`], restores `super_read_only` and returns whether the new
     /// term was committed. Turning read-only waits for any commit that is still in progress.
-    pub async fn has_succeeded(&self) -> Result<bool> {
+    pub async fn has_recorded_term(&self) -> Result<bool> {
         self.run("SET GLOBAL super_read_only = ON").await?;
         let now = self.step(primary::replication_status).await?;
         Ok(now.is_primary_on_record && now.term > self.status.term)
@@ -194,11 +194,11 @@ impl Server {
     }
 
     /// Records this server's new term, while `read_only` still keeps leaders from writing to it.
-    pub async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
+    pub async fn record_term(&self, how: Succession, now_us: u64) -> Result<()> {
         self.step(async |connection| {
             // Turning super_read_only off leaves read_only on.
             connection.script("STOP REPLICA; SET GLOBAL super_read_only = OFF; BEGIN").await?;
-            primary::succeed(connection, how, now_us).await?;
+            primary::record_term(connection, how, now_us).await?;
             connection.script("COMMIT").await
         })
         .await
@@ -255,7 +255,7 @@ impl Server {
 
     /// Makes this server replicate `primary`. Returns false if it has writes that `primary` lacks.
     pub async fn follow(&self, primary: &Self, tls: Tls) -> Result<bool> {
-        self.shut().await?;
+        self.fence().await?;
         self.run("STOP REPLICA").await?;
         let (ours, theirs) = (self.executed().await?, primary.executed().await?);
         if self.ask("SELECT CAST(GTID_SUBSET(?, ?) AS CHAR)", &[&ours, &theirs]).await? != "1" {
@@ -286,7 +286,7 @@ impl Server {
     pub async fn start_epoch(&self, now_us: u64) -> Result<()> {
         self.step(async |connection| {
             connection.script("BEGIN").await?;
-            primary::succeed(connection, Succession::Forked, now_us).await?;
+            primary::record_term(connection, Succession::Forked, now_us).await?;
             connection.script("COMMIT").await
         })
         .await

@@ -133,7 +133,7 @@ impl<'a> Rebalance<'a> {
                 }
                 // Refuse an empty replacement database: stale copies would look like the newest.
                 if in_force.contains(&index) {
-                    membership::join(&mut connection, &catalog).await?;
+                    membership::verify(&mut connection, &catalog).await?;
                 }
                 if !ids.insert(membership::enroll(&mut connection, &catalog).await?) {
                     return Err(StoreError::Refused("it is in the file twice".into()));
@@ -208,7 +208,7 @@ impl<'a> Rebalance<'a> {
         self.exclusive.check().await?;
         let (catalog, to) = (self.catalog_store.require_catalog().await?, &self.members[batch.to]);
         let mut connection = to.setup().await?;
-        membership::join(&mut connection, &catalog).await?;
+        membership::verify(&mut connection, &catalog).await?;
         connection.finish_setup().await?;
         let (tables, from, positions) =
             (Tables::of(&catalog), &self.members[batch.from], Positions::new());

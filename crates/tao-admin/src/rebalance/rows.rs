@@ -127,7 +127,7 @@ impl Sharded {
             };
             let rows = select(from).await?;
             let wanted = digest(&rows);
-            self.mend(select(to).await?, rows, to).await?;
+            self.apply_difference(select(to).await?, rows, to).await?;
             if digest(&select(to).await?) != wanted {
                 return Err(self.differs());
             }
@@ -153,10 +153,10 @@ impl Sharded {
             from.select(&sql, &[], |row| self.read(row)),
             to.select(&sql, &[], |row| self.read(row))
         )?;
-        self.mend(found, wanted, to).await
+        self.apply_difference(found, wanted, to).await
     }
 
-    async fn mend(
+    async fn apply_difference(
         &self,
         found: Vec<Tuple<'_>>,
         mut wanted: Vec<Tuple<'_>>,

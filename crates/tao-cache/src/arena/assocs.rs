@@ -22,13 +22,13 @@ pub struct AssocArena {
     /// Counts of lists that have no head here. A zero answers every query on its list.
     counts: SmallTable,
     /// What `AssocGet` learned about entries beyond the head of a very long list, by id1 and id2.
-    probes: QueuedTable<(Id, Id), Probe>,
+    singles: QueuedTable<(Id, Id), Single>,
 }
 
 /// The time and fields of an association, or `None` if it does not exist.
-struct Probe(Option<(i64, Box<[u8]>)>);
+struct Single(Option<(i64, Box<[u8]>)>);
 
-impl Probe {
+impl Single {
     fn new(assoc: Option<&Assoc>) -> Self {
         Self(assoc.map(|assoc| (assoc.time, assoc.fields.as_bytes().into())))
     }
@@ -38,7 +38,7 @@ impl Probe {
     }
 }
 
-impl Weighed for Probe {
+impl Weighed for Single {
     fn heap_bytes(&self) -> usize {
         self.0.as_ref().map_or(0, |(_, fields)| allocated(fields.len()))
     }
@@ -57,14 +57,14 @@ impl AssocArena {
             counters: Counters::default(),
             heads: QueuedTable::default(),
             counts: SmallTable::new(seed),
-            probes: QueuedTable::default(),
+            singles: QueuedTable::default(),
         }
     }
 
     pub fn stats(&self) -> ArenaStats {
         let Counters { hits, misses } = self.counters;
-        let items = (self.heads.len() + self.counts.len() + self.probes.len()) as u64;
-        let evictions = self.heads.evictions + self.counts.evictions + self.probes.evictions;
+        let items = (self.heads.len() + self.counts.len() + self.singles.len()) as u64;
+        let evictions = self.heads.evictions + self.counts.evictions + self.singles.evictions;
         ArenaStats { hits, misses, evictions, items, bytes: self.claim().used_bytes as u64 }
     }
 
@@ -77,7 +77,7 @@ impl AssocArena {
         [
             Claim { share: 6.0, used_bytes: self.heads.bytes() },
             Claim { share: 1.0, used_bytes: self.counts.bytes() },
-            Claim { share: 1.0, used_bytes: self.probes.bytes() },
+            Claim { share: 1.0, used_bytes: self.singles.bytes() },
         ]
     }
 
@@ -99,9 +99,9 @@ impl AssocArena {
         // Try the single associations first, since finding an id2 in the head is a linear search.
         if let Query::Assocs { id2s, span, .. } = query
             && let &[id2] = id2s.as_slice()
-            && let Some((probe, expiry)) = self.probes.get((list.id1, id2), now, true)
+            && let Some((single, expiry)) = self.singles.get((list.id1, id2), now, true)
         {
-            let view = View::picked(probe.entry(id2).into_iter().collect(), *span);
+            let view = View::picked(single.entry(id2).into_iter().collect(), *span);
             let refresh = is_due(expiry).then(|| Query::any_time(list, id2s));
             return Found::Hit { value: show(view), refresh };
         }
@@ -130,11 +130,11 @@ impl AssocArena {
             in_head.sort_unstable();
             let beyond = || id2s.iter().copied().filter(|id2| in_head.binary_search(id2).is_err());
             let mut expiries =
-                beyond().map(|id2| Some(self.probes.get((list.id1, id2), now, true)?.1));
+                beyond().map(|id2| Some(self.singles.get((list.id1, id2), now, true)?.1));
             if let Some(due) = expiries.try_fold(false, |due, expiry| Some(due || is_due(expiry?)))
             {
-                let probed = |id2| self.probes.peek((list.id1, id2))?.entry(id2);
-                found.extend(beyond().filter_map(probed));
+                let single = |id2| self.singles.peek((list.id1, id2))?.entry(id2);
+                found.extend(beyond().filter_map(single));
                 let refresh = due.then(|| Query::any_time(list, id2s));
                 return Found::Hit { value: show(View::picked(found, *span)), refresh };
             }
@@ -161,19 +161,19 @@ impl AssocArena {
         Some(Answer::Head { assocs: Vec::new(), count: count.into() })
     }
 
-    /// The cached single associations of a list. This scans the whole `probes` table.
+    /// The cached single associations of a list. This scans the whole `singles` table.
     pub fn singles(&self, id1: Id, now: Now) -> BTreeMap<Id, Option<Assoc>> {
-        let probes =
-            self.probes.iter().filter(|(key, _, expiry)| key.0 == id1 && !expiry.has_passed(now));
-        probes
-            .map(|((_, id2), probe, _)| (id2, probe.entry(id2).map(|entry| entry.owned())))
+        let singles =
+            self.singles.iter().filter(|(key, _, expiry)| key.0 == id1 && !expiry.has_passed(now));
+        singles
+            .map(|((_, id2), single, _)| (id2, single.entry(id2).map(|entry| entry.owned())))
             .collect()
     }
 
     /// The id1 of every list that has an entry here. An id may appear more than once.
     pub fn ids(&self) -> impl Iterator<Item = Id> {
-        let probed = self.probes.iter().map(|((id1, _), ..)| id1);
-        self.heads.iter().map(|(id1, ..)| id1).chain(self.counts.ids()).chain(probed)
+        let single = self.singles.iter().map(|((id1, _), ..)| id1);
+        self.heads.iter().map(|(id1, ..)| id1).chain(self.counts.ids()).chain(single)
     }
 
     pub fn keys(&self, atype: Atype, now: Now) -> impl Iterator<Item = Key> {
@@ -189,10 +189,10 @@ impl AssocArena {
             .counts
             .ranked()
             .map(move |(id1, expiry, rank)| (Query::Count(list(id1)), expiry, rank));
-        let probes = self.probes.ranked().map(move |((id1, id2), _, expiry, rank)| {
+        let singles = self.singles.ranked().map(move |((id1, id2), _, expiry, rank)| {
             (Query::any_time(list(id1), &[id2]), expiry, rank)
         });
-        heads.chain(counts).chain(probes).map(move |(query, expiry, rank)| Key {
+        heads.chain(counts).chain(singles).map(move |(query, expiry, rank)| Key {
             query,
             age_s: self.lifetime().age_s(expiry, now),
             rank,
@@ -203,8 +203,8 @@ impl AssocArena {
     pub fn copy(&mut self, list: ListKey, key: Query, now: Now) -> Option<(Query, Answer)> {
         if let Query::Assocs { id2s, span, .. } = &key {
             let id2 = *id2s.first()?;
-            let (probe, _) = self.probes.get((list.id1, id2), now, false)?;
-            let answer = View::picked(probe.entry(id2).into_iter().collect(), *span).into_answer();
+            let (single, _) = self.singles.get((list.id1, id2), now, false)?;
+            let answer = View::picked(single.entry(id2).into_iter().collect(), *span).into_answer();
             return Some((key, answer));
         }
         Some(match (self.holding(list.id1, now)?, &key) {
@@ -236,8 +236,8 @@ impl AssocArena {
         }
     }
 
-    pub fn fill_probe(&mut self, id1: Id, id2: Id, assoc: Option<&Assoc>, room: Room) {
-        self.probes.insert((id1, id2), Probe::new(assoc), self.lifetime().expiry(id2, room.now));
+    pub fn fill_single(&mut self, id1: Id, id2: Id, assoc: Option<&Assoc>, room: Room) {
+        self.singles.insert((id1, id2), Single::new(assoc), self.lifetime().expiry(id2, room.now));
     }
 
     fn store_head(&mut self, id1: Id, head: Head, expiry: Expiry) {
@@ -252,7 +252,8 @@ impl AssocArena {
             head.apply(change);
             head.trim(item_bytes);
         };
-        self.probes.update((id1, change.key.id2), |probe| *probe = Probe::new(change.new.as_ref()));
+        self.singles
+            .update((id1, change.key.id2), |single| *single = Single::new(change.new.as_ref()));
         self.heads.update(id1, patch);
         match (self.counts.peek(id1), u16::try_from(change.count)) {
             (None, _) => {}
@@ -270,20 +271,20 @@ impl AssocArena {
     pub fn recount(&mut self, id1: Id, count: u64) {
         self.heads.update(id1, |head| *head = Head::new(&[], count));
         self.counts.remove(id1);
-        self.probes.retain(|key| key.0 != id1);
+        self.singles.retain(|key| key.0 != id1);
     }
 
     pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
         self.heads.retain(&keep);
         self.counts.retain(&keep);
-        self.probes.retain(|(id1, _)| keep(id1));
+        self.singles.retain(|(id1, _)| keep(id1));
     }
 
     pub fn shrink(&mut self) {
         match share::greediest(self.claims()) {
             Some(HEADS) => self.heads.shrink(),
             Some(COUNTS) => self.counts.shrink(),
-            _ => self.probes.shrink(),
+            _ => self.singles.shrink(),
         }
     }
 }

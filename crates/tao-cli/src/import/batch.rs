@@ -40,15 +40,15 @@ pub fn home(key: Key) -> Id {
 
 /// Merges rows with the same key into one row that has the effect of writing them in order.
 pub fn coalesce(schema: &Schema, rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
-    let (mut kept, mut places) = (Vec::<Row>::new(), HashMap::new());
+    let (mut kept, mut indexes) = (Vec::<Row>::new(), HashMap::new());
     for row in rows {
-        match places.entry(identity(schema, row.key)) {
-            Entry::Vacant(place) => {
-                place.insert(kept.len());
+        match indexes.entry(identity(schema, row.key)) {
+            Entry::Vacant(index) => {
+                index.insert(kept.len());
                 kept.push(row);
             }
-            Entry::Occupied(place) => {
-                let earlier = &mut kept[*place.get()];
+            Entry::Occupied(index) => {
+                let earlier = &mut kept[*index.get()];
                 *earlier = Row { time: row.time.or(earlier.time), ..row };
             }
         }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tao_cache::Now;
 use tao_model::{Error, limits};
-use tao_rpc::{Admission, Deferred, Handler, Started, Terms};
+use tao_rpc::{Admission, Deferred, Handler, StartConditions, Started};
 
 use super::operation::{RequestContext, Work};
 use super::prefetch;
@@ -26,7 +26,12 @@ impl Handler for RequestContext {
     }
 
     #[inline]
-    fn start(self: &Arc<Self>, encoded: &Bytes, terms: Terms<Now>, out: &mut Vec<u8>) -> Started {
+    fn start(
+        self: &Arc<Self>,
+        encoded: &Bytes,
+        terms: StartConditions<Now>,
+        out: &mut Vec<u8>,
+    ) -> Started {
         let Some(waiting) = self.begin(encoded, terms.now, out, limits::REPLY_BYTES) else {
             return Started::Answered;
         };

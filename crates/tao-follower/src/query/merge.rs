@@ -42,13 +42,13 @@ pub struct Merge {
 
 struct List {
     id1: Id,
-    in_hand: VecDeque<Assoc>,
+    buffered: VecDeque<Assoc>,
     /// The window to read next, or `None` if the list has ended.
     next: Option<Window>,
 }
 
 impl Entry {
-    pub fn place(&self) -> SortKey {
+    pub fn sort_key(&self) -> SortKey {
         SortKey { time: self.assoc.time, id2: self.assoc.id2, id1: self.id1 }
     }
 }
@@ -73,7 +73,7 @@ impl Merge {
         let share = (2 * page.limit / id1s.len().max(1) + 1).min(page.limit) as u32;
         let list = |&id1: &Id| List {
             id1,
-            in_hand: VecDeque::new(),
+            buffered: VecDeque::new(),
             next: Some(page.first_window(id1, share)),
         };
         Self {
@@ -103,7 +103,7 @@ impl Merge {
                 limit: window.limit.saturating_mul(4).min(self.page.max_read.min(MAX_READ)),
                 ..window
             });
-            list.in_hand = assocs.into();
+            list.buffered = assocs.into();
             self.rank(index);
         }
     }
@@ -112,7 +112,7 @@ impl Merge {
     pub fn pop(&mut self) -> Option<Entry> {
         let (_, index) = self.dry.is_empty().then(|| self.firsts.pop())??;
         let list = &mut self.lists[index];
-        let entry = Entry { id1: list.id1, assoc: list.in_hand.pop_front()? };
+        let entry = Entry { id1: list.id1, assoc: list.buffered.pop_front()? };
         self.rank(index);
         Some(entry)
     }
@@ -122,8 +122,8 @@ impl Merge {
     }
 
     fn rank(&mut self, index: usize) {
-        let List { id1, in_hand, next } = &self.lists[index];
-        match in_hand.front() {
+        let List { id1, buffered, next } = &self.lists[index];
+        match buffered.front() {
             Some(first) => {
                 self.firsts.push((SortKey { time: first.time, id2: first.id2, id1: *id1 }, index))
             }
@@ -170,7 +170,7 @@ mod tests {
             assoc: Assoc { id2: Id(id2), time, fields: Default::default() },
         };
         let mut all: Vec<_> = times.into_iter().map(entry).collect();
-        all.sort_by_key(|entry| Reverse(entry.place()));
+        all.sort_by_key(|entry| Reverse(entry.sort_key()));
         all
     }
 
@@ -198,7 +198,7 @@ mod tests {
             while let (found, _) = page_of(&all, &IDS.map(Id), page)
                 && let Some(last) = found.last()
             {
-                page.after = Some(last.place());
+                page.after = Some(last.sort_key());
                 joined.extend(found);
             }
             let expected: Vec<_> =

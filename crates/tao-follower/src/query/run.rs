@@ -89,10 +89,12 @@ impl Run<'_> {
     async fn step(self, action: &Action, ids: Vec<Id>) -> Result<Found> {
         match action {
             Action::Gather => {
-                Ok(Found { ids: self.sift(ids, |id| *id).await?, ..Found::default() })
+                Ok(Found { ids: self.apply_filters(ids, |id| *id).await?, ..Found::default() })
             }
-            Action::Objects => self.objects(self.sift(ids, |id| *id).await?).await,
-            Action::Count(atype) => self.counts(self.sift(ids, |id| *id).await?, *atype).await,
+            Action::Objects => self.objects(self.apply_filters(ids, |id| *id).await?).await,
+            Action::Count(atype) => {
+                self.counts(self.apply_filters(ids, |id| *id).await?, *atype).await
+            }
             Action::Get(atype, id2s) => self.get(&ids, *atype, id2s).await,
             Action::Range(page) => self.ranges(&ids, *page).await,
             Action::Merge(page) => {
@@ -130,7 +132,10 @@ impl Run<'_> {
             assocs.into_iter().map(move |assoc| Entry { id1, assoc })
         });
         let entries: Vec<_> = entries.collect();
-        Ok(Found::of_entries(self.sift(entries, |entry| entry.assoc.id2).await?, Vec::new()))
+        Ok(Found::of_entries(
+            self.apply_filters(entries, |entry| entry.assoc.id2).await?,
+            Vec::new(),
+        ))
     }
 
     async fn ranges(self, id1s: &[Id], page: Page) -> Result<Found> {
@@ -169,20 +174,24 @@ impl Run<'_> {
                     None => merge.supply(self.reads.pages(merge.wanted()).await?),
                 }
             }
-            (allowance, last) = (allowance - batch.len(), batch.last().map(Entry::place));
-            kept.extend(self.sift(batch, |entry| entry.assoc.id2).await?);
+            (allowance, last) = (allowance - batch.len(), batch.last().map(Entry::sort_key));
+            kept.extend(self.apply_filters(batch, |entry| entry.assoc.id2).await?);
             batch_len = LOOKUP_IDS.min(batch_len * 2);
         }
         if kept.len() > page.limit {
             kept.truncate(page.limit);
-            let next = kept.last().map(Entry::place);
+            let next = kept.last().map(Entry::sort_key);
             return Ok((kept, next));
         }
         Ok((kept, last.filter(|_| !merge.has_ended())))
     }
 
     /// The candidates whose ids pass every filter.
-    async fn sift<T>(self, mut candidates: Vec<T>, id_of: impl Fn(&T) -> Id) -> Result<Vec<T>> {
+    async fn apply_filters<T>(
+        self,
+        mut candidates: Vec<T>,
+        id_of: impl Fn(&T) -> Id,
+    ) -> Result<Vec<T>> {
         for filter in self.filters {
             let mut members =
                 self.members(filter, candidates.iter().map(&id_of).collect()).await?.into_iter();

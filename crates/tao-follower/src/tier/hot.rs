@@ -7,11 +7,11 @@ use tao_model::Shard;
 use tokio::time::Instant;
 
 /// How long an answer to a ping lets another follower serve a hot shard.
-pub const CLONE_LEASE: Duration = Duration::from_secs(1);
+pub const CLONE_GRANT: Duration = Duration::from_secs(1);
 /// A shard stays hot this long after its last busy second, so that clones do not come and go.
 const HOLD: Duration = Duration::from_secs(10);
-/// Write notices outlast a lease by a margin, since a clone notices expiry only on a timer.
-const NOTICE_PERIOD: Duration = CLONE_LEASE.saturating_mul(3);
+/// Write notices outlast a grant by a margin, since a clone notices expiry only on a timer.
+const NOTICE_PERIOD: Duration = CLONE_GRANT.saturating_mul(3);
 const MIN_READS_PER_SECOND: u64 = 500;
 
 #[derive(Default)]
@@ -41,7 +41,7 @@ impl HotShards {
         self.until.extend(loads.filter(|(_, reads)| *reads >= least).map(|(s, _)| (s, now + HOLD)));
     }
 
-    /// The shards that other followers may be given a lease to clone.
+    /// The shards that other followers may be given a grant to clone.
     pub fn shards(&self, now: Instant) -> impl Iterator<Item = Shard> {
         self.until.iter().filter(move |(_, until)| now < **until).map(|(shard, _)| *shard)
     }
@@ -71,7 +71,7 @@ mod tests {
     }
 
     #[test]
-    fn clones_keep_a_shard_hot_and_hear_of_writes_until_their_leases_are_over() {
+    fn clones_keep_a_shard_hot_and_hear_of_writes_until_their_grants_are_over() {
         let (mut hot, start) = (HotShards::default(), Instant::now());
         hot.judge(&loads(9000, 10), start);
         hot.report(Shard(0), 9000);
@@ -80,7 +80,7 @@ mod tests {
             hot.judge(&loads(0, 10), start + time);
             (hot.shards(start + time).count(), hot.may_have_clones(Shard(0)))
         };
-        let times = [HOLD * 3 / 2, HOLD * 2 + CLONE_LEASE * 2, HOLD * 3];
+        let times = [HOLD * 3 / 2, HOLD * 2 + CLONE_GRANT * 2, HOLD * 3];
         assert_eq!(times.map(state_after), [(1, true), (0, true), (0, false)]);
     }
 }

@@ -45,7 +45,7 @@ async fn catch_up_owned(tier: &Tier, cache: &ReadThrough, deadline: Deadline) {
     let owned = cache.catalog().sharding.shards().filter(|shard| tier.maps().current.owns(*shard));
     join_all(owned.map(async |shard| {
         if deadline.bound(cache.catch_up(shard)).await.is_err() {
-            tier.served.expel(shard);
+            tier.served.mark_stale(shard);
         }
     }))
     .await;

@@ -14,7 +14,7 @@ pub struct PeerState {
     /// For a leader: how many shards it has agreed to stream.
     pub streamed_shards: AtomicU32,
     /// For a neighbour: the hot shards that it lets this follower clone, and until when.
-    pub leases: Mutex<BTreeMap<Shard, Instant>>,
+    pub grants: Mutex<BTreeMap<Shard, Instant>>,
     /// For a neighbour: the reads served from clones of its shards and not yet reported to it.
     pub unreported_reads: Mutex<BTreeMap<Shard, u32>>,
 }

@@ -84,7 +84,7 @@ impl ServedShards {
     }
 
     /// Revokes the shard's admission, so that it must catch up before it is served again.
-    pub fn expel(&self, shard: Shard) {
+    pub fn mark_stale(&self, shard: Shard) {
         self.update(shard, expelled);
     }
 

@@ -58,7 +58,7 @@ impl Subscriber {
     }
 
     pub async fn follow(self: Arc<Self>, leader: Arc<Peer>) {
-        leader.calls.keep_up(&leader.address, || self.session(&leader)).await;
+        leader.calls.stay_connected(&leader.address, || self.session(&leader)).await;
     }
 
     async fn session(&self, leader: &Peer) -> Result<Infallible> {

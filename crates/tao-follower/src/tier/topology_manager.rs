@@ -229,7 +229,7 @@ impl TopologyManager {
                 task.spawn(Arc::clone(&self.subscriber).follow(peer));
             } else {
                 let catalog = Arc::clone(&self.cache.catalog());
-                task.spawn(neighbour::keep_up(Arc::clone(&self.tier), catalog, peer));
+                task.spawn(neighbour::stay_connected(Arc::clone(&self.tier), catalog, peer));
             }
         }
     }
@@ -240,14 +240,14 @@ impl TopologyManager {
         self.tier.set_maps(maps);
     }
 
-    /// The shards for which this follower holds a lease from their owner, with that owner.
+    /// The shards for which this follower holds a grant from their owner, with that owner.
     fn clones(&self, now: Instant) -> BTreeMap<Shard, Arc<Peer>> {
         let (followers, mut clones) = (&self.tier.maps().current.followers, BTreeMap::new());
         for peer in followers.peers().filter(|_| followers.has_me()) {
             let is_owner =
                 |shard| followers.owner(shard).is_some_and(|o| o.address == peer.address);
-            let leases = peer.state.leases.lock();
-            let held = leases.iter().filter(|(shard, until)| now < **until && is_owner(**shard));
+            let grants = peer.state.grants.lock();
+            let held = grants.iter().filter(|(shard, until)| now < **until && is_owner(**shard));
             clones.extend(held.map(|(shard, _)| (*shard, Arc::clone(peer))));
         }
         clones

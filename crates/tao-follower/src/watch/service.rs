@@ -55,7 +55,7 @@ impl Watches {
             };
             let (starts, stall) = ask_leaders(leaders, shards, start).await?;
             stall.map_or(Ok(()), Err)?;
-            starts.iter().for_each(|start| watcher.stand_at(start.head_mark()));
+            starts.iter().for_each(|start| watcher.set_position(start.head_mark()));
         }
         let (cache, leaders) = (Arc::clone(cache), Arc::clone(leaders));
         Ok(permit.open(&self.stop, |sender| run(cache, leaders, watcher, sender)))

@@ -28,7 +28,7 @@ pub struct Watcher {
 }
 
 impl Watcher {
-    /// If the request has no checkpoint, the caller must set each start position with `stand_at`.
+    /// If the request has no checkpoint, the caller must set each start position with `set_position`.
     pub fn new(catalog: &Catalog, request: &v1::WatchRequest) -> Result<Self> {
         if request.ids.len() > MAX_IDS {
             let message =
@@ -53,7 +53,7 @@ impl Watcher {
         Mark { shard, position: self.checkpoint.positions[shard.index()] }
     }
 
-    pub fn stand_at(&mut self, Mark { shard, position }: Mark) {
+    pub fn set_position(&mut self, Mark { shard, position }: Mark) {
         self.has_moved |= position != self.mark(shard).position;
         self.checkpoint.positions[shard.index()] = position;
     }
@@ -77,14 +77,14 @@ impl Watcher {
         let mut mark = self.mark(update.shard);
         if let UpdateBody::Changes { after, .. } = update.body {
             mark.position = mark.position.max(after);
-            self.stand_at(mark);
+            self.set_position(mark);
         }
         for change in update.changes_since(mark.position) {
             mark.position = mark.position.plus(1);
             if self.wants(change) {
                 self.append(schema, mark, change)?;
             }
-            self.stand_at(mark);
+            self.set_position(mark);
             if self.changes.len() >= RESPONSE_BYTES {
                 return Ok(Some(self.response()));
             }

@@ -24,7 +24,7 @@ pub struct Feed {
 struct Recent {
     shards: Vec<ShardFeed>,
     /// The shard and position of each change, oldest first.
-    arrivals: VecDeque<Mark>,
+    order: VecDeque<Mark>,
     bytes: usize,
     max_bytes: usize,
 }
@@ -44,7 +44,7 @@ struct ShardFeed {
 impl Feed {
     pub fn new(sharding: Sharding, max_bytes: usize) -> Self {
         let shards = vec![ShardFeed::default(); sharding.count()];
-        let recent = Mutex::new(Recent { shards, arrivals: VecDeque::new(), bytes: 0, max_bytes });
+        let recent = Mutex::new(Recent { shards, order: VecDeque::new(), bytes: 0, max_bytes });
         Self { recent, moved: watch::Sender::new(()) }
     }
 
@@ -180,14 +180,14 @@ impl Recent {
             feed.head = feed.head.plus(1);
             feed.changes.push_back(change.clone());
             self.bytes += change.weight_bytes();
-            self.arrivals.push_back(Mark { shard: update.shard, position: feed.head });
+            self.order.push_back(Mark { shard: update.shard, position: feed.head });
         }
         feed.head > before
     }
 
     fn trim(&mut self) {
         while self.bytes > self.max_bytes
-            && let Some(oldest) = self.arrivals.pop_front()
+            && let Some(oldest) = self.order.pop_front()
         {
             let feed = &mut self.shards[oldest.shard.index()];
             // A reset may have dropped this change already.

@@ -2,6 +2,7 @@
 //! whose outcome it never learned. The polls also decide the copy's role and whether it is up.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tao_model::{Event, Mark, Shard};
@@ -73,8 +74,8 @@ impl Tailer {
     /// Fails only if the database fails. A failed pull of changes is left to the next poll.
     pub async fn poll(&mut self) -> Result<(), StoreError> {
         let (started, started_ms) = (Instant::now(), self.database.clock.unix_ms());
-        let heads = self.look().await;
-        self.judge(heads.as_ref().err());
+        let heads = self.check_database().await;
+        self.record_health(heads.as_ref().err());
         let heads = heads?;
         self.database.limiter.set_outage(None);
 
@@ -101,9 +102,9 @@ impl Tailer {
     }
 
     /// Settles the copy's role, and returns the heads of the shards that this database holds.
-    async fn look(&mut self) -> Result<Vec<Mark>, StoreError> {
+    async fn check_database(&mut self) -> Result<Vec<Mark>, StoreError> {
         let (status, heads) = self.settle_role().await?;
-        self.adopt(status).await.map(|()| heads)
+        self.record_status(status).await.map(|()| heads)
     }
 
     async fn settle_role(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
@@ -125,16 +126,16 @@ impl Tailer {
             }
             Some(RoleChange::Fence) => {
                 known_status.lock().local = status;
-                let is_shut = limiter
+                let is_fenced = limiter
                     .run_health_check(timeout, store.fence(status.term))
                     .await
                     .map_err(|error| {
-                        let cause = error.cause();
-                        StoreError::Unavailable(format!(
-                            "it is no longer the primary; make it read-only ({cause})"
-                        ))
-                    })?;
-                if is_shut {
+                    let cause = error.cause();
+                    StoreError::Unavailable(format!(
+                        "it is no longer the primary; make it read-only ({cause})"
+                    ))
+                })?;
+                if is_fenced {
                     tracing::warn!(name: Event::PrimaryFenced.into_str(), "fenced a replaced primary of {}", self.title());
                 }
             }
@@ -154,7 +155,7 @@ impl Tailer {
 
     /// Records the status. At startup and in a new epoch it also resets all shards, which is faster
     /// than pulling. Only a reset reads the gaps between epochs, so polls stay cheap.
-    async fn adopt(&mut self, status: ReplicationStatus) -> Result<(), StoreError> {
+    async fn record_status(&mut self, status: ReplicationStatus) -> Result<(), StoreError> {
         let Database { store, limiter, status: known_status, .. } = &*self.database;
         let timeout = self.membership.silence_timeout(1);
         if !status.is_primary_on_record && self.trusted_term != Some(status.term) {
@@ -186,17 +187,18 @@ impl Tailer {
     /// Reads the status first, so that the heads are at least as new as the status's heartbeat.
     async fn read(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
         let placement = Arc::clone(&self.databases.placement());
-        let Database { url, store, limiter, .. } = &*self.database;
-        let timeout = self.membership.silence_timeout(if placement.catalog.layout.has_choices() {
-            2
-        } else {
-            1
-        });
+        let Database { url, store, limiter, missed_schema_version, .. } = &*self.database;
+        let timeout = self
+            .membership
+            .silence_timeout(if placement.catalog.layout.has_several_copies() { 2 } else { 1 });
         // After a failure, a different database may answer at the same URL, so check its cluster.
-        if self.failures > 0 || limiter.check().is_err() {
+        // The check also creates the tables that the database lacks.
+        let missed = missed_schema_version.load(Relaxed);
+        let has_missed_schema = (1..=placement.catalog.schema_version()).contains(&missed);
+        if self.failures > 0 || limiter.check().is_err() || has_missed_schema {
             let is_ours = async {
                 if url.is_some() {
-                    return store.join(&placement.catalog).await;
+                    return store.verify_member(&placement.catalog).await;
                 }
                 let found = store.catalog(None).await?.map(|catalog| catalog.cluster);
                 let foreign = || StoreError::Refused("it belongs to another cluster".into());
@@ -206,6 +208,9 @@ impl Tailer {
             let time =
                 if limiter.check().is_ok() { timeout } else { self.membership.silence_timeout(1) };
             limiter.run_health_check(time, is_ours).await?;
+            if has_missed_schema {
+                _ = missed_schema_version.compare_exchange(missed, 0, Relaxed, Relaxed);
+            }
         }
         let status = limiter.run_health_check(timeout, store.replication_status()).await?;
         let mut heads = limiter.run_health_check(timeout, store.positions()).await?;
@@ -217,7 +222,7 @@ impl Tailer {
         self.databases.placement().title(&self.database)
     }
 
-    fn judge(&mut self, error: Option<&StoreError>) {
+    fn record_health(&mut self, error: Option<&StoreError>) {
         let Some(error) = error else {
             if std::mem::take(&mut self.failures) >= FAILURES_UNTIL_DOWN {
                 tracing::info!("{} is up", self.title());

@@ -150,7 +150,7 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
                     .into_iter()
                     .zip(answers)
                     .for_each(|(job, answer)| _ = job.reply_to.send(Ok(answer))),
-                Err(error) if is_about_some(&error) && jobs.len() > 1 => {
+                Err(error) if is_request_specific(&error) && jobs.len() > 1 => {
                     parts.extend([jobs.split_off(jobs.len() / 2), jobs]);
                 }
                 Err(error) => {
@@ -188,7 +188,7 @@ impl<Q, A> Job<Q, A> {
     }
 }
 
-fn is_about_some(error: &StoreError) -> bool {
+fn is_request_specific(error: &StoreError) -> bool {
     error.is_about_content()
         || matches!(error, StoreError::Locked(locked) if locked.locks.iter().any(|it| matches!(it, Lock::Id(_))))
 }

@@ -43,7 +43,7 @@ impl RemoteLeaders {
                 let (databases, membership) =
                     (Arc::clone(&self.databases), self.membership.clone());
                 let mut task = JoinSet::new();
-                task.spawn(keep_up(databases, Arc::clone(&leader), membership));
+                task.spawn(stay_connected(databases, Arc::clone(&leader), membership));
                 (leader, task)
             });
         }
@@ -60,8 +60,11 @@ impl RemoteLeaders {
     }
 }
 
-async fn keep_up(databases: Arc<Databases>, leader: Arc<Peer>, membership: Membership) {
-    leader.calls.keep_up(&leader.address, || session(&databases, &leader, &membership)).await;
+async fn stay_connected(databases: Arc<Databases>, leader: Arc<Peer>, membership: Membership) {
+    leader
+        .calls
+        .stay_connected(&leader.address, || session(&databases, &leader, &membership))
+        .await;
 }
 
 async fn session(

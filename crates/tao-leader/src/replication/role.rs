@@ -90,16 +90,16 @@ mod tests {
     #[test]
     fn a_copy_is_judged_by_its_record_and_by_what_other_regions_say() {
         use Role::*;
-        let (open, shut, now_ms) = (false, true, 100_000);
+        let (writable, read_only, now_ms) = (false, true, 100_000);
         for (is_read_only, is_primary_on_record, foreign, lag_ms, has_remote_primary, expected) in [
-            (open, true, 5, 0, false, (Primary, None)),
-            (open, true, 6, 0, false, (Unusable, Some(RoleChange::Fence))),
-            (shut, true, 5, 0, false, (Replica, None)),
-            (shut, false, 5, 9000, true, (Lagging, None)),
-            (shut, false, 6, 0, true, (Unusable, None)),
-            (open, false, 5, 2000, false, (Replica, Some(RoleChange::TakeOver))),
-            (open, false, 5, 2000, true, (Replica, None)),
-            (open, false, 5, 100, false, (Replica, None)),
+            (writable, true, 5, 0, false, (Primary, None)),
+            (writable, true, 6, 0, false, (Unusable, Some(RoleChange::Fence))),
+            (read_only, true, 5, 0, false, (Replica, None)),
+            (read_only, false, 5, 9000, true, (Lagging, None)),
+            (read_only, false, 6, 0, true, (Unusable, None)),
+            (writable, false, 5, 2000, false, (Replica, Some(RoleChange::TakeOver))),
+            (writable, false, 5, 2000, true, (Replica, None)),
+            (writable, false, 5, 100, false, (Replica, None)),
         ] {
             let term = |number| Term { number, forked_ms: 0 };
             let local = ReplicationStatus {

@@ -2,6 +2,7 @@
 //! one's background jobs, and gives the cache's memory to the shards that this leader serves.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::bail;
@@ -113,7 +114,7 @@ impl CatalogWatcher {
     }
 
     /// The shards that this leader owns under `catalog`, and the other leaders of its region.
-    pub fn share(&self, catalog: &Catalog) -> (Vec<Shard>, Vec<Address>) {
+    pub fn owned_shards_and_peers(&self, catalog: &Catalog) -> (Vec<Shard>, Vec<Address>) {
         let me = self.opener.options.membership.address.as_ref();
         let region = me.and_then(|me| catalog.layout.region_of(me));
         let leaders = region.map_or(&[][..], |region| &region.leaders);
@@ -174,7 +175,8 @@ impl CatalogWatcher {
     /// Fills the shards that this leader has gained since `old` from the leaders that had them.
     fn warm_gained_shards(&mut self, old: &Catalog) {
         let new = Arc::clone(&self.changelog.cache.catalog());
-        let ((had, others), (mut gained, _)) = (self.share(old), self.share(&new));
+        let ((had, others), (mut gained, _)) =
+            (self.owned_shards_and_peers(old), self.owned_shards_and_peers(&new));
         gained.retain(|shard| had.binary_search(shard).is_err());
         let me = self.opener.options.membership.address.as_ref();
         if me.is_some_and(|me| new.layout.region_of(me).is_some()) && !gained.is_empty() {
@@ -188,7 +190,7 @@ impl CatalogWatcher {
     fn apportion(&mut self) {
         let Changelog { cache, feed, .. } = &*self.changelog;
         let catalog = cache.catalog();
-        let (owned, _) = self.share(&catalog);
+        let (owned, _) = self.owned_shards_and_peers(&catalog);
         let is_cached = |shard: &Shard| {
             owned.binary_search(shard).is_ok() || feed.was_wanted_within(*shard, FAILOVER_MEMORY)
         };
@@ -203,14 +205,18 @@ impl CatalogWatcher {
 /// A new schema's tables must exist in every database before a write can need them. If a table is
 /// locked, this fails, and the old schema stays in force until the table is free.
 async fn create_tables(databases: &[Arc<Database>], catalog: &Catalog) -> Result<(), StoreError> {
-    let siblings = databases.iter().filter(|db| db.url.is_some() && db.limiter.check().is_ok());
-    let joins = siblings.map(async |database| {
-        match database.limiter.run(database.store.join(catalog)).await {
-            Err(error @ StoreError::Locked(_)) => return Err(error),
-            Err(error) => database.limiter.set_outage(Some(error.cause())),
-            Ok(()) => {}
+    let siblings = databases.iter().filter(|db| db.url.is_some()).map(async |database| {
+        if database.limiter.check().is_ok() {
+            match database.limiter.run(database.store.verify_member(catalog)).await {
+                Ok(()) => return Ok(()),
+                Err(error @ StoreError::Locked(_)) => return Err(error),
+                Err(error) => database.limiter.set_outage(Some(error.cause())),
+            }
         }
+        // The outage alone would not make the tailer create the tables later, since a poll that
+        // began under the old schema may end it.
+        database.missed_schema_version.store(catalog.schema_version(), Relaxed);
         Ok(())
     });
-    join_all(joins).await.into_iter().collect()
+    join_all(siblings).await.into_iter().collect()
 }

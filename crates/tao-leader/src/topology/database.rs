@@ -36,6 +36,8 @@ pub struct Database {
     pub activity: Activity,
     pub write_health: Mutex<WriteHealth>,
     pub relayed_calls: AtomicU64,
+    /// The newest schema version that the leader adopted without having created its tables here.
+    pub missed_schema_version: AtomicU64,
     max_lag: Duration,
     lock_timeout: Duration,
     answer_timeout: Duration,
@@ -62,6 +64,7 @@ impl Database {
             activity: Activity::default(),
             write_health: Mutex::default(),
             relayed_calls: AtomicU64::new(0),
+            missed_schema_version: AtomicU64::new(0),
             max_lag: options.max_lag,
             lock_timeout: options.lock_timeout,
             answer_timeout,

@@ -88,7 +88,7 @@ impl Limiter {
         timeout: Duration,
         work: impl Future<Output = Result<T>>,
     ) -> Result<T> {
-        let _turn = self.health_check.lock().await;
+        let _guard = self.health_check.lock().await;
         within(timeout, work).await
     }
 }

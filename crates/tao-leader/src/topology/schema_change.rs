@@ -53,7 +53,7 @@ pub async fn apply(
         save(catalog_database, &old, &old.schema).await?;
         (old.version, version) = (old.version + 1, version + 1);
     }
-    let (schema, rewired) = old.schema.rewire(&request.source).map_err(refused)?;
+    let (schema, rewired) = old.schema.evolve_with_inverses(&request.source).map_err(refused)?;
     if !rewired.is_empty() {
         check_primaries(&placement, &old)?;
         check_empty(&placement, &old.schema, &rewired).await?;

@@ -100,7 +100,7 @@ impl Layout {
     }
 
     /// Whether the cluster has more than one database, or any replica.
-    pub fn has_choices(&self) -> bool {
+    pub fn has_several_copies(&self) -> bool {
         self.databases.iter().map(|plan| plan.copies.len()).sum::<usize>() > 1
     }
 

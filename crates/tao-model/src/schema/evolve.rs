@@ -6,7 +6,7 @@ use crate::Atype;
 impl Schema {
     /// Parses `source`, and refuses it if it would change the meaning of data stored under `self`.
     pub fn evolve(&self, source: &str) -> Result<Self, SchemaError> {
-        let (next, rewired) = self.rewire(source)?;
+        let (next, rewired) = self.evolve_with_inverses(source)?;
         let Some(atype) = rewired.first() else { return Ok(next) };
         Err(SchemaError(format!(
             "assocs.{}: its inverse cannot change at start; while the type has no data, \
@@ -17,7 +17,7 @@ impl Schema {
 
     /// Like [`Self::evolve`], but inverses may change. Also returns the types whose inverse
     /// changes, because the caller must check that they have no data.
-    pub fn rewire(&self, source: &str) -> Result<(Self, Vec<Atype>), SchemaError> {
+    pub fn evolve_with_inverses(&self, source: &str) -> Result<(Self, Vec<Atype>), SchemaError> {
         let next = Self::parse(source, &self.numbering())?;
         let refuse = |group: &str, name: &str, problem: String| {
             SchemaError(format!("{group}.{name}: {problem}, as that would alter stored data"))

@@ -122,8 +122,9 @@ fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
     let source = BASE
         .replace("name =", "age = 'int'\nname =")
         .replace("inverse = \"friend\"", "inverse = 'friend_of'\nlimit = 9");
-    let (new, rewired) =
-        old.rewire(&format!("{source}[objects.page]\n[object_arena]\nlifetime = '1h'")).unwrap();
+    let (new, rewired) = old
+        .evolve_with_inverses(&format!("{source}[objects.page]\n[object_arena]\nlifetime = '1h'"))
+        .unwrap();
     let expected = [
         "+ objects.user.fields.age: int",
         "+ objects.page",
@@ -138,5 +139,5 @@ fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
     );
     let parted =
         BASE.replace("inverse = \"liked_by\"", "") + "[assocs.liked_by.fields]\nweight = 'float'";
-    assert_eq!(old.rewire(&parted).unwrap().1, [Atype(1), Atype(2)]);
+    assert_eq!(old.evolve_with_inverses(&parted).unwrap().1, [Atype(1), Atype(2)]);
 }

@@ -16,7 +16,7 @@ use tonic::{Request, Status};
 use tracing::Instrument;
 
 use crate::budget::{self, Account};
-use crate::{Admission, Deadline, Deferred, Handler, Multiplexer, Started, Terms, trace};
+use crate::{Admission, Deadline, Deferred, Handler, Multiplexer, StartConditions, Started, trace};
 
 /// What a server does with a call.
 pub enum Handling {
@@ -80,7 +80,7 @@ impl<D: Dispatch> Exchange<D> {
         tag: u64,
         call: call::Kind,
         deadline: Deadline,
-        terms: Terms<D::Now>,
+        terms: StartConditions<D::Now>,
     ) -> Result<Handling> {
         let (class, _) = call.describe();
         let is_refused = terms.admission != Admission::Open && class != CallClass::Pull;
@@ -123,7 +123,7 @@ impl<D: Dispatch> Handler for Exchange<D> {
     fn start(
         self: &Arc<Self>,
         encoded: &Bytes,
-        terms: Terms<D::Now>,
+        terms: StartConditions<D::Now>,
         out: &mut Vec<u8>,
     ) -> Started {
         let mut call = peer::Call::default();

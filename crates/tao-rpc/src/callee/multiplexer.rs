@@ -47,13 +47,17 @@ pub trait Handler: Send + Sync + 'static {
     fn preview(&self, _calls: &[Bytes]) {}
 
     /// Appends the call's reply to `out` as an entry of field 1, or returns the work that makes it.
-    fn start(self: &Arc<Self>, call: &Bytes, terms: Terms<Self::Now>, out: &mut Vec<u8>)
-    -> Started;
+    fn start(
+        self: &Arc<Self>,
+        call: &Bytes,
+        terms: StartConditions<Self::Now>,
+        out: &mut Vec<u8>,
+    ) -> Started;
 }
 
 /// The conditions under which a call starts.
 #[derive(Clone, Copy)]
-pub struct Terms<Now> {
+pub struct StartConditions<Now> {
     pub now: Now,
     pub admission: Admission,
     /// The time that the call has spent in the backlog, which counts against its timeout.
@@ -267,7 +271,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
                 if out.capacity() == 0 {
                     out.reserve(self.last_bytes.clamp(256, FLUSH_BYTES) * 3 / 2);
                 }
-                let terms = Terms { now, admission, waited };
+                let terms = StartConditions { now, admission, waited };
                 match self.fit(out, |this, out| this.handler.start(&call, terms, out)) {
                     Started::Answered if redo_bytes == 0 => continue,
                     Started::Answered => {}

@@ -15,7 +15,7 @@ const TICKS: u32 = 4;
 
 impl<C, R> Calls<C, R> {
     /// Reruns `session` whenever it fails. A session must call `open` and then `set_up`.
-    pub async fn keep_up<F>(&self, address: &Address, mut session: impl FnMut() -> F)
+    pub async fn stay_connected<F>(&self, address: &Address, mut session: impl FnMut() -> F)
     where
         F: Future<Output = Result<Infallible>>,
     {

@@ -75,7 +75,12 @@ impl Admin {
         }
         match keys {
             Some(keys) => keys.admit(request.headers(), Need::Read).map(drop),
-            None if *is_insecure || caller.has_certificate() || names_no_site(request) => Ok(()),
+            None if *is_insecure
+                || caller.has_certificate()
+                || host_is_ip_or_localhost(request) =>
+            {
+                Ok(())
+            }
             None => Err(Reason::PermissionDenied
                 .because("without keys, this port answers only as localhost or by its IP address")),
         }
@@ -116,7 +121,7 @@ async fn admit(
 
 /// Whether `Host` is absent, localhost or an IP address. This stops DNS rebinding, in which a web
 /// page points its own name at 127.0.0.1 to make a browser read a loopback port.
-fn names_no_site(request: &Request) -> bool {
+fn host_is_ip_or_localhost(request: &Request) -> bool {
     let Some(host) = request.headers().get(header::HOST) else { return true };
     Authority::try_from(host.as_bytes()).is_ok_and(|name| {
         name.host() == "localhost" || name.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()

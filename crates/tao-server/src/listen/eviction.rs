@@ -161,7 +161,7 @@ impl OpenCall {
     pub async fn admit(self: Arc<Self>, bytes: usize) -> Result<Charge> {
         let must_wait = !self.account.has_room_for_message(2 * bytes);
         let in_transport = if must_wait { bytes.min(STREAM_WINDOW_BYTES) } else { 0 };
-        let _place = self
+        let _permit = self
             .all
             .waiting_requests
             .try_acquire_many(in_transport as u32)

@@ -57,7 +57,7 @@ pub struct Port {
 }
 
 /// What each connection of a port needs.
-struct Terms {
+struct ConnectionConfig {
     tls: Option<TlsAcceptor>,
     http: Builder<StreamExecutor>,
     idle_timeout: Duration,
@@ -70,11 +70,16 @@ impl Port {
     pub async fn serve(self, stop: Stop) {
         let Self { listener, tls, max_connections, idle_timeout, stream_window_bytes, answer } =
             self;
-        let (places, mut stopped) =
+        let (permits, mut stopped) =
             (Arc::new(Semaphore::new(max_connections as usize)), pin!(stop.requested()));
-        let terms =
-            Arc::new(Terms { tls, http: http(stream_window_bytes), idle_timeout, answer, stop });
-        let mut strangers = Strangers::default();
+        let config = Arc::new(ConnectionConfig {
+            tls,
+            http: http(stream_window_bytes),
+            idle_timeout,
+            answer,
+            stop,
+        });
+        let mut unadmitted = Unadmitted::default();
         loop {
             let accepted = tokio::select! {
                 accepted = listener.accept() => accepted,
@@ -89,27 +94,27 @@ impl Port {
                     continue;
                 }
             };
-            if places.available_permits() == 0 {
+            if permits.available_permits() == 0 {
                 metrics::count_dropped("limit");
-                if !strangers.close_oldest() {
+                if !unadmitted.close_oldest() {
                     continue;
                 }
             }
-            let Ok(place) = Arc::clone(&places).acquire_owned().await else { break };
-            let (terms, caller) = (Arc::clone(&terms), strangers.add());
-            tokio::spawn(terms.run(socket, caller).map(|()| drop(place)));
+            let Ok(permit) = Arc::clone(&permits).acquire_owned().await else { break };
+            let (config, caller) = (Arc::clone(&config), unadmitted.add());
+            tokio::spawn(config.run(socket, caller).map(|()| drop(permit)));
         }
         drop(listener);
-        _ = places.acquire_many(max_connections).await;
+        _ = permits.acquire_many(max_connections).await;
     }
 }
 
 /// The connections that may have had no call admitted yet, oldest first. At the connection limit
 /// they are closed to make room, so that callers without a key cannot use up the limit.
 #[derive(Default)]
-struct Strangers(VecDeque<Weak<Caller>>);
+struct Unadmitted(VecDeque<Weak<Caller>>);
 
-impl Strangers {
+impl Unadmitted {
     fn add(&mut self) -> Arc<Caller> {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|caller| caller.upgrade().is_some_and(|caller| !caller.has_called()));
@@ -140,7 +145,7 @@ fn http(stream_window_bytes: Option<u32>) -> Builder<StreamExecutor> {
     if stream_window_bytes.is_some() { http.http2_only() } else { http.http1_only() }
 }
 
-impl Terms {
+impl ConnectionConfig {
     async fn run(self: Arc<Self>, socket: TcpStream, caller: Arc<Caller>) {
         // Stream tasks may keep `caller` alive, so mark it closed for `close_oldest` to skip it.
         self.serve(socket, Arc::clone(&caller)).await;
@@ -149,7 +154,7 @@ impl Terms {
 
     async fn serve(self: &Arc<Self>, socket: TcpStream, caller: Arc<Caller>) {
         let greeted = tokio::select! {
-            greeted = self.greet(socket, &caller) => greeted,
+            greeted = self.handshake(socket, &caller) => greeted,
             _ = self.stop.requested() => return,
             () = caller.closed() => return,
         };
@@ -189,7 +194,7 @@ impl Terms {
         if caller.has_called() { grace } else { grace.min(Duration::from_secs(1)) }
     }
 
-    async fn greet(&self, socket: TcpStream, caller: &Caller) -> std::io::Result<Box<dyn Io>> {
+    async fn handshake(&self, socket: TcpStream, caller: &Caller) -> std::io::Result<Box<dyn Io>> {
         socket.set_nodelay(true)?;
         let Some(tls) = &self.tls else { return Ok(Box::new(socket)) };
         let stream =

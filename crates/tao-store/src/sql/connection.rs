@@ -18,7 +18,7 @@ use uuid::Uuid;
 use super::locked_tables::Access;
 use super::mysql_pools::{Identity, MySqlPools};
 use super::row::{Cells, Row, SIGN_BIT};
-use super::session::{Brackets, IS_READ_ONLY};
+use super::session::{IS_READ_ONLY, TransactionSql};
 use crate::{Result, StoreError};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -71,7 +71,7 @@ pub enum Pooled {
 /// cancelled future cannot hand an open transaction to the next user.
 pub struct Connection {
     pooled: Pooled,
-    brackets: Brackets,
+    brackets: TransactionSql,
     has_ended: bool,
     /// How many more bytes of rows may be read.
     budget_bytes: usize,
@@ -82,7 +82,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn begin(pooled: Pooled, brackets: Brackets) -> Result<Self> {
+    pub async fn begin(pooled: Pooled, brackets: TransactionSql) -> Result<Self> {
         let begin = brackets.begin.clone();
         let mut connection = Self {
             pooled,

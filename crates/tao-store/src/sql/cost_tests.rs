@@ -8,7 +8,7 @@ use tao_model::*;
 
 use super::connection::{Connection, Pooled};
 use super::pool::Pools;
-use super::session::Brackets;
+use super::session::TransactionSql;
 use super::{SqlStore, assocs, log, read};
 use crate::{CatalogStore, Effects, GraphStore, StoreError, Tally};
 
@@ -55,7 +55,7 @@ async fn check(url: &str) {
         }
     };
     let connection =
-        &mut Connection::begin(pooled, Brackets::starting_with("BEGIN")).await.unwrap();
+        &mut Connection::begin(pooled, TransactionSql::starting_with("BEGIN")).await.unwrap();
     assocs::save(connection, &catalog, &effects(0..LEN, true)).await.unwrap();
 
     let range = |window| Query::Range { list: LIST, window };

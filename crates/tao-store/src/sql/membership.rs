@@ -67,7 +67,7 @@ pub async fn enroll(connection: &mut Connection, catalog: &Catalog) -> Result<Uu
 }
 
 /// Brings a member's format and tables up to date. Any other database is left untouched.
-pub async fn join(connection: &mut Connection, catalog: &Catalog) -> Result<()> {
+pub async fn verify(connection: &mut Connection, catalog: &Catalog) -> Result<()> {
     match load(connection).await? {
         Some(_) => enroll(connection, catalog).await.map(drop),
         None if cluster_of(connection).await?.is_some() => Err(foreign()),

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 use super::connection::{Connection, Pooled};
 use super::error_class::{UNKNOWN_DATABASE, mysql_number};
 use super::mysql_pools::MySqlPools;
-use super::session::Brackets;
+use super::session::TransactionSql;
 use crate::limits::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
 use crate::url::Location;
 use crate::{DatabaseUrl, Result, SqlLimits, StoreError};
@@ -92,17 +92,17 @@ impl Pools {
     /// Begins a read-only transaction. Its first statement takes the snapshot.
     pub async fn snapshot(&self) -> Result<Connection> {
         let begin = if let Self::MySql(_) = self { "START TRANSACTION READ ONLY" } else { "BEGIN" };
-        Connection::begin(self.reader().await?, Brackets::starting_with(begin)).await
+        Connection::begin(self.reader().await?, TransactionSql::starting_with(begin)).await
     }
 
     /// A connection for reads that need no common snapshot. It saves the `BEGIN` and the `COMMIT`.
     pub async fn single_reads(&self) -> Result<Connection> {
-        Connection::begin(self.reader().await?, Brackets::default()).await
+        Connection::begin(self.reader().await?, TransactionSql::default()).await
     }
 
     /// For writes that each commit by themselves.
     pub async fn single_writes(&self) -> Result<Connection> {
-        Connection::begin(self.writer().await?, Brackets::default()).await
+        Connection::begin(self.writer().await?, TransactionSql::default()).await
     }
 
     pub async fn transaction(&self) -> Result<Connection> {
@@ -112,8 +112,8 @@ impl Pools {
     /// With `is_group`, the transaction waits for locks as briefly as the server allows.
     pub async fn write_transaction(&self, is_group: bool) -> Result<Connection> {
         let brackets = match self {
-            Self::MySql(pools) => Brackets::of_mysql_write(pools.limits, is_group),
-            Self::Sqlite { .. } => Brackets::starting_with("BEGIN IMMEDIATE"),
+            Self::MySql(pools) => TransactionSql::of_mysql_write(pools.limits, is_group),
+            Self::Sqlite { .. } => TransactionSql::starting_with("BEGIN IMMEDIATE"),
         };
         Connection::begin(self.writer().await?, brackets).await
     }

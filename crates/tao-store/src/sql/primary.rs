@@ -32,7 +32,7 @@ pub async fn replication_status(connection: &mut Connection) -> Result<Replicati
 #[derive(Clone, Copy, PartialEq)]
 pub enum Succession {
     /// This server has all that the last primary committed.
-    Whole,
+    Lossless,
     /// This server may lack some writes, so an epoch begins and caches drop the shards.
     Forked,
     /// Acts as `Forked` if another server was the primary, and does nothing if this server is.
@@ -40,14 +40,14 @@ pub enum Succession {
 }
 
 /// Records this server as the primary. It locks all shards, so two leaders cannot both do so.
-pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) -> Result<()> {
+pub async fn record_term(connection: &mut Connection, how: Succession, now_us: u64) -> Result<()> {
     log::lock_all(connection).await?;
     let ReplicationStatus { is_primary_on_record, term: old, heartbeat_ms, .. } =
         replication_status(connection).await?;
     let term = match how {
         Succession::Unknown if is_primary_on_record => return Ok(()),
         Succession::Unknown if old.number == 0 => Term { number: 1, forked_ms: 0 },
-        Succession::Whole => old.next(now_us, None),
+        Succession::Lossless => old.next(now_us, None),
         Succession::Forked | Succession::Unknown => {
             log::start_epoch(connection, now_us).await?;
             old.next(now_us, Some(heartbeat_ms))
@@ -66,9 +66,9 @@ pub async fn succeed(connection: &mut Connection, how: Succession, now_us: u64) 
 /// 3. The request arrives, and would leave the database without a primary.
 pub async fn fence(connection: &mut Connection, term: Term) -> Result<bool> {
     // MariaDB skips the versioned comment, which makes MySQL persist the setting and block admins.
-    let shut = "SET GLOBAL read_only = ON /*!80000 , PERSIST read_only = ON, PERSIST super_read_only = ON */";
+    let set_read_only = "SET GLOBAL read_only = ON /*!80000 , PERSIST read_only = ON, PERSIST super_read_only = ON */";
     let script = format!(
-        "SET @step = COALESCE((SELECT '{shut}' FROM tao_primary WHERE term = {}), 'DO 0'); \
+        "SET @step = COALESCE((SELECT '{set_read_only}' FROM tao_primary WHERE term = {}), 'DO 0'); \
          PREPARE step FROM @step; EXECUTE step",
         term.number
     );

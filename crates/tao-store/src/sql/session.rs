@@ -66,13 +66,13 @@ pub fn of_writer(limits: SqlLimits) -> String {
 
 /// The statements before and after one use of a connection. Empty statements are not sent.
 #[derive(Clone, Default)]
-pub struct Brackets {
+pub struct TransactionSql {
     pub begin: String,
     /// Follows `COMMIT` or `ROLLBACK`.
     pub after: String,
 }
 
-impl Brackets {
+impl TransactionSql {
     pub fn starting_with(begin: &str) -> Self {
         Self { begin: begin.into(), after: String::new() }
     }

@@ -62,7 +62,7 @@ impl SqlStore {
 
     async fn succeed(&self, how: Succession, now_us: u64) -> Result<()> {
         let mut connection = self.pools.transaction().await?;
-        primary::succeed(&mut connection, how, now_us).await?;
+        primary::record_term(&mut connection, how, now_us).await?;
         connection.commit().await
     }
 
@@ -250,9 +250,9 @@ impl CatalogStore for SqlStore {
         Ok(Arc::new(Self::lazy(&self.sibling_url(url).inspect(DatabaseUrl::warn_if_exposed)?)))
     }
 
-    async fn join(&self, catalog: &Catalog) -> Result<()> {
+    async fn verify_member(&self, catalog: &Catalog) -> Result<()> {
         let mut connection = self.pools.setup().await?;
-        membership::join(&mut connection, catalog).await?;
+        membership::verify(&mut connection, catalog).await?;
         connection.finish_setup().await
     }
 }

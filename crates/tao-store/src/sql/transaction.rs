@@ -15,7 +15,7 @@ pub struct SqlTransaction {
     connection: Connection,
     marks: Vec<Mark>,
     /// Whether loading a row that someone else has locked fails at once.
-    is_impatient: bool,
+    uses_nowait: bool,
 }
 
 impl SqlTransaction {
@@ -33,8 +33,8 @@ impl SqlTransaction {
         };
         let positions = connection.roll_back_after(locked).await?;
         let marks = positions.into_iter().map(|(shard, position)| Mark { shard, position });
-        let is_impatient = wait.is_some() && connection.dialect() == Dialect::MySql;
-        Ok(Self { connection, marks: marks.collect(), is_impatient })
+        let uses_nowait = wait.is_some() && connection.dialect() == Dialect::MySql;
+        Ok(Self { connection, marks: marks.collect(), uses_nowait })
     }
 
     async fn load_rows(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
@@ -43,7 +43,7 @@ impl SqlTransaction {
         connection.locks_rows = false;
         let receipts = receipts::load(connection, catalog, &needs.receipts).await?;
         let schema_barriers = schema_barriers::load(connection, &needs.schema_barriers).await?;
-        connection.locks_rows = self.is_impatient;
+        connection.locks_rows = self.uses_nowait;
         Ok(Rows {
             objects: objects::load(connection, catalog, &needs.objects).await?,
             assocs: assocs::load(connection, catalog, &needs.assocs, TimeSpan::ALL).await?,

@@ -274,8 +274,8 @@ impl CatalogStore for Hooked {
         Ok(Self::store(self.inner.sibling(url)?, self.hooks.sibling(url)))
     }
 
-    async fn join(&self, catalog: &Catalog) -> Result<()> {
-        self.run(self.inner.join(catalog)).await
+    async fn verify_member(&self, catalog: &Catalog) -> Result<()> {
+        self.run(self.inner.verify_member(catalog)).await
     }
 }
 

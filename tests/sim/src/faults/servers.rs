@@ -97,7 +97,7 @@ impl Faults<'_> {
             return Ok(());
         }
         self.cluster.fleet.stop_following(&heir);
-        self.open(&heir, Succession::Whole).await;
+        self.open(&heir, Succession::Lossless).await;
         pause(300).await;
         self.cluster.fleet.follow(&old, &heir);
         Ok(())

@@ -306,7 +306,7 @@ impl CatalogStore for Client {
         self.fleet.store(&self.process, url.trim_start_matches("sim://"))
     }
 
-    async fn join(&self, _: &Catalog) -> Result<()> {
+    async fn verify_member(&self, _: &Catalog) -> Result<()> {
         self.look(|_| Ok(())).await
     }
 }

@@ -173,7 +173,7 @@ impl Server {
         let (term, epoch) = match how {
             Succession::Unknown if is_primary_on_record => return Ok(()),
             Succession::Unknown if old.number == 0 => (Term { number: 1, forked_ms: 0 }, None),
-            Succession::Whole => (old.next(now_us, None), None),
+            Succession::Lossless => (old.next(now_us, None), None),
             Succession::Forked | Succession::Unknown => {
                 let last =
                     self.state().tables.positions.values().copied().max().unwrap_or_default();
