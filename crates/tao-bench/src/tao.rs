@@ -222,7 +222,13 @@ pub fn digest_of(reply: Reply) -> Result<Digest, String> {
         {
             Err(error.message)
         }
-        _ => Ok(empty),
+        Reply::Error(_)
+        | Reply::ObjAdd(_)
+        | Reply::ObjUpdate(_)
+        | Reply::ObjDelete(_)
+        | Reply::AssocAdd(_)
+        | Reply::AssocDelete(_)
+        | Reply::AssocChangeType(_) => Ok(empty),
     }
 }
 

@@ -53,7 +53,8 @@ impl Fetched {
                 (self.query == unbounded)
                     .then(|| View::picked(assocs.iter().map(Assoc::borrowed).collect(), *span))
             }
-            _ => None,
+            // The caller then fetches its own answer, so a new kind of query is safe here.
+            (Content::Object(_) | Content::Count(_) | Content::Page { .. }, _) => None,
         }
     }
 }

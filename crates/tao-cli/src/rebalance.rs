@@ -18,7 +18,7 @@ const ATTEMPTS: u32 = 4;
 const PAUSE: Duration = Duration::from_secs(1);
 
 pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Result<String> {
-    let home = SqlStore::lazy(url);
+    let catalog = SqlStore::lazy(url);
     let describe = |Move { from, to, shards }: &Move| {
         let [from, to] = [from, to].map(|index| &wanted.databases[*index].name);
         format!("shards {} from {from} to {to}", shard_list(shards))
@@ -32,9 +32,9 @@ pub async fn run(url: &DatabaseUrl, wanted: Layout, dry_run: bool) -> anyhow::Re
             .join("\n"),
     };
     if dry_run {
-        return Ok(plan_of(&Rebalance::preview(&home, &wanted).await?) + "\n");
+        return Ok(plan_of(&Rebalance::preview(&catalog, &wanted).await?) + "\n");
     }
-    let rebalance = Rebalance::open(&home, wanted.clone()).await?;
+    let rebalance = Rebalance::open(&catalog, wanted.clone()).await?;
     let mut moves = uninterrupted(rebalance.recover(Clock::default().unix_us())).await?;
     // Ignore a write error: a closed stdout must not stop the rebalance halfway.
     _ = output::lines([plan_of(&moves)]);

@@ -91,7 +91,8 @@ impl Connection {
         let (has_tls, builder) =
             (network.tls.is_some(), builder.only_named_followers().peer_timeout(TIMEOUT));
         let client = builder.connect_over(network, [address.as_str()]).await;
-        Ok(client.map_err(|error| with_remedy(error.into_model(), has_tls))?.timeout(TIMEOUT))
+        let client = client.map_err(|error| with_remedy(error.into_model(), has_tls))?;
+        Ok(client.timeout(TIMEOUT).with_server_timeouts())
     }
 
     /// A plain gRPC channel, for `tao status`, which may ask a leader, and for `tao bench`, which
@@ -102,6 +103,20 @@ impl Connection {
             let error = error.reason.because(format!("cannot reach {address}: {error}"));
             with_remedy(error, network.tls.is_some())
         })
+    }
+
+    /// Waits for a call on a [plain channel](Self::channel).
+    pub async fn answer<T>(
+        &self,
+        call: impl Future<Output = Result<Response<T>, Status>>,
+    ) -> anyhow::Result<T> {
+        let error_of = |status: Status| match (status.code(), std::error::Error::source(&status)) {
+            (Code::Unimplemented, _) | (_, Some(_)) => connection_error(status),
+            _ => from_status(&status),
+        };
+        let answered = async { call.await.map(Response::into_inner).map_err(error_of) };
+        let has_tls = self.network()?.tls.is_some();
+        Deadline::after(TIMEOUT).bound(answered).await.map_err(|error| with_remedy(error, has_tls))
     }
 }
 
@@ -129,16 +144,4 @@ pub async fn schema(client: &Client) -> anyhow::Result<Schema> {
     let objects = listing.object_types.into_iter().map(|otype| otype.name).collect();
     let assocs = listing.assoc_types.into_iter().map(|atype| atype.name).collect();
     Ok(Schema::parse(&listing.source, &Numbering { objects, assocs })?)
-}
-
-/// Waits for a call on a [plain channel](Connection::channel).
-pub async fn answer<T>(
-    call: impl Future<Output = Result<Response<T>, Status>>,
-) -> anyhow::Result<T> {
-    let error_of = |status: Status| match (status.code(), std::error::Error::source(&status)) {
-        (Code::Unimplemented, _) | (_, Some(_)) => connection_error(status),
-        _ => from_status(&status),
-    };
-    let answered = async { call.await.map(Response::into_inner).map_err(error_of) };
-    Deadline::after(TIMEOUT).bound(answered).await.map_err(|error| with_remedy(error, false))
 }

@@ -1,6 +1,6 @@
 //! A small social graph of river animals, and grpcurl lines that explore it.
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use futures_util::future::join_all;
 use tao_client::{NewAssoc, NewObject, Reason, Write};
 use tao_follower::Follower;
@@ -42,7 +42,9 @@ fn assocs() -> impl Iterator<Item = NewAssoc> {
 
 /// `tao sample`. Objects that exist are left as they are, so it can be run again.
 pub async fn send(target: &Connection) -> anyhow::Result<()> {
-    let client = target.client().await?;
+    // Bad flags exit with their own code, and every other failure of this command with 1.
+    _ = (target.address()?, target.network()?);
+    let client = target.client().await.map_err(|error| anyhow!("{error}"))?;
     let objects = join_all(objects().map(|object| client.obj_add(object))).await;
     let assocs = join_all(assocs().map(|assoc| client.assoc_add(assoc))).await;
     let errors = objects

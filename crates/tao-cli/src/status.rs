@@ -8,7 +8,7 @@ use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 
 use crate::output::{self, Format};
-use crate::remote::{Connection, answer};
+use crate::remote::Connection;
 
 /// The time between the two samples from which rates are computed.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -32,8 +32,9 @@ pub async fn run(
 ) -> anyhow::Result<()> {
     let mut service = StatsServiceClient::new(target.channel().await?)
         .max_decoding_message_size(PEER_MESSAGE_BYTES);
-    let mut look =
-        async || answer(service.get_cluster_stats(v1::GetClusterStatsRequest::default())).await;
+    let mut look = async || {
+        target.answer(service.get_cluster_stats(v1::GetClusterStatsRequest::default())).await
+    };
     let mut cluster = look().await?;
     if format.json {
         output::lines([serde_json::to_string(&cluster)?])?;

@@ -14,7 +14,7 @@ use tonic::{Request, Response, Status};
 use tower::retry::budget::TpsBudget;
 
 use crate::hot::HotObjects;
-use crate::retry::{self, CallKind, DEFAULT_TIMEOUT, Limits, Retry};
+use crate::retry::{self, CallKind, Limits, Retry};
 use crate::tier::Tier;
 use crate::tokens::Tokens;
 use crate::{Error, Result, Tls};
@@ -127,7 +127,7 @@ impl Builder {
             max_staleness: None,
             no_fill: false,
             draws_request_ids: true,
-            limits: Limits { timeout: DEFAULT_TIMEOUT, retry_for: None },
+            limits: Limits::default(),
         })
     }
 }
@@ -189,6 +189,14 @@ impl Client {
     #[must_use]
     pub fn without_request_ids(&self) -> Self {
         Self { draws_request_ids: false, ..self.clone() }
+    }
+
+    /// Internal, for tao's command line: it may change in any release. Reads and writes do not tell
+    /// the servers their deadline, so the servers give up after their own time-outs.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn with_server_timeouts(&self) -> Self {
+        Self { limits: Limits { sends_deadline: false, ..self.limits }, ..self.clone() }
     }
 
     pub(crate) fn retry(&self, kind: CallKind) -> Retry<'_> {

@@ -9,7 +9,7 @@ use tao_model::{Error, Reason, Result};
 use tao_rpc::{Backoff, Deadline};
 use tower::retry::budget::{Budget, TpsBudget};
 
-pub const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The most attempts that a call makes if its time-out is no longer than the default.
 const DEFAULT_ATTEMPTS: u32 = 6;
 /// Servers remember a request id for ten minutes. A later repeat could apply a write twice.
@@ -35,6 +35,14 @@ pub enum CallKind {
 pub struct Limits {
     pub timeout: Duration,
     pub retry_for: Option<Duration>,
+    /// Whether reads and writes tell the server their deadline, which it then waits up to.
+    pub sends_deadline: bool,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { timeout: DEFAULT_TIMEOUT, retry_for: None, sends_deadline: true }
+    }
 }
 
 /// The attempts of one call.
@@ -42,6 +50,7 @@ pub struct Retry<'a> {
     budget: &'a TpsBudget,
     pub kind: CallKind,
     pub deadline: Deadline,
+    pub sends_deadline: bool,
     /// No attempt starts after this.
     last_start: Deadline,
     /// `None` if the call retries until `last_start`, waiting whenever the budget is empty.
@@ -61,12 +70,13 @@ pub fn budget(free_retries_per_second: u32) -> TpsBudget {
 impl<'a> Retry<'a> {
     pub fn new(budget: &'a TpsBudget, kind: CallKind, limits: Limits) -> Self {
         budget.deposit();
-        let Limits { timeout, retry_for } = limits;
+        let Limits { timeout, retry_for, sends_deadline } = limits;
         let timeout = if kind == CallKind::Write { timeout.min(MAX_WRITE_TIME) } else { timeout };
         Self {
             budget,
             kind,
             deadline: Deadline::after(timeout),
+            sends_deadline,
             last_start: Deadline::after(retry_for.map_or(timeout, |time| time.min(timeout))),
             attempts_left: (retry_for.is_none() && timeout <= DEFAULT_TIMEOUT)
                 .then_some(DEFAULT_ATTEMPTS),
@@ -90,10 +100,10 @@ impl<'a> Retry<'a> {
             && error.retry_after.is_none();
         if !error.reason.is_retryable() || (is_in_doubt && self.kind == CallKind::UnrepeatableWrite)
         {
-            // Store faults and access errors say nothing about earlier attempts. Any other refusal
-            // comes after the server has looked for their receipt, so it is final.
-            let skipped_receipt_check =
-                error.reason == Reason::StoreFault || error.reason.is_about_access();
+            // Store faults, access errors and unknown reasons say nothing about earlier attempts.
+            // Any other refusal comes after the server has looked for their receipt, so it is final.
+            let skipped_receipt_check = error.reason.is_about_access()
+                || matches!(error.reason, Reason::StoreFault | Reason::Other { .. });
             return Err(if skipped_receipt_check || is_in_doubt {
                 self.give_up(error)
             } else {
@@ -154,19 +164,21 @@ mod tests {
         let locked = Cause::DatabaseBusy.because("locked").retry_after_ms(3000);
         let (taken, denied) =
             (Reason::IdTaken.because("taken"), Reason::PermissionDenied.because("no"));
+        let unknown = Reason::Other { code: 9 }.because("from a later release");
         // Each call gets its errors in order, and the last error repeats.
         for (kind, errors, attempts, reason) in [
             (Read, vec![&lost], 6, lost.reason),
             (Read, vec![&lost, &busy], 6, busy.reason),
             (Write, vec![&lost, &busy], 6, lost.reason),
             (Write, vec![&lost, &denied], 2, lost.reason),
+            (Write, vec![&lost, &unknown], 2, lost.reason),
+            (Write, vec![&unknown], 1, unknown.reason),
             (Write, vec![&lost, &taken], 2, taken.reason),
             (Write, vec![&taken], 1, taken.reason),
             (UnrepeatableWrite, vec![&lost], 1, lost.reason),
             (UnrepeatableWrite, vec![&locked, &busy, &taken], 3, taken.reason),
         ] {
-            let (budget, limits) =
-                (budget(u32::MAX), Limits { timeout: DEFAULT_TIMEOUT, retry_for: None });
+            let (budget, limits) = (budget(u32::MAX), Limits::default());
             let (mut retry, mut made) = (Retry::new(&budget, kind, limits), 0);
             let last = loop {
                 made += 1;

@@ -39,9 +39,14 @@ pub struct Messages<T> {
 }
 
 impl<T> Messages<T> {
+    /// Waits until the stream's own connection delivers a message or breaks.
     pub async fn next(&mut self) -> Result<Option<T>> {
-        let next = async { self.stream.message().await.map_err(|status| from_status(&status)) };
-        self.follower.while_up(next).await
+        self.stream.message().await.map_err(|status| from_status(&status))
+    }
+
+    /// Also fails once the follower is marked down. That suits a stream that can resume elsewhere.
+    pub async fn next_while_up(&mut self) -> Result<Option<T>> {
+        Arc::clone(&self.follower).while_up(self.next()).await
     }
 }
 
@@ -95,8 +100,10 @@ impl Tier {
     pub async fn call(&self, shard: Shard, call: Call, retry: &mut Retry<'_>) -> Result<Reply> {
         // Too large a message would end the stream for every call on it.
         check_size(call.encoded_len())?;
+        let sends_deadline = retry.sends_deadline;
         let send = |follower: Arc<Connection>, deadline| {
-            let call = call.clone();
+            let (call, deadline) =
+                (call.clone(), if sends_deadline { deadline } else { Deadline::NONE });
             async move { follower.call(call, deadline).await }
         };
         self.attempt(|| shard, send, retry).await
@@ -161,11 +168,23 @@ impl Tier {
             };
             match result {
                 Ok(answer) => return Ok(answer),
+                Err(error) if retry.kind == CallKind::Read && self.is_replaced() => {
+                    return Err(error);
+                }
                 Err(error) => {
                     retry.after(error, follower.is_some_and(|it| !it.calls.is_up())).await?
                 }
             }
         }
+    }
+
+    /// Whether every follower now belongs to another cluster, so that no retry can succeed.
+    pub fn is_replaced(&self) -> bool {
+        self.map().connections().all(|follower| {
+            let error = follower.last_error.lock();
+            !follower.calls.is_up()
+                && error.as_ref().is_some_and(|error| error.is_caused_by(Cause::ClusterReplaced))
+        })
     }
 
     fn any_shard(&self) -> Shard {
@@ -194,7 +213,7 @@ impl Tier {
         let (mut connections, old) = (self.connections.lock(), self.map.load_full());
         let cluster: ClusterId = routes.cluster_id.parse().map_err(|_| unreadable())?;
         if !old.cluster.0.is_nil() && cluster != old.cluster {
-            return Err(Cause::WrongServer
+            return Err(Cause::ClusterReplaced
                 .because("it belongs to another cluster than when the client connected"));
         }
         let is_our_tier = old.routes.tier.is_empty()

@@ -1,7 +1,7 @@
 //! `Watch`: the graph's changes, as a stream that resumes after a break.
 
 use futures_util::{Stream, StreamExt, stream};
-use tao_model::Cause;
+use tao_model::{Cause, Reason};
 use tao_proto::v1::watch_service_client::WatchServiceClient;
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 
@@ -140,9 +140,15 @@ impl Watching {
                 let client = self.client.retry_for(std::time::Duration::MAX);
                 let mut retry = client.retry(CallKind::Read);
                 retry.after(error, false).await?;
-                let first;
-                (first, self.responses) =
-                    open(&client.shared.tier, &self.request, &mut retry).await?;
+                let tier = &client.shared.tier;
+                let opened = open(tier, &self.request, &mut retry).await;
+                let (first, responses) = opened.map_err(|error| match tier.is_replaced() {
+                    true => Reason::HistoryLost.because(
+                        "another cluster has taken this one's place; export the graph again",
+                    ),
+                    false => error,
+                })?;
+                self.responses = responses;
                 first
             }
         };
@@ -172,7 +178,7 @@ async fn open(
 
 async fn next(responses: &mut Messages<v1::WatchResponse>) -> tao_model::Result<v1::WatchResponse> {
     responses
-        .next()
+        .next_while_up()
         .await?
         .ok_or_else(|| Cause::Connection.because("the follower ended the stream"))
 }

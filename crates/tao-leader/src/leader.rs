@@ -55,7 +55,7 @@ impl Leader {
 
         let mut watcher = CatalogWatcher::new(opener, &databases, &changelog, &router, &warmer);
         watcher.start().await?;
-        let (owned, others) = watcher.share(&changelog.cache.catalog());
+        let (owned, others) = watcher.owned_shards_and_peers(&changelog.cache.catalog());
         let mut watching = JoinSet::new();
         watching.spawn(watcher.run());
         let (_tasks, stop) = ([watching, warmer.start(owned, others).await], Stop::default());

@@ -57,6 +57,8 @@ pub enum Cause {
     NotServing,
     /// The server at an address has another role, name or cluster than the caller expects.
     WrongServer,
+    /// A client's follower belongs to another cluster than when the client connected.
+    ClusterReplaced,
     /// A server's reply cannot be decoded, or does not fit the call.
     BadReply,
     /// The database is down or refuses connections.

@@ -1,4 +1,4 @@
-//! The one place where errors become gRPC statuses, and back.
+//! Converts a call's error to a gRPC status, and back.
 
 use std::collections::HashMap;
 

@@ -1,7 +1,7 @@
 //! Settings come from flags, then `TAO_*` variables, then `--config FILE`, then defaults.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, anyhow, bail};
 use clap::error::ErrorKind;

@@ -76,6 +76,7 @@ impl StoreError {
     pub fn is_retryable(&self) -> bool {
         Error::from(self).reason.is_retryable()
     }
+
     /// The message without its preamble.
     pub fn cause(&self) -> String {
         match self {

@@ -1,4 +1,4 @@
-//! Interleavings of fills, writes and the change stream, each forced by a gate.
+//! Interleavings of fills, writes and the change stream, each forced by a latch.
 
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -19,7 +19,7 @@ on_every_backend!(
 async fn p2_a_fill_paused_across_a_write_does_not_bring_the_old_value_back(backend: Backend) {
     for memory_bytes in [ROOMY, NO_CACHE] {
         let mut cluster = Cluster::start(backend, memory_bytes).await;
-        let (client, gate) = (cluster.client(), cluster.hooks.clone());
+        let (client, hooks) = (cluster.client(), cluster.hooks.clone());
         client.ok(obj_add(1, "note", named("old"))).await;
         client.ok(add(4, "likes", 9, 0)).await;
         let cases = [
@@ -30,10 +30,10 @@ async fn p2_a_fill_paused_across_a_write_does_not_bring_the_old_value_back(backe
         ];
         let mut seen = Vec::new();
         for (read, write) in cases.clone() {
-            gate.reads.close();
+            hooks.reads.close();
             let misses = client.stats().await.misses;
             let after_the_write = async {
-                gate.reads.reached().await;
+                hooks.reads.reached().await;
                 client.unary(write).await;
                 // This reader finds the paused fill under way, and must not settle for it.
                 let resume = async {
@@ -41,7 +41,7 @@ async fn p2_a_fill_paused_across_a_write_does_not_bring_the_old_value_back(backe
                         client.stats().await.misses == misses + 2
                     })
                     .await;
-                    gate.reads.open();
+                    hooks.reads.open();
                 };
                 tokio::join!(client.unary(read.clone()), resume).0
             };
@@ -158,7 +158,7 @@ async fn an_entry_in_use_is_refreshed_while_the_old_copy_is_served(backend: Back
     assert_eq!(time().await, 0);
     cluster.database.sql("UPDATE tao_assocs SET time = 5").await;
     cluster.hooks.reads.close();
-    // With the gate closed, a reader that had to wait for the database would never return.
+    // With the latch closed, a reader that had to wait for the database would never return.
     eventually("a refresh starts", async || {
         time().await == 0 && cluster.hooks.reads.arrivals() > 0
     })

@@ -63,12 +63,12 @@ async fn load(folder: &Path, name: &str, backend: Backend) -> Database {
 fn copy_snapshot(from: &Path, to: &Path) {
     let bytes = unpack(from);
     let (len, rest) = bytes.split_first_chunk().unwrap();
-    let (header, pieces) = rest.split_at(u32::from_le_bytes(*len) as usize);
+    let (header, chunks) = rest.split_at(u32::from_le_bytes(*len) as usize);
     let time = SnapshotHeader { saved_ms: Clock::default().unix_ms(), ..Default::default() }
         .encode_to_vec();
     let len = ((header.len() + time.len()) as u32).to_le_bytes();
     let mut out = GzEncoder::new(File::create(to).unwrap(), Compression::none());
-    out.write_all(&[&len, header, &time, pieces].concat()).unwrap();
+    out.write_all(&[&len, header, &time, chunks].concat()).unwrap();
     out.finish().unwrap();
 }
 

@@ -162,6 +162,6 @@ fn type_bound(schema: &Schema, view: &View<'_>) -> Option<Duration> {
         View::Object { object: None, .. } => {
             schema.object_types().iter().filter_map(|otype| otype.max_staleness).min()
         }
-        _ => None,
+        View::Count(_) | View::Head { .. } | View::Page { .. } => None,
     }
 }

@@ -1,5 +1,7 @@
 //! Writes a read's response straight from cached bytes, without decoding any field.
 
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use tao_cache::{Assocs, View};
 use tao_model::schema::FieldRules;
 use tao_model::{Assoc, Error, Id, Item, Object, Query, Reason, Result, Schema};
@@ -20,7 +22,7 @@ pub fn expected_bytes(view: &View<'_>) -> usize {
     match view {
         View::Object { object: Some(object), .. } => OBJECT_BYTES + object.fields.len(),
         View::Page { assocs, .. } => ASSOC_BYTES * assocs.size_hint().1.unwrap_or_default(),
-        _ => 0,
+        View::Object { object: None, .. } | View::Count(_) | View::Head { .. } => 0,
     }
 }
 
@@ -62,7 +64,11 @@ pub fn response(
             }
             wire::varint(out, 2, u64::from(more || is_cut));
         }
-        (_, item) => return Err(Error::no_object(item.id())),
+        (View::Object { object: None, .. }, item) => return Err(Error::no_object(item.id())),
+        // Only caches ask for a list's head, and a page always belongs to a list.
+        (View::Head { .. }, _) | (View::Page { .. }, Item::Object(_)) => {
+            return Err(Error::wrong_reply());
+        }
     }
     if out.len() > end { Err(too_large()) } else { Ok(()) }
 }

@@ -34,8 +34,9 @@ pub async fn commit(
             },
             Err(error) => error,
         };
-        if attempt == ATTEMPTS || error.is_about_content() || matches!(error, StoreError::Locked(_))
-        {
+        // The writer splits a group that meets a lock or a bad row, so that the other writes go on.
+        let needs_split = error.is_about_content() || matches!(error, StoreError::Locked(_));
+        if attempt == ATTEMPTS || !error.is_retryable() || needs_split {
             return Err(error);
         }
         tokio::time::sleep(BACKOFF.mul_f32(attempt as f32 * rand::random::<f32>())).await;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::connection::{Connection, Param};
 use super::row::Row;
 use super::table::Table;
-use super::{log, membership, migrate, objects};
+use super::{log, membership, objects};
 use crate::{Result, StoreError};
 
 const CLUSTER: Table = Table {

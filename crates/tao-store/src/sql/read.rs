@@ -1,5 +1,7 @@
 //! Answers a batch of queries with as few statements as it can.
 
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -72,19 +74,19 @@ pub async fn finish(
 ) -> Result<Vec<Reading>> {
     let shard_of = |query: &Query| catalog.shard(query.item().id());
     let count_of = |list: &ListKey| counts.get(list).copied().unwrap_or(0);
-    let head_rows = queries.iter().map(|query| match query {
-        Query::Head { list, len } => count_of(list).min((*len).into()) as usize,
-        _ => 0,
-    });
-    if queries.len() > 1 && head_rows.sum::<usize>() * ROW_BYTES > BATCH_BYTES / 2 {
+    let heads = || {
+        queries.iter().filter_map(|query| match query {
+            Query::Head { list, len } => Some((*list, count_of(list), *len)),
+            Query::Object(_) | Query::Count(_) | Query::Range { .. } | Query::Assocs { .. } => None,
+        })
+    };
+    let head_rows: u64 = heads().map(|(_, count, len)| count.min(len.into())).sum();
+    if queries.len() > 1 && head_rows as usize * ROW_BYTES > BATCH_BYTES / 2 {
         return Err(StoreError::TooLarge);
     }
-    let short = queries.iter().filter_map(|query| match query {
-        Query::Head { list, .. } if (1..=SHORT_LIST.into()).contains(&count_of(list)) => {
-            Some(*list)
-        }
-        _ => None,
-    });
+    let short = heads()
+        .filter(|(_, count, _)| (1..=SHORT_LIST.into()).contains(count))
+        .map(|(list, ..)| list);
     let short = assocs::short_lists(connection, catalog, &short.collect()).await?;
 
     let mut readings = Vec::with_capacity(queries.len());

@@ -1,5 +1,7 @@
 //! Finds the heavy queries of a batch before their rows are read, and answers the others.
 
+#![deny(clippy::wildcard_enum_match_arm)]
+
 use std::collections::BTreeSet;
 
 use tao_model::{Catalog, ListKey, Query, limits};
@@ -22,8 +24,8 @@ pub async fn answer(
     let (objects, large) = objects::load_small(connection, catalog, &read::ids(queries)).await?;
     let mut counted: BTreeSet<ListKey> = read::counted_lists(queries);
     counted.extend(queries.iter().filter_map(|query| match query {
-        Query::Range { list, window } if u64::from(window.limit) > LIGHT_ROWS => Some(*list),
-        _ => None,
+        Query::Range { list, window } => (u64::from(window.limit) > LIGHT_ROWS).then_some(*list),
+        Query::Object(_) | Query::Count(_) | Query::Head { .. } | Query::Assocs { .. } => None,
     }));
     let counts = assocs::counts(connection, catalog, &counted).await?;
 

@@ -80,7 +80,7 @@ fn removes_as_told(call: &Call, write: Write, history: &History, ledger: &Ledger
     ))
 }
 
-/// A stamp comes back by right when a type is changed back, or when a far side is mended.
+/// A stamp comes back by right when a type is changed back, or when a far side is reconciled.
 fn is_applied_once(ledger: &Ledger) -> Verdict {
     let mut applied = BTreeSet::new();
     for (&item, states) in &ledger.timelines {

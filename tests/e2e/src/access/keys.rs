@@ -75,7 +75,7 @@ async fn the_library_and_the_command_send_keys_and_no_secret_is_ever_shown_mysql
     let address = pair.follower.address.to_string();
     let connect = async |key: &str| {
         tao_client::Client::builder()
-            .peer_timeout(crate::harness::PATIENT)
+            .peer_timeout(crate::harness::LONG_TIMEOUT)
             .key(key)
             .connect([&address])
             .await

@@ -4,7 +4,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::harness::calls::*;
-use crate::harness::{Backend, Client, Cluster, PATIENT, Process, ROOMY, eventually, http};
+use crate::harness::{Backend, Client, Cluster, LONG_TIMEOUT, Process, ROOMY, eventually, http};
 
 async fn follower_of(cluster: &Cluster, flag: &str) -> Process {
     let leader = format!("--leader={}", cluster.leader.address);
@@ -21,7 +21,7 @@ async fn follower_of(cluster: &Cluster, flag: &str) -> Process {
 }
 
 async fn until_closed(mut socket: TcpStream) {
-    _ = tokio::time::timeout(PATIENT, socket.read_to_end(&mut Vec::new())).await.unwrap();
+    _ = tokio::time::timeout(LONG_TIMEOUT, socket.read_to_end(&mut Vec::new())).await.unwrap();
 }
 
 #[tokio::test]

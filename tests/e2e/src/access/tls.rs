@@ -11,8 +11,8 @@ use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::harness::calls::*;
 use crate::harness::{
-    Authority, Backend, Client, Database, PATIENT, Pair, Process, eventually, failure_of, http,
-    outcome_of, output_of,
+    Authority, Backend, Client, Database, LONG_TIMEOUT, Pair, Process, eventually, failure_of,
+    http, outcome_of, output_of,
 };
 
 async fn admin_status(
@@ -77,7 +77,7 @@ async fn mutual_tls_lets_in_only_the_authoritys_certificates_but_keeps_the_probe
         Pair::start(&database, &[&ca, &cert, &key, &callers]).await;
     let tls = Tls::trusting(ours.pem("ca")).identity(ours.pem("cert"), ours.pem("key"));
     let library = tao_client::Client::builder()
-        .peer_timeout(PATIENT)
+        .peer_timeout(LONG_TIMEOUT)
         .tls(tls)
         .connect([follower.address.to_string()])
         .await

@@ -13,14 +13,19 @@ use tao_client::{Client, NewAssoc, NewObject, Patch, Reason, Value};
 use crate::harness::Role::{Backup, Follower, Leader};
 use crate::harness::calls::{self, add};
 use crate::harness::{
-    Backend, Cluster, PATIENT, Process, ROOMY, Shape, Stream, Tiers, eventually, output_of,
+    Backend, Cluster, LONG_TIMEOUT, Process, ROOMY, Shape, Stream, Tiers, eventually, output_of,
 };
 
 on_every_backend!(p1_p2_no_call_fails_and_no_write_is_lost_or_doubled_when_servers_die);
 
 async fn connect(cluster: &Cluster, follower: usize) -> Client {
     let address = cluster.followers[follower].node.address.to_string();
-    Client::builder().peer_timeout(PATIENT).connect([address]).await.unwrap().timeout(PATIENT)
+    Client::builder()
+        .peer_timeout(LONG_TIMEOUT)
+        .connect([address])
+        .await
+        .unwrap()
+        .timeout(LONG_TIMEOUT)
 }
 
 fn id2s(assocs: &[tao_client::Assoc]) -> Vec<u64> {
@@ -247,9 +252,9 @@ async fn connecting_says_what_is_wrong() {
     let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let cases = [
-        (vec![], PATIENT, "name at least one follower"),
-        (vec!["7070".to_owned()], PATIENT, "write it as HOST:PORT"),
-        (vec![cluster.leader.address.to_string()], PATIENT, "it is another kind of server"),
+        (vec![], LONG_TIMEOUT, "name at least one follower"),
+        (vec!["7070".to_owned()], LONG_TIMEOUT, "write it as HOST:PORT"),
+        (vec![cluster.leader.address.to_string()], LONG_TIMEOUT, "it is another kind of server"),
         (
             vec![silent.local_addr().unwrap().to_string()],
             Duration::from_millis(50),

@@ -9,7 +9,7 @@ use tao_client::{
 use super::connect;
 use crate::harness::Role::Follower;
 use crate::harness::calls::uuid;
-use crate::harness::{Backend, Cluster, PATIENT, ROOMY, SCHEMA, Shape, Stream, Tiers};
+use crate::harness::{Backend, Cluster, LONG_TIMEOUT, ROOMY, SCHEMA, Shape, Stream, Tiers};
 
 /// Makes a write twice under one request id, and returns a session that has its token.
 async fn write_twice<W>(writer: &Client, reader: &Client, write: W) -> tao_client::Session
@@ -132,7 +132,7 @@ async fn an_export_has_the_types_that_were_asked_for() {
 #[tokio::test]
 async fn a_schema_is_listed_tried_and_applied() {
     let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
-    let client = connect(&cluster, 0).await.timeout(PATIENT);
+    let client = connect(&cluster, 0).await.timeout(LONG_TIMEOUT);
     let before = client.schema().await.unwrap();
     let likes = before.assoc_types.iter().find(|it| it.name == "likes").unwrap();
     assert_eq!((likes.inverse.as_deref(), &likes.fields), (Some("liked_by"), &None));

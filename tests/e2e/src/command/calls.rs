@@ -4,7 +4,9 @@ use serde_json::json;
 
 use super::Tao;
 use crate::harness::calls::*;
-use crate::harness::{Backend, Cluster, ROOMY, SCHEMA, eventually, output_of};
+use crate::harness::{
+    Backend, Cluster, Database, Pair, Process, ROOMY, SCHEMA, Session, eventually, output_of,
+};
 
 #[tokio::test]
 async fn objects_are_written_and_read_with_typed_fields() {
@@ -162,6 +164,44 @@ async fn watch_goes_on_from_an_export_and_from_where_it_was_stopped() {
     }
     std::fs::write(&file, "").unwrap();
     tao.fails(&format!("watch --checkpoint {file}"), 2, "is empty").await;
+}
+
+#[tokio::test]
+async fn watch_reports_lost_history_when_another_cluster_takes_the_address() {
+    let (address, dirs) =
+        (xtask::free_address().unwrap(), [(); 2].map(|()| tempfile::tempdir().unwrap()));
+    let listen = format!("--listen={address}");
+    let start = async |dir: &tempfile::TempDir| {
+        let data_dir = dir.path().to_str().unwrap();
+        Process::start(&["tao", "dev", &listen, "--admin=127.0.0.1:0", "--data-dir", data_dir])
+            .await
+    };
+    let first = start(&dirs[0]).await;
+    let mut watch = Tao::at(address).spawn("watch");
+    eventually("the watch is open", async || watch.output().contains("watching")).await;
+    first.kill_9().await;
+    let _second = start(&dirs[1]).await;
+    assert_eq!(watch.exit_code().await, Some(6), "{}", watch.output());
+}
+
+#[tokio::test]
+async fn mysql_a_write_gives_up_on_a_locked_row_after_the_leaders_own_timeout() {
+    let database = Database::new(Backend::MySql);
+    let pair = Pair::start(&database, &["TAO_DB_LOCK_TIMEOUT=1s"]).await;
+    pair.client().ok(obj_add(1, "note", named("old"))).await;
+    let mut dba = Session::open(&database.url).await;
+    dba.run("BEGIN; SELECT 1 FROM tao_objects WHERE shard = 1 AND id = 1 FOR UPDATE").await;
+    // A command that told the leader its deadline of 30 s would outwait this lock, and succeed.
+    let release = async {
+        tokio::time::sleep(std::time::Duration::from_secs(20)).await;
+        dba.run("COMMIT").await;
+        std::future::pending().await
+    };
+    let tao = Tao::at(pair.follower.address);
+    tokio::select! {
+        _ = tao.fails("obj update 1 name=new", 5, "has locked") => {}
+        () = release => {}
+    }
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use tao_follower::FollowerOptions;
 use tao_leader::LeaderOptions;
 
 use super::hooks::Hooks;
-use super::node::{Node, patient_options};
+use super::node::{Node, long_timeout_options};
 use super::proxy::Proxy;
 use super::{Backend, Client, Database};
 
@@ -35,7 +35,7 @@ impl Cluster {
     /// A leader and one follower, each with this much memory.
     pub async fn start(backend: Backend, memory_bytes: usize) -> Self {
         let (database, hooks, options) =
-            (Database::new(backend), Arc::default(), patient_options(memory_bytes));
+            (Database::new(backend), Arc::default(), long_timeout_options(memory_bytes));
         let leader = Node::leader(&database.url, SCHEMA, &hooks, options.clone()).await;
         let mut cluster = Self { followers: Vec::new(), leader, hooks, options, database };
         cluster.add_follower().await;

@@ -90,13 +90,13 @@ impl Latch {
         self.0.send_modify(|state| state.is_closed = false);
     }
 
-    /// How many calls have come since the gate was last closed.
+    /// How many calls have come since the latch was last closed.
     pub fn arrivals(&self) -> usize {
         self.0.borrow().arrivals
     }
 
     pub async fn reached(&self) {
-        super::eventually("a call reaches the gate", async || self.arrivals() > 0).await;
+        super::eventually("a call reaches the latch", async || self.arrivals() > 0).await;
     }
 
     async fn pass(&self) {

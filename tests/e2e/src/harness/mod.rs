@@ -24,7 +24,7 @@ pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::{CommitFault, Hooks};
-pub use node::{PATIENT, patient_options};
+pub use node::{LONG_TIMEOUT, long_timeout_options};
 pub use pair::Pair;
 pub use process::{Process, Ran, failure_of, outcome_of, output_of, run};
 pub use proxy::Stream;

@@ -13,11 +13,11 @@ use tokio::task::JoinHandle;
 use super::hooks::{Hooked, Hooks};
 
 /// Long enough that a busy machine is never taken for a failure.
-pub const PATIENT: Duration = Duration::from_mins(1);
+pub const LONG_TIMEOUT: Duration = Duration::from_mins(1);
 
-pub fn patient_options(memory_bytes: usize) -> LeaderOptions {
-    let membership = Membership { peer_timeout: PATIENT, ..Membership::default() };
-    LeaderOptions { membership, max_wait: PATIENT, ..LeaderOptions::new(memory_bytes) }
+pub fn long_timeout_options(memory_bytes: usize) -> LeaderOptions {
+    let membership = Membership { peer_timeout: LONG_TIMEOUT, ..Membership::default() };
+    LeaderOptions { membership, max_wait: LONG_TIMEOUT, ..LeaderOptions::new(memory_bytes) }
 }
 
 pub struct Node {

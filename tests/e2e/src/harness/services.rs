@@ -12,7 +12,7 @@ use tonic::{Response, Status, Streaming};
 
 use super::calls::*;
 use super::client::error_of;
-use super::{Client, PATIENT};
+use super::{Client, LONG_TIMEOUT};
 
 fn inner<T>(result: Result<Response<T>, Status>) -> Result<T, Error> {
     result.map(Response::into_inner).map_err(|status| error_of(&status))
@@ -85,7 +85,7 @@ pub struct Watch {
 
 impl Watch {
     pub async fn next(&mut self) -> Result<Vec<Change>, Error> {
-        let response = tokio::time::timeout(PATIENT, self.responses.message()).await.unwrap();
+        let response = tokio::time::timeout(LONG_TIMEOUT, self.responses.message()).await.unwrap();
         let response = response.map_err(|status| error_of(&status))?.unwrap();
         self.checkpoint = response.checkpoint;
         Ok(response.changes)

@@ -11,7 +11,7 @@ use tao_server::Membership;
 use tokio::task::JoinHandle;
 
 use super::hooks::Hooks;
-use super::node::{Node, patient_options};
+use super::node::{Node, long_timeout_options};
 use super::proxy::Proxy;
 use super::{Backend, Client, Database, ROOMY, SCHEMA, eventually};
 
@@ -39,7 +39,7 @@ pub struct Shape {
 
 impl Default for Shape {
     fn default() -> Self {
-        let (options, has_gutter, has_backup) = (patient_options(ROOMY), false, false);
+        let (options, has_gutter, has_backup) = (long_timeout_options(ROOMY), false, false);
         Self { leaders: 2, followers: 3, has_gutter, has_backup, max_queries: 16, options }
     }
 }
@@ -210,7 +210,7 @@ impl Tiers {
         let builder =
             tao_client::Client::builder().peer_timeout(self.shape.options.membership.peer_timeout);
         let client = builder.connect([self.name(Role::Follower(0)).as_str()]).await.unwrap();
-        client.timeout(super::PATIENT)
+        client.timeout(super::LONG_TIMEOUT)
     }
 
     pub fn wire(&self, role: Role) -> &Proxy {

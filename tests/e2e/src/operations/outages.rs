@@ -56,7 +56,7 @@ async fn a_server_with_innodb_read_only_is_no_primary() {
     assert_eq!(pair.client().count(2, "liked_by").await, 1);
 }
 
-/// `[break, mend]` are run in one session.
+/// `[break, fix]` are run in one session.
 async fn is_seen_everywhere([cause, remedy]: [&str; 2], is_writing: bool) {
     let server = Server::start(1, None).await;
     let pair = Pair::start(&server.database(), &[]).await;

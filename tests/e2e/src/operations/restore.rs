@@ -5,8 +5,8 @@ use tao_leader::LeaderOptions;
 use super::until_written;
 use crate::harness::calls::*;
 use crate::harness::{
-    Backend, Database, EAST, PATIENT, Pair, ROOMY, Ran, Regions, SCHEMA, Server, WEST, eventually,
-    manual, output_of, patient_options,
+    Backend, Database, EAST, LONG_TIMEOUT, Pair, ROOMY, Ran, Regions, SCHEMA, Server, WEST,
+    eventually, long_timeout_options, manual, output_of,
 };
 
 on_every_backend!(the_command_begins_an_epoch_in_every_database);
@@ -42,7 +42,7 @@ impl Desk {
 }
 
 fn options() -> LeaderOptions {
-    LeaderOptions { max_lag: PATIENT * 10, ..patient_options(ROOMY) }
+    LeaderOptions { max_lag: LONG_TIMEOUT * 10, ..long_timeout_options(ROOMY) }
 }
 
 #[tokio::test]

@@ -65,7 +65,7 @@ async fn p7_with_few_prepared_statements_calls_wait_or_may_be_retried() {
 }
 
 #[tokio::test]
-async fn the_statements_that_a_check_prints_mend_what_it_has_found() {
+async fn the_statements_that_a_check_prints_fix_what_it_has_found() {
     let server = Server::start(1, None).await;
     let database = server.database();
     database.open(Some(SCHEMA)).await.unwrap();

@@ -8,13 +8,13 @@ mod tls;
 use tao_leader::LeaderOptions;
 
 use crate::harness::calls::*;
-use crate::harness::{Client, PATIENT, eventually, patient_options};
+use crate::harness::{Client, LONG_TIMEOUT, eventually, long_timeout_options};
 
 const AS_PLANNED: [[&str; 2]; 2] = [["primary", "replica"], ["replica", "primary"]];
 
 /// Replicas are never passed over for their lag.
 fn tolerant(memory_bytes: usize) -> LeaderOptions {
-    LeaderOptions { max_lag: PATIENT * 10, ..patient_options(memory_bytes) }
+    LeaderOptions { max_lag: LONG_TIMEOUT * 10, ..long_timeout_options(memory_bytes) }
 }
 
 async fn until_named(client: &Client, id: u64, name: &str) {

@@ -88,7 +88,7 @@ async fn p1_a_planned_promotion_loses_no_write_and_an_outside_one_is_followed() 
 }
 
 #[tokio::test]
-async fn p5_p6_a_forced_promotion_drops_lost_history_mends_pairs_and_shuts_the_old_primary() {
+async fn p5_p6_a_forced_promotion_drops_lost_history_reconciles_pairs_and_fences_the_old_primary() {
     let regions = Regions::start(tolerant(ROOMY)).await;
     let (clients, copies) = ([EAST, WEST].map(|at| regions.follower(at)), &regions.copies[0]);
     clients[EAST].ok(obj_add(1, "note", named("kept"))).await;
@@ -112,11 +112,11 @@ async fn p5_p6_a_forced_promotion_drops_lost_history_mends_pairs_and_shuts_the_o
     regions.expect_roles([["unusable", "primary"], UNTOUCHED]).await;
     for client in &clients {
         until_named(client, 1, "kept").await;
-        let is_mended = async || {
+        let is_reconciled = async || {
             let counts = [client.count(700, "liked_by").await, client.count(701, "liked_by").await];
             (id2s(&client.list(2, "likes", 9).await), counts) == (vec![701], [0, 1])
         };
-        eventually("both sides agree again", is_mended).await;
+        eventually("both sides agree again", is_reconciled).await;
     }
 
     copies[EAST].wire.heal();

@@ -252,7 +252,7 @@ async fn the_first_leader_takes_over_without_an_epoch(fixture: Fixture) {
     );
     store.start_epoch(70).await.unwrap();
     assert_eq!(store.replication_status().await.unwrap().term, Term { number: 70, forked_ms: 7 });
-    // The pairs of the first fork may not have been mended yet.
+    // The pairs of the first fork may not have been reconciled yet.
     store.write_heartbeat(8).await.and(store.start_epoch(80).await).unwrap();
     assert_eq!(store.replication_status().await.unwrap().term, Term { number: 80, forked_ms: 7 });
 }

@@ -9,7 +9,7 @@ use tokio::time::sleep;
 use super::{expect_notes, notes, rename};
 use crate::harness::Role::{Follower, Gutter, Leader};
 use crate::harness::calls::*;
-use crate::harness::{Backend, PATIENT, Shape, Stream, Tiers, eventually};
+use crate::harness::{Backend, LONG_TIMEOUT, Shape, Stream, Tiers, eventually};
 
 const IDS: std::ops::Range<u64> = 0..60;
 
@@ -17,7 +17,7 @@ const IDS: std::ops::Range<u64> = 0..60;
 async fn expecting_a_third() -> Tiers {
     let mut shape =
         Shape { leaders: 1, followers: 2, has_gutter: true, has_backup: true, ..Shape::default() };
-    (shape.options.warm.warm_rate, shape.options.warm.warm_timeout) = (1 << 30, PATIENT);
+    (shape.options.warm.warm_rate, shape.options.warm.warm_timeout) = (1 << 30, LONG_TIMEOUT);
     let mut tiers = Tiers::start(Backend::Sqlite, shape).await;
     tiers.follower(0).load(60, notes(IDS, "old")).await;
     expect_notes(&tiers.follower(0), IDS, "old").await;

@@ -6,13 +6,13 @@ use tokio::time::Instant;
 
 use super::{expect_notes, notes, rename};
 use crate::harness::Role::{Backup, Follower, Leader};
-use crate::harness::{Backend, Client, PATIENT, Role, Shape, Tiers, eventually};
+use crate::harness::{Backend, Client, LONG_TIMEOUT, Role, Shape, Tiers, eventually};
 
 const IDS: std::ops::Range<u64> = 0..900;
 
 async fn warm(has_backup: bool) -> Tiers {
     let mut shape = Shape { followers: 2, has_backup, ..Shape::default() };
-    (shape.options.warm.warm_rate, shape.options.warm.warm_timeout) = (1 << 30, PATIENT);
+    (shape.options.warm.warm_rate, shape.options.warm.warm_timeout) = (1 << 30, LONG_TIMEOUT);
     let tiers = Tiers::start(Backend::Sqlite, shape).await;
     tiers.follower(0).load(1000, notes(IDS, "old")).await;
     expect_notes(&tiers.follower(0), IDS, "old").await;
@@ -53,7 +53,7 @@ async fn p5_a_third_follower_gets_a_third_of_the_entries_with_the_writes_that_th
     expect_hits(tiers.follower(2), "old").await;
 
     tiers.crash(Follower(2));
-    // The old owners no longer hear of writes to these, so what they lend is outdated.
+    // The old owners no longer hear of writes to these, so what they export is outdated.
     eventually("they have let go", async || {
         let served = async |index| tiers.follower(index).follower_stats().await.served_shards;
         served(0).await + served(1).await < 800

@@ -111,7 +111,7 @@ impl Faults<'_> {
         self.recorder.note(format!("{} is the primary", heir.host));
     }
 
-    /// Once in a run, and only where the log reaches far enough back for pairs to be mended.
+    /// Once in a run, and only where the log reaches far enough back for pairs to be reconciled.
     pub(super) async fn force_promotion(&self) -> anyhow::Result<()> {
         let fleet = &self.cluster.fleet;
         let may = !self.cluster.plan.borrow().trims_log && fleet.chronicle.forks.lock().is_empty();
