@@ -56,7 +56,7 @@ pub struct Chronicle {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Succession {
-    Whole,
+    Lossless,
     Forked,
     /// Forked if another server was the primary.
     Unknown,
