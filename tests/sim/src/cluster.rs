@@ -147,8 +147,12 @@ impl Cluster {
         let site = &plan.sites[usize::from(region_of(host) != REGIONS[0])];
         let leaders = site.leaders.iter().map(|host| address(host)).collect::<Result<_, _>>()?;
         let (follower, memory_bytes) = (Follower::new().await, one_of(&plan.memories));
-        node.serve(Arc::clone(&follower).routes());
+        node.serve(follower.routes());
         follower.join(FollowerOptions { leaders, memory_bytes, membership, warm: warm() }).await?;
+        node.server.spawn(async move {
+            let _kept_alive = follower;
+            std::future::pending().await
+        });
         Ok(node)
     }
 

@@ -35,9 +35,11 @@ const LAYOUT: &str = "
     [databases.a]
     url = 'sqlite://a.db'
     shards = '0-511'
+    region = 'east'
     [databases.b]
     url = 'sqlite://b.db'
     shards = '512-1023'
+    region = 'east'
     [tiers.web]
     region = 'east'
     followers = ['follower:7070']
