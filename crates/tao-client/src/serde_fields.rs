@@ -25,7 +25,7 @@ use crate::{Error, Fields, Result, Value};
 /// let fields = tao_client::to_fields(&user)?;
 /// assert_eq!(fields["name"].as_str(), Some("otter"));
 /// assert_eq!(tao_client::from_fields::<User>(&fields)?, user);
-/// # tao_client::Result::Ok(())
+/// # Ok::<(), tao_client::Error>(())
 /// ```
 pub fn to_fields(value: &impl Serialize) -> Result<Fields> {
     let field = |(name, value): (String, toml::Value)| {

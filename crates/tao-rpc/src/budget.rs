@@ -121,6 +121,12 @@ impl Account {
         self.fits(bytes, self.class(bytes, Class::Large))
     }
 
+    /// Whether other calls hold so little that waiting for them would free next to nothing.
+    pub fn is_alone(&self) -> bool {
+        let Balance { budget, .. } = &*self.0;
+        budget.used().saturating_sub(self.held()) <= budget.limit / 8
+    }
+
     /// Whether one more operation may wait. Clients' streams must leave the last quarter free.
     pub fn has_room_for_operation(&self) -> bool {
         let class = match self.class(OPERATION_BYTES, Class::Operations) {

@@ -239,6 +239,8 @@ async fn p8_a_query_past_its_bounds_is_refused_before_any_read() {
             "REPLY_TOO_LARGE"
         );
     }
+    // 30 MB is just under the limit.
+    client.query((1..7).map(large).collect(), None).await.unwrap();
     let by_name = Step { id_field: "name".into(), ..from("b", "1", None) };
     assert_eq!(client.query(vec![large(1), by_name], None).await.unwrap_err().reason, "WRONG_KIND");
 }

@@ -68,7 +68,20 @@ impl<'a> QueryReads<'a> {
     pub async fn reserve(&self, bytes: usize) -> Result<Charge> {
         match self.bytes.load(Ordering::Relaxed) {
             0 => self.account.reserve(bytes).await,
-            _ => self.account.try_charge(bytes),
+            _ => Ok(self.account.charge(self.chargeable(bytes)?)),
+        }
+    }
+
+    /// How many of `bytes` to charge. A query that runs alone may pass the budget, up to its own
+    /// limits, since no retry would find more room. The excess is not charged, which leaves small
+    /// calls their part of the budget.
+    fn chargeable(&self, bytes: usize) -> Result<usize> {
+        if self.account.has_room(bytes) {
+            Ok(bytes)
+        } else if self.account.is_alone() {
+            Ok(0)
+        } else {
+            Err(budget::no_room())
         }
     }
 
@@ -126,10 +139,8 @@ impl<'a> QueryReads<'a> {
             return Err(Reason::ReplyTooLarge
                 .because("the query reads over 32 MiB; ask for less at a time"));
         }
-        if bytes > READ_BYTES && !self.account.has_room(bytes) {
-            return Err(budget::no_room());
-        }
-        self.kept.lock().grow(bytes);
+        let charged = if bytes > READ_BYTES { self.chargeable(bytes)? } else { bytes };
+        self.kept.lock().grow(charged);
         Ok(answer)
     }
 }

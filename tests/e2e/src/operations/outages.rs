@@ -70,8 +70,11 @@ async fn is_seen_everywhere([cause, remedy]: [&str; 2], is_writing: bool) {
         }
     };
     let look = async {
-        until_logged(&pair.leader, "ERROR tao_leader::replication::heartbeat: the database takes no writes")
-            .await;
+        until_logged(
+            &pair.leader,
+            "ERROR tao_leader::replication::heartbeat: the database takes no writes",
+        )
+        .await;
         println!("{cause:.40}: logged after {:.1?}", started.elapsed());
         assert_eq!(http::metric(admin, "tao_database_writable").await, 0.0);
         let status = run(&["tao", "status", &addr], b"").await;
