@@ -13,6 +13,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
+use futures_util::future::BoxFuture;
 use tao_model::Cause;
 use tao_proto::peer::leader_service_server;
 use tao_proto::to_status;
@@ -130,7 +131,17 @@ impl Listeners {
 
     /// Serves `routes` with health and reflection, until `stop` is requested and calls have
     /// drained.
-    pub async fn serve(
+    pub fn serve(
+        self,
+        routes: Routes,
+        readiness: Readiness,
+        stop: &Stop,
+    ) -> BoxFuture<'_, anyhow::Result<()>> {
+        // The box makes this crate compile the HTTP/2 server, instead of each binary that awaits it.
+        Box::pin(self.serve_ports(routes, readiness, stop))
+    }
+
+    async fn serve_ports(
         self,
         routes: Routes,
         readiness: Readiness,
