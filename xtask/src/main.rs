@@ -70,6 +70,9 @@ enum Task {
         /// Run only these
         #[arg(long, value_delimiter = ',')]
         only: Vec<String>,
+        /// Simulate with the build of the tests, which is quicker to build and slower to run
+        #[arg(long)]
+        unoptimized: bool,
     },
     /// Bring up two regions in Docker, and take a guided tour of them
     Demo {
@@ -143,7 +146,7 @@ fn perform(task: Task) -> anyhow::Result<()> {
             let mut drills = Command::new(target_dir().join("debug/tao-drills"));
             run(drills.arg("--upgrade-from").arg(release::build(&from)?))
         }
-        Task::Mutants { only } => mutants::run_all(&only),
+        Task::Mutants { only, unoptimized } => mutants::run_all(&only, unoptimized),
         Task::Demo { check } => {
             let mut demo = Command::new("bash");
             run(demo.arg(root().join("deploy/demo.sh")).args(check.then_some("--check")))

@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use xtask::{Flavour, SqlServer, root, target_dir};
 
-use self::table::{MUTANTS, Mutant};
+use self::table::{MUTANTS, Mutant, Suite};
 use crate::sim::Seeds;
 use crate::{URL_VARIABLE, cargo};
 
@@ -22,13 +22,14 @@ const SEEDS: Seeds = Seeds { seeds: 10_000, first_seed: 0 };
 struct Copy {
     tree: PathBuf,
     build: PathBuf,
+    is_unoptimized: bool,
 }
 
-pub fn run_all(only: &[String]) -> anyhow::Result<()> {
+pub fn run_all(only: &[String], is_unoptimized: bool) -> anyhow::Result<()> {
     let names = MUTANTS.map(|mutant| mutant.name);
     ensure!(only.iter().all(|name| names.contains(&name.as_str())), "the mutants are {names:?}");
     let dir = target_dir().join("mutants");
-    let copy = Copy { tree: dir.join("tree"), build: dir.join("build") };
+    let copy = Copy { tree: dir.join("tree"), build: dir.join("build"), is_unoptimized };
     copy.refresh()?;
     let sound = dir.join("sound-sim");
     fs::copy(copy.build_sim()?, &sound)?;
@@ -93,6 +94,11 @@ impl Copy {
     }
 
     fn build_sim(&self) -> anyhow::Result<PathBuf> {
+        if self.is_unoptimized {
+            // Building the simulation's own test gives it the dependencies of the other tests.
+            build(self.cargo(&["test", "--workspace", "--test=replay", "--no-run"]))?;
+            return Ok(self.build.join("debug/tao-sim"));
+        }
         build(self.cargo(&["build", "--profile=sim", "--package=tao-sim"]))?;
         Ok(self.build.join("sim/tao-sim"))
     }
@@ -110,9 +116,13 @@ impl Copy {
         Ok(Some(format!("Seed {seed}: {}", cause.join(": "))))
     }
 
-    fn test(&self, mutant: &Mutant, name: &str) -> anyhow::Result<Option<String>> {
+    fn test(
+        &self,
+        mutant: &Mutant,
+        (suite, name): (Suite, &str),
+    ) -> anyhow::Result<Option<String>> {
         let server = SqlServer::start(Some(Flavour::Mysql))?;
-        let test = |arg| self.cargo(&["test", "--workspace", "--lib", "--test=system", arg]);
+        let test = |arg| self.cargo(&["test", suite[0], suite[1], arg]);
         let passes =
             || anyhow::Ok(test(name).env(URL_VARIABLE, server.url()).output()?.status.success());
         ensure!(passes()?, "{name} fails without a mutant too");

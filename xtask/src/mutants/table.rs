@@ -1,5 +1,11 @@
 //! The safeguards, and how to break each one.
 
+/// The arguments with which `cargo test` builds only the binary that has a test.
+pub type Suite = [&'static str; 2];
+
+const CACHE: Suite = ["--package=tao-cache", "--lib"];
+const SYSTEM: Suite = ["--workspace", "--test=system"];
+
 pub struct Mutant {
     pub name: &'static str,
     /// Under `crates/`.
@@ -8,7 +14,7 @@ pub struct Mutant {
     pub sound: &'static str,
     pub broken: &'static str,
     /// The test that must fail. Without one, the simulation must.
-    pub test: Option<&'static str>,
+    pub test: Option<(Suite, &'static str)>,
 }
 
 const fn simulated(
@@ -31,7 +37,7 @@ pub const MUTANTS: [Mutant; 14] = [
         file: "tao-cache/src/cache.rs",
         sound: "if head > state.position",
         broken: "if head != state.position",
-        test: Some("p3_a_reset_that_arrives_late_does_not_turn_time_back"),
+        test: Some((CACHE, "p3_a_reset_that_arrives_late_does_not_turn_time_back")),
     },
     simulated(
         "version-of-a-write",
@@ -70,21 +76,21 @@ pub const MUTANTS: [Mutant; 14] = [
         file: "tao-follower/src/read/local.rs",
         sound: "self.cache.local().forks() != forks",
         broken: "false",
-        test: Some("p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read::mysql"),
+        test: Some((SYSTEM, "p4_a_token_is_lost_also_if_its_epoch_ends_during_the_read::mysql")),
     },
     Mutant {
         name: "join",
         file: "tao-follower/src/tier/join.rs",
         sound: "catch_up_owned(tier, cache, Deadline::after(timeout)).await;",
         broken: "",
-        test: Some("p2_a_newcomer_shows_the_writes_that_passed_it_by_while_it_warmed_up"),
+        test: Some((SYSTEM, "p2_a_newcomer_shows_the_writes_that_passed_it_by_while_it_warmed_up")),
     },
     Mutant {
         name: "shard-lock",
         file: "tao-store/src/sql/log.rs",
         sound: "\"FOR UPDATE\"",
         broken: "\"\"",
-        test: Some("a_shard_has_one_writer_at_a_time::mysql"),
+        test: Some((SYSTEM, "a_shard_has_one_writer_at_a_time::mysql")),
     },
 ];
 
