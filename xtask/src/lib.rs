@@ -4,6 +4,7 @@
 
 mod ports;
 pub mod provision;
+mod round_trips;
 mod sql_server;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 pub use ports::free_address;
+pub use round_trips::RoundTrips;
 pub use sql_server::{Flavour, SqlServer};
 
 pub fn root() -> &'static Path {

@@ -8,10 +8,14 @@ use crate::{Edge, Op};
 pub enum Shape {
     /// Odd nodes have empty lists. 64% of even nodes have one edge; the rest form a long tail.
     Tao,
+    /// `Tao`, except that no edge has fields.
+    TaoBare,
     /// LinkBench's out-degrees and payloads.
     LinkBench,
     /// Lists of one length, with no fields and no objects.
     Lists { len: u32 },
+    /// Objects of one size, with no lists.
+    Objects { bytes: u16 },
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -39,9 +43,10 @@ impl Dataset {
     /// A node's id. It is as wide as an allocated id, and each shape has its own range.
     pub fn id(self, node: u64) -> u64 {
         let range = match self.shape {
-            Shape::Tao => 0,
+            Shape::Tao | Shape::TaoBare => 0,
             Shape::LinkBench => 1,
             Shape::Lists { len } => 2 + u64::from(len.ilog2()),
+            Shape::Objects { bytes } => 34 + u64::from(bytes.max(1).ilog2()),
         };
         (1 << 51) + (range << 44) + node
     }
@@ -60,9 +65,10 @@ impl Dataset {
         let (class, tail) = (chance(node, 1), chance(node, 2));
         match self.shape {
             Shape::Lists { len } => len.into(),
-            Shape::Tao if node % 2 == 1 => 0,
-            Shape::Tao if class < 0.64 => 1,
-            Shape::Tao => long_tail(tail, 2.0, 1.2).min(6000),
+            Shape::Objects { .. } => 0,
+            Shape::Tao | Shape::TaoBare if node % 2 == 1 => 0,
+            Shape::Tao | Shape::TaoBare if class < 0.64 => 1,
+            Shape::Tao | Shape::TaoBare => long_tail(tail, 2.0, 1.2).min(6000),
             Shape::LinkBench if class < 0.453 => 0,
             Shape::LinkBench if class < 0.775 => 1,
             Shape::LinkBench if class < 0.983 => 2 + (tail * tail * 9.0) as u64,
@@ -95,8 +101,11 @@ impl Dataset {
 
     /// Exponential, with a mean of 673 bytes for `tao` and a median of 128 for LinkBench.
     pub fn object_bytes(self, seed: u64) -> usize {
-        let mean =
-            if self.shape == Shape::LinkBench { 128.0 / std::f64::consts::LN_2 } else { 673.0 };
+        let mean = match self.shape {
+            Shape::Objects { bytes } => return bytes.into(),
+            Shape::LinkBench => 128.0 / std::f64::consts::LN_2,
+            Shape::Tao | Shape::TaoBare | Shape::Lists { .. } => 673.0,
+        };
         (-mean * (1.0 - chance(seed, 5)).ln()) as usize
     }
 
@@ -112,10 +121,13 @@ impl Dataset {
 
     /// The writes that create the graph.
     pub fn writes(self) -> impl Iterator<Item = Op> {
-        let has_objects = !matches!(self.shape, Shape::Lists { .. });
-        (0..self.nodes).flat_map(move |node| {
-            let object = Op::ObjAdd { id: self.id(node), payload_bytes: self.object_bytes(node) };
-            has_objects.then_some(object).into_iter().chain(self.edges(node).map(Op::Add))
-        })
+        (0..self.nodes).flat_map(move |node| self.writes_of(node))
+    }
+
+    /// The writes that create a node's object and list.
+    pub fn writes_of(self, node: u64) -> impl Iterator<Item = Op> {
+        let object = Op::ObjAdd { id: self.id(node), payload_bytes: self.object_bytes(node) };
+        let has_object = !matches!(self.shape, Shape::Lists { .. });
+        has_object.then_some(object).into_iter().chain(self.edges(node).map(Op::Add))
     }
 }

@@ -14,6 +14,7 @@ use tao_rpc::Channel;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::Streaming;
+use uuid::Uuid;
 
 use crate::{Connection, Dataset, Digest, Done, Op, Pace, drive, payload};
 
@@ -43,6 +44,8 @@ pub struct Tao {
     pub channel: Channel,
     pub types: Types,
     pub options: Option<v1::ReadOptions>,
+    /// Whether each added association has a request id.
+    pub has_request_ids: bool,
 }
 
 impl Tao {
@@ -166,7 +169,11 @@ impl Tao {
                 id2: Some(edge.id2),
                 time: Some(edge.time),
                 fields: fields(edge.id2, edge.payload_bytes),
-                request_id: String::new(),
+                request_id: if self.has_request_ids {
+                    Uuid::new_v4().to_string()
+                } else {
+                    String::new()
+                },
             }),
             Op::Delete { id1, id2 } => Call::AssocDelete(v1::AssocDeleteRequest {
                 id1: Some(id1),

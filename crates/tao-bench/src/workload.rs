@@ -212,7 +212,8 @@ impl Iterator for Workload {
             }
             ObjUpdate => Op::ObjUpdate {
                 id: dataset.id(self.node(self.object_writes)),
-                payload_bytes: dataset.object_bytes(random),
+                // An update without a payload would keep the old one.
+                payload_bytes: dataset.object_bytes(random).max(1),
             },
             ObjDelete => Op::ObjDelete { id: self.added_objects.pop_back().unwrap_or(absent) },
         })

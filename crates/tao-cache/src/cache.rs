@@ -1,27 +1,31 @@
 //! The cache's public API: each call locks a stripe, checks the shard's position and delegates.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicU64, AtomicUsize,
+    Ordering::{Relaxed, SeqCst},
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use tao_model::{
-    Atype, Event, Holding, Item, ListKey, Mark, Position, Query, Reading, Schema, Shard, Sharding,
-    Update, UpdateBody,
+    Event, Holding, Item, Mark, Position, Query, Reading, Schema, Shard, Sharding, Update,
+    UpdateBody,
 };
 
 use crate::arena::{AssocArena, Found};
+use crate::maintenance::STEP_ENTRIES;
 use crate::stripe::Stripe;
-use crate::{ArenaStats, Fetched, Lease, Now, View, Visit, prefetch};
+use crate::{ArenaStats, Fetched, Lease, Now, View, Visit};
 
-/// Small enough that rebuilding one table is a short pause, large enough for the largest head.
+/// Large enough for the largest head.
 const STRIPE_BYTES: usize = 8 << 20;
-/// How many items are prefetched at once. Their stripes are locked together for microseconds.
-const PREFETCH_ITEMS: usize = 32;
 
 pub struct Cache {
     pub(crate) sharding: Sharding,
     memory_bytes: usize,
     /// The length is a power of two. A shard's low bits pick its stripe; the rest index into it.
-    stripes: Box<[Mutex<Stripe>]>,
+    pub(crate) stripes: Box<[Mutex<Stripe>]>,
+    /// No stripe before this one has work for [`Self::maintain`].
+    pub(crate) first_unsettled: AtomicUsize,
     /// Counts the resets that changed a shard's gaps. It is incremented under the shard's lock,
     /// which orders it with the shard's reads.
     forks: AtomicU64,
@@ -43,8 +47,9 @@ impl Cache {
         let stripes = 1 << (memory_bytes / STRIPE_BYTES).clamp(1, sharding.count()).ilog2();
         let stripe =
             |_| Mutex::new(Stripe::new(sharding.count() / stripes, memory_bytes / stripes, seed));
-        let stripes = (0..stripes).map(stripe).collect();
-        let cache = Self { sharding, memory_bytes, stripes, forks: AtomicU64::new(0) };
+        let (first_unsettled, stripes) = (stripes.into(), (0..stripes).map(stripe).collect());
+        let cache =
+            Self { sharding, memory_bytes, stripes, first_unsettled, forks: AtomicU64::new(0) };
         cache.configure(schema);
         cache
     }
@@ -52,15 +57,6 @@ impl Cache {
     /// Adds arenas for new types and adopts the schema's shares and lifetimes.
     pub fn configure(&self, schema: &Schema) {
         self.stripes.iter().for_each(|stripe| stripe.lock().configure(schema));
-    }
-
-    /// Divides the memory evenly among these shards, since a server caches only some of them.
-    pub fn apportion(&self, shards: &[Shard]) {
-        let mut counts = vec![0; self.stripes.len()];
-        shards.iter().for_each(|shard| counts[self.locate(*shard).0] += 1);
-        for (stripe, count) in self.stripes.iter().zip(counts) {
-            stripe.lock().set_budget(self.memory_bytes * count / shards.len().max(1));
-        }
     }
 
     /// The number of reads of each shard since the last call.
@@ -111,6 +107,8 @@ impl Cache {
         let (position, floor) = (stripe.shards[index].position, stripe.shards[index].floor);
         let lookup = if position < floor {
             Lookup::Behind(floor)
+        } else if stripe.shards[index].sweeps_left > 0 {
+            Lookup::Miss { fetch: query.clone(), position }
         } else {
             match stripe.read(query, now, visit, |view| show(view, position)) {
                 Found::Hit { value, refresh } => Lookup::Hit { value, refresh },
@@ -124,24 +122,45 @@ impl Cache {
         lookup
     }
 
-    /// Loads these items into the CPU cache for the reads that follow. It never waits for a lock.
-    pub fn prefetch(&self, items: impl Iterator<Item = Item>) {
-        let stripe_of = |item: Item| self.locate(self.sharding.shard(item.id())).0;
-        let mut wanted: Vec<_> = items.map(|item| (stripe_of(item), item)).collect();
-        for some in wanted.chunks_mut(PREFETCH_ITEMS) {
-            some.sort_unstable_by_key(|(stripe, _)| *stripe);
-            let mut locked = Vec::with_capacity(some.len());
-            for items in some.chunk_by(|a, b| a.0 == b.0) {
-                locked.extend(self.stripes[items[0].0].try_lock().map(|stripe| (stripe, items)));
-            }
-            prefetch::touch(&locked);
+    /// Like [`Self::read`], but the read is counted only if it hits and `show` returns true. In that
+    /// case the result holds the query that renews the entry, if the entry is due for renewal.
+    #[inline]
+    pub fn try_hit(
+        &self,
+        shard: Shard,
+        query: &Query,
+        now: Now,
+        show: impl FnOnce(View<'_>) -> bool,
+    ) -> Option<Option<Query>> {
+        let (mut stripe, index) = self.lock(shard);
+        if !stripe.shards[index].is_readable() {
+            return None;
         }
+        let Found::Hit { value: true, refresh } = stripe.read(query, now, Visit::First, show)
+        else {
+            return None;
+        };
+        stripe.count_read(index, query.item(), true);
+        stripe.hot_keys.count_read(query.item(), now);
+        Some(refresh)
+    }
+
+    /// Starts to load these items into the processor's cache. It never waits for a lock.
+    ///
+    /// A hit spends most of its time waiting for memory: first for the index, and then for the
+    /// entry. If each of the two is requested for many items at once, the waits overlap.
+    #[inline]
+    pub fn prefetch(&self, items: impl Iterator<Item = (Shard, Item)> + Clone) {
+        let try_lock = |(shard, item)| Some((self.stripes[self.locate(shard).0].try_lock()?, item));
+        items.clone().filter_map(try_lock).for_each(|(stripe, item)| stripe.prefetch_index(item));
+        items.filter_map(try_lock).for_each(|(stripe, item)| stripe.prefetch_entry(item));
     }
 
     /// The entries that reads of an item would be served from. The lookup does not count as a use.
     pub fn holding(&self, item: Item, now: Now) -> Option<Holding> {
         let (mut stripe, index) = self.lock_item(item);
-        let (position, floor) = (stripe.shards[index].position, stripe.shards[index].floor);
+        let position =
+            stripe.shards[index].is_readable().then_some(stripe.shards[index].position)?;
         let (whole, singles) = match item {
             Item::Object(id) => (stripe.objects.holding(id, now), Default::default()),
             Item::List(list) => {
@@ -149,17 +168,7 @@ impl Cache {
                 (arena.holding(list.id1, now), arena.singles(list.id1, now))
             }
         };
-        (position >= floor).then_some(Holding { position, whole, singles })
-    }
-
-    /// The cached items of a shard, possibly with repeats. This scans the whole stripe.
-    pub fn items(&self, shard: Shard) -> Vec<Item> {
-        let (stripe, _) = self.lock(shard);
-        let lists = (0..=u16::MAX).zip(&stripe.assocs).flat_map(|(number, arena)| {
-            arena.ids().map(move |id1| Item::List(ListKey { id1, atype: Atype(number) }))
-        });
-        let items = stripe.objects.ids().map(Item::Object).chain(lists);
-        items.filter(|item| self.sharding.shard(item.id()) == shard).collect()
+        Some(Holding { position, whole, singles })
     }
 
     /// Counts a miss for a read that had to wait for upstream before it could use the cache.
@@ -197,7 +206,9 @@ impl Cache {
         {
             missed.retain(|(at, _)| *at > fetched.position);
             fetched.position = missed.first().map_or(position, |(at, _)| Position(at.0 - 1));
-            if keep {
+            // Reads help with a sweep, so that the busiest shards can be cached again first.
+            self.sweep(&mut stripe, STEP_ENTRIES);
+            if keep && stripe.shards[index].sweeps_left == 0 {
                 if !missed.is_empty() {
                     tracing::debug!(name: Event::LeaseReplayed.into_str(), "a lease replays changes onto its answer");
                 }
@@ -218,14 +229,14 @@ impl Cache {
             let mut position = stripe.shards[index].position;
             for change in update.changes_since(position) {
                 position = position.plus(1);
-                stripe.apply(position, change, now);
+                stripe.apply(index, position, change, now);
             }
             stripe.shards[index].position = position;
             stripe.make_room();
         }
     }
 
-    /// Applies the resets. Dropping a shard scans its stripe, so resets are grouped by stripe.
+    /// Applies the resets. They are grouped by stripe, so that one sweep serves all of its shards.
     fn reset(&self, updates: &[Update]) {
         let resets = updates.iter().filter_map(|update| match &update.body {
             UpdateBody::Reset { gaps } => Some((self.locate(update.shard), update.head, gaps)),
@@ -233,24 +244,28 @@ impl Cache {
         });
         let mut resets: Vec<_> = resets.collect();
         resets.sort_by_key(|(location, ..)| *location);
+        // A few entries are removed at once, and the rest are left to `maintain`.
+        let mut swept_entries = 0;
         for group in resets.chunk_by(|(a, ..), (b, ..)| a.0 == b.0) {
             let mut stripe = self.stripes[group[0].0.0].lock();
             let mut dropped = vec![false; stripe.shards.len()];
-            let mut has_entries = false;
             for &((_, index), head, gaps) in group {
                 let state = &mut stripe.shards[index];
                 if head > state.position {
                     dropped[index] = true;
                     self.forks.fetch_add((state.gaps != *gaps).into(), Relaxed);
-                    has_entries |= std::mem::take(&mut state.was_filled);
                     (state.position, state.gaps) = (head, gaps.clone());
+                    if std::mem::take(&mut state.was_filled) {
+                        tracing::debug!(name: Event::ShardDropped.into_str(), "a shard's entries are dropped");
+                        stripe.drop_entries(index);
+                    }
                 }
             }
             let is_dropped = |id| dropped[self.locate(self.sharding.shard(id)).1];
             stripe.leases.void_where(|item| is_dropped(item.id()));
-            if has_entries {
-                tracing::debug!(name: Event::ShardDropped.into_str(), "a shard's entries are dropped");
-                stripe.retain(|id| !is_dropped(id));
+            swept_entries += self.sweep(&mut stripe, STEP_ENTRIES.saturating_sub(swept_entries));
+            if stripe.sweep.is_some() {
+                self.first_unsettled.fetch_min(group[0].0.0, SeqCst);
             }
         }
     }

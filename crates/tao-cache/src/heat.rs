@@ -1,33 +1,34 @@
-//! Tells, in four bytes, whether an object is read so often that callers should keep a copy.
+//! Tells, in two bytes, whether an object is read so often that callers should keep a copy.
 
 use crate::Now;
 
 const HOT_READS_PER_SECOND: u8 = 100;
 
+const SECOND: u8 = 0x7f;
+/// Set if the object was hot in the second before.
+const WAS_HOT: u8 = 0x80;
+
+/// The low bits of a second together with [`WAS_HOT`], and then the reads in that second.
 #[derive(Clone, Copy, Default)]
-pub struct Heat {
-    /// The low bits of the second that `reads` counts.
-    second: u16,
-    reads: u8,
-    was_hot: bool,
-}
+pub struct Heat(pub [u8; 2]);
 
 impl Heat {
     #[inline]
     pub fn count_read(&mut self, now: Now) {
-        let second = now.0 as u16;
+        let (Self([stamp, reads]), second) = (self, now.0 as u8 & SECOND);
         // Threads read the clock at different moments, so a read may be dated a second back.
-        let ahead = second.wrapping_sub(self.second);
-        if ahead != 0 && ahead != u16::MAX {
-            let was_hot = ahead == 1 && self.reads >= HOT_READS_PER_SECOND;
-            *self = Self { second, reads: 0, was_hot };
+        let ahead = second.wrapping_sub(*stamp) & SECOND;
+        if ahead != 0 && ahead != SECOND {
+            let was_hot = ahead == 1 && *reads >= HOT_READS_PER_SECOND;
+            (*stamp, *reads) = (second | if was_hot { WAS_HOT } else { 0 }, 0);
         }
-        self.reads = self.reads.saturating_add(1);
+        *reads = reads.saturating_add(1);
     }
 
     #[inline]
     pub fn is_hot(self) -> bool {
-        self.was_hot || self.reads >= HOT_READS_PER_SECOND
+        let Self([stamp, reads]) = self;
+        stamp & WAS_HOT != 0 || reads >= HOT_READS_PER_SECOND
     }
 }
 

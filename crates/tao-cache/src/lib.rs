@@ -8,7 +8,8 @@
 //! [`Cache::fill`] can bring the answer up to the shard's position before it is stored.
 //!
 //! Shards are divided among stripes. Each stripe has a lock, a part of the memory and an arena for
-//! every type, so a hit takes only its stripe's lock.
+//! every type, so a hit takes only its stripe's lock. Work that would hold a lock for long, such as
+//! dropping a shard, is done in small steps by [`Cache::maintain`].
 //!
 //! Internal: the API may change in any release.
 
@@ -21,7 +22,7 @@ mod heat;
 mod hot_keys;
 mod lease;
 mod list;
-mod prefetch;
+mod maintenance;
 mod share;
 mod stripe;
 mod table;
@@ -35,5 +36,6 @@ pub use cache::{Cache, Lookup};
 pub use expiry::Now;
 pub use fetched::Fetched;
 pub use lease::Lease;
-pub use transfer::{SnapshotChunk, SnapshotEntry};
+pub use list::EncodedAssocs;
+pub use transfer::{KeyScan, SnapshotChunk, SnapshotEntry};
 pub use view::{Assocs, View};

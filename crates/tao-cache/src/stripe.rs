@@ -2,14 +2,16 @@
 
 use std::iter;
 
-use tao_model::{Assoc, Change, Gap, Id, Item, ObjectState, Position, Query, Schema, TimeSpan};
+use tao_model::{
+    Assoc, Atype, Change, Gap, Id, Item, ObjectState, Position, Query, Schema, TimeSpan,
+};
 
-use crate::arena::{AssocArena, Counters, Found, ObjectArena, Room};
+use crate::arena::{AssocArena, Counters, Found, ObjectArena, PageNumber, Room};
 use crate::fetched::{Content, Fetched};
 use crate::hot_keys::HotKeys;
 use crate::lease::Leases;
 use crate::share::{self, Claim};
-use crate::{Now, View, Visit};
+use crate::{Key, Now, View, Visit};
 
 #[derive(Clone, Default)]
 pub struct ShardState {
@@ -19,8 +21,18 @@ pub struct ShardState {
     pub gaps: Vec<Gap>,
     /// False while the shard has no entries, so that dropping it need not search for them.
     pub was_filled: bool,
+    /// How many sweeps must end before the shard's dropped entries are gone. Until then, its entries
+    /// are neither read nor changed, and nothing is stored for it.
+    pub sweeps_left: u8,
     /// The number of reads since the last `Cache::take_reads`.
     pub reads: u32,
+}
+
+impl ShardState {
+    #[inline]
+    pub fn is_readable(&self) -> bool {
+        self.position >= self.floor && self.sweeps_left == 0
+    }
 }
 
 pub struct Stripe {
@@ -30,8 +42,19 @@ pub struct Stripe {
     pub objects: ObjectArena,
     /// Indexed by association type number.
     pub assocs: Vec<AssocArena>,
-    budget_bytes: usize,
+    /// The next page to clear of dropped shards' entries, if any shard is being dropped.
+    pub sweep: Option<ScanPosition>,
+    pub budget_bytes: usize,
+    /// A budget is lowered to this in small steps.
+    pub target_bytes: usize,
     seed: u64,
+}
+
+/// A page of a stripe. Arena 0 is that of the objects, and the association types follow.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct ScanPosition {
+    arena: usize,
+    page: PageNumber,
 }
 
 impl Stripe {
@@ -40,17 +63,13 @@ impl Stripe {
             shards: vec![ShardState::default(); shards],
             leases: Leases::default(),
             hot_keys: HotKeys::default(),
-            objects: ObjectArena::new(budget_bytes, seed),
+            objects: ObjectArena::new(seed),
             assocs: Vec::new(),
+            sweep: None,
             budget_bytes,
+            target_bytes: budget_bytes,
             seed,
         }
-    }
-
-    pub fn set_budget(&mut self, budget_bytes: usize) {
-        self.budget_bytes = budget_bytes;
-        self.objects.set_budget(budget_bytes);
-        self.make_room();
     }
 
     pub fn configure(&mut self, schema: &Schema) {
@@ -76,6 +95,27 @@ impl Stripe {
                 None => Found::Miss { fetch: query.clone() },
             },
         }
+    }
+
+    #[inline]
+    pub fn prefetch_index(&self, item: Item) {
+        match item {
+            Item::Object(id) => self.objects.prefetch_index(id),
+            Item::List(list) => _ = self.arena(list.atype).map(|it| it.prefetch_index(list.id1)),
+        }
+    }
+
+    #[inline]
+    pub fn prefetch_entry(&self, item: Item) {
+        match item {
+            Item::Object(id) => self.objects.prefetch_entry(id),
+            Item::List(list) => _ = self.arena(list.atype).map(|it| it.prefetch_entry(list.id1)),
+        }
+    }
+
+    #[inline]
+    fn arena(&self, atype: Atype) -> Option<&AssocArena> {
+        self.assocs.get(usize::from(atype.0))
     }
 
     #[inline]
@@ -136,14 +176,18 @@ impl Stripe {
         self.make_room();
     }
 
-    pub fn apply(&mut self, position: Position, change: &Change, now: Now) {
+    /// Applies a change to the shard with this index.
+    pub fn apply(&mut self, index: usize, position: Position, change: &Change, now: Now) {
         self.leases.note(position, change);
+        if self.shards[index].sweeps_left > 0 {
+            return;
+        }
         match change {
             Change::Object { id, state, .. } => {
-                if self.objects.holds(*id)
+                if let Some(expiry) = self.objects.expiry(*id)
                     && let Some(room) = self.room(change.item(), now)
                 {
-                    self.objects.apply(*id, state, room);
+                    self.objects.apply(*id, state, expiry, room);
                 }
             }
             Change::Recounted { list, count } => {
@@ -160,14 +204,42 @@ impl Stripe {
         }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
-        self.objects.retain(&keep);
-        self.assocs.iter_mut().for_each(|arena| arena.retain(&keep));
+    /// The page that follows `at` in a scan of the whole stripe.
+    pub fn next_page(&self, at: ScanPosition) -> Option<ScanPosition> {
+        let ScanPosition { arena, page: PageNumber { table, page } } = at;
+        let pages = |arena: usize, table| match arena.checked_sub(1) {
+            None => self.objects.pages(table),
+            Some(atype) => self.assocs.get(atype)?.pages(table),
+        };
+        [(arena, table, page + 1), (arena, table + 1, 0), (arena + 1, 0, 0)]
+            .into_iter()
+            .find(|&(arena, table, page)| pages(arena, table).is_some_and(|pages| page < pages))
+            .map(|(arena, table, page)| ScanPosition { arena, page: PageNumber { table, page } })
+    }
+
+    pub fn keys(&self, at: ScanPosition, now: Now, found: &mut Vec<Key>) {
+        match at.arena.checked_sub(1) {
+            None => self.objects.keys(at.page, now, found),
+            Some(atype) => self.assocs[atype].keys(Atype(atype as u16), at.page, now, found),
+        }
+    }
+
+    /// Filters a page by what `keep` says of an id and the shards. Returns how many entries it had.
+    pub fn retain(&mut self, at: ScanPosition, keep: impl Fn(Id, &[ShardState]) -> bool) -> usize {
+        let keep = |id| keep(id, &self.shards);
+        match at.arena.checked_sub(1) {
+            None => self.objects.retain(at.page, keep),
+            Some(atype) => self.assocs[atype].retain(at.page, keep),
+        }
+    }
+
+    pub fn used_bytes(&self) -> usize {
+        self.claims().map(|claim| claim.used_bytes).sum()
     }
 
     /// Evicts until the stripe is within its budget, always from the arena most over its share.
     pub fn make_room(&mut self) {
-        while self.claims().map(|claim| claim.used_bytes).sum::<usize>() > self.budget_bytes {
+        while self.used_bytes() > self.budget_bytes {
             match share::greediest(self.claims()).and_then(|index| index.checked_sub(1)) {
                 Some(atype) => self.assocs[atype].shrink(),
                 None => self.objects.shrink(),

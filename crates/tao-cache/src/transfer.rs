@@ -5,9 +5,18 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use tao_model::{Answer, Atype, Change, Gap, Item, Mark, Position, Query, Reading, Shard};
+use parking_lot::MutexGuard;
+use tao_model::{Answer, Change, Gap, Item, Mark, Position, Query, Reading, Shard};
 
+use crate::stripe::ScanPosition;
 use crate::{Cache, Fetched, Key, Now};
+
+/// How far a scan of the keys in one stripe has come.
+#[derive(Clone, Copy)]
+pub struct KeyScan {
+    stripe: usize,
+    next: Option<ScanPosition>,
+}
 
 pub struct SnapshotEntry {
     pub query: Query,
@@ -33,29 +42,33 @@ impl Cache {
         stripe.shards[index].was_filled
     }
 
-    /// Groups shards so that [`Self::keys`] searches each stripe once.
-    pub fn by_stripe(&self, shards: &[Shard]) -> Vec<Vec<Shard>> {
+    /// Groups shards by stripe, each group with a scan that finds its keys.
+    pub fn scans(&self, shards: &[Shard]) -> Vec<(KeyScan, Vec<Shard>)> {
         let mut groups = BTreeMap::<_, Vec<_>>::new();
-        shards
-            .iter()
-            .for_each(|shard| groups.entry(self.locate(*shard).0).or_default().push(*shard));
-        groups.into_values().collect()
+        for shard in shards {
+            groups.entry(self.locate(*shard).0).or_default().push(*shard);
+        }
+        let scan = |stripe| KeyScan { stripe, next: Some(ScanPosition::default()) };
+        groups.into_iter().map(|(stripe, shards)| (scan(stripe), shards)).collect()
     }
 
-    /// The keys with this rank, by shard. All of `shards` must be in the same stripe.
-    pub fn keys(&self, shards: &[Shard], rank: u8, now: Now) -> BTreeMap<Shard, Vec<Key>> {
-        let mut found: BTreeMap<_, Vec<_>> =
-            shards.iter().map(|shard| (*shard, Vec::new())).collect();
-        let Some((stripe, _)) = shards.first().map(|shard| self.lock(*shard)) else { return found };
-        let lists = (0..=u16::MAX)
-            .zip(&stripe.assocs)
-            .flat_map(|(number, arena)| arena.keys(Atype(number), now));
-        for key in stripe.objects.keys(now).chain(lists).filter(|key| key.rank == rank) {
-            found
-                .entry(self.sharding.shard(key.query.item().id()))
-                .and_modify(|keys| keys.push(key));
-        }
-        found
+    /// The keys in the scan's next page, of all the stripe's shards, or `None` after the last page.
+    /// A key may appear twice in a scan.
+    pub fn next_keys(&self, scan: &mut KeyScan, now: Now) -> Option<Vec<Key>> {
+        let (at, mut keys) = (scan.next?, Vec::new());
+        let stripe = self.stripes[scan.stripe].lock();
+        stripe.keys(at, now, &mut keys);
+        scan.next = stripe.next_page(at);
+        MutexGuard::unlock_fair(stripe);
+        Some(keys)
+    }
+
+    /// The cached items of a shard, possibly with repeats. This scans the whole stripe.
+    pub fn items(&self, shard: Shard) -> Vec<Item> {
+        let mut scan = KeyScan { stripe: self.locate(shard).0, next: Some(Default::default()) };
+        let keys = std::iter::from_fn(|| self.next_keys(&mut scan, Now(0))).flatten();
+        let items = keys.map(|key| key.query.item());
+        items.filter(|item| self.sharding.shard(item.id()) == shard).collect()
     }
 
     /// Copies the entries for `keys` that are still cached, until the chunk has about `max_bytes`.
@@ -79,11 +92,17 @@ impl Cache {
                     .get_mut(usize::from(list.atype.0))
                     .and_then(|arena| arena.copy(list, query, now)),
             };
-            let Some((query, answer)) = held else { continue };
-            bytes += answer.weight_bytes();
+            // A key that has been evicted counts too, so that the lock is never held for long.
+            bytes += held.as_ref().map_or(size_of::<Answer>(), |(_, answer)| answer.weight_bytes());
+            let Some((query, answer)) = held.filter(|_| stripe.shards[index].sweeps_left == 0)
+            else {
+                continue;
+            };
             entries.push(SnapshotEntry { query, answer, age_s });
         }
-        SnapshotChunk { mark: Mark { shard, position: stripe.shards[index].position }, entries }
+        let mark = Mark { shard, position: stripe.shards[index].position };
+        MutexGuard::unlock_fair(stripe);
+        SnapshotChunk { mark, entries }
     }
 
     /// Stores a chunk's entries, given the changes that follow its mark. Returns false and does
@@ -104,7 +123,10 @@ impl Cache {
             let missed = missed.get(&query.item()).map_or(&[][..], Vec::as_slice);
             let is_void =
                 missed.iter().any(|(_, change)| matches!(change, Change::Recounted { .. }));
-            if !is_void && self.sharding.shard(query.item().id()) == shard {
+            if !is_void
+                && stripe.shards[index].sweeps_left == 0
+                && self.sharding.shard(query.item().id()) == shard
+            {
                 let fetched = Fetched::new(
                     query.clone(),
                     Reading { answer: answer.clone(), position: copied_at },

@@ -108,7 +108,7 @@ pub async fn run(target: &Connection, settings: BenchSettings) -> anyhow::Result
     let channel = target.channel().await.map_err(|error| anyhow!("{error}"))?;
     let types =
         Types { otype: settings.otype, atype: settings.atype, other_atype: settings.other_atype };
-    let tao = Tao { channel, types, options: None };
+    let tao = Tao { channel, types, options: None, has_request_ids: false };
     let mix = match settings.workload {
         WorkloadName::Tao => Mix::Tao,
         WorkloadName::Linkbench => Mix::LinkBench,

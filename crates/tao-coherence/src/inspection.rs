@@ -15,7 +15,7 @@ use crate::ReadThrough;
 use crate::warm::chunks;
 
 const REPLY_BYTES: usize = 1 << 20;
-/// Caps concurrent exports, because each export keeps the keys of a whole stripe in memory.
+/// Caps concurrent exports, because each export keeps a few megabytes of keys in memory.
 const MAX_EXPORTS: usize = 16;
 
 struct Inspection<M, F> {
@@ -64,10 +64,10 @@ where
         let chunks = chunks::export(cache, &shards).inspect(move |_| {
             let _held = &permit;
         });
-        let chunks = stream::iter(chunks).then(async |chunk| {
+        let chunks = stream::iter(chunks).filter_map(async |chunk| {
             // Copying a chunk never awaits, so yield between chunks to let readers run.
             tokio::task::yield_now().await;
-            Ok(Encoded::of(&chunk))
+            Some(Ok(Encoded::of(&chunk?)))
         });
         Ok(Response::new(self.stop.ends(chunks)))
     }

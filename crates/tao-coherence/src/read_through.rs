@@ -13,6 +13,7 @@ use tao_model::{
     Catalog, Cause, Error, Event, Mark, Position, Query, Reading, Reason, Result, Shard, Update,
 };
 use tao_rpc::{Deadline, trace};
+use tokio::sync::Notify;
 use tokio::time::Instant;
 use tracing::Instrument;
 
@@ -34,6 +35,7 @@ pub struct ReadThrough {
     catalog: ArcSwap<Catalog>,
     shards: Box<[ShardWaits]>,
     refreshes: RefreshQueue,
+    maintenance: Notify,
     started: Instant,
 }
 
@@ -58,10 +60,12 @@ impl ReadThrough {
             shards: catalog.sharding.shards().map(|_| ShardWaits::default()).collect(),
             catalog: ArcSwap::from_pointee(catalog),
             refreshes: RefreshQueue::default(),
+            maintenance: Notify::new(),
             started: Instant::now(),
         });
         cache.apply(starts);
         tokio::spawn(Arc::clone(&cache).refresh_for_ever());
+        tokio::spawn(Arc::clone(&cache).maintain_for_ever());
         cache
     }
 
@@ -101,6 +105,15 @@ impl ReadThrough {
 
     pub fn apply(&self, updates: &[Update]) {
         self.local.apply(updates, self.now());
+        if self.local.needs_maintenance() {
+            self.maintenance.notify_one();
+        }
+    }
+
+    /// See [`Cache::apportion`].
+    pub fn apportion(&self, shards: &[Shard]) {
+        self.local.apportion(shards);
+        self.maintenance.notify_one();
     }
 
     /// Applies the updates from a write's reply, so that no later read shows anything older. If
@@ -170,6 +183,22 @@ impl ReadThrough {
             self.refreshes.offer(query);
         }
         Some(value)
+    }
+
+    /// Returns true if memory has the answer and `show` accepts it. Otherwise the read is not counted.
+    #[inline]
+    pub fn try_hit(
+        &self,
+        shard: Shard,
+        query: &Query,
+        now: Now,
+        show: impl FnOnce(View<'_>) -> bool,
+    ) -> bool {
+        let Some(refresh) = self.local.try_hit(shard, query, now, show) else { return false };
+        if let Some(query) = refresh {
+            self.refreshes.offer(query);
+        }
+        true
     }
 
     /// Answers with a state that is no older than the cache was at the time of the call.
@@ -290,6 +319,16 @@ impl ReadThrough {
         }
         self.require(Mark { shard, position: reading.position }).await?;
         Ok(reading)
+    }
+
+    async fn maintain_for_ever(self: Arc<Self>) {
+        loop {
+            self.maintenance.notified().await;
+            while self.local.needs_maintenance() {
+                self.local.maintain();
+                tokio::task::yield_now().await;
+            }
+        }
     }
 
     async fn refresh_for_ever(self: Arc<Self>) {

@@ -11,6 +11,16 @@ pub struct Object {
     pub fields: Fields,
 }
 
+/// An [`Object`] whose encoded fields are borrowed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ObjectRef<'a> {
+    pub id: Id,
+    pub otype: Otype,
+    pub version: Version,
+    pub created_ms: i64,
+    pub fields: &'a [u8],
+}
+
 /// Names the list of associations that share `id1` and a type.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ListKey {
@@ -45,6 +55,20 @@ pub struct AssocRef<'a> {
 pub struct Cursor {
     pub time: i64,
     pub id2: Id,
+}
+
+impl Object {
+    pub fn borrowed(&self) -> ObjectRef<'_> {
+        let Self { id, otype, version, created_ms, ref fields } = *self;
+        ObjectRef { id, otype, version, created_ms, fields: fields.as_bytes() }
+    }
+}
+
+impl ObjectRef<'_> {
+    pub fn owned(&self) -> Object {
+        let Self { id, otype, version, created_ms, fields } = *self;
+        Object { id, otype, version, created_ms, fields: Fields::from_encoded(fields.to_vec()) }
+    }
 }
 
 impl AssocKey {

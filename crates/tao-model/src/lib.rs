@@ -33,7 +33,7 @@ pub use envelope::{Corrupt, seal, unseal};
 pub use error::{Cause, Error, Excerpt, Reason, Result};
 pub use event::Event;
 pub use fields::{FieldMap, Fields, Kind, Value};
-pub use graph::{Assoc, AssocKey, AssocRef, Cursor, ListKey, Object};
+pub use graph::{Assoc, AssocKey, AssocRef, Cursor, ListKey, Object, ObjectRef};
 pub use id::{Atype, Id, Otype, Position, Shard, Sharding, Version, scramble};
 pub use intent::{Intent, Route, Sequence, SideWrite};
 pub use layout::Layout;

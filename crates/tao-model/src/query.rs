@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use smallvec::SmallVec;
+
 use crate::{Assoc, Cursor, Id, Item, ListKey, Object, Position};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -22,7 +24,7 @@ pub enum Query {
     /// Particular entries. `id2s` is sorted and has no repeats.
     Assocs {
         list: ListKey,
-        id2s: Vec<Id>,
+        id2s: SmallVec<[Id; 2]>,
         span: TimeSpan,
     },
 }
@@ -78,8 +80,9 @@ pub struct Holding {
 impl Query {
     pub const HEAD_BYTES: usize = 3 << 19;
 
-    pub fn assocs(list: ListKey, id2s: Vec<u64>, span: TimeSpan) -> Self {
-        let mut id2s: Vec<_> = id2s.into_iter().map(Id).collect();
+    #[inline]
+    pub fn assocs(list: ListKey, id2s: impl IntoIterator<Item = u64>, span: TimeSpan) -> Self {
+        let mut id2s: SmallVec<_> = id2s.into_iter().map(Id).collect();
         id2s.sort_unstable();
         id2s.dedup();
         id2s.shrink_to_fit();
@@ -88,9 +91,10 @@ impl Query {
 
     /// Looks up the sorted `id2s` whatever their time, so that the answer holds for any bounds.
     pub fn any_time(list: ListKey, id2s: &[Id]) -> Self {
-        Self::Assocs { list, id2s: id2s.to_vec(), span: TimeSpan::ALL }
+        Self::Assocs { list, id2s: id2s.into(), span: TimeSpan::ALL }
     }
 
+    #[inline]
     pub fn item(&self) -> Item {
         match self {
             Self::Object(id) => Item::Object(*id),

@@ -5,6 +5,7 @@
 //! so that a malformed call does not fail the others.
 
 use std::marker::PhantomData;
+use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 use prost::encoding::{self, DecodeContext, WireType};
@@ -27,8 +28,38 @@ impl Encoded {
 }
 
 /// The entries of a message's repeated field number 1, each still encoded.
-#[derive(Debug)]
-pub struct Frames(pub Vec<Bytes>);
+#[derive(Debug, Default)]
+pub struct Frames {
+    message: Bytes,
+    /// Where each entry lies in `message`.
+    spans: Vec<Range<u32>>,
+}
+
+impl Frames {
+    pub fn len(&self) -> usize {
+        self.spans.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// The memory that the message holds.
+    pub fn bytes(&self) -> usize {
+        self.message.len() + size_of_val(self.spans.as_slice())
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &[u8] {
+        let Range { start, end } = self.spans[index];
+        &self.message[start as usize..end as usize]
+    }
+
+    /// An entry that keeps the whole message alive.
+    pub fn share(&self, index: usize) -> Bytes {
+        self.message.slice_ref(self.get(index))
+    }
+}
 
 /// A `QueryRequest` whose steps are still encoded.
 #[derive(Message)]
@@ -52,27 +83,39 @@ impl<M: Message + Default + 'static> Incoming for M {
 
 impl Incoming for Frames {
     fn read(input: &mut impl Buf) -> Result<Self> {
-        let mut input = input.copy_to_bytes(input.remaining());
-        let mut frames = Vec::new();
-        while let Some(frame) = next_frame(&mut input).map_err(malformed)? {
-            if frames.len() == limits::BATCH_OPERATIONS {
+        let message = input.copy_to_bytes(input.remaining());
+        let (mut rest, mut spans) =
+            (&message[..], Vec::with_capacity(message.len().min(2048) / 16));
+        while let Some(len) = skip_frame(&mut rest).map_err(malformed)? {
+            if spans.len() == limits::BATCH_OPERATIONS {
                 return Err(Reason::OverLimit.because(
                     "operations has more than 1,000 entries; send them in several messages",
                 ));
             }
-            frames.push(frame);
+            let end = message.len() - rest.len();
+            spans.push((end - len) as u32..end as u32);
         }
-        Ok(Self(frames))
+        Ok(Self { message, spans })
     }
 }
 
-fn next_frame(input: &mut Bytes) -> Result<Option<Bytes>, DecodeError> {
+/// Moves past the next entry, and returns the length of its content.
+#[inline]
+fn skip_frame(input: &mut &[u8]) -> Result<Option<usize>, DecodeError> {
+    // Nearly every entry is shorter than 128 bytes.
+    if let [0x0a, len @ ..0x80, rest @ ..] = *input
+        && let Some(after) = rest.get(usize::from(*len)..)
+    {
+        *input = after;
+        return Ok(Some(usize::from(*len)));
+    }
     while input.has_remaining() {
         let (number, wire_type): (u32, WireType) = encoding::decode_key(input)?;
         if number == 1 {
-            let mut frame = Bytes::new();
-            encoding::bytes::merge(wire_type, &mut frame, input, DecodeContext::default())?;
-            return Ok(Some(frame));
+            encoding::check_wire_type(WireType::LengthDelimited, wire_type)?;
+            let len = encoding::decode_varint(&mut &**input)?;
+            encoding::skip_field(wire_type, number, input, DecodeContext::default())?;
+            return Ok(Some(len as usize));
         }
         encoding::skip_field(wire_type, number, input, DecodeContext::default())?;
     }
@@ -128,13 +171,16 @@ mod tests {
     #[test]
     fn frames_are_counted_before_they_are_decoded() {
         let read = |count| Frames::read(&mut b"\x0a\x01\xff".repeat(count).as_slice());
-        assert_eq!(read(1000).unwrap().0, vec![&b"\xff"[..]; 1000]);
+        let frames = read(1000).unwrap();
+        assert!((0..frames.len()).map(|index| frames.get(index)).eq([b"\xff"; 1000]));
         assert_eq!(read(1001).unwrap_err().reason, Reason::OverLimit);
     }
 
     #[test]
     fn unknown_fields_are_skipped_and_a_cut_frame_is_refused() {
-        assert_eq!(Frames::read(&mut &b"\x10\x05\x0a\x01a"[..]).unwrap().0, [&b"a"[..]]);
+        let message = [&b"\x10\x05\x0a\x01a\x0a\x00\x0a\x80\x01"[..], &[7; 128]].concat();
+        let frames = Frames::read(&mut message.as_slice()).unwrap();
+        assert!((0..frames.len()).map(|index| frames.share(index)).eq([&b"a"[..], b"", &[7; 128]]));
         assert_eq!(Frames::read(&mut &b"\x0a\x05a"[..]).unwrap_err().reason, Reason::Malformed);
     }
 }

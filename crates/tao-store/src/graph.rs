@@ -9,7 +9,7 @@ use tao_model::{
     Scanned, Sequence, Shard, Update,
 };
 
-use crate::{Result, Transaction};
+use crate::{Needs, Result, Rows, Transaction};
 
 /// The most intents that [`GraphStore::intents`] returns.
 pub const INTENT_PAGE: usize = 32;
@@ -17,6 +17,8 @@ pub const INTENT_PAGE: usize = 32;
 pub const MAX_FIRST_REPLAY: u64 = 100;
 /// Whole lists up to this long are read together.
 pub const SHORT_LIST: u32 = 128;
+/// The most shards that [`GraphStore::trim`] takes at once.
+pub const TRIM_SHARDS: usize = 64;
 
 #[async_trait]
 pub trait GraphStore: Send + Sync {
@@ -29,8 +31,9 @@ pub trait GraphStore: Send + Sync {
     /// Answers the queries in order, from one snapshot.
     async fn read(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Reading>>;
 
-    /// Like [`Self::read`], but only estimates the size of a query with many rows or bytes. It can
-    /// fail with [`crate::StoreError::TooLarge`] even for a single query.
+    /// Like [`Self::read`], but only estimates the size of a query with many rows or bytes. Each
+    /// answer may come from a snapshot of its own. The call can fail with
+    /// [`crate::StoreError::TooLarge`] even for a single query.
     async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>>;
 
     /// Reads one page from one snapshot. A page with a limit of one never fails as too large.
@@ -49,13 +52,15 @@ pub trait GraphStore: Send + Sync {
     /// Locks the shards against every other writer until the transaction ends.
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;
 
-    /// Like [`Self::begin`], for a group of writes. It waits up to `wait` for the shards and as
-    /// briefly as possible for rows, and then fails with [`crate::StoreError::Locked`].
+    /// [`Self::begin`] and [`Transaction::load`] together, for a group of writes. It waits for the
+    /// shards up to the given time, and as briefly as possible for rows. It then fails with
+    /// [`crate::StoreError::Locked`].
     async fn try_begin(
         &self,
-        shards: &BTreeSet<Shard>,
-        wait: Duration,
-    ) -> Result<Box<dyn Transaction>>;
+        catalog: &Catalog,
+        shards: (&BTreeSet<Shard>, Duration),
+        needs: &Needs,
+    ) -> Result<(Box<dyn Transaction>, Rows)>;
 
     /// Each shard's position and gaps, as a reset that brings an empty cache up to date.
     async fn heads(&self) -> Result<Vec<Update>>;
@@ -76,10 +81,14 @@ pub trait GraphStore: Send + Sync {
         receipts_before_ms: i64,
     ) -> Result<Vec<Shard>>;
 
-    /// Deletes some of a shard's log and receipts from before the given times. True if there may
+    /// Deletes some of the shards' log and receipts from before the given times. True if there may
     /// be more.
-    async fn trim(&self, shard: Shard, log_before_ms: i64, receipts_before_ms: i64)
-    -> Result<bool>;
+    async fn trim(
+        &self,
+        shards: &[Shard],
+        log_before_ms: i64,
+        receipts_before_ms: i64,
+    ) -> Result<bool>;
 
     /// The next intents of a route, in order.
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>>;

@@ -15,8 +15,10 @@ mod transaction;
 mod url;
 
 pub use error::{Lock, Locked, Result, StoreError, within};
-pub use graph::{GraphStore, INTENT_PAGE, MAX_FIRST_REPLAY, SHORT_LIST, Skimmed, Tally};
-pub use limits::{CACHED_STATEMENTS, SqlLimits};
+pub use graph::{
+    GraphStore, INTENT_PAGE, MAX_FIRST_REPLAY, SHORT_LIST, Skimmed, TRIM_SHARDS, Tally,
+};
+pub use limits::SqlLimits;
 pub use replication::{ReplicationStatus, ReplicationStore, Term};
 pub use sql::SqlStore;
 pub use store::{CatalogStore, Store};

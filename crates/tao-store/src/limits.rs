@@ -3,9 +3,6 @@
 use std::time::Duration;
 
 pub const ACQUIRE_TIMEOUT: Duration = Duration::from_secs(3);
-/// The prepared statements that one connection keeps. This covers every batch size of every
-/// statement, and all connections together stay far below the server's limit.
-pub const CACHED_STATEMENTS: usize = 200;
 
 #[derive(Clone, Copy, Debug)]
 pub struct SqlLimits {

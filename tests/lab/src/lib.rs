@@ -7,5 +7,5 @@ mod process;
 pub mod workshop;
 
 pub use delay::Delay;
-pub use process::{Process, channel_to, cpu_time, signal, tao_binary};
+pub use process::{Process, channel_to, children_cpu_time, cpu_time, signal, tao_binary};
 pub use xtask::free_address;

@@ -33,15 +33,19 @@ pub fn signal(pid: u32, name: &str) -> anyhow::Result<()> {
 
 /// User and system time of all the processes' threads.
 pub fn cpu_time(pids: &[u32]) -> anyhow::Result<Duration> {
-    let mut ticks = 0;
-    for pid in pids {
-        let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
-        for field in stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2)
-        {
-            ticks += field.parse::<u32>()?;
-        }
-    }
-    Ok(TICK * ticks)
+    pids.iter().map(|pid| stat_time(*pid, 11)).sum()
+}
+
+/// User and system time of this process's children that have ended.
+pub fn children_cpu_time() -> anyhow::Result<Duration> {
+    stat_time(std::process::id(), 13)
+}
+
+/// The sum of two neighbouring fields of `/proc/PID/stat`, which are counted from the state.
+fn stat_time(pid: u32, first_field: usize) -> anyhow::Result<Duration> {
+    let stat = std::fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+    fields.skip(first_field).take(2).map(|ticks| Ok(TICK * ticks.parse::<u32>()?)).sum()
 }
 
 pub struct Process {

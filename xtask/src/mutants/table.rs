@@ -87,7 +87,7 @@ pub const MUTANTS: [Mutant; 14] = [
     },
     Mutant {
         name: "shard-lock",
-        file: "tao-store/src/sql/log.rs",
+        file: "tao-store/src/sql/locking.rs",
         sound: "\"FOR UPDATE\"",
         broken: "\"\"",
         test: Some((SYSTEM, "a_shard_has_one_writer_at_a_time::mysql")),

@@ -102,7 +102,7 @@ async fn of_tables(connection: &mut Connection, database: &str) -> Result<Vec<Sh
          WHERE t.table_schema = ? AND {IS_OURS} \
          AND (k.delete_rule IN ('CASCADE', 'SET NULL') OR k.update_rule IN ('CASCADE', 'SET NULL'))"
     );
-    let params = [tao_store::sql::connection::Param::Text(database.into())];
+    let params = [tao_store::sql::param::Param::Text(database.into())];
     let pair = |row: &tao_store::sql::row::Row| {
         Ok((row.text(0)?.unwrap_or_default(), row.text(1)?.unwrap_or_default()))
     };
@@ -128,7 +128,7 @@ async fn of_pairs(connection: &mut Connection, database: &str) -> Result<Vec<Sho
         WHERE table_schema = ? AND table_name IN ('tao_assocs', 'tao_counts') AND constraint_type <> 'PRIMARY KEY' \
         UNION ALL SELECT '', trigger_name FROM information_schema.triggers \
         WHERE event_object_schema = ? AND event_object_table IN ('tao_assocs', 'tao_counts')";
-    let params = [(); 2].map(|()| tao_store::sql::connection::Param::Text(database.into()));
+    let params = [(); 2].map(|()| tao_store::sql::param::Param::Text(database.into()));
     let found = connection.select(sql, &params, |row| {
         let (table, name) = (row.text(0)?.unwrap_or_default(), row.text(1)?.unwrap_or_default());
         let problem = format!(

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use super::Purpose::{self, Advice, Promotion, Serving};
 use super::Shortfall;
-use tao_store::CACHED_STATEMENTS;
 
 /// A batch of rows takes up to 5 MiB, and the rest is a margin for the binary log.
 const PACKET_BYTES: u64 = 16 << 20;
@@ -95,12 +94,6 @@ pub fn for_serving(variables: &BTreeMap<String, String>, connections: u64) -> Ve
         "ALTER USER CURRENT_USER WITH MAX_USER_CONNECTIONS {connections}; -- with the leaders' account in place of CURRENT_USER"
     );
     judge.require(Advice, "max_user_connections", is_enough, &why, &remedy);
-    let statements = connections * CACHED_STATEMENTS as u64;
-    judge.at_least(
-        Advice,
-        ("max_prepared_stmt_count", statements),
-        "statements may have to be prepared at each use",
-    );
     judge.found
 }
 

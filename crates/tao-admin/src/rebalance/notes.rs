@@ -2,8 +2,9 @@
 
 use tao_model::{Position, Shard};
 use tao_store::Result;
-use tao_store::sql::connection::{Connection, Param};
+use tao_store::sql::connection::Connection;
 use tao_store::sql::log::Positions;
+use tao_store::sql::param::Param;
 use tao_store::sql::table::Table;
 
 const MOVES: Table =

@@ -5,7 +5,8 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use tao_model::{Kind, Shard};
 
-use tao_store::sql::connection::{Connection, Dialect, Param};
+use tao_store::sql::connection::{Connection, Dialect};
+use tao_store::sql::param::Param;
 use tao_store::sql::row::Row;
 use tao_store::sql::table::{Suffix, Table, Tuple, following};
 use tao_store::{Result, StoreError};

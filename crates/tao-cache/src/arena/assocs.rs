@@ -1,26 +1,30 @@
-//! The arena of one association type: list heads, counts without a head, and single associations.
+//! The arena of one association type: short lists, the heads of other lists, counts without any
+//! entries, and single associations.
 
 use std::collections::BTreeMap;
 
 use tao_model::schema::ArenaPolicy;
 use tao_model::{Answer, Assoc, AssocChange, AssocRef, Atype, Id, ListKey, Query};
 
-use super::{Counters, Found, Room};
+use super::{Counters, Found, PageNumber, Room};
 use crate::expiry::{Expiry, Lifetime};
-use crate::list::Head;
+use crate::list::{Head, Short};
 use crate::share::{self, Claim, allocated};
-use crate::table::{QueuedTable, SmallTable, Weighed};
+use crate::table::{CountTable, QueuedTable, RecordTable, Weighed};
 use crate::{ArenaStats, Key, Now, View, Visit};
 
-const HEADS: usize = 0;
-const COUNTS: usize = 1;
+const SHORT: usize = 0;
+const HEADS: usize = 1;
+const COUNTS: usize = 2;
 
+/// A list is in at most one of `short`, `heads` and `counts`.
 pub struct AssocArena {
     pub policy: ArenaPolicy,
     pub counters: Counters,
+    short: RecordTable,
     heads: QueuedTable<Id, Head>,
-    /// Counts of lists that have no head here. A zero answers every query on its list.
-    counts: SmallTable,
+    /// A zero answers every query on its list.
+    counts: CountTable,
     /// What `AssocGet` learned about entries beyond the head of a very long list, by id1 and id2.
     singles: QueuedTable<(Id, Id), Single>,
 }
@@ -55,16 +59,18 @@ impl AssocArena {
         Self {
             policy: ArenaPolicy::default(),
             counters: Counters::default(),
-            heads: QueuedTable::default(),
-            counts: SmallTable::new(seed),
-            singles: QueuedTable::default(),
+            short: RecordTable::new(seed),
+            heads: QueuedTable::new(),
+            counts: CountTable::new(seed),
+            singles: QueuedTable::new(),
         }
     }
 
     pub fn stats(&self) -> ArenaStats {
         let Counters { hits, misses } = self.counters;
-        let items = (self.heads.len() + self.counts.len() + self.singles.len()) as u64;
-        let evictions = self.heads.evictions + self.counts.evictions + self.singles.evictions;
+        let Self { short, heads, counts, singles, .. } = self;
+        let items = (short.len() + heads.len() + counts.len() + singles.len()) as u64;
+        let evictions = short.evictions + heads.evictions + counts.evictions + singles.evictions;
         ArenaStats { hits, misses, evictions, items, bytes: self.claim().used_bytes as u64 }
     }
 
@@ -73,14 +79,16 @@ impl AssocArena {
         Claim { share: self.policy.share, used_bytes }
     }
 
-    fn claims(&self) -> [Claim; 3] {
+    fn claims(&self) -> [Claim; 4] {
         [
-            Claim { share: 6.0, used_bytes: self.heads.bytes() },
+            Claim { share: 4.0, used_bytes: self.short.bytes() },
+            Claim { share: 4.0, used_bytes: self.heads.bytes() },
             Claim { share: 1.0, used_bytes: self.counts.bytes() },
             Claim { share: 1.0, used_bytes: self.singles.bytes() },
         ]
     }
 
+    #[inline]
     fn lifetime(&self) -> Lifetime {
         Lifetime::new(self.policy.lifetime)
     }
@@ -95,32 +103,46 @@ impl AssocArena {
         show: impl FnOnce(View<'_>) -> R,
     ) -> Found<R> {
         let lifetime = self.lifetime();
+        let (view, expiry, len) = match self.short.get(list.id1, now) {
+            Some((payload, expiry)) => (Short(payload).answer(query), expiry, Short(payload).len()),
+            None => match (self.counts.get(list.id1, now), query) {
+                (Some((0, expiry)), _) => (Some(View::nothing(query)), expiry, 0),
+                (Some((count, expiry)), Query::Count(_)) => {
+                    (Some(View::Count(count.into())), expiry, 0)
+                }
+                _ => (None, Expiry(0), 0),
+            },
+        };
+        let Some(view) = view else { return self.read_long(list, query, now, visit, show) };
+        let refresh = || if len == 0 { Query::Count(list) } else { Head::refresh(list, len) };
+        Found::Hit { value: show(view), refresh: lifetime.is_due(expiry, now).then(refresh) }
+    }
+
+    #[inline(never)]
+    fn read_long<R>(
+        &mut self,
+        list: ListKey,
+        query: &Query,
+        now: Now,
+        visit: Visit,
+        show: impl FnOnce(View<'_>) -> R,
+    ) -> Found<R> {
+        let lifetime = self.lifetime();
         let is_due = |expiry| lifetime.is_due(expiry, now);
         // Try the single associations first, since finding an id2 in the head is a linear search.
         if let Query::Assocs { id2s, span, .. } = query
             && let &[id2] = id2s.as_slice()
             && let Some((single, expiry)) = self.singles.get((list.id1, id2), now, true)
         {
-            let view = View::picked(single.entry(id2).into_iter().collect(), *span);
             let refresh = is_due(expiry).then(|| Query::any_time(list, id2s));
-            return Found::Hit { value: show(view), refresh };
+            return Found::Hit { value: show(View::single(single.entry(id2), *span)), refresh };
         }
         let head = self.heads.get(list.id1, now, visit == Visit::First);
-        if let Some((head, expiry)) = head {
-            if let Some(view) = head.answer(query) {
-                return Found::Hit {
-                    value: show(view),
-                    refresh: is_due(expiry).then(|| head.refresh(list)),
-                };
-            }
-        } else if let Some((count, expiry)) = self.counts.get(list.id1, now)
-            && (count == 0 || matches!(query, Query::Count(_)))
+        if let Some((head, expiry)) = head
+            && let Some(view) = head.answer(query)
         {
-            let view = if count == 0 { View::nothing(query) } else { View::Count(count.into()) };
-            return Found::Hit {
-                value: show(view),
-                refresh: is_due(expiry).then_some(Query::Count(list)),
-            };
+            let refresh = is_due(expiry).then(|| Head::refresh(list, head.len()));
+            return Found::Hit { value: show(view), refresh };
         }
 
         let head = head.map(|(head, _)| head);
@@ -143,17 +165,22 @@ impl AssocArena {
     }
 
     #[inline]
-    pub fn peek_head(&self, id1: Id) -> Option<&Head> {
-        self.heads.peek(id1)
+    pub fn prefetch_index(&self, id1: Id) {
+        self.short.prefetch_index(id1);
+        self.counts.prefetch(id1);
     }
 
     #[inline]
-    pub fn touch_count(&self, id1: Id) -> u64 {
-        self.counts.touch(id1)
+    pub fn prefetch_entry(&self, id1: Id) {
+        self.short.prefetch_record(id1);
     }
 
     /// The head or the count that a read would find. The lookup does not count as a use.
     pub fn holding(&mut self, id1: Id, now: Now) -> Option<Answer> {
+        if let Some((payload, expiry)) = self.short.peek(id1) {
+            return (!expiry.has_passed(now))
+                .then(|| Short(payload).to_head().whole().into_answer());
+        }
         if let Some((head, _)) = self.heads.get(id1, now, false) {
             return Some(head.whole().into_answer());
         }
@@ -163,40 +190,44 @@ impl AssocArena {
 
     /// The cached single associations of a list. This scans the whole `singles` table.
     pub fn singles(&self, id1: Id, now: Now) -> BTreeMap<Id, Option<Assoc>> {
-        let singles =
-            self.singles.iter().filter(|(key, _, expiry)| key.0 == id1 && !expiry.has_passed(now));
-        singles
-            .map(|((_, id2), single, _)| (id2, single.entry(id2).map(|entry| entry.owned())))
+        let all = (0..self.singles.pages()).flat_map(|page| self.singles.ranked(page));
+        all.filter(|(key, _, expiry, _)| key.0 == id1 && !expiry.has_passed(now))
+            .map(|((_, id2), single, ..)| (id2, single.entry(id2).map(|entry| entry.owned())))
             .collect()
     }
 
-    /// The id1 of every list that has an entry here. An id may appear more than once.
-    pub fn ids(&self) -> impl Iterator<Item = Id> {
-        let single = self.singles.iter().map(|((id1, _), ..)| id1);
-        self.heads.iter().map(|(id1, ..)| id1).chain(self.counts.ids()).chain(single)
+    /// `None` if there is no such table.
+    pub fn pages(&self, table: usize) -> Option<usize> {
+        let Self { short, heads, counts, singles, .. } = self;
+        [short.pages(), heads.pages(), counts.pages(), singles.pages()].get(table).copied()
     }
 
-    pub fn keys(&self, atype: Atype, now: Now) -> impl Iterator<Item = Key> {
-        let list = move |id1| ListKey { id1, atype };
-        let heads = self.heads.ranked().map(move |(id1, head, expiry, rank)| {
-            let query = match head.len() {
-                0 => Query::Count(list(id1)),
-                len => Query::Head { list: list(id1), len: len as u32 },
-            };
-            (query, expiry, rank)
-        });
-        let counts = self
-            .counts
-            .ranked()
-            .map(move |(id1, expiry, rank)| (Query::Count(list(id1)), expiry, rank));
-        let singles = self.singles.ranked().map(move |((id1, id2), _, expiry, rank)| {
-            (Query::any_time(list(id1), &[id2]), expiry, rank)
-        });
-        heads.chain(counts).chain(singles).map(move |(query, expiry, rank)| Key {
-            query,
-            age_s: self.lifetime().age_s(expiry, now),
-            rank,
-        })
+    pub fn keys(&self, atype: Atype, at: PageNumber, now: Now, found: &mut Vec<Key>) {
+        let (list, PageNumber { table, page }) = (|id1| ListKey { id1, atype }, at);
+        let key =
+            |query, expiry, rank| Key { query, age_s: self.lifetime().age_s(expiry, now), rank };
+        let first = |id1, len| match len {
+            0 => Query::Count(list(id1)),
+            len => Query::Head { list: list(id1), len: len as u32 },
+        };
+        match table {
+            SHORT => found.extend(self.short.ranked(page).map(|(id1, payload, expiry, rank)| {
+                key(first(id1, Short(payload).len()), expiry, rank)
+            })),
+            HEADS => found.extend(
+                self.heads
+                    .ranked(page)
+                    .map(|(id1, head, expiry, rank)| key(first(id1, head.len()), expiry, rank)),
+            ),
+            COUNTS => found.extend(
+                self.counts
+                    .ranked(page)
+                    .map(|(id1, expiry, rank)| key(first(id1, 0), expiry, rank)),
+            ),
+            _ => found.extend(self.singles.ranked(page).map(|((id1, id2), _, expiry, rank)| {
+                key(Query::any_time(list(id1), &[id2]), expiry, rank)
+            })),
+        }
     }
 
     /// The entry for a key from [`Self::keys`], as a query and its answer.
@@ -204,7 +235,7 @@ impl AssocArena {
         if let Query::Assocs { id2s, span, .. } = &key {
             let id2 = *id2s.first()?;
             let (single, _) = self.singles.get((list.id1, id2), now, false)?;
-            let answer = View::picked(single.entry(id2).into_iter().collect(), *span).into_answer();
+            let answer = View::single(single.entry(id2), *span).into_answer();
             return Some((key, answer));
         }
         Some(match (self.holding(list.id1, now)?, &key) {
@@ -222,6 +253,7 @@ impl AssocArena {
         head.trim(room.item_bytes);
         match u16::try_from(head.count()) {
             Ok(count) if head.len() == 0 && self.heads.peek(id1).is_none() => {
+                self.short.remove(id1);
                 let max_bytes = share::allowance(room.arena_bytes, &self.claims(), COUNTS);
                 self.counts.insert(id1, count, expiry, room.now, max_bytes);
             }
@@ -230,8 +262,10 @@ impl AssocArena {
     }
 
     pub fn fill_count(&mut self, id1: Id, count: u64, room: Room) {
-        // Keep a head that was stored during the fetch: it already includes the count.
-        if self.heads.get(id1, room.now, false).is_none() {
+        // Keep entries that were stored during the fetch: they already include the count.
+        let has_short =
+            self.short.peek(id1).is_some_and(|(_, expiry)| !expiry.has_passed(room.now));
+        if !has_short && self.heads.get(id1, room.now, false).is_none() {
             self.fill_head(id1, Head::new(&[], count), room);
         }
     }
@@ -240,9 +274,15 @@ impl AssocArena {
         self.singles.insert((id1, id2), Single::new(assoc), self.lifetime().expiry(id2, room.now));
     }
 
+    /// A list that has become short stays in `heads` until it is evicted.
     fn store_head(&mut self, id1: Id, head: Head, expiry: Expiry) {
         self.counts.remove(id1);
-        self.heads.insert(id1, head, expiry);
+        if let Some(short) = Short::encode(&head).filter(|_| self.heads.peek(id1).is_none()) {
+            self.short.insert(id1, &[&short], expiry);
+        } else {
+            self.short.remove(id1);
+            self.heads.insert(id1, head, expiry);
+        }
     }
 
     /// Applies a change to every entry that the arena holds for the change's list.
@@ -255,33 +295,45 @@ impl AssocArena {
         self.singles
             .update((id1, change.key.id2), |single| *single = Single::new(change.new.as_ref()));
         self.heads.update(id1, patch);
-        match (self.counts.peek(id1), u16::try_from(change.count)) {
-            (None, _) => {}
-            (Some((1.., _)), Ok(count)) => self.counts.update(id1, count),
+        let short =
+            self.short.peek(id1).map(|(payload, expiry)| (Short(payload).to_head(), expiry));
+        let (mut head, expiry) = match (short, self.counts.peek(id1), u16::try_from(change.count)) {
+            (Some(short), ..) => short,
+            (None, None, _) => return,
+            (None, Some((1.., _)), Ok(count)) => return self.counts.update(id1, count),
             // An empty list gains its first entry, or a count outgrows its slot.
-            (Some((count, expiry)), _) => {
-                let mut head = Head::new(&[], count.into());
-                patch(&mut head);
-                self.store_head(id1, head, expiry);
-            }
-        }
+            (None, Some((count, expiry)), _) => (Head::new(&[], count.into()), expiry),
+        };
+        patch(&mut head);
+        self.store_head(id1, head, expiry);
     }
 
     /// Drops a list's cached associations. A cached head keeps only the new count.
     pub fn recount(&mut self, id1: Id, count: u64) {
         self.heads.update(id1, |head| *head = Head::new(&[], count));
+        self.short.remove(id1);
         self.counts.remove(id1);
-        self.singles.retain(|key| key.0 != id1);
+        (0..self.singles.pages())
+            .for_each(|page| _ = self.singles.retain(page, |key| key.0 != id1));
     }
 
-    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
-        self.heads.retain(&keep);
-        self.counts.retain(&keep);
-        self.singles.retain(|(id1, _)| keep(id1));
+    /// Filters a page, and returns how many entries it had.
+    pub fn retain(
+        &mut self,
+        PageNumber { table, page }: PageNumber,
+        keep: impl Fn(Id) -> bool,
+    ) -> usize {
+        match table {
+            SHORT => self.short.retain(page, keep),
+            HEADS => self.heads.retain(page, keep),
+            COUNTS => self.counts.retain(page, keep),
+            _ => self.singles.retain(page, |(id1, _)| keep(id1)),
+        }
     }
 
     pub fn shrink(&mut self) {
         match share::greediest(self.claims()) {
+            Some(SHORT) => self.short.shrink(),
             Some(HEADS) => self.heads.shrink(),
             Some(COUNTS) => self.counts.shrink(),
             _ => self.singles.shrink(),

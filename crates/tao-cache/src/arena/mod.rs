@@ -2,6 +2,7 @@
 
 mod assocs;
 mod objects;
+mod small_object;
 
 pub use assocs::AssocArena;
 pub use objects::ObjectArena;
@@ -24,6 +25,13 @@ pub struct Room {
 pub enum Visit {
     First,
     Again,
+}
+
+/// One page of one of an arena's tables.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct PageNumber {
+    pub table: usize,
+    pub page: usize,
 }
 
 pub enum Found<R> {

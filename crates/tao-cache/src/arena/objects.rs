@@ -1,152 +1,200 @@
 //! The object arena: objects, and the ids that are known to have none.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use tao_model::schema::ArenaPolicy;
 use tao_model::{Answer, Id, Object, ObjectState, Query};
 
-use super::{Counters, Found, Room};
+use super::{Counters, Found, PageNumber, Room, small_object};
 use crate::expiry::{Expiry, Lifetime};
+use crate::heat::Heat;
 use crate::share::{self, Claim};
-use crate::table::{ObjectTable, SmallTable};
+use crate::table::{CountTable, LargeTable, RecordTable};
 use crate::{ArenaStats, Key, Now, View};
 
-const PRESENT: usize = 0;
-const ABSENT: usize = 1;
+const SMALL: usize = 0;
+const LARGE: usize = 1;
+const ABSENT: usize = 2;
 
-/// An id is in at most one of the two tables.
+const MAX_SMALL_FIELD_BYTES: usize =
+    RecordTable::MAX_PAYLOAD_BYTES - small_object::MAX_PREFIX_BYTES;
+
+/// An id is in at most one of the three tables.
 pub struct ObjectArena {
     pub policy: ArenaPolicy,
     pub counters: Counters,
-    present: ObjectTable,
-    absent: SmallTable,
+    small: RecordTable,
+    large: LargeTable,
+    absent: CountTable,
 }
 
 impl ObjectArena {
-    pub fn new(budget_bytes: usize, seed: u64) -> Self {
+    pub fn new(seed: u64) -> Self {
         Self {
             policy: ArenaPolicy::default(),
             counters: Counters::default(),
-            present: ObjectTable::new(budget_bytes),
-            absent: SmallTable::new(seed),
+            small: RecordTable::new(seed),
+            large: LargeTable::default(),
+            absent: CountTable::new(seed),
         }
-    }
-
-    pub fn set_budget(&mut self, budget_bytes: usize) {
-        self.present.set_budget(budget_bytes);
     }
 
     pub fn stats(&self) -> ArenaStats {
         let Counters { hits, misses } = self.counters;
-        let items = (self.present.len() + self.absent.len()) as u64;
-        ArenaStats {
-            hits,
-            misses,
-            evictions: self.present.evictions + self.absent.evictions,
-            items,
-            bytes: self.claim().used_bytes as u64,
-        }
+        let items = (self.small.len() + self.large.len() + self.absent.len()) as u64;
+        let evictions = self.small.evictions + self.large.evictions + self.absent.evictions;
+        ArenaStats { hits, misses, evictions, items, bytes: self.claim().used_bytes as u64 }
     }
 
     pub fn claim(&self) -> Claim {
-        Claim { share: self.policy.share, used_bytes: self.present.bytes() + self.absent.bytes() }
+        let used_bytes = self.claims().iter().map(|claim| claim.used_bytes).sum();
+        Claim { share: self.policy.share, used_bytes }
     }
 
-    fn claims(&self) -> [Claim; 2] {
+    fn claims(&self) -> [Claim; 3] {
         [
-            Claim { share: 7.0, used_bytes: self.present.bytes() },
+            Claim { share: 5.0, used_bytes: self.small.bytes() },
+            Claim { share: 3.0, used_bytes: self.large.bytes() },
             Claim { share: 1.0, used_bytes: self.absent.bytes() },
         ]
     }
 
     #[inline]
-    pub fn read<R>(&mut self, id: Id, now: Now, show: impl FnOnce(View<'_>) -> R) -> Found<R> {
-        let lifetime = Lifetime::new(self.policy.lifetime);
-        let refresh = |expiry| lifetime.is_due(expiry, now).then_some(Query::Object(id));
-        if let Some(cached) = self.present.get(id, now) {
-            let value =
-                show(View::Object { object: Some(&cached.object), is_hot: cached.heat.is_hot() });
-            return Found::Hit { value, refresh: refresh(cached.expiry) };
-        }
-        match self.absent.get(id, now) {
-            Some((_, expiry)) => {
-                Found::Hit { value: show(View::object(None)), refresh: refresh(expiry) }
-            }
-            None => Found::Miss { fetch: Query::Object(id) },
-        }
+    fn lifetime(&self) -> Lifetime {
+        Lifetime::new(self.policy.lifetime)
     }
 
     #[inline]
-    pub fn peek(&self, id: Id) -> Option<&Object> {
-        self.present.peek(id)
+    pub fn read<R>(&mut self, id: Id, now: Now, show: impl FnOnce(View<'_>) -> R) -> Found<R> {
+        let (lifetime, large) = (self.lifetime(), &mut None);
+        let (object, is_hot, expiry) = if let Some((payload, expiry)) = self.small.get(id, now) {
+            let is_hot = small_object::count_read(payload, now);
+            (Some(small_object::decode(id, payload)), is_hot, expiry)
+        } else if let Some((_, expiry)) = self.absent.get(id, now) {
+            (None, false, expiry)
+        } else if let Some(found) = self.large.get(id, now) {
+            let found = large.insert(found);
+            let mut heat = Heat(found.heat.load(Relaxed).to_le_bytes());
+            heat.count_read(now);
+            found.heat.store(u16::from_le_bytes(heat.0), Relaxed);
+            (Some(found.object.borrowed()), heat.is_hot(), found.expiry)
+        } else {
+            return Found::Miss { fetch: Query::Object(id) };
+        };
+        let refresh = lifetime.is_due(expiry, now).then_some(Query::Object(id));
+        Found::Hit { value: show(View::Object { object, is_hot }), refresh }
+    }
+
+    #[inline]
+    pub fn prefetch_index(&self, id: Id) {
+        self.small.prefetch_index(id);
+    }
+
+    #[inline]
+    pub fn prefetch_entry(&self, id: Id) {
+        self.small.prefetch_record(id);
     }
 
     /// What a read would find. The lookup does not count as a use.
     pub fn holding(&self, id: Id, now: Now) -> Option<Answer> {
-        let expiry = self.present.expiry(id).or_else(|| Some(self.absent.peek(id)?.1))?;
-        (!expiry.has_passed(now)).then(|| Answer::Object(self.present.peek(id).cloned()))
+        self.expiry(id).filter(|expiry| !expiry.has_passed(now))?;
+        let small =
+            self.small.peek(id).map(|(payload, _)| small_object::decode(id, payload).owned());
+        Some(Answer::Object(small.or_else(|| Some(self.large.peek(id)?.object.clone()))))
     }
 
-    pub fn ids(&self) -> impl Iterator<Item = Id> {
-        self.present.ids().chain(self.absent.ids())
-    }
-
-    pub fn keys(&self, now: Now) -> impl Iterator<Item = Key> {
-        let lifetime = Lifetime::new(self.policy.lifetime);
-        let all = self.present.ranked().chain(self.absent.ranked());
-        all.map(move |(id, expiry, rank)| Key {
-            query: Query::Object(id),
-            age_s: lifetime.age_s(expiry, now),
-            rank,
-        })
+    /// `None` if the arena has no entry for the id.
+    pub fn expiry(&self, id: Id) -> Option<Expiry> {
+        let small = self.small.peek(id).map(|(_, expiry)| expiry);
+        small
+            .or_else(|| Some(self.absent.peek(id)?.1))
+            .or_else(|| Some(self.large.peek(id)?.expiry))
     }
 
     pub fn fill(&mut self, id: Id, object: Option<&Object>, room: Room) {
-        self.store(id, object, Lifetime::new(self.policy.lifetime).expiry(id, room.now), room);
+        self.store(id, object, self.lifetime().expiry(id, room.now), room);
     }
 
-    pub fn holds(&self, id: Id) -> bool {
-        self.present.expiry(id).is_some() || self.absent.peek(id).is_some()
-    }
-
-    /// Applies a change to an id that the arena [holds](Self::holds).
-    pub fn apply(&mut self, id: Id, state: &ObjectState, room: Room) {
-        let expiry = self.absent.remove(id).or_else(|| self.present.expiry(id));
-        match (state, expiry) {
-            (ObjectState::Written(object), Some(expiry)) => {
-                self.store(id, Some(object), expiry, room)
-            }
-            (ObjectState::Deleted, Some(_)) => self.fill(id, None, room),
-            _ => self.present.remove(id),
+    /// Applies a change to an id whose entry has this [expiry](Self::expiry).
+    pub fn apply(&mut self, id: Id, state: &ObjectState, expiry: Expiry, room: Room) {
+        match state {
+            ObjectState::Written(object) => self.store(id, Some(object), expiry, room),
+            ObjectState::Deleted => self.fill(id, None, room),
+            ObjectState::Invalidated => self.remove_except(id, None),
         }
     }
 
     fn store(&mut self, id: Id, object: Option<&Object>, expiry: Expiry, room: Room) {
-        let allowance = |table| share::allowance(room.arena_bytes, &self.claims(), table);
+        let allowance =
+            |this: &Self, table| share::allowance(room.arena_bytes, &this.claims(), table);
         match object {
+            Some(object) if object.fields.len() > room.item_bytes => self.remove_except(id, None),
+            Some(object) if object.fields.len() > MAX_SMALL_FIELD_BYTES => {
+                self.remove_except(id, Some(LARGE));
+                self.large.insert(object, expiry, allowance(self, LARGE));
+            }
             Some(object) => {
-                let max_bytes = allowance(PRESENT);
-                self.absent.remove(id);
-                if object.fields.len() <= room.item_bytes {
-                    self.present.insert(object, expiry, max_bytes);
-                } else {
-                    self.present.remove(id);
-                }
+                self.remove_except(id, Some(SMALL));
+                let heat = self.small.peek(id).map(|(payload, _)| small_object::heat(payload));
+                let (prefix, len) = small_object::prefix(object, heat.unwrap_or_default());
+                self.small.insert(id, &[&prefix[..len], object.fields.as_bytes()], expiry);
             }
             None => {
-                let max_bytes = allowance(ABSENT);
-                self.present.remove(id);
-                self.absent.insert(id, 0, expiry, room.now, max_bytes);
+                self.remove_except(id, Some(ABSENT));
+                self.absent.insert(id, 0, expiry, room.now, allowance(self, ABSENT));
             }
         }
     }
 
-    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
-        self.present.retain(&keep);
-        self.absent.retain(&keep);
+    fn remove_except(&mut self, id: Id, table: Option<usize>) {
+        if table != Some(SMALL) {
+            self.small.remove(id);
+        }
+        if table != Some(LARGE) {
+            self.large.remove(id);
+        }
+        if table != Some(ABSENT) {
+            self.absent.remove(id);
+        }
+    }
+
+    /// `None` if there is no such table.
+    pub fn pages(&self, table: usize) -> Option<usize> {
+        [self.small.pages(), self.large.pages(), self.absent.pages()].get(table).copied()
+    }
+
+    pub fn keys(&self, PageNumber { table, page }: PageNumber, now: Now, found: &mut Vec<Key>) {
+        let key = |(id, expiry, rank)| Key {
+            query: Query::Object(id),
+            age_s: self.lifetime().age_s(expiry, now),
+            rank,
+        };
+        match table {
+            SMALL => {
+                found.extend(self.small.ranked(page).map(|(id, _, at, rank)| key((id, at, rank))))
+            }
+            LARGE => found.extend(self.large.ranked(page).map(key)),
+            _ => found.extend(self.absent.ranked(page).map(key)),
+        }
+    }
+
+    /// Filters a page, and returns how many entries it had.
+    pub fn retain(
+        &mut self,
+        PageNumber { table, page }: PageNumber,
+        keep: impl Fn(Id) -> bool,
+    ) -> usize {
+        match table {
+            SMALL => self.small.retain(page, keep),
+            LARGE => self.large.retain(page, keep),
+            _ => self.absent.retain(page, keep),
+        }
     }
 
     pub fn shrink(&mut self) {
         match share::greediest(self.claims()) {
-            Some(PRESENT) => self.present.shrink(),
+            Some(SMALL) => self.small.shrink(),
+            Some(LARGE) => self.large.shrink(),
             _ => self.absent.shrink(),
         }
     }

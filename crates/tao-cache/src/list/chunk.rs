@@ -106,11 +106,6 @@ impl Chunk {
         self.0.last().map_or(0, |len| usize::from(*len))
     }
 
-    #[inline]
-    pub fn as_bytes(&self) -> &[u8] {
-        &self.0
-    }
-
     pub fn heap_bytes(&self) -> usize {
         allocated(self.0.len())
     }

@@ -8,15 +8,8 @@ use super::chunk::{Chunk, Rows};
 use crate::share::allocated;
 
 /// The first [`Self::len`] entries of a list of [`Self::count`], with none missing in between.
-#[derive(Clone)]
-pub enum Head {
-    /// A whole list in one chunk, as nearly all are.
-    Short(Chunk),
-    Long(Box<Long>),
-}
-
 #[derive(Clone, Default)]
-pub struct Long {
+pub struct Head {
     chunks: Vec<Chunk>,
     count: u64,
     len: usize,
@@ -29,25 +22,23 @@ impl Head {
     pub const MAX_LEN: usize = 8192;
 
     pub fn new(entries: &[AssocRef<'_>], count: u64) -> Self {
-        let mut long = Long { count, ..Long::default() };
-        long.replace(0..0, Chunk::pack_all(entries).collect());
-        long.into()
+        let mut head = Self { count, ..Self::default() };
+        head.replace(0..0, Chunk::pack_all(entries).collect());
+        head
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        match self {
-            Self::Short(chunk) => chunk.len(),
-            Self::Long(long) => long.len,
-        }
+        self.len
     }
 
     #[inline]
     pub fn count(&self) -> u64 {
-        match self {
-            Self::Short(chunk) => chunk.len() as u64,
-            Self::Long(long) => long.count,
-        }
+        self.count
+    }
+
+    pub(super) fn field_bytes(&self) -> usize {
+        self.field_bytes
     }
 
     #[inline]
@@ -61,27 +52,16 @@ impl Head {
     }
 
     pub(super) fn is_heavy(&self) -> bool {
-        matches!(self, Self::Long(long) if long.field_bytes >= Query::HEAD_BYTES)
+        self.field_bytes >= Query::HEAD_BYTES
     }
 
     pub fn heap_bytes(&self) -> usize {
-        match self {
-            Self::Short(chunk) => chunk.heap_bytes(),
-            Self::Long(long) => long.heap_bytes(),
-        }
+        allocated(self.chunks.capacity() * size_of::<Chunk>()) + self.chunk_bytes
     }
 
     #[inline]
     pub(super) fn chunks(&self) -> &[Chunk] {
-        match self {
-            Self::Short(chunk) => slice::from_ref(chunk),
-            Self::Long(long) => &long.chunks,
-        }
-    }
-
-    #[inline]
-    pub fn first_bytes(&self) -> &[u8] {
-        self.chunks().first().map_or(&[], Chunk::as_bytes)
+        &self.chunks
     }
 
     pub(super) fn last(&self) -> Option<Cursor> {
@@ -113,68 +93,27 @@ impl Head {
     /// Applies one change to the list, copying only the chunks that it touches.
     pub fn apply(&mut self, change: &AssocChange) {
         let was_complete = self.is_complete();
-        self.edit(|long| {
-            if let Some(time) = change.old_time {
-                long.remove(Cursor { time, id2: change.key.id2 });
-            }
-            if let Some(new) = &change.new {
-                // An entry past an incomplete head is skipped: uncached entries may precede it.
-                let is_inside = long.chunks.last().is_some_and(|c| new.cursor() > last_cursor(c));
-                if was_complete || is_inside {
-                    long.insert(new.borrowed());
-                }
-            }
-            long.count = change.count;
-        });
+        if let Some(time) = change.old_time {
+            self.remove(Cursor { time, id2: change.key.id2 });
+        }
+        // An entry past an incomplete head is skipped: uncached entries may precede it.
+        if let Some(new) = &change.new
+            && (was_complete || self.last().is_some_and(|last| new.cursor() > last))
+        {
+            self.insert(new.borrowed());
+        }
+        self.count = change.count;
     }
 
     /// Drops trailing chunks that exceed `max_bytes` or the size limits of a head.
     pub fn trim(&mut self, max_bytes: usize) {
-        if self.heap_bytes() <= max_bytes && matches!(self, Self::Short(_)) {
-            return;
-        }
-        self.edit(|long| {
-            while let Some(last) = long.chunks.last().map(Chunk::rows)
-                && (long.heap_bytes() > max_bytes
-                    || long.len - last.len() >= Self::MAX_LEN
-                    || long.field_bytes - last.field_bytes() >= Query::HEAD_BYTES)
-            {
-                long.replace(long.chunks.len() - 1..long.chunks.len(), Vec::new());
-            }
-        });
-    }
-
-    fn edit(&mut self, change: impl FnOnce(&mut Long)) {
-        let mut long = match std::mem::replace(self, Self::Short(Chunk::default())) {
-            Self::Long(long) => *long,
-            Self::Short(chunk) => {
-                let mut long = Long { count: chunk.len() as u64, ..Long::default() };
-                long.replace(0..0, vec![chunk]);
-                long
-            }
-        };
-        change(&mut long);
-        *self = long.into();
-    }
-}
-
-impl From<Long> for Head {
-    fn from(mut long: Long) -> Self {
-        if long.len as u64 == long.count
-            && long.chunks.len() == 1
-            && let Some(chunk) = long.chunks.pop()
+        while let Some(last) = self.chunks.last().map(Chunk::rows)
+            && (self.heap_bytes() > max_bytes
+                || self.len - last.len() >= Self::MAX_LEN
+                || self.field_bytes - last.field_bytes() >= Query::HEAD_BYTES)
         {
-            return Self::Short(chunk);
+            self.replace(self.chunks.len() - 1..self.chunks.len(), Vec::new());
         }
-        Self::Long(Box::new(long))
-    }
-}
-
-impl Long {
-    fn heap_bytes(&self) -> usize {
-        size_of::<Self>()
-            + allocated(self.chunks.capacity() * size_of::<Chunk>())
-            + self.chunk_bytes
     }
 
     fn insert(&mut self, entry: AssocRef<'_>) {

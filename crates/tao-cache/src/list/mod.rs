@@ -1,7 +1,10 @@
-//! The cached form of an association list.
+//! The two cached forms of an association list: a [`Short`] list is kept whole as the bytes of its
+//! reply, and any other list as a packed [`Head`].
 
 mod chunk;
 mod head;
 mod select;
+mod short;
 
 pub use head::{Entries, Head};
+pub use short::{EncodedAssocs, Short};

@@ -23,6 +23,10 @@ impl Head {
                 })
             }
             Query::Range { window, .. } => self.page(window),
+            Query::Assocs { id2s, span, .. } if id2s.len() == 1 => {
+                let found = self.find_one(id2s[0]);
+                (found.is_some() || self.covers(*span)).then(|| View::single(found, *span))
+            }
             Query::Assocs { id2s, span, .. } => {
                 let found = self.find(id2s);
                 (found.len() == id2s.len() || self.covers(*span))
@@ -33,6 +37,11 @@ impl Head {
 
     pub fn whole(&self) -> View<'_> {
         View::Head { assocs: Assocs::Packed(self.entries(0, self.len())), count: self.count() }
+    }
+
+    fn find_one(&self, id2: Id) -> Option<AssocRef<'_>> {
+        let mut chunks = self.chunks().iter().map(|chunk| chunk.rows());
+        chunks.find_map(|rows| Some(rows.get((0..rows.len()).find(|at| rows.id2(*at) == id2)?)))
     }
 
     /// The cached entries whose id2 is in the sorted `id2s`, in list order.
@@ -119,9 +128,9 @@ impl Head {
         }
     }
 
-    /// The query that fetches this head anew.
-    pub fn refresh(&self, list: ListKey) -> Query {
-        let len = self.len().clamp(FIRST_LEN, Self::MAX_LEN).next_power_of_two();
+    /// The query that fetches a head of `len` entries anew.
+    pub fn refresh(list: ListKey, len: usize) -> Query {
+        let len = len.clamp(FIRST_LEN, Self::MAX_LEN).next_power_of_two();
         Query::Head { list, len: len as u32 }
     }
 }

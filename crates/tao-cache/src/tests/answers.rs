@@ -107,7 +107,9 @@ fn any_query(rng: &mut StdRng, list: ListKey, ids: u64) -> Query {
     match rng.random_range(0..6) {
         0 => Query::Object(Id(rng.random_range(0..40))),
         1 => Query::Count(list),
-        2 => Query::assocs(list, (0..3).map(|_| rng.random_range(0..ids)).collect(), span),
+        2 => {
+            Query::assocs(list, (0..rng.random_range(1..4)).map(|_| rng.random_range(0..ids)), span)
+        }
         3 => Query::Range { list, window: Window { after: None, span: TimeSpan::ALL, ..window } },
         _ => Query::Range { list, window },
     }

@@ -2,6 +2,7 @@
 
 mod answers;
 mod eviction;
+mod maintenance;
 mod races;
 mod transfer;
 mod world;

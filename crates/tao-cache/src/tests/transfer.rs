@@ -27,6 +27,12 @@ fn is_hit(cache: &Cache, id: u64, now: Now) -> bool {
     matches!(cache.read(&Query::Object(Id(id)), now, Visit::First, |_, _| ()), Lookup::Hit { .. })
 }
 
+fn keys(cache: &Cache, rank: u8) -> Vec<Key> {
+    let (mut scan, _) = cache.scans(&[Shard(0)]).remove(0);
+    let all = std::iter::from_fn(|| cache.next_keys(&mut scan, NOW)).flatten();
+    all.filter(|key| key.rank == rank).collect()
+}
+
 #[test]
 fn p5_a_chunk_is_taken_only_with_every_change_since_and_never_from_the_future() {
     let (cache, chunk) = (cache(), absences(&[1, 2], 0));
@@ -49,8 +55,7 @@ fn an_entry_keeps_its_age_and_ranks_by_its_use() {
     let cache = cache();
     cache.import(&absences(&[1, 2], 12 * HOUR), &[], NOW);
     assert!(is_hit(&cache, 2, NOW));
-    let [hot, cold] =
-        [Key::HOTTEST, 0].map(|rank| cache.keys(&[Shard(0)], rank, NOW).remove(&Shard(0)).unwrap());
+    let [hot, cold] = [Key::HOTTEST, 0].map(|rank| keys(&cache, rank));
     assert!(hot.iter().map(|key| &key.query).eq([&Query::Object(Id(2))]) && cold.len() == 1);
     assert!(hot[0].age_s >= 12 * HOUR && !is_hit(&cache, 2, Now(NOW.0 + 12 * HOUR)));
 }
@@ -63,7 +68,7 @@ fn copying_counts_as_no_use() {
     let entries = vec![SnapshotEntry { query, answer: Answer::Count(3), age_s: 0 }];
     cache.import(&SnapshotChunk { mark: START, entries }, &[], NOW);
     for _ in 0..2 {
-        let cold = cache.keys(&[Shard(0)], 0, NOW).remove(&Shard(0)).unwrap();
+        let cold = keys(&cache, 0);
         assert_eq!(cache.export(Shard(0), &mut cold.into_iter(), 1, NOW).entries.len(), 1);
     }
 }

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use tao_files::{Key, Row};
-use tao_model::{Id, Schema, Value};
+use tao_model::{Id, Schema, Shard, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
 pub struct Queued {
     pub row: Row,
+    pub shard: Shard,
     /// The row's reservation in the memory budget for queued rows.
     pub room: OwnedSemaphorePermit,
 }

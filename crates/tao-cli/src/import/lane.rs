@@ -1,5 +1,9 @@
 //! A lane sends its share of the rows, a batch at a time. The client retries each row as needed.
+//!
+//! A lane sorts all its waiting rows by shard. A transaction then locks and updates a few shards
+//! instead of hundreds, and its rows lie close together in MySQL's tables.
 
+use std::collections::VecDeque;
 use std::sync::atomic::Ordering;
 
 use futures_util::StreamExt;
@@ -17,11 +21,20 @@ const ID_REMEDY: &str = "ids are unique across types, so give --id-offset, and t
     --id1-offset or --id2-offset for associations";
 
 pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
-    while let Some(first) = queue.recv().await {
-        let waiting = [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
-        let waiting = waiting.take(limits::BATCH_OPERATIONS);
+    let mut sorted = VecDeque::new();
+    loop {
+        if sorted.is_empty() {
+            let mut waiting = Vec::new();
+            if queue.recv_many(&mut waiting, usize::MAX).await == 0 {
+                return;
+            }
+            // The sort is stable, so rows with the same key keep their order.
+            waiting.sort_by_key(|queued| queued.shard);
+            sorted = waiting.into();
+        }
+        let waiting = std::iter::from_fn(|| sorted.pop_front()).take(limits::BATCH_OPERATIONS);
         let taken = within_bytes(waiting, BATCH_BYTES, |it| it.room.num_permits());
-        let (rows, room): (Vec<_>, Vec<_>) = taken.map(|Queued { row, room }| (row, room)).unzip();
+        let (rows, room): (Vec<_>, Vec<_>) = taken.map(|Queued { row, room, .. }| (row, room)).unzip();
         let rows = batch::coalesce(&pass.job.schema, rows).into_iter();
         let mut sent: FuturesUnordered<_> =
             rows.map(async |row| (row.line, send(pass, row).await)).collect();

@@ -72,7 +72,7 @@ impl Pass {
                     // Pick the lane by shard, so that the lanes' transactions seldom conflict.
                     let shard =
                         Sharding::default().shard(batch::home(batch::identity(schema, row.key)));
-                    _ = lanes[shard.index() % lanes.len()].send(Queued { row, room });
+                    _ = lanes[shard.index() % lanes.len()].send(Queued { row, shard, room });
                 }
             }
         }

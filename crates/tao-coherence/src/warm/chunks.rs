@@ -1,37 +1,73 @@
 //! Exports a cache's entries as snapshot chunks, and imports such chunks into another cache.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use tao_cache::{Key, SnapshotChunk, SnapshotEntry};
+use tao_cache::{Key, KeyScan, SnapshotChunk, SnapshotEntry};
 use tao_model::{Change, Event, Mark, Position, Reading, Result, Shard, UpdateBody};
 use tao_proto::peer;
 
 use crate::ReadThrough;
 
 /// Chunks are small, because a stripe of the cache is locked while a chunk is copied or stored.
-const CHUNK_BYTES: usize = 128 << 10;
+const CHUNK_BYTES: usize = 64 << 10;
 /// A chunk is skipped if bringing it up to date takes more than this many bytes of changes.
 const MAX_REPLAY_BYTES: usize = 8 << 20;
 
-/// Exports the shards' entries, hottest first. Each chunk is copied when the iterator reaches it.
+/// Keys are gathered until there are this many, so that each shard's chunks are large.
+const MAX_KEYS: usize = 32_768;
+
+/// Exports the shards' entries, hottest first. Each item of the iterator takes one short turn at a
+/// stripe's lock. A turn that only searched for keys yields `None`.
 pub fn export(
     cache: Arc<ReadThrough>,
     shards: &[Shard],
-) -> impl Iterator<Item = peer::LendResponse> + Send + use<> {
-    let groups = cache.local().by_stripe(shards);
-    let rounds = (0..=Key::HOTTEST)
-        .rev()
-        .flat_map(move |rank| groups.clone().into_iter().map(move |group| (rank, group)));
-    let searched = Arc::clone(&cache);
-    let keys =
-        rounds.flat_map(move |(rank, group)| searched.local().keys(&group, rank, searched.now()));
-    keys.flat_map(move |(shard, keys)| {
-        let (cache, mut keys) = (Arc::clone(&cache), keys.into_iter());
-        std::iter::from_fn(move || {
-            let chunk = cache.local().export(shard, &mut keys, CHUNK_BYTES, cache.now());
-            (!chunk.entries.is_empty()).then(|| to_wire(chunk))
-        })
+) -> impl Iterator<Item = Option<peer::LendResponse>> + Send + use<> {
+    let scans = cache.local().scans(shards);
+    let rounds = (0..=Key::HOTTEST).rev().flat_map(move |rank| {
+        scans.clone().into_iter().map(move |(scan, shards)| (rank, scan, shards))
+    });
+    rounds.flat_map(move |(rank, scan, shards)| Export {
+        cache: Arc::clone(&cache),
+        rank,
+        scan,
+        keys: shards.into_iter().map(|shard| (shard, Vec::new())).collect(),
+        is_copying: false,
     })
+}
+
+/// Exports the entries of one rank in one stripe. It alternates between gathering keys and copying
+/// their entries.
+struct Export {
+    cache: Arc<ReadThrough>,
+    rank: u8,
+    scan: KeyScan,
+    keys: BTreeMap<Shard, Vec<Key>>,
+    is_copying: bool,
+}
+
+impl Iterator for Export {
+    type Item = Option<peer::LendResponse>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (local, now, sharding) =
+            (self.cache.local(), self.cache.now(), self.cache.catalog().sharding);
+        if !self.is_copying
+            && let Some(found) = local.next_keys(&mut self.scan, now)
+        {
+            for key in found.into_iter().filter(|key| key.rank == self.rank) {
+                let shard = sharding.shard(key.query.item().id());
+                self.keys.entry(shard).and_modify(|keys| keys.push(key));
+            }
+            self.is_copying = self.keys.values().map(Vec::len).sum::<usize>() >= MAX_KEYS;
+            return Some(None);
+        }
+        let Some((shard, keys)) = self.keys.iter_mut().find(|(_, keys)| !keys.is_empty()) else {
+            return std::mem::take(&mut self.is_copying).then_some(None);
+        };
+        let chunk = local.export(*shard, &mut std::iter::from_fn(|| keys.pop()), CHUNK_BYTES, now);
+        Some((!chunk.entries.is_empty()).then(|| to_wire(chunk)))
+    }
 }
 
 fn to_wire(SnapshotChunk { mark, entries }: SnapshotChunk) -> peer::LendResponse {

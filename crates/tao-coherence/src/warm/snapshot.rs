@@ -199,7 +199,7 @@ fn fill(file: &File, cache: Arc<ReadThrough>) -> anyhow::Result<usize> {
     }
     let (mut out, mut entries) = (GzEncoder::new(BufWriter::new(file), Compression::none()), 0);
     put(&mut out, &header)?;
-    for chunk in export(cache, &shards) {
+    for chunk in export(cache, &shards).flatten() {
         entries += chunk.entries.len();
         put(&mut out, &chunk)?;
     }

@@ -11,8 +11,8 @@ use tao_model::{Result, limits};
 use tao_proto::{Encoded, Frames};
 use tao_rpc::budget::{Charge, SMALL_REPLY_BYTES};
 
+use super::hits::{PASS_BYTES, PASS_OPERATIONS};
 use super::operation::{RequestContext, SMALL_OUTCOME_BYTES, Work};
-use super::prefetch;
 
 /// Every operation is guaranteed room for a small outcome. Larger outcomes share the rest of the
 /// reply, first come first served.
@@ -26,8 +26,13 @@ impl ReplySpace {
         let spare_bytes = limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES;
         Self { spare_bytes: spare_bytes.into(), charge: charge.into() }
     }
+
+    fn spare_bytes(&self) -> usize {
+        self.spare_bytes.load(Ordering::Relaxed)
+    }
+
     fn max_outcome_bytes(&self) -> usize {
-        SMALL_OUTCOME_BYTES + self.spare_bytes.load(Ordering::Relaxed)
+        SMALL_OUTCOME_BYTES + self.spare_bytes()
     }
 
     /// Needs no atomic update: only the batch's task spends, and it does not await after checking.
@@ -40,38 +45,94 @@ impl ReplySpace {
     }
 }
 
-/// The reply, if no operation has to wait. Lets hits through while misses fill the memory budget.
-fn answer_at_once(request: &RequestContext, operations: &Frames) -> Option<Encoded> {
-    let space = ReplySpace::new(operations.0.len(), request.call.account.charge(0));
-    let (mut out, now) = (Vec::new(), request.cache.now());
-    for encoded in &operations.0 {
-        let offset = out.len();
-        if request.begin(encoded, now, &mut out, space.max_outcome_bytes()).is_some() {
-            return None;
-        }
-        space.spend(out.len() - offset);
-    }
-    Some(Encoded(out))
+/// The outcomes of a batch's plain hits, in order.
+struct Hits {
+    outcomes: Vec<u8>,
+    /// The index of each other operation, and the offset in `outcomes` where its outcome belongs.
+    left: Vec<(usize, usize)>,
 }
 
-/// Runs a batch. The batch can fail as a whole only before any operation has begun.
+impl Hits {
+    fn answer(request: &RequestContext, operations: &Frames, space: &ReplySpace) -> Self {
+        let (count, now) = (operations.len(), request.cache.now());
+        let (mut outcomes, mut left, mut offset) = (Vec::with_capacity(128 * count), Vec::new(), 0);
+        for first in (0..count).step_by(PASS_OPERATIONS) {
+            let range = first..count.min(first + PASS_OPERATIONS);
+            let out = (&mut outcomes, space.spare_bytes().min(PASS_BYTES));
+            request.answer_hits((operations, range), now, out, |index, bytes| match bytes {
+                0 => left.push((index, offset)),
+                _ => {
+                    space.spend(bytes);
+                    offset += bytes;
+                }
+            });
+        }
+        Self { outcomes, left }
+    }
+
+    /// The whole reply, given the outcome of each operation that was left.
+    fn merge(&self, others: Vec<Vec<u8>>) -> Encoded {
+        let bytes = self.outcomes.len() + others.iter().map(Vec::len).sum::<usize>();
+        let (mut out, mut copied) = (Vec::with_capacity(bytes), 0);
+        for (&(_, offset), outcome) in self.left.iter().zip(others) {
+            out.extend_from_slice(&self.outcomes[copied..offset]);
+            out.extend(outcome);
+            copied = offset;
+        }
+        out.extend_from_slice(&self.outcomes[copied..]);
+        Encoded(out)
+    }
+}
+
+/// The reply, if no operation has to wait. Lets hits through while misses fill the memory budget.
+fn answer_at_once(
+    request: &RequestContext,
+    operations: &Frames,
+    (hits, spare_bytes): (&Hits, usize),
+) -> Option<Encoded> {
+    let charge = request.call.account.charge(0).into();
+    let (space, now) =
+        (ReplySpace { spare_bytes: spare_bytes.into(), charge }, request.cache.now());
+    let outcome = |&(index, _): &(usize, usize)| {
+        let mut out = Vec::new();
+        let waiting =
+            request.begin(operations.get(index), now, &mut out, space.max_outcome_bytes());
+        space.spend(out.len());
+        waiting.is_none().then_some(out)
+    };
+    Some(hits.merge(hits.left.iter().map(outcome).collect::<Option<_>>()?))
+}
+
+/// Runs a batch. The batch can fail as a whole only before any write has begun.
 pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded> {
-    let (cache, account, count) = (&request.cache, &request.call.account, operations.0.len());
-    if !account.has_room_for_batch(count)
-        && let Some(reply) = answer_at_once(request, &operations)
+    let (account, count) = (&request.call.account, operations.len());
+    let space = &ReplySpace::new(count, account.charge(0));
+    let mut hits = Hits::answer(request, &operations, space);
+    let left = hits.left.len();
+    if left == 0 {
+        return Ok(Encoded(hits.outcomes));
+    }
+    if !account.has_room_for_batch(left)
+        && let Some(reply) = answer_at_once(request, &operations, (&hits, space.spare_bytes()))
     {
         return Ok(reply);
     }
-    let space = &ReplySpace::new(count, account.reserve_operations(count).await?);
-    prefetch::operations(cache, &operations.0);
-    let (mut ready, now) = (Vec::with_capacity(128 * count), cache.now());
+    hits.outcomes.shrink_to(2 * hits.outcomes.len());
+    // `spend` has charged only the large outcomes.
+    let _small_hits = account.charge(hits.outcomes.len().min((count - left) * SMALL_REPLY_BYTES));
+    let _reserved = account.reserve_operations(left).await?;
+
+    let (mut others, now) = (vec![Vec::new(); left], request.cache.now());
     let waiting = FuturesUnordered::new();
-    for (index, encoded) in operations.0.into_iter().enumerate() {
-        let offset = ready.len();
-        let Some(rest) = request.begin(&encoded, now, &mut ready, space.max_outcome_bytes()) else {
-            space.spend(ready.len() - offset);
+    for (out, &(index, _)) in others.iter_mut().zip(&hits.left) {
+        let Some(rest) = request.begin(operations.get(index), now, out, space.max_outcome_bytes())
+        else {
+            out.shrink_to(2 * out.len());
+            space.spend(out.len());
             continue;
         };
+        // Free the capacity left by a reply that was rendered and then discarded.
+        *out = Vec::new();
         let deadline = request.deadline_of(&rest, Duration::ZERO);
         let outcome = match rest.work {
             Work::Read(read) => {
@@ -82,22 +143,10 @@ pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded
         space.charge.lock().grow(size_of_val(&outcome));
         waiting.push(outcome.map(move |outcome| {
             space.spend(outcome.len());
-            (index, offset, outcome)
+            *out = outcome;
         }));
     }
-    if waiting.is_empty() {
-        return Ok(Encoded(ready));
-    }
-
-    ready.shrink_to(2 * ready.len());
-    let mut late: Vec<_> = waiting.collect().await;
-    late.sort_unstable_by_key(|(index, ..)| *index);
-    let (mut out, mut copied) = (Vec::new(), 0);
-    for (_, offset, outcome) in late {
-        out.extend_from_slice(&ready[copied..offset]);
-        out.extend(outcome);
-        copied = offset;
-    }
-    out.extend_from_slice(&ready[copied..]);
-    Ok(Encoded(out))
+    drop(operations);
+    waiting.count().await;
+    Ok(hits.merge(others))
 }

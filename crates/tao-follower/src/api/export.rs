@@ -132,7 +132,7 @@ impl Export {
         let mut out = Vec::new();
         for object in rows.objects.iter().filter(|object| self.selection.has_otype(object.otype)) {
             let otype = schema.object_type(object.otype)?;
-            render::object(&mut out, 1, (&otype.name, &Default::default()), object);
+            render::object(&mut out, 1, (&otype.name, &Default::default()), object.borrowed());
         }
         for (list, assoc) in
             rows.assocs.iter().filter(|(list, _)| self.selection.has_atype(list.atype))

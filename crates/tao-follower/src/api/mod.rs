@@ -1,13 +1,14 @@
 //! The gRPC services. [`service`] has the unary calls of `TaoService`, and hands its lists of
-//! [`operation`]s to [`batch`] and [`pipeline`]. [`neighbours`] serves the other followers.
+//! [`operation`]s to [`batch`] and [`pipeline`], which answer the plain [`hits`] first.
+//! [`neighbours`] serves the other followers.
 
 mod batch;
 pub mod call;
 pub mod export;
+mod hits;
 pub mod neighbours;
 mod operation;
 mod pipeline;
-mod prefetch;
 mod reply_memory;
 pub mod report;
 pub mod schema;

@@ -22,15 +22,14 @@ use tao_server::access::ReadOnly;
 use tao_server::telemetry::metrics;
 
 use super::reply_memory::{self, NoRoom};
+use crate::read::local::LocalReader;
 use crate::read::reader::Reader;
 use crate::read::render;
-use crate::read::request::{Read, ReadRequest};
+use crate::read::request::{ReadRequest, TaggedRead};
 use crate::write::Writer;
 
 /// No outcome of a write, and no error, takes more than this.
 pub const SMALL_OUTCOME_BYTES: usize = Error::MAX_MESSAGE_BYTES + 64;
-/// What an outcome adds around a read's response.
-const FRAMING_BYTES: usize = 24;
 
 /// An operation that could not be answered at once. Nothing has been done for it yet.
 pub struct Waiting {
@@ -51,15 +50,10 @@ impl Waiting {
     }
 }
 
-pub struct TaggedRead {
-    tag: u64,
-    outcome_field: u32,
-    read: Read,
-}
-
 /// What all the operations of one `Batch` or `Pipeline` call share.
 pub struct RequestContext {
     pub cache: Arc<ReadThrough>,
+    pub local: Arc<LocalReader>,
     pub reader: Arc<Reader>,
     pub writer: Arc<Writer>,
     pub call: CallContext,
@@ -172,14 +166,7 @@ impl TaggedRead {
         max_bytes: usize,
     ) -> Result<(), NoRoom> {
         let expected_bytes = render::expected_bytes(&view);
-        let render = |out: &mut Vec<u8>| {
-            wire::nested(out, 1, expected_bytes, |out| {
-                wire::varint(out, 1, self.tag);
-                wire::nested(out, self.outcome_field, expected_bytes, |out| {
-                    render::response(out, schema, &self.read, view, max_bytes - FRAMING_BYTES)
-                })
-            })
-        };
+        let render = |out: &mut Vec<u8>| render::outcome(out, schema, self, view, max_bytes);
         if let Err(error) =
             reply_memory::append(account, out, expected_bytes.min(max_bytes), render)?
         {

@@ -1,15 +1,17 @@
 //! `Pipeline`: operations on a long-lived stream. Each outcome may be as large as a whole reply.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use tao_cache::Now;
 use tao_model::{Error, limits};
+use tao_proto::Frames;
 use tao_rpc::{Admission, Deferred, Handler, StartConditions, Started};
 
+use super::hits::{PASS_BYTES, PASS_OPERATIONS};
 use super::operation::{RequestContext, Work};
-use super::prefetch;
 
 impl Handler for RequestContext {
     /// Far below the limits of the connection to a leader, so that one stream cannot fill it.
@@ -21,8 +23,20 @@ impl Handler for RequestContext {
         self.cache.now()
     }
 
-    fn preview(&self, operations: &[Bytes]) {
-        prefetch::operations(&self.cache, operations);
+    fn answer_ready(
+        &self,
+        (operations, first): (&Frames, usize),
+        now: Now,
+        out: &mut Vec<u8>,
+        left: &mut VecDeque<usize>,
+    ) -> usize {
+        let end = operations.len().min(first + PASS_OPERATIONS);
+        self.answer_hits((operations, first..end), now, (out, PASS_BYTES), |index, bytes| {
+            if bytes == 0 {
+                left.push_back(index);
+            }
+        });
+        end
     }
 
     #[inline]

@@ -43,9 +43,10 @@ impl Service {
         request: &Request<T>,
         deadline: Deadline,
     ) -> Result<RequestContext, Status> {
-        let Parts { cache, reader, writer, .. } = self.parts.get().map_err(to_status)?;
+        let Parts { cache, local, reader, writer, .. } = self.parts.get().map_err(to_status)?;
         Ok(RequestContext {
             cache: Arc::clone(cache),
+            local: Arc::clone(local),
             reader: Arc::clone(reader),
             writer: Arc::clone(writer),
             call: CallContext::of(request.extensions()),

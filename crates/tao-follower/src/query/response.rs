@@ -25,7 +25,7 @@ fn result(out: &mut Vec<u8>, schema: &Schema, action: &Action, found: &Found) ->
         let otype = schema.object_type(object.otype)?;
         wire::nested(out, 2, 64 + object.fields.len(), |out| {
             wire::varint(out, 1, object.id.0);
-            render::object(out, 2, (&otype.name, &otype.fields), object);
+            render::object(out, 2, (&otype.name, &otype.fields), object.borrowed());
         });
         check_size(out)?;
     }

@@ -76,6 +76,26 @@ impl LocalReader {
         self.cache.try_read(&read.query, now, show)?
     }
 
+    /// Answers a read without tokens, if its shard is assigned here and memory holds an answer that
+    /// is fresh enough and that `show` accepts. Otherwise the read is not counted.
+    #[inline]
+    pub fn try_hit(
+        &self,
+        catalog: &Catalog,
+        read: &Read,
+        now: Now,
+        show: impl FnOnce(View<'_>) -> bool,
+    ) -> bool {
+        let state = self.tier.served.state(read.shard);
+        let show = |view: View<'_>| {
+            self.is_within(read.shard, type_bound(&catalog.schema, &view)) && show(view)
+        };
+        state.is_assigned()
+            && state.is_admitted()
+            && self.is_within(read.shard, read.max_staleness)
+            && self.cache.try_hit(read.shard, &read.query, now, show)
+    }
+
     pub async fn read<R>(
         &self,
         read: &Read,

@@ -4,14 +4,16 @@
 
 use tao_cache::{Assocs, View};
 use tao_model::schema::FieldRules;
-use tao_model::{Assoc, Error, Id, Item, Object, Query, Reason, Result, Schema};
+use tao_model::{Assoc, Error, Id, Item, ObjectRef, Query, Reason, Result, Schema};
 use tao_proto::wire;
 
-use super::request::Read;
+use super::request::{Read, TaggedRead};
 
 /// The typical encoded sizes of an object and of an association, without their fields.
 const OBJECT_BYTES: usize = 32;
 const ASSOC_BYTES: usize = 16;
+/// What an outcome adds around a read's response.
+const FRAMING_BYTES: usize = 24;
 
 /// A type's name, and the rules that supply its defaults.
 pub type Type<'a> = (&'a str, &'a FieldRules);
@@ -21,9 +23,30 @@ pub type Type<'a> = (&'a str, &'a FieldRules);
 pub fn expected_bytes(view: &View<'_>) -> usize {
     match view {
         View::Object { object: Some(object), .. } => OBJECT_BYTES + object.fields.len(),
+        View::Page { assocs: Assocs::Encoded(assocs), .. } => assocs.as_bytes().len(),
+        View::Page { assocs: Assocs::Single(Some(assoc)), .. } => ASSOC_BYTES + assoc.fields.len(),
         View::Page { assocs, .. } => ASSOC_BYTES * assocs.size_hint().1.unwrap_or_default(),
         View::Object { object: None, .. } | View::Count(_) | View::Head { .. } => 0,
     }
+}
+
+/// Appends a read's outcome as an entry of field 1, in at most `max_bytes`. After an error, what was
+/// appended must be discarded.
+#[inline]
+pub fn outcome(
+    out: &mut Vec<u8>,
+    schema: &Schema,
+    TaggedRead { tag, outcome_field, read }: &TaggedRead,
+    view: View<'_>,
+    max_bytes: usize,
+) -> Result<()> {
+    let expected_bytes = expected_bytes(&view);
+    wire::nested(out, 1, expected_bytes, |out| {
+        wire::varint(out, 1, *tag);
+        wire::nested(out, *outcome_field, expected_bytes, |out| {
+            response(out, schema, read, view, max_bytes - FRAMING_BYTES)
+        })
+    })
 }
 
 /// Appends the content of the response message, in at most `max_bytes`. After an error, what was
@@ -78,11 +101,11 @@ pub fn too_large() -> Error {
 }
 
 #[inline]
-pub fn object(out: &mut Vec<u8>, number: u32, (name, rules): Type<'_>, object: &Object) {
+pub fn object(out: &mut Vec<u8>, number: u32, (name, rules): Type<'_>, object: ObjectRef<'_>) {
     wire::nested(out, number, OBJECT_BYTES + object.fields.len(), |out| {
         wire::varint(out, 1, object.id.0);
         wire::string(out, 2, name);
-        fields(out, rules, object.fields.as_bytes());
+        fields(out, rules, object.fields);
         wire::varint(out, 4, object.version.0);
         wire::varint(out, 5, object.created_ms.cast_unsigned());
     });
@@ -107,6 +130,13 @@ pub fn association(
 /// True if some entries were left out because they would have passed `end`.
 #[inline]
 fn assocs(out: &mut Vec<u8>, rules: &FieldRules, assocs: Assocs<'_>, end: usize) -> bool {
+    if let Assocs::Encoded(encoded) = &assocs
+        && !rules.has_defaults()
+        && out.len() + encoded.as_bytes().len() <= end
+    {
+        out.extend_from_slice(encoded.as_bytes());
+        return false;
+    }
     for assoc in assocs {
         let before = out.len();
         wire::nested(out, 1, ASSOC_BYTES + assoc.fields.len(), |out| {

@@ -23,6 +23,13 @@ pub struct Read {
     pub no_fill: bool,
 }
 
+/// A read in a `Batch` or `Pipeline`.
+pub struct TaggedRead {
+    pub tag: u64,
+    pub outcome_field: u32,
+    pub read: Read,
+}
+
 pub trait ReadRequest {
     /// The field number of the request in `Operation`, and of its response in `Outcome`.
     const FIELD: u32;
@@ -104,6 +111,7 @@ pub fn check_id2s(atype: &AssocType, given: usize) -> Result<()> {
     Ok(())
 }
 
+#[inline]
 pub fn page(atype: &AssocType, limit: u32, after: Option<v1::Cursor>) -> Window {
     let limit = if limit == 0 { DEFAULT_PAGE } else { limit };
     Window { after: after.map(Into::into), ..Window::first(limit.min(atype.limit)) }

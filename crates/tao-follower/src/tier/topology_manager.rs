@@ -264,7 +264,7 @@ impl TopologyManager {
             cached.extend((is_moving || served.state(shard).is_cached()).then_some(shard));
         }
         if cached != self.cached {
-            self.cache.local().apportion(&cached);
+            self.cache.apportion(&cached);
             self.cached = cached;
         }
     }

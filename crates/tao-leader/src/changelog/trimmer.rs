@@ -1,6 +1,6 @@
 //! Deletes old log records and receipts, in small transactions.
 //!
-//! The trimmer works on one shard at a time. If it falls behind, it takes as many permits as writes
+//! The trimmer works on a few shards at a time. If it falls behind, it takes as many permits as writes
 //! may take. It then catches up, because deleting a row costs less than writing it.
 
 use std::sync::Arc;
@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use rand::seq::SliceRandom;
-use tao_store::StoreError;
+use tao_store::{StoreError, TRIM_SHARDS};
 use tokio::time::{Instant, sleep_until};
 
 use crate::LeaderOptions;
@@ -44,13 +44,15 @@ async fn pass(
         (ago(options.log_retention), ago(options.receipt_retention));
     let mut shards = limiter.run(store.shards_to_trim(log_before, receipts_before)).await?;
     shards.retain(|shard| databases.placement().holds(database, *shard));
-    // Every leader trims. A random order keeps the leaders from waiting for each other's row locks.
+    // Every leader trims. A random order keeps a shard that cannot be trimmed from holding up the same
+    // other shards in every pass.
     shards.shuffle(&mut rand::rng());
-    let trim_all = |shard| async move {
-        while limiter.run(store.trim(shard, log_before, receipts_before)).await? {}
+    let trim_all = |shards: Vec<_>| async move {
+        while limiter.run(store.trim(&shards, log_before, receipts_before)).await? {}
         Ok(())
     };
-    // A failure on one shard must not stop the trimming of the others.
-    let results = stream::iter(shards).map(trim_all).buffer_unordered(at_once);
+    // A failure must not stop the trimming of the other shards.
+    let groups: Vec<_> = shards.chunks(TRIM_SHARDS).map(<[_]>::to_vec).collect();
+    let results = stream::iter(groups).map(trim_all).buffer_unordered(at_once);
     results.fold(Ok(()), |all, result| std::future::ready(all.and(result))).await
 }

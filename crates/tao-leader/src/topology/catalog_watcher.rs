@@ -196,7 +196,7 @@ impl CatalogWatcher {
         };
         let shards: Vec<_> = catalog.sharding.shards().filter(is_cached).collect();
         if shards != self.cached_shards {
-            cache.local().apportion(&shards);
+            cache.apportion(&shards);
             self.cached_shards = shards;
         }
     }

@@ -51,12 +51,12 @@ async fn prepare(
     tasks: &[&Task],
 ) -> Result<(Box<dyn Transaction>, Plan), StoreError> {
     let shards: BTreeSet<Shard> = seen.iter().map(|mark| mark.shard).collect();
-    let mut transaction = store.try_begin(&shards, wait).await?;
+    let needs = plan::needs(catalog, tasks);
+    let (mut transaction, rows) = store.try_begin(catalog, (&shards, wait), &needs).await?;
     // Writing now would reuse positions. The tailer will notice too, and start a new epoch.
     if transaction.marks().iter().zip(seen).any(|(found, seen)| found.position < seen.position) {
         return Err(StoreError::Unavailable("it has gone back in time".into()));
     }
-    let rows = transaction.load(catalog, &plan::needs(catalog, tasks)).await?;
     let planner = Planner::new(catalog, transaction.marks(), rows, clock.unix_ms(), rand::random());
     let plan = planner.plan(tasks);
     transaction.apply(catalog, &plan.effects).await?;

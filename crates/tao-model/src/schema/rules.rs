@@ -68,6 +68,10 @@ impl FieldRules {
         Ok(())
     }
 
+    pub fn has_defaults(&self) -> bool {
+        !self.defaults.is_empty()
+    }
+
     /// The encoded defaults of the fields that `stored` lacks. A reply appends them to `stored`.
     #[inline]
     pub fn defaults_for<'a>(&'a self, stored: &'a [u8]) -> impl Iterator<Item = &'a [u8]> {

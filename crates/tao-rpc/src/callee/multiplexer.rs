@@ -43,8 +43,19 @@ pub trait Handler: Send + Sync + 'static {
 
     fn now(&self) -> Self::Now;
 
-    /// Sees the calls of a message before any of them is started.
-    fn preview(&self, _calls: &[Bytes]) {}
+    /// Looks at some of a message's calls, from the given index on, and appends the replies of those
+    /// that are quickest to answer together. Adds the indexes of the others to `left`, for
+    /// [`Self::start`]. Returns the index of the first call that it has not looked at.
+    fn answer_ready(
+        &self,
+        (calls, first): (&Frames, usize),
+        _now: Self::Now,
+        _out: &mut Vec<u8>,
+        left: &mut VecDeque<usize>,
+    ) -> usize {
+        left.extend(first..calls.len());
+        calls.len()
+    }
 
     /// Appends the call's reply to `out` as an entry of field 1, or returns the work that makes it.
     fn start(
@@ -95,6 +106,12 @@ struct Finished {
     _charge: Charge,
 }
 
+enum Step {
+    Start(Next),
+    /// The handler has not looked at all the calls of the current message.
+    AnswerReady,
+}
+
 /// A call that is about to start.
 struct Next {
     call: Bytes,
@@ -113,7 +130,11 @@ pub struct Multiplexer<H, I> {
     input: Option<I>,
     /// Why the input ended early. Reported last, so that no accepted write goes unanswered.
     input_error: Option<Status>,
-    received: std::vec::IntoIter<Bytes>,
+    /// The current message, and how many of its calls the handler has looked at.
+    received: Frames,
+    seen: usize,
+    /// The indexes of the calls that the handler has looked at and left to be started.
+    unstarted: VecDeque<usize>,
     backlog: Backlog,
     /// Whether one more call may wait. `count_slots` updates this when the waiting calls change.
     has_slot: bool,
@@ -139,7 +160,9 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
             has_slot: true,
             input: Some(input),
             input_error: None,
-            received: Vec::new().into_iter(),
+            received: Frames::default(),
+            seen: 0,
+            unstarted: VecDeque::new(),
             tasks: JoinSet::new(),
             waiting_bytes: 0,
             parked_bytes: Arc::default(),
@@ -178,21 +201,21 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
             && (waiting < MIN_WAITING || self.account.has_room_for_operation());
     }
 
-    /// The next call to start, if there is one and room for it.
+    /// What to do next, if there is a call and room for it.
     #[inline]
-    fn next_call(&mut self, cx: &mut Context<'_>) -> Option<Next> {
+    fn next_step(&mut self, cx: &mut Context<'_>) -> Option<Step> {
         let next =
             |call, admission| Next { call, admission, waited: Duration::ZERO, redo_bytes: 0 };
         if self.redoing_bytes < MAX_PARKED_BYTES
             && let Some((call, redo_bytes)) = self.redo.pop_front()
         {
             self.waiting_bytes -= call.len();
-            return Some(Next { redo_bytes, ..next(call, Admission::Open) });
+            return Some(Step::Start(Next { redo_bytes, ..next(call, Admission::Open) }));
         }
         let admission = match self.has_slot {
             true => match self.backlog.pop() {
                 Some((call, waited)) => {
-                    return Some(Next { waited, ..next(call, Admission::Open) });
+                    return Some(Step::Start(Next { waited, ..next(call, Admission::Open) }));
                 }
                 None => Admission::Open,
             },
@@ -200,15 +223,16 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
             false => self.backlog.is_stalled(cx).then_some(Admission::Refused)?,
         };
         loop {
-            if let Some(call) = self.received.next() {
-                return Some(next(call, admission));
+            if let Some(index) = self.unstarted.pop_front() {
+                return Some(Step::Start(next(self.received.share(index), admission)));
             }
+            if self.seen < self.received.len() {
+                return Some(Step::AnswerReady);
+            }
+            (self.received, self.seen) = (Frames::default(), 0);
             match self.input.as_mut()?.poll_next_unpin(cx) {
                 Poll::Pending => return None,
-                Poll::Ready(Some(Ok(frames))) => {
-                    self.handler.preview(&frames.0);
-                    self.received = frames.0.into_iter();
-                }
+                Poll::Ready(Some(Ok(frames))) => self.received = frames,
                 Poll::Ready(end) => {
                     (self.input, self.input_error) = (None, end.and_then(Result::err))
                 }
@@ -262,15 +286,18 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         self.count_slots();
         while let Poll::Ready(proceed) = coop::poll_proceed(cx) {
             for _ in 0..CALLS_PER_UNIT {
-                let Some(Next { call, admission, waited, redo_bytes }) =
-                    self.has_room(out).then(|| self.next_call(cx)).flatten()
-                else {
+                let Some(step) = self.has_room(out).then(|| self.next_step(cx)).flatten() else {
                     return has_deferred;
                 };
                 proceed.made_progress();
                 if out.capacity() == 0 {
                     out.reserve(self.last_bytes.clamp(256, FLUSH_BYTES) * 3 / 2);
                 }
+                let Step::Start(Next { call, admission, waited, redo_bytes }) = step else {
+                    let calls = (&self.received, self.seen);
+                    self.seen = self.handler.answer_ready(calls, now, out, &mut self.unstarted);
+                    break;
+                };
                 let terms = StartConditions { now, admission, waited };
                 match self.fit(out, |this, out| this.handler.start(&call, terms, out)) {
                     Started::Answered if redo_bytes == 0 => continue,
@@ -301,13 +328,16 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Mu
                 break;
             }
         }
-        let unstarted = this.received.as_slice().iter().map(|call| size_of::<Bytes>() + call.len());
-        this.charge.resize(unstarted.sum::<usize>() + this.backlog.bytes() + this.carried.len());
+        if this.seen == this.received.len() && this.unstarted.is_empty() {
+            (this.received, this.seen) = (Frames::default(), 0);
+            this.unstarted.shrink_to(64);
+        }
+        this.charge.resize(this.received.bytes() + this.backlog.bytes() + this.carried.len());
         if !out.is_empty() {
             this.last_bytes = out.len();
             Poll::Ready(Some(Ok(Encoded(out))))
         } else if this.input.is_none()
-            && this.received.len() == 0
+            && this.received.is_empty()
             && this.tasks.is_empty()
             && this.redo.is_empty()
             && this.backlog.is_empty()

@@ -8,31 +8,34 @@ use tao_model::{
     TimeSpan, Window, within_bytes,
 };
 
-use super::connection::{Connection, Dialect, Param};
+use super::connection::{Connection, Dialect};
 use super::locked_tables::Access;
+use super::locking::Target;
+use super::param::Param;
 use super::row::Row;
+use super::script::Script;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Result, Tally};
 
-const ASSOCS: Table = Table {
+pub const ASSOCS: Table = Table {
     name: "tao_assocs",
     key: &["shard", "id1", "atype", "id2"],
     values: &["time", "fields"],
 };
 const LISTS: Table =
     Table { key: &["shard", "id1", "atype"], values: &["id2", "time", "fields"], ..ASSOCS };
-const COUNTS: Table = Table { name: "tao_counts", key: LISTS.key, values: &["count"] };
+pub const COUNTS: Table = Table { name: "tao_counts", key: LISTS.key, values: &["count"] };
 
 /// Rows in one statement of a range.
 const STEP_ROWS: usize = 4096;
 /// Once a call has counted this many rows, it skips the remaining lists.
 const TALLIED_ROWS: u64 = 10_000;
 
-fn list_tuple(catalog: &Catalog, list: ListKey) -> Tuple<'static> {
+pub fn list_tuple(catalog: &Catalog, list: ListKey) -> Tuple<'static> {
     vec![catalog.shard(list.id1).into(), list.id1.into(), list.atype.into()]
 }
 
-fn assoc_tuple(catalog: &Catalog, key: AssocKey) -> Tuple<'static> {
+pub fn assoc_tuple(catalog: &Catalog, key: AssocKey) -> Tuple<'static> {
     let mut tuple = list_tuple(catalog, key.list);
     tuple.push(Param::Ranked(key.id2));
     tuple
@@ -40,6 +43,10 @@ fn assoc_tuple(catalog: &Catalog, key: AssocKey) -> Tuple<'static> {
 
 fn list_key(row: &Row) -> Result<ListKey> {
     Ok(ListKey { id1: Id(row.unsigned(1)?), atype: Atype(row.small(2)?) })
+}
+
+pub fn keyed_count(row: &Row) -> Result<(ListKey, u64)> {
+    Ok((list_key(row)?, row.unsigned(3)?))
 }
 
 pub fn keyed_assoc(row: &Row) -> Result<(AssocKey, Assoc)> {
@@ -68,9 +75,7 @@ pub async fn counts(
     lists: &BTreeSet<ListKey>,
 ) -> Result<BTreeMap<ListKey, u64>> {
     let keys = lists.iter().map(|list| list_tuple(catalog, *list)).collect();
-    let rows = COUNTS
-        .select(connection, keys, Suffix::default(), |row| Ok((list_key(row)?, row.unsigned(3)?)));
-    Ok(rows.await?.into_iter().collect())
+    Ok(COUNTS.select(connection, keys, Suffix::default(), keyed_count).await?.into_iter().collect())
 }
 
 pub async fn length(connection: &mut Connection, catalog: &Catalog, list: ListKey) -> Result<u64> {
@@ -167,26 +172,39 @@ pub async fn range(
     }
 }
 
-struct Scan {
-    list: Tuple<'static>,
-    span: TimeSpan,
-    after: Option<Cursor>,
+/// The entries of a list that lie in a span and follow a cursor.
+pub struct Scan {
+    pub list: Tuple<'static>,
+    pub span: TimeSpan,
+    pub after: Option<Cursor>,
 }
 
 impl Scan {
     /// Selects time, id2 and `columns`, newest first.
-    async fn rows<T>(
+    async fn rows<T: Send>(
         &self,
         connection: &mut Connection,
         columns: &str,
         limit: usize,
         offset: u64,
-        convert: impl Fn(&Row) -> Result<T>,
+        convert: impl Fn(&Row) -> Result<T> + Sync,
     ) -> Result<Vec<(Cursor, T)>> {
+        let (from, params) = self.source(connection.dialect(), limit, offset);
+        let entry =
+            |row: &Row| Ok((Cursor { time: row.int(0)?, id2: row.ranked(1)? }, convert(row)?));
+        let target = Target::new(ASSOCS, Access::Read, std::slice::from_ref(&self.list));
+        target.check_unlocked(connection)?;
+        let rows =
+            connection.select(&format!("SELECT time, id2{columns} {from}"), &params, entry).await;
+        rows.map_err(|error| target.blame(connection, error))
+    }
+
+    /// The part of a `SELECT` that follows its columns, and its parameters.
+    pub fn source(&self, dialect: Dialect, limit: usize, offset: u64) -> (String, Tuple<'static>) {
         let mut params = self.list.clone();
         params.push(Param::Int(self.span.low));
         // MySQL and SQLite each need a different form of the comparison to seek to a cursor.
-        let (index, after_cursor) = match connection.dialect() {
+        let (index, after_cursor) = match dialect {
             Dialect::MySql => {
                 ("FORCE INDEX (tao_assocs_by_time)", "(time < ? OR (time = ? AND id2 < ?))")
             }
@@ -204,36 +222,42 @@ impl Scan {
         };
         params.extend([Param::Int(limit as i64), Param::Int(offset.min(1 << 62).cast_signed())]);
         let sql = format!(
-            "SELECT time, id2{columns} FROM tao_assocs {index} \
+            "FROM tao_assocs {index} \
              WHERE shard = ? AND id1 = ? AND atype = ? AND time >= ? AND {upper_bound} \
              ORDER BY time DESC, id2 DESC LIMIT ? OFFSET ?"
         );
-        let entry =
-            |row: &Row| Ok((Cursor { time: row.int(0)?, id2: row.ranked(1)? }, convert(row)?));
-        let list = std::slice::from_ref(&self.list);
-        ASSOCS.check_unlocked(connection, Access::Read, list)?;
-        let rows = connection.select(&sql, &params, entry).await;
-        rows.map_err(|error| ASSOCS.blame(connection, Access::Read, list, error))
+        (sql, params)
     }
 }
 
-pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {
+pub fn save(script: &mut Script<'_>, catalog: &Catalog, effects: &Effects) {
     let (mut assocs, mut counts) = (BTreeMap::new(), BTreeMap::new());
     for (_, change) in &effects.log {
         let (list, count) = match change {
-            Change::Assoc(AssocChange { key, new, count, .. }) => {
+            Change::Assoc(AssocChange { key, old_time, new, count }) => {
                 let values =
                     |new: &Assoc| vec![Param::Int(new.time), Param::sealed(new.fields.as_bytes())];
-                assocs.insert(*key, new.as_ref().map(values));
+                // Rows go in the order of the primary key, which keeps MySQL on the same pages.
+                assocs.insert((catalog.shard(key.list.id1), *key), new.as_ref().map(values));
+                if old_time.is_some() && new.is_some() {
+                    continue;
+                }
                 (key.list, *count)
             }
             Change::Recounted { list, count } => (*list, *count),
             Change::Object { .. } => continue,
         };
-        counts.insert(list, (count > 0).then(|| vec![Param::Unsigned(count)]));
+        counts.insert(
+            (catalog.shard(list.id1), list),
+            (count > 0).then(|| vec![Param::Unsigned(count)]),
+        );
     }
-    let assocs = assocs.into_iter().map(|(key, values)| (assoc_tuple(catalog, key), values));
-    ASSOCS.set(connection, assocs.collect()).await?;
-    let counts = counts.into_iter().map(|(list, values)| (list_tuple(catalog, list), values));
-    COUNTS.set(connection, counts.collect()).await
+    script.set(
+        ASSOCS,
+        assocs.into_iter().map(|((_, key), values)| (assoc_tuple(catalog, key), values)),
+    );
+    script.set(
+        COUNTS,
+        counts.into_iter().map(|((_, list), values)| (list_tuple(catalog, list), values)),
+    );
 }

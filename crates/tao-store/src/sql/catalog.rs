@@ -4,7 +4,8 @@ use tao_model::schema::Numbering;
 use tao_model::{Catalog, ClusterId, Layout, Schema, Sharding};
 use uuid::Uuid;
 
-use super::connection::{Connection, Param};
+use super::connection::Connection;
+use super::param::Param;
 use super::row::Row;
 use super::table::Table;
 use super::{log, membership, objects};

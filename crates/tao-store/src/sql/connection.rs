@@ -1,23 +1,19 @@
-//! One open transaction on either driver, with parameters that hide the difference.
+//! One open transaction on either driver.
 //!
 //! SQL text here is only ever built from constants and from identifiers that the schema has
-//! checked. Values are always bound.
+//! checked. Values are always [parameters](super::param).
 
-use std::borrow::Cow;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, TryStreamExt};
-use sqlx::mysql::MySqlArguments;
+use futures_util::TryStreamExt;
 use sqlx::pool::PoolConnection;
-use sqlx::query::Query;
-use sqlx::sqlite::SqliteArguments;
-use sqlx::{AssertSqlSafe, Executor, MySql, Sqlite};
-use tao_model::{Atype, Id, Position, Sequence, Shard, seal};
-use uuid::Uuid;
+use sqlx::{AssertSqlSafe, Either, Executor, Sqlite};
 
 use super::locked_tables::Access;
+use super::mysql_pool::Lent;
 use super::mysql_pools::{Identity, MySqlPools};
-use super::row::{Cells, Row, SIGN_BIT};
+use super::param::{self, Param};
+use super::row::{Cells, Row};
 use super::session::{IS_READ_ONLY, TransactionSql};
 use crate::{Result, StoreError};
 
@@ -27,73 +23,42 @@ pub enum Dialect {
     Sqlite,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Param<'a> {
-    Null,
-    Int(i64),
-    Unsigned(u64),
-    /// An id that the database must sort.
-    Ranked(Id),
-    Float(f64),
-    Text(Cow<'a, str>),
-    Blob(Cow<'a, [u8]>),
-}
-
-impl Param<'_> {
-    pub fn sealed(payload: &[u8]) -> Self {
-        Self::Blob(seal(payload).into())
-    }
-}
-
-impl From<Uuid> for Param<'_> {
-    fn from(uuid: Uuid) -> Self {
-        Self::Blob(uuid.as_bytes().to_vec().into())
-    }
-}
-
-macro_rules! unsigned_params {
-    ($($name:ty),*) => {$(
-        impl From<$name> for Param<'_> {
-            fn from(value: $name) -> Self {
-                Self::Unsigned(value.0.into())
-            }
-        }
-    )*};
-}
-unsigned_params!(Id, Shard, Atype, Position, Sequence);
-
 pub enum Pooled {
-    MySql(PoolConnection<MySql>, Arc<MySqlPools>),
+    MySql(Lent, Arc<MySqlPools>),
     Sqlite(PoolConnection<Sqlite>),
 }
+
+/// SQL and its parameters.
+pub type Statement<'a> = (&'a str, &'a [Param<'a>]);
 
 /// A connection that is dropped before it commits or rolls back is closed instead of pooled, so a
 /// cancelled future cannot hand an open transaction to the next user.
 pub struct Connection {
-    pooled: Pooled,
+    /// `None` once the transaction has ended.
+    pooled: Option<Pooled>,
+    mysql_pools: Option<Arc<MySqlPools>>,
     brackets: TransactionSql,
-    has_ended: bool,
+    has_begun: bool,
     /// How many more bytes of rows may be read.
     budget_bytes: usize,
-    /// While it is set, reads by key lock their rows, and do not wait for any.
-    pub locks_rows: bool,
     /// MySQL's number for the last error.
     pub last_error: Option<u16>,
 }
 
 impl Connection {
+    /// MySQL gets the statements that begin the transaction together with the first that follows.
     pub async fn begin(pooled: Pooled, brackets: TransactionSql) -> Result<Self> {
-        let begin = brackets.begin.clone();
-        let mut connection = Self {
-            pooled,
-            brackets,
-            has_ended: false,
-            budget_bytes: usize::MAX,
-            locks_rows: false,
-            last_error: None,
+        let mysql_pools = match &pooled {
+            Pooled::MySql(_, pools) => Some(Arc::clone(pools)),
+            Pooled::Sqlite(_) => None,
         };
-        if !begin.is_empty() {
-            connection.script(&begin).await?;
+        let (pooled, has_begun, budget_bytes) = (Some(pooled), false, usize::MAX);
+        let mut connection =
+            Self { pooled, mysql_pools, brackets, has_begun, budget_bytes, last_error: None };
+        if connection.dialect() == Dialect::Sqlite {
+            for sql in connection.brackets.begin.clone() {
+                connection.script(&sql).await?;
+            }
         }
         Ok(connection)
     }
@@ -103,13 +68,13 @@ impl Connection {
     }
 
     async fn end(&mut self, verb: &str) -> Result<()> {
-        if self.has_ended {
-            return Err(StoreError::Fault("the transaction has been rolled back".into()));
-        }
         if !self.brackets.begin.is_empty() {
             self.script(&format!("{verb}{}", self.brackets.after)).await?;
         }
-        self.has_ended = true;
+        match self.pooled.take().ok_or_else(has_ended)? {
+            Pooled::MySql(lent, pools) => pools.release(lent),
+            Pooled::Sqlite(_) => {}
+        }
         Ok(())
     }
 
@@ -135,17 +100,11 @@ impl Connection {
     }
 
     pub fn dialect(&self) -> Dialect {
-        match self.pooled {
-            Pooled::MySql(..) => Dialect::MySql,
-            Pooled::Sqlite(_) => Dialect::Sqlite,
-        }
+        if self.mysql_pools.is_some() { Dialect::MySql } else { Dialect::Sqlite }
     }
 
     fn mysql_pools(&self) -> Option<&Arc<MySqlPools>> {
-        match &self.pooled {
-            Pooled::MySql(_, pools) => Some(pools),
-            Pooled::Sqlite(_) => None,
-        }
+        self.mysql_pools.as_ref()
     }
 
     /// Asks which server this connection has reached, and tells the pools.
@@ -187,21 +146,15 @@ impl Connection {
 
     /// Runs statements that take no parameters.
     pub async fn script(&mut self, sql: &str) -> Result<()> {
-        let result = match &mut self.pooled {
-            Pooled::MySql(pooled, _) => pooled.execute(AssertSqlSafe(sql)).await.map(drop),
-            Pooled::Sqlite(pooled) => pooled.execute(AssertSqlSafe(sql)).await.map(drop),
+        let Some(Pooled::Sqlite(pooled)) = &mut self.pooled else {
+            return self.execute(sql, &[]).await;
         };
-        result.map_err(|error| self.failed(error))
+        let result = pooled.execute(AssertSqlSafe(sql)).await;
+        result.map(drop).map_err(|error| self.failed(error))
     }
 
     pub async fn execute(&mut self, sql: &str, params: &[Param<'_>]) -> Result<()> {
-        let result = match &mut self.pooled {
-            Pooled::MySql(pooled, pools) => {
-                pooled.execute(bind_mysql(pools, sql, params)).await.map(drop)
-            }
-            Pooled::Sqlite(pooled) => pooled.execute(bind_sqlite(sql, params)).await.map(drop),
-        };
-        result.map_err(|error| self.failed(error))
+        self.select(sql, params, |_| Ok(())).await.map(drop)
     }
 
     /// The first column of the first row, as text. It is empty if there is none.
@@ -211,70 +164,83 @@ impl Connection {
         Ok(rows.into_iter().next().flatten().unwrap_or_default())
     }
 
-    pub async fn select<T>(
+    pub async fn select<T: Send>(
         &mut self,
         sql: &str,
         params: &[Param<'_>],
-        mut convert: impl FnMut(&Row) -> Result<T>,
+        mut convert: impl FnMut(&Row) -> Result<T> + Send,
     ) -> Result<Vec<T>> {
-        let mut rows = match &mut self.pooled {
-            Pooled::MySql(pooled, pools) => {
-                pooled.fetch(bind_mysql(pools, sql, params)).map_ok(Cells::MySql).left_stream()
-            }
-            Pooled::Sqlite(pooled) => {
-                pooled.fetch(bind_sqlite(sql, params)).map_ok(Cells::Sqlite).right_stream()
-            }
-        };
         let mut converted = Vec::new();
-        let error = loop {
-            let row = match rows.try_next().await {
-                Ok(Some(cells)) => Row::new(cells),
-                Ok(None) => return Ok(converted),
-                Err(error) => break error,
-            };
-            converted.push(convert(&row)?);
-            self.budget_bytes =
-                self.budget_bytes.checked_sub(row.bytes_read()).ok_or(StoreError::TooLarge)?;
+        let on_row = &mut |_, row: &Row| convert(row).map(|value| converted.push(value));
+        self.run(&[(sql, params)], on_row).await.map_err(|(_, error)| error)?;
+        Ok(converted)
+    }
+
+    /// Runs statements in order, in one round trip to MySQL, and stops at the first that fails.
+    /// Each row, and the error, comes with the index of its statement.
+    pub async fn run(
+        &mut self,
+        statements: &[Statement<'_>],
+        on_row: &mut (dyn FnMut(usize, &Row) -> Result<()> + Send),
+    ) -> Result<(), (usize, StoreError)> {
+        let budget_bytes = &mut self.budget_bytes;
+        let mut take = |index, cells| {
+            let row = Row::new(cells);
+            on_row(index, &row).map_err(|error| (index, error))?;
+            let left = budget_bytes.checked_sub(row.bytes_read());
+            left.map(|left| *budget_bytes = left).ok_or((index, StoreError::TooLarge))
         };
-        drop(rows);
-        Err(self.failed(error))
+        let (index, error) = 'failed: {
+            match self.pooled.as_mut().ok_or_else(|| (0, has_ended()))? {
+                Pooled::MySql(lent, _) => {
+                    let has_begun = std::mem::replace(&mut self.has_begun, true);
+                    let begin = if has_begun { &[][..] } else { &self.brackets.begin };
+                    let begin_only = begin.iter().map(|sql| (sql.as_str(), &[][..]));
+                    let mut text = String::new();
+                    for (sql, params) in begin_only.chain(statements.iter().copied()) {
+                        text.extend((!text.is_empty()).then_some(";"));
+                        param::append_mysql(&mut text, sql, params);
+                    }
+                    let mut results = lent.connection.fetch_many(AssertSqlSafe(text));
+                    let mut ended = 0_usize;
+                    loop {
+                        let index = ended.saturating_sub(begin.len());
+                        match results.try_next().await {
+                            Ok(Some(Either::Left(_))) => ended += 1,
+                            Ok(Some(Either::Right(row))) => take(index, Cells::MySql(row))?,
+                            Ok(None) => break,
+                            Err(error) => break 'failed (index, error),
+                        }
+                    }
+                }
+                Pooled::Sqlite(pooled) => {
+                    for (index, (sql, params)) in statements.iter().enumerate() {
+                        let mut rows = pooled.fetch(param::bind_sqlite(sql, params));
+                        while let Some(row) = rows.try_next().await.transpose() {
+                            match row {
+                                Ok(row) => take(index, Cells::Sqlite(row))?,
+                                Err(error) => break 'failed (index, error),
+                            }
+                        }
+                    }
+                }
+            }
+            return Ok(());
+        };
+        Err((index, self.failed(error)))
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
         match &mut self.pooled {
-            _ if self.has_ended => {}
-            Pooled::MySql(pooled, _) => pooled.close_on_drop(),
-            Pooled::Sqlite(pooled) => pooled.close_on_drop(),
+            None => {}
+            Some(Pooled::MySql(lent, _)) => lent.connection.close_on_drop(),
+            Some(Pooled::Sqlite(pooled)) => pooled.close_on_drop(),
         }
     }
 }
 
-fn bind_mysql(
-    pools: &MySqlPools,
-    sql: &str,
-    params: &[Param<'_>],
-) -> Query<'static, MySql, MySqlArguments> {
-    let query = sqlx::query(AssertSqlSafe(sql)).persistent(pools.caches_statements());
-    params.iter().fold(query, |query, param| match param {
-        Param::Null => query.bind(None::<&[u8]>),
-        Param::Int(n) => query.bind(n),
-        Param::Unsigned(n) | Param::Ranked(Id(n)) => query.bind(n),
-        Param::Float(x) => query.bind(x),
-        Param::Text(text) => query.bind(&**text),
-        Param::Blob(bytes) => query.bind(&**bytes),
-    })
-}
-
-fn bind_sqlite(sql: &str, params: &[Param<'_>]) -> Query<'static, Sqlite, SqliteArguments> {
-    params.iter().fold(sqlx::query(AssertSqlSafe(sql)), |query, param| match param {
-        Param::Null => query.bind(None::<&[u8]>),
-        Param::Int(n) => query.bind(n),
-        Param::Unsigned(n) => query.bind(n.cast_signed()),
-        Param::Ranked(id) => query.bind((id.0 ^ SIGN_BIT).cast_signed()),
-        Param::Float(x) => query.bind(x),
-        Param::Text(text) => query.bind(&**text),
-        Param::Blob(bytes) => query.bind(&**bytes),
-    })
+fn has_ended() -> StoreError {
+    StoreError::Fault("the transaction has been rolled back".into())
 }

@@ -1,4 +1,5 @@
-//! Uses the server's counters to check that calls never scan or sort a long list, or reconnect.
+//! Uses the server's counters to check that calls never scan or sort a long list, or reconnect, and
+//! counts their round trips.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -8,9 +9,12 @@ use tao_model::*;
 
 use super::connection::{Connection, Pooled};
 use super::pool::Pools;
+use super::script::Script;
 use super::session::TransactionSql;
-use super::{SqlStore, assocs, log, read};
-use crate::{CatalogStore, Effects, GraphStore, StoreError, Tally};
+use super::{SqlStore, assocs, log, read, skim};
+use crate::{
+    CatalogStore, Effects, GraphStore, Needs, Receipt, Skimmed, SqlLimits, StoreError, Tally,
+};
 
 const LIST: ListKey = ListKey { id1: Id(1), atype: Atype(0) };
 const LEN: u64 = 20_000;
@@ -56,7 +60,12 @@ async fn check(url: &str) {
     };
     let connection =
         &mut Connection::begin(pooled, TransactionSql::starting_with("BEGIN")).await.unwrap();
-    assocs::save(connection, &catalog, &effects(0..LEN, true)).await.unwrap();
+    let save = async |connection: &mut Connection, effects| {
+        let mut script = Script::new(connection);
+        assocs::save(&mut script, &catalog, &effects);
+        script.write(connection).await.unwrap();
+    };
+    save(connection, effects(0..LEN, true)).await;
 
     let range = |window| Query::Range { list: LIST, window };
     let ten = Window::first(10);
@@ -65,7 +74,7 @@ async fn check(url: &str) {
         (range(Window { after: Some(entry(12_000).cursor()), ..ten }), 11_999),
         (range(Window { after: Some(entry(500).cursor()), skip: 5, ..ten }), 494),
         (range(Window { span: TimeSpan { low: 0, high: 0 }, ..ten }), 9999),
-        (Query::assocs(LIST, (7000..7010).collect(), TimeSpan::ALL), 7009),
+        (Query::assocs(LIST, 7000..7010, TimeSpan::ALL), 7009),
     ];
     for (query, newest) in cases {
         let before = work_so_far(connection, &steps).await;
@@ -80,12 +89,22 @@ async fn check(url: &str) {
         };
         assert!(assocs.into_iter().eq((newest - 9..=newest).rev().map(entry)));
         assert!((10..1000).contains(&work), "{work} for {query:?}");
+
+        for batch in
+            [vec![query.clone()], vec![query.clone(), Query::Count(LIST), Query::Object(Id(1))]]
+        {
+            let before = work_so_far(connection, &steps).await;
+            let skimmed = skim::answer(connection, &catalog, &batch).await.unwrap();
+            assert!(skimmed.iter().all(|it| matches!(it, Skimmed::Answered(_))));
+            let work = work_so_far(connection, &steps).await - before;
+            assert!((10..1000).contains(&work), "{work} for {batch:?}");
+        }
     }
     let tallies = assocs::tallies(connection, &catalog, &[LIST, LIST]).await.unwrap();
     assert_eq!(tallies, [Tally { count: LEN, length: LEN }], "a long list ends the call");
     for numbers in [5..6, 10..15] {
         let before = work_so_far(connection, &steps).await;
-        assocs::save(connection, &catalog, &effects(numbers, false)).await.unwrap();
+        save(connection, effects(numbers, false)).await;
         assert!((1..1000).contains(&(work_so_far(connection, &steps).await - before)));
     }
 }
@@ -110,12 +129,13 @@ async fn mysql_seeks_and_never_sorts() {
 async fn connections_of(store: &SqlStore) -> BTreeSet<u64> {
     let Pools::MySql(pools) = &store.pools else { unreachable!() };
     let (mut taken, mut numbers) = (Vec::new(), BTreeSet::new());
-    for pool in [&pools.readers, &pools.writers] {
-        for _ in 0..pool.options().get_max_connections() {
-            let mut pooled = pool.acquire().await.unwrap();
+    for (is_writer, count) in [(false, pools.limits.readers), (true, pools.limits.writers)] {
+        for _ in 0..count + SqlLimits::SPARE_CONNECTIONS {
+            let mut lent =
+                if is_writer { pools.writer().await } else { pools.reader().await }.unwrap();
             let number = sqlx::query_scalar::<_, u64>("SELECT CAST(CONNECTION_ID() AS UNSIGNED)");
-            numbers.insert(number.fetch_one(&mut *pooled).await.unwrap());
-            taken.push(pooled);
+            numbers.insert(number.fetch_one(&mut *lent.connection).await.unwrap());
+            taken.push(lent);
         }
     }
     numbers
@@ -137,4 +157,45 @@ async fn mysql_keeps_its_connections_while_a_shard_is_moving() {
     ];
     assert!(errors.iter().all(|error| matches!(error, Some(StoreError::Moving(_)))));
     assert_eq!(connections_of(&store).await, before);
+}
+
+#[tokio::test]
+async fn mysql_takes_one_round_trip_for_a_miss_and_three_for_a_write() {
+    let url = mysql_url();
+    let server = url.split(['@', '/']).nth(3).unwrap();
+    let relay = xtask::RoundTrips::relay_to(server.parse().unwrap()).unwrap();
+    let url = url.replace(server, &relay.address.to_string()).parse().unwrap();
+    let store = SqlStore::open(&url, Some("[assocs.a]")).await.unwrap();
+    let catalog = &store.catalog(None).await.unwrap().unwrap();
+    // A slow moment adds a ping to one attempt, but a needless round trip would be in all of them.
+    let (mut misses, mut writes) = (Vec::new(), Vec::new());
+    for number in 1..=10 {
+        let before = relay.count();
+        let key = ReceiptKey { anchor: LIST.id1, request_id: uuid::Uuid::new_v4() };
+        let needs = Needs {
+            assocs: [AssocKey { list: LIST, id2: Id(number) }].into(),
+            counts: [LIST].into(),
+            receipts: [key].into(),
+            routes: [Route { from: Shard(1), to: Shard(2) }].into(),
+            schema_barriers: [LIST.atype].into(),
+            ..Needs::default()
+        };
+        let shards = (&[Shard(1), Shard(2)].into(), std::time::Duration::from_secs(1));
+        let (mut transaction, _) = store.try_begin(catalog, shards, &needs).await.unwrap();
+        let receipts = [(key, Receipt { fingerprint: [0; 16], response: Vec::new() })].into();
+        transaction
+            .apply(catalog, &Effects { receipts, ..effects(number..number + 1, true) })
+            .await
+            .unwrap();
+        transaction.commit().await.unwrap();
+        writes.push(relay.count() - before);
+
+        let (before, empty) = (relay.count(), ListKey { id1: Id(7), ..LIST });
+        store.skim(catalog, &[Query::Head { list: LIST, len: 128 }]).await.unwrap();
+        let batch =
+            [Query::Object(Id(1)), Query::Count(LIST), Query::Head { list: empty, len: 128 }];
+        store.skim(catalog, &batch).await.unwrap();
+        misses.push(relay.count() - before);
+    }
+    assert_eq!((misses.iter().min(), writes.iter().min()), (Some(&2), Some(&3)));
 }

@@ -14,7 +14,6 @@ pub enum Class {
     Locked,
     ReadOnly,
     NoConnectionLeft,
-    NoStatementLeft,
     /// The server cannot do any such work now.
     Unavailable,
     Duplicate,
@@ -31,8 +30,8 @@ pub const QUERY_TIMEOUTS: [u16; 2] = [3024, 1969];
 #[rustfmt::skip]
 pub const MYSQL: &[(Class, &[(u16, &str)])] = &[
     (Class::Conflict, &[
-        (1020, "ER_CHECKREAD"), (1213, "ER_LOCK_DEADLOCK"), (1243, "ER_UNKNOWN_STMT_HANDLER"),
-        (1412, "ER_TABLE_DEF_CHANGED"), (1614, "ER_XA_RBDEADLOCK"), (1615, "ER_NEED_REPREPARE"),
+        (1020, "ER_CHECKREAD"), (1213, "ER_LOCK_DEADLOCK"),
+        (1412, "ER_TABLE_DEF_CHANGED"), (1614, "ER_XA_RBDEADLOCK"),
         (3058, "ER_USER_LOCK_DEADLOCK"), (3101, "ER_TRANSACTION_ROLLBACK_DURING_COMMIT"),
     ]),
     (Class::Locked, &[(1205, "ER_LOCK_WAIT_TIMEOUT"), (3572, "ER_LOCK_NOWAIT")]),
@@ -45,7 +44,6 @@ pub const MYSQL: &[(Class, &[(u16, &str)])] = &[
         (1040, "ER_CON_COUNT_ERROR"), (1135, "ER_CANT_CREATE_THREAD"),
         (1203, "ER_TOO_MANY_USER_CONNECTIONS"), (1226, "ER_USER_LIMIT_REACHED"),
     ]),
-    (Class::NoStatementLeft, &[(1461, "ER_MAX_PREPARED_STMT_COUNT_REACHED")]),
     // The disk is full or failing. Numbers 3 and 5 come from the file and memory layer.
     (Class::Unavailable, &[
         (3, ""), (1021, ""), (1026, "ER_ERROR_ON_WRITE"), (1030, "ER_GET_ERRNO"),
@@ -143,7 +141,7 @@ impl From<sqlx::Error> for StoreError {
             other => other.to_string(),
         };
         match of(&error) {
-            Class::Conflict | Class::NoStatementLeft => Self::Conflict(message),
+            Class::Conflict => Self::Conflict(message),
             Class::Locked => Self::locked(message, Vec::new()),
             Class::ReadOnly | Class::NoConnectionLeft | Class::Unavailable => {
                 Self::Unavailable(message)

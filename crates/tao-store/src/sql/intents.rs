@@ -1,15 +1,15 @@
 //! Intents for shards in other databases, and how far each route has come.
 
-use std::collections::{BTreeMap, BTreeSet};
-
 use tao_model::{Intent, Route, Sequence, Shard};
 
-use super::connection::{Connection, Param};
+use super::connection::Connection;
+use super::param::Param;
 use super::row::Row;
-use super::table::{Suffix, Table, Tuple};
+use super::script::Script;
+use super::table::{Table, Tuple};
 use crate::{Effects, INTENT_PAGE, Result, RouteState};
 
-const ROUTES: Table =
+pub const ROUTES: Table =
     Table { name: "tao_routes", key: &["shard", "far"], values: &["sent", "received"] };
 const INTENTS: Table = Table {
     name: "tao_intents",
@@ -17,7 +17,7 @@ const INTENTS: Table = Table {
     values: &["saved_ms", "steps"],
 };
 
-fn tuple<'a>(route: Route, rest: impl IntoIterator<Item = Param<'a>>) -> Tuple<'a> {
+pub fn tuple<'a>(route: Route, rest: impl IntoIterator<Item = Param<'a>>) -> Tuple<'a> {
     [route.from.into(), route.to.into()].into_iter().chain(rest).collect()
 }
 
@@ -25,27 +25,20 @@ fn route(row: &Row) -> Result<Route> {
     Ok(Route { from: Shard(row.small(0)?), to: Shard(row.small(1)?) })
 }
 
-pub async fn load_routes(
-    connection: &mut Connection,
-    routes: &BTreeSet<Route>,
-) -> Result<BTreeMap<Route, RouteState>> {
-    let keys = routes.iter().map(|route| tuple(*route, [])).collect();
-    let rows = ROUTES.select(connection, keys, Suffix::default(), |row| {
-        let (sent, received) = (Sequence(row.unsigned(2)?), Sequence(row.unsigned(3)?));
-        Ok((route(row)?, RouteState { sent, received }))
-    });
-    Ok(rows.await?.into_iter().collect())
+pub fn keyed_route(row: &Row) -> Result<(Route, RouteState)> {
+    let (sent, received) = (Sequence(row.unsigned(2)?), Sequence(row.unsigned(3)?));
+    Ok((route(row)?, RouteState { sent, received }))
 }
 
-pub async fn save(connection: &mut Connection, effects: &Effects) -> Result<()> {
+pub fn save(script: &mut Script<'_>, effects: &Effects) {
     let routes = effects.routes.iter();
     let routes = routes.map(|(route, at)| tuple(*route, [at.sent.into(), at.received.into()]));
-    ROUTES.upsert(connection, routes.collect()).await?;
+    script.upsert(ROUTES, routes.collect());
     let intents = effects.intents.iter().map(|(route, intent)| {
         let steps = Param::Blob(intent.encode().into());
         tuple(*route, [intent.sequence.into(), Param::Int(effects.now_ms), steps])
     });
-    INTENTS.insert(connection, intents.collect()).await
+    script.insert(INTENTS, intents.collect());
 }
 
 pub async fn after(

@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use tao_model::{Atype, Id, Item, ListKey, Shard};
 
-use super::connection::Param;
 use super::log;
+use super::param::Param;
 use super::pool::Pools;
 use super::row::Row;
 use crate::Result;

@@ -7,85 +7,132 @@ use std::time::Duration;
 
 use tao_model::{Id, Shard};
 
-use super::connection::{Connection, Param};
+use super::connection::Connection;
 use super::locked_tables::Access;
-use super::table::{Suffix, Table, Tuple};
+use super::param::Param;
+use super::row::Row;
+use super::table::{Table, Tuple};
 use crate::{Lock, Locked, Result, StoreError};
 
-impl Table<'_> {
-    /// Whether the key's second column is an id, as it is in the graph's tables.
-    fn is_keyed_by_id(self) -> bool {
-        matches!(self.key, [_, "id" | "id1" | "anchor", ..])
+pub const FOR_UPDATE: &str = "FOR UPDATE";
+
+/// What the rows of a table belong to.
+#[derive(Clone, Copy)]
+enum Owner {
+    /// The key's second column is an id, as it is in the graph's tables.
+    Id,
+    Shard,
+    Nothing,
+}
+
+impl Owner {
+    fn of(table: Table<'_>) -> Self {
+        match table.key {
+            [_, "id" | "id1" | "c.id1" | "anchor", ..] => Self::Id,
+            ["shard", ..] => Self::Shard,
+            _ => Self::Nothing,
+        }
     }
 
     /// The id or shard that a row or key belongs to.
     fn lock_of(self, row: &[Param<'_>]) -> Option<Lock> {
-        match row {
-            [_, Param::Unsigned(id), ..] if self.is_keyed_by_id() => Some(Lock::Id(Id(*id))),
-            [Param::Unsigned(shard), ..] if self.key.first() == Some(&"shard") => {
+        match (self, row) {
+            (Self::Id, [_, Param::Unsigned(id), ..]) => Some(Lock::Id(Id(*id))),
+            (Self::Id | Self::Shard, [Param::Unsigned(shard), ..]) => {
                 Some(Lock::Shard(Shard(*shard as u16)))
             }
             _ => None,
         }
     }
+}
 
-    pub fn locks_of(self, rows: &[Tuple<'_>]) -> Vec<Lock> {
-        rows.iter().filter_map(|row| self.lock_of(row)).collect()
+/// The table that a statement uses, and the ids or shards of its rows there.
+pub struct Target {
+    table: String,
+    access: Access,
+    locks: Vec<Lock>,
+}
+
+impl Target {
+    pub fn new(table: Table<'_>, access: Access, rows: &[Tuple<'_>]) -> Self {
+        let owner = Owner::of(table);
+        Self {
+            table: table.name.into(),
+            access,
+            locks: rows.iter().filter_map(|row| owner.lock_of(row)).collect(),
+        }
     }
 
     /// Fails at once if the table is known to be locked.
-    pub fn check_unlocked(
-        self,
-        connection: &Connection,
-        access: Access,
-        rows: &[Tuple<'_>],
-    ) -> Result<()> {
-        if !connection.is_table_locked(self.name, access) {
+    pub fn check_unlocked(&self, connection: &Connection) -> Result<()> {
+        if !connection.is_table_locked(&self.table, self.access) {
             return Ok(());
         }
-        let cause = format!("another session has locked table {}", self.name.trim_matches('`'));
-        Err(StoreError::locked(cause, self.locks_of(rows)))
+        Err(self
+            .locked(format!("another session has locked table {}", self.table.trim_matches('`'))))
+    }
+
+    pub fn locked(&self, cause: String) -> StoreError {
+        StoreError::locked(cause, self.locks.clone())
     }
 
     /// Adds the table and the statement's rows to a lock time-out, since any of them may be locked.
-    pub fn blame(
-        self,
-        connection: &Connection,
-        access: Access,
-        rows: &[Tuple<'_>],
-        error: StoreError,
-    ) -> StoreError {
+    pub fn blame(&self, connection: &Connection, error: StoreError) -> StoreError {
         match error {
             StoreError::Locked(error) if error.locks.is_empty() => {
-                connection.watch_table(self.name, access);
-                let name = self.name.trim_matches('`');
+                connection.watch_table(&self.table, self.access);
+                let name = self.table.trim_matches('`');
                 let cause = format!("another session has locked table {name}, or a part of it");
-                StoreError::Locked(Locked { cause, locks: self.locks_of(rows), is_exact: false })
+                StoreError::Locked(Locked { cause, locks: self.locks.clone(), is_exact: false })
             }
             error => error,
         }
     }
+}
+
+/// Finds out which rows of a read another session has locked.
+pub struct LockCheck {
+    /// Selects only the keys of the read's rows.
+    sql: String,
+    table: String,
+    key_len: usize,
+    owner: Owner,
+}
+
+impl LockCheck {
+    /// `select` reads [`Table::columns`].
+    pub fn new(table: Table<'_>, select: &str) -> Self {
+        let sql = select.replacen(&table.columns(), &table.key.join(", "), 1);
+        Self {
+            sql,
+            table: table.name.trim_matches('`').into(),
+            key_len: table.key.len(),
+            owner: Owner::of(table),
+        }
+    }
 
     /// Locks the rows that are free. If another session holds any row, the error names those rows.
-    pub async fn lock_or_name(self, connection: &mut Connection, keys: &[Tuple<'_>]) -> Result<()> {
-        let keys_only = Table { values: &[], ..self };
+    pub async fn lock_or_name(
+        &self,
+        connection: &mut Connection,
+        params: &[Param<'_>],
+    ) -> Result<()> {
         let mut rows = Vec::new();
-        for sql in ["FOR UPDATE SKIP LOCKED", ""] {
-            let (sql, params) = keys_only.selection(connection.dialect(), keys, Suffix::sql(sql));
-            let key = |row: &super::row::Row| -> Result<Vec<u64>> {
-                (0..self.key.len()).map(|column| row.unsigned(column)).collect()
+        for suffix in ["FOR UPDATE SKIP LOCKED", ""] {
+            let key = |row: &Row| -> Result<Vec<u64>> {
+                (0..self.key_len).map(|at| row.unsigned(at)).collect()
             };
-            rows.push(BTreeSet::from_iter(connection.select(&sql, &params, key).await?));
+            let sql = format!("{} {suffix}", self.sql);
+            rows.push(BTreeSet::from_iter(connection.select(&sql, params, key).await?));
         }
         let lock = |key: &Vec<u64>| {
-            self.lock_of(&Vec::from_iter(key.iter().copied().map(Param::Unsigned)))
+            self.owner.lock_of(&Vec::from_iter(key.iter().copied().map(Param::Unsigned)))
         };
         let held: Vec<_> = rows[1].difference(&rows[0]).filter_map(lock).collect();
         if held.is_empty() {
             return Ok(());
         }
-        let cause = format!("another session has locked a row of {}", self.name.trim_matches('`'));
-        Err(StoreError::locked(cause, held))
+        Err(StoreError::locked(format!("another session has locked a row of {}", self.table), held))
     }
 }
 

@@ -1,19 +1,18 @@
 //! Shard positions, the change log and the gaps between epochs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use tao_model::{Change, Gap, Mark, Position, Shard, Update, UpdateBody};
 
-use super::connection::{Connection, Dialect, Param};
-use super::error_class::QUERY_TIMEOUTS;
-use super::locked_tables::Access;
+use super::connection::{Connection, Dialect};
+use super::locking::FOR_UPDATE;
+use super::param::Param;
 use super::row::Row;
-use super::table::{MAX_BATCH_ROWS, Suffix, Table};
-use super::{locking, session};
+use super::script::Script;
+use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, MAX_FIRST_REPLAY, Result, StoreError};
 
-const SHARDS: Table = Table { name: "tao_shards", key: &["shard"], values: &["position"] };
+pub const SHARDS: Table = Table { name: "tao_shards", key: &["shard"], values: &["position"] };
 const GAPS: Table =
     Table { name: "tao_gaps", key: &["shard", "after_position"], values: &["until_position"] };
 pub const LOG: Table = Table {
@@ -32,7 +31,7 @@ const TAIL_BYTES: usize = 4 << 20;
 
 pub type Positions = BTreeMap<Shard, Position>;
 
-fn position(row: &Row) -> Result<(Shard, Position)> {
+pub fn position(row: &Row) -> Result<(Shard, Position)> {
     Ok((Shard(row.small(0)?), Position(row.unsigned(1)?)))
 }
 
@@ -41,49 +40,11 @@ pub async fn positions(connection: &mut Connection, shards: &BTreeSet<Shard>) ->
     select_positions(connection, shards, "").await
 }
 
-const FOR_UPDATE: &str = "FOR UPDATE";
-
 /// Locks in ascending order, so that two writers cannot deadlock here.
 pub async fn lock(connection: &mut Connection, shards: &BTreeSet<Shard>) -> Result<Positions> {
     // SQLite's writer already holds the whole database.
     let suffix = if connection.dialect() == Dialect::MySql { FOR_UPDATE } else { "" };
     select_positions(connection, shards, suffix).await
-}
-
-/// Like [`lock`], but gives up after `wait` and names the shards that other sessions hold.
-pub async fn try_lock(
-    connection: &mut Connection,
-    shards: &BTreeSet<Shard>,
-    wait: Duration,
-) -> Result<Positions> {
-    if connection.dialect() == Dialect::Sqlite {
-        return lock(connection, shards).await;
-    }
-    // `read_only` does not stop an administrator's writes, so the statement reads the flag too.
-    let table = Table { values: &["position", session::IS_READ_ONLY], ..SHARDS };
-    let read = |row: &Row| Ok((position(row)?, row.int(2)? != 0));
-    let (keys, mut found) =
-        (Vec::from_iter(shards.iter().map(|it| vec![(*it).into()])), Vec::new());
-    for batch in keys.chunks(MAX_BATCH_ROWS) {
-        table.check_unlocked(connection, Access::Write, batch)?;
-        let (sql, params) = table.selection(Dialect::MySql, batch, Suffix::sql(FOR_UPDATE));
-        let mut rows = connection.select(&locking::within(&sql, wait), &params, read).await;
-        let has_timed_out =
-            connection.last_error.take().is_some_and(|it| QUERY_TIMEOUTS.contains(&it));
-        if has_timed_out {
-            rows = match table.lock_or_name(connection, batch).await {
-                Ok(()) => connection.select(&sql, &params, read).await,
-                Err(error) => Err(error),
-            };
-        }
-        found.extend(rows.map_err(|error| table.blame(connection, Access::Write, batch, error))?);
-    }
-    if found.iter().any(|(_, is_read_only)| *is_read_only) {
-        // This call also tells the pools that the server is read-only.
-        connection.is_read_only().await?;
-        return Err(StoreError::Unavailable("it is read-only".into()));
-    }
-    require_all(shards, found.into_iter().map(|(position, _)| position).collect())
 }
 
 pub async fn lock_all(connection: &mut Connection) -> Result<Positions> {
@@ -101,7 +62,7 @@ async fn select_positions(
     require_all(shards, found.into_iter().collect())
 }
 
-fn require_all(shards: &BTreeSet<Shard>, found: Positions) -> Result<Positions> {
+pub fn require_all(shards: &BTreeSet<Shard>, found: Positions) -> Result<Positions> {
     let missing: Vec<_> =
         shards.iter().copied().filter(|shard| !found.contains_key(shard)).collect();
     if missing.is_empty() { Ok(found) } else { Err(StoreError::Moving(missing)) }
@@ -112,8 +73,11 @@ pub async fn all_positions(connection: &mut Connection) -> Result<Vec<(Shard, Po
 }
 
 pub async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
-    let rows = positions.into_iter().map(|(shard, position)| vec![shard.into(), position.into()]);
-    SHARDS.upsert(connection, rows.collect()).await
+    SHARDS.upsert(connection, shard_rows(positions)).await
+}
+
+fn shard_rows(positions: Positions) -> Vec<Tuple<'static>> {
+    positions.into_iter().map(|(shard, position)| vec![shard.into(), position.into()]).collect()
 }
 
 pub async fn add_shards(connection: &mut Connection, shards: Vec<Shard>) -> Result<()> {
@@ -125,15 +89,16 @@ pub async fn delete_shards(connection: &mut Connection, shards: &[Shard]) -> Res
     SHARDS.delete(connection, shards.iter().map(|shard| vec![(*shard).into()]).collect()).await
 }
 
-pub async fn append(connection: &mut Connection, effects: &Effects) -> Result<()> {
+/// The shards must be locked.
+pub(super) fn append(script: &mut Script<'_>, effects: &Effects) {
     let rows = effects.log.iter().map(|(mark, change)| {
         let (commit_id, record) =
             (Param::Unsigned(effects.commit_id), Param::Blob(change.encode().into()));
         vec![mark.shard.into(), mark.position.into(), commit_id, Param::Int(effects.now_ms), record]
     });
-    LOG.insert(connection, rows.collect()).await?;
+    script.insert(LOG, rows.collect());
     let taken = effects.log.iter().map(|(mark, _)| mark).chain(&effects.holes);
-    set_positions(connection, taken.map(|mark| (mark.shard, mark.position)).collect()).await
+    script.update(SHARDS, shard_rows(taken.map(|mark| (mark.shard, mark.position)).collect()));
 }
 
 pub async fn commit_id_at(connection: &mut Connection, mark: Mark) -> Result<Option<u64>> {

@@ -3,7 +3,8 @@
 use tao_model::{Catalog, ClusterId};
 use uuid::Uuid;
 
-use super::connection::{Connection, Param};
+use super::connection::Connection;
+use super::param::Param;
 use super::table::Table;
 use super::{migrate, objects};
 use crate::{Result, StoreError};

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 
-use super::connection::{Connection, Dialect, Param};
+use super::connection::{Connection, Dialect};
+use super::param::Param;
 use super::row::Row;
 use crate::{Result, StoreError};
 

@@ -11,27 +11,23 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use sqlx::mysql::{MySqlConnectOptions, MySqlPoolOptions};
-use sqlx::pool::PoolConnection;
-use sqlx::{
-    AssertSqlSafe, ConnectOptions, Connection, Executor, MySql, MySqlConnection, MySqlPool, Row,
-};
+use sqlx::{AssertSqlSafe, ConnectOptions, Connection, Executor, MySqlConnection, Row};
 use tokio::time::sleep;
 
 use super::error_class::{self, Class};
 use super::locked_tables::{Access, LockedTables};
+use super::mysql_pool::{FRESH_TIME, KeptPool, Lent};
 use super::session;
-use crate::limits::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
+use crate::limits::ACQUIRE_TIMEOUT;
 use crate::{Result, SqlLimits};
 
 const LOOK_AGAIN_INTERVAL: Duration = Duration::from_secs(1);
-/// How long statement caching stays off after the server hits its limit on prepared statements.
-const UNCACHED_TIME: Duration = Duration::from_mins(10);
 /// The pause between attempts to connect while the server is at its connection limit.
 const CONNECT_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct MySqlPools {
-    pub readers: MySqlPool,
-    pub writers: MySqlPool,
+    readers: KeptPool,
+    writers: KeptPool,
     pub limits: SqlLimits,
     pub locked_tables: LockedTables,
     state: Arc<Mutex<State>>,
@@ -50,7 +46,6 @@ struct State {
     /// Connections that were made before this are not used again.
     outdated_at: Option<Instant>,
     looked_again_at: Option<Instant>,
-    ran_out_of_statements_at: Option<Instant>,
 }
 
 impl State {
@@ -66,27 +61,56 @@ impl State {
 
 impl MySqlPools {
     pub fn lazy(options: &MySqlConnectOptions, limits: SqlLimits) -> Self {
-        let options = options.clone().statement_cache_capacity(CACHED_STATEMENTS);
-        let (options, state) = (options.disable_statement_logging(), Arc::default());
+        let (options, state) = (options.clone().disable_statement_logging(), Arc::default());
         let pool = |size, session| {
             pool_options(size + SqlLimits::SPARE_CONNECTIONS, session, &state)
                 .connect_lazy_with(options.clone())
         };
         Self {
-            readers: pool(limits.readers, session::of_reader(limits)),
-            writers: pool(limits.writers, session::of_writer(limits)),
+            readers: KeptPool::new(pool(limits.readers, session::of_reader(limits)), false),
+            writers: KeptPool::new(pool(limits.writers, session::of_writer(limits)), true),
             locked_tables: LockedTables::default(),
             limits,
             state,
         }
     }
 
-    pub async fn reader(&self) -> Result<PoolConnection<MySql>> {
-        acquire(&self.readers, &self.writers).await
+    pub async fn reader(&self) -> Result<Lent> {
+        self.acquire(&self.readers, &self.writers).await
     }
 
-    pub async fn writer(&self) -> Result<PoolConnection<MySql>> {
-        acquire(&self.writers, &self.readers).await
+    pub async fn writer(&self) -> Result<Lent> {
+        self.acquire(&self.writers, &self.readers).await
+    }
+
+    /// Takes back a connection that has no open transaction and no unread result.
+    pub fn release(&self, lent: Lent) {
+        if lent.is_writer { &self.writers } else { &self.readers }.release(lent);
+    }
+
+    /// Takes a connection from `pool`. At the server's connection limit, it waits for an idle one. If
+    /// `pool` has no connections at all, it closes an idle connection of `other` to make room.
+    async fn acquire(&self, pool: &KeptPool, other: &KeptPool) -> Result<Lent> {
+        let started = Instant::now();
+        loop {
+            let outdated_at = self.state.lock().outdated_at;
+            // A ping has no time limit of its own.
+            let acquired = tokio::time::timeout(ACQUIRE_TIMEOUT, pool.acquire(outdated_at)).await;
+            match acquired.unwrap_or(Err(sqlx::Error::PoolTimedOut)) {
+                Err(error)
+                    if error_class::of(&error) == Class::NoConnectionLeft
+                        && started.elapsed() < ACQUIRE_TIMEOUT => {}
+                acquired => return Ok(acquired?),
+            }
+            let refused_at = Instant::now();
+            while !pool.has_idle() && refused_at.elapsed() < CONNECT_PAUSE {
+                if let Some(idle) = (pool.sqlx.size() == 0).then(|| other.take_idle()).flatten() {
+                    _ = idle.close().await;
+                    break;
+                }
+                sleep(Duration::from_millis(2)).await;
+            }
+        }
     }
 
     /// Records the server that a connection reached, and tries a new connection if it is read-only.
@@ -96,7 +120,7 @@ impl MySqlPools {
         let is_due = state.looked_again_at.is_none_or(|at| at.elapsed() > LOOK_AGAIN_INTERVAL);
         if seen.is_read_only && is_due {
             state.looked_again_at = Some(Instant::now());
-            let (options, state) = (self.readers.connect_options(), Arc::clone(&self.state));
+            let (options, state) = (self.readers.sqlx.connect_options(), Arc::clone(&self.state));
             tokio::spawn(tokio::time::timeout(ACQUIRE_TIMEOUT, async move {
                 let mut connection = options.connect().await?;
                 let seen = identify(&mut connection).await?;
@@ -107,17 +131,8 @@ impl MySqlPools {
     }
 
     pub fn note_failure(&self, error: &sqlx::Error) {
-        let (mut state, now) = (self.state.lock(), Some(Instant::now()));
-        match error_class::of(error) {
-            Class::ReadOnly => state.outdated_at = now,
-            Class::NoStatementLeft => {
-                (state.outdated_at, state.ran_out_of_statements_at) = (now, now);
-                // Close idle connections to free their prepared statements.
-                for pool in [&self.readers, &self.writers] {
-                    std::iter::from_fn(|| pool.try_acquire()).for_each(|mut it| it.close_on_drop());
-                }
-            }
-            _ => {}
+        if error_class::of(error) == Class::ReadOnly {
+            self.state.lock().outdated_at = Some(Instant::now());
         }
     }
 
@@ -141,36 +156,10 @@ impl MySqlPools {
             Access::Read => (self.reader().await, ""),
             Access::Write => (self.writer().await, "FOR UPDATE"),
         };
-        let Ok(mut connection) = acquired else { return false };
+        let Ok(Lent { mut connection, .. }) = acquired else { return false };
         let sql = format!("SELECT 1 FROM {table} WHERE FALSE {locking}");
         let tried = connection.execute(AssertSqlSafe(sql)).await;
         tried.is_err_and(|error| error_class::of(&error) == Class::Locked)
-    }
-
-    pub fn caches_statements(&self) -> bool {
-        self.state.lock().ran_out_of_statements_at.is_none_or(|at| at.elapsed() > UNCACHED_TIME)
-    }
-}
-
-/// Takes a connection from `pool`. At the server's connection limit, it waits for an idle one. If
-/// `pool` has no connections at all, it closes an idle connection of `other` to make room.
-async fn acquire(pool: &MySqlPool, other: &MySqlPool) -> Result<PoolConnection<MySql>> {
-    let started = Instant::now();
-    loop {
-        match pool.acquire().await {
-            Err(error)
-                if error_class::of(&error) == Class::NoConnectionLeft
-                    && started.elapsed() < ACQUIRE_TIMEOUT => {}
-            acquired => return Ok(acquired?),
-        }
-        let refused_at = Instant::now();
-        while pool.num_idle() == 0 && refused_at.elapsed() < CONNECT_PAUSE {
-            if let Some(idle) = (pool.size() == 0).then(|| other.try_acquire()).flatten() {
-                _ = idle.close().await;
-                break;
-            }
-            sleep(Duration::from_millis(2)).await;
-        }
     }
 }
 
@@ -194,11 +183,10 @@ fn pool_options(size: u32, session: String, state: &Arc<Mutex<State>>) -> MySqlP
                 Ok(())
             })
         })
-        // A ping costs a round trip, so ping only connections that have been idle for a while.
         .test_before_acquire(false)
         .before_acquire(move |connection, meta| {
             let is_current = acquiring.lock().outdated_at.is_none_or(|at| meta.age < at.elapsed());
-            let is_fresh = meta.idle_for < Duration::from_millis(500);
+            let is_fresh = meta.idle_for < FRESH_TIME;
             Box::pin(async move { Ok(is_current && (is_fresh || connection.ping().await.is_ok())) })
         })
 }

@@ -14,7 +14,7 @@ use super::connection::{Connection, Pooled};
 use super::error_class::{UNKNOWN_DATABASE, mysql_number};
 use super::mysql_pools::MySqlPools;
 use super::session::TransactionSql;
-use crate::limits::{ACQUIRE_TIMEOUT, CACHED_STATEMENTS};
+use crate::limits::ACQUIRE_TIMEOUT;
 use crate::url::Location;
 use crate::{DatabaseUrl, Result, SqlLimits, StoreError};
 
@@ -23,6 +23,8 @@ pub enum Pools {
     Sqlite { readers: SqlitePool, writer: SqlitePool },
 }
 
+/// The prepared statements that a SQLite connection keeps. This covers every size of every batch.
+const CACHED_STATEMENTS: usize = 200;
 const REBALANCE_LOCK: &str = "CONCAT('tao moves ', LEFT(DATABASE(), 50))";
 
 pub enum Exclusive {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use super::connection::{Connection, Dialect, Param};
+use super::connection::{Connection, Dialect};
 use super::log;
 use super::mysql_pools::Identity;
+use super::param::Param;
 use super::session::IS_READ_ONLY;
 use super::table::Table;
 use crate::{ReplicationStatus, Result, Term};

@@ -1,4 +1,5 @@
-//! Answers a batch of queries with as few statements as it can.
+//! Answers a batch of queries of any size from one snapshot. Most misses take the shorter way of
+//! [`super::skim`].
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
@@ -26,8 +27,9 @@ pub async fn answer(
     if queries.len() > 1 {
         connection.limit_reads(BATCH_BYTES);
     }
+    let shards = queries.iter().map(|query| catalog.shard(query.item().id()));
     let known = Known {
-        positions: positions(connection, catalog, queries).await?,
+        positions: log::positions(connection, &shards.collect()).await?,
         objects: objects::load(connection, catalog, &ids(queries)).await?,
         counts: assocs::counts(connection, catalog, &counted_lists(queries)).await?,
     };
@@ -35,28 +37,19 @@ pub async fn answer(
 }
 
 /// What is read for all queries of a batch together.
-pub struct Known {
-    pub positions: log::Positions,
-    pub objects: BTreeMap<Id, Object>,
-    pub counts: BTreeMap<ListKey, u64>,
+struct Known {
+    positions: log::Positions,
+    objects: BTreeMap<Id, Object>,
+    counts: BTreeMap<ListKey, u64>,
 }
 
-pub async fn positions(
-    connection: &mut Connection,
-    catalog: &Catalog,
-    queries: &[Query],
-) -> Result<log::Positions> {
-    let shards = queries.iter().map(|query| catalog.shard(query.item().id()));
-    log::positions(connection, &shards.collect()).await
-}
-
-pub fn ids(queries: &[Query]) -> BTreeSet<Id> {
+fn ids(queries: &[Query]) -> BTreeSet<Id> {
     let id = |query: &Query| if let Query::Object(id) = query { Some(*id) } else { None };
     queries.iter().filter_map(id).collect()
 }
 
 /// The lists whose counts the answers depend on.
-pub fn counted_lists(queries: &[Query]) -> BTreeSet<ListKey> {
+fn counted_lists(queries: &[Query]) -> BTreeSet<ListKey> {
     let list = |query: &Query| match query {
         Query::Count(list) | Query::Head { list, .. } => Some(*list),
         Query::Range { list, window } if window.skip > 0 => Some(*list),
@@ -66,7 +59,7 @@ pub fn counted_lists(queries: &[Query]) -> BTreeSet<ListKey> {
 }
 
 /// Reads the lists' entries, and puts the answers together.
-pub async fn finish(
+async fn finish(
     connection: &mut Connection,
     catalog: &Catalog,
     queries: &[Query],
@@ -130,7 +123,7 @@ pub async fn finish(
     Ok(readings)
 }
 
-fn head_of(whole: &[Assoc], len: u32) -> Vec<Assoc> {
+pub fn head_of(whole: &[Assoc], len: u32) -> Vec<Assoc> {
     let entries = whole.iter().take(len as usize);
     within_bytes(entries, Query::HEAD_BYTES, |assoc| assoc.fields.len()).cloned().collect()
 }

@@ -2,7 +2,8 @@
 
 use tao_model::{Catalog, Id, Scan, Scanned, Sweep};
 
-use super::connection::{Connection, Dialect, Param};
+use super::connection::Connection;
+use super::param::Param;
 use super::table::following;
 use super::{assocs, log, objects};
 use crate::{Result, StoreError};
@@ -27,7 +28,7 @@ pub async fn page(connection: &mut Connection, catalog: &Catalog, scan: Scan) ->
     };
     let (condition, after) = following(connection.dialect(), key, after.unwrap_or_default());
     let key = key.join(", ");
-    let hint = if connection.dialect() == Dialect::MySql { "FORCE INDEX (PRIMARY)" } else { "" };
+    let hint = connection.dialect().by_primary_key();
     let sql = format!(
         "SELECT shard, {key}{values} FROM {table} {hint} WHERE shard = ? {condition} ORDER BY {key} LIMIT ?"
     );

@@ -64,17 +64,17 @@ pub fn of_writer(limits: SqlLimits) -> String {
     session("READ COMMITTED", 0, limits.silence_timeout.as_secs())
 }
 
-/// The statements before and after one use of a connection. Empty statements are not sent.
+/// The statements before and after one use of a connection. Without `begin`, neither is sent.
 #[derive(Clone, Default)]
 pub struct TransactionSql {
-    pub begin: String,
+    pub begin: Vec<String>,
     /// Follows `COMMIT` or `ROLLBACK`.
     pub after: String,
 }
 
 impl TransactionSql {
     pub fn starting_with(begin: &str) -> Self {
-        Self { begin: begin.into(), after: String::new() }
+        Self { begin: vec![begin.into()], after: String::new() }
     }
 
     /// Lowers `wait_timeout`, so that the server drops a silent writer and frees its shards.
@@ -83,7 +83,7 @@ impl TransactionSql {
         let set =
             |idle, lock| format!("SET wait_timeout = {idle}, innodb_lock_wait_timeout = {lock}");
         Self {
-            begin: set(limits.silence_timeout.as_secs(), lock_seconds) + "; BEGIN",
+            begin: vec![set(limits.silence_timeout.as_secs(), lock_seconds), "BEGIN".into()],
             after: format!("; {}", set(IDLE_SECONDS.into(), LOCK_SECONDS)),
         }
     }

@@ -18,8 +18,8 @@ use super::{
     schema_barriers, skim, trim,
 };
 use crate::{
-    CatalogStore, DatabaseUrl, GraphStore, ReplicationStatus, ReplicationStore, Result, Skimmed,
-    Store, StoreError, Tally, Term, Transaction,
+    CatalogStore, DatabaseUrl, GraphStore, Needs, ReplicationStatus, ReplicationStore, Result,
+    Rows, Skimmed, Store, StoreError, Tally, Term, Transaction,
 };
 
 pub struct SqlStore {
@@ -97,9 +97,9 @@ impl GraphStore for SqlStore {
     }
 
     async fn skim(&self, catalog: &Catalog, queries: &[Query]) -> Result<Vec<Skimmed>> {
-        let mut snapshot = self.pools.snapshot().await?;
-        let skimmed = skim::answer(&mut snapshot, catalog, queries).await;
-        snapshot.end_with(skimmed).await
+        let mut connection = self.pools.single_reads().await?;
+        let skimmed = skim::answer(&mut connection, catalog, queries).await;
+        connection.end_with(skimmed).await
     }
 
     async fn scan(&self, catalog: &Catalog, scan: Scan) -> Result<Scanned> {
@@ -128,15 +128,18 @@ impl GraphStore for SqlStore {
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
-        Ok(Box::new(SqlTransaction::begin(&self.pools, shards, None).await?))
+        Ok(Box::new(SqlTransaction::begin(&self.pools, shards).await?))
     }
 
     async fn try_begin(
         &self,
-        shards: &BTreeSet<Shard>,
-        wait: Duration,
-    ) -> Result<Box<dyn Transaction>> {
-        Ok(Box::new(SqlTransaction::begin(&self.pools, shards, Some(wait)).await?))
+        catalog: &Catalog,
+        shards: (&BTreeSet<Shard>, Duration),
+        needs: &Needs,
+    ) -> Result<(Box<dyn Transaction>, Rows)> {
+        let (transaction, rows) =
+            SqlTransaction::try_begin(&self.pools, catalog, shards, needs).await?;
+        Ok((Box::new(transaction), rows))
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
@@ -177,14 +180,13 @@ impl GraphStore for SqlStore {
 
     async fn trim(
         &self,
-        shard: Shard,
+        shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
     ) -> Result<bool> {
         let mut connection = self.pools.transaction().await?;
-        let more_log = trim::log(&mut connection, shard, log_before_ms).await?;
-        let more_receipts = trim::receipts(&mut connection, shard, receipts_before_ms).await?;
-        connection.commit().await.map(|()| more_log || more_receipts)
+        let has_more = trim::some(&mut connection, shards, log_before_ms, receipts_before_ms).await;
+        connection.end_with(has_more).await
     }
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {

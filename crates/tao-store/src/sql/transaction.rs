@@ -4,62 +4,57 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tao_model::{Catalog, ListKey, Mark, Shard, TimeSpan};
+use tao_model::{Catalog, ListKey, Mark, Shard};
 
-use super::connection::{Connection, Dialect};
+use super::connection::Connection;
+use super::load::load;
+use super::log::Positions;
 use super::pool::Pools;
-use super::{assocs, intents, log, objects, read, receipts, schema_barriers};
+use super::script::Script;
+use super::{assocs, intents, log, objects, read, receipts};
 use crate::{Effects, Needs, Result, Rows, Transaction};
 
 pub struct SqlTransaction {
     connection: Connection,
     marks: Vec<Mark>,
-    /// Whether loading a row that someone else has locked fails at once.
-    uses_nowait: bool,
 }
 
 impl SqlTransaction {
-    /// With `wait`, this behaves like [`crate::Store::try_begin`].
-    pub async fn begin(
-        pools: &Pools,
-        shards: &BTreeSet<Shard>,
-        wait: Option<Duration>,
-    ) -> Result<Self> {
-        let mut connection = pools.write_transaction(wait.is_some()).await?;
+    pub async fn begin(pools: &Pools, shards: &BTreeSet<Shard>) -> Result<Self> {
+        let mut connection = pools.transaction().await?;
         connection.limit_reads(read::BATCH_BYTES);
-        let locked = match wait {
-            Some(wait) => log::try_lock(&mut connection, shards, wait).await,
-            None => log::lock(&mut connection, shards).await,
-        };
+        let locked = log::lock(&mut connection, shards).await;
         let positions = connection.roll_back_after(locked).await?;
-        let marks = positions.into_iter().map(|(shard, position)| Mark { shard, position });
-        let uses_nowait = wait.is_some() && connection.dialect() == Dialect::MySql;
-        Ok(Self { connection, marks: marks.collect(), uses_nowait })
+        Ok(Self::new(connection, positions))
     }
 
-    async fn load_rows(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
-        let connection = &mut self.connection;
-        // Do not lock these rows: they are only read, and all shards share the schema barriers.
-        connection.locks_rows = false;
-        let receipts = receipts::load(connection, catalog, &needs.receipts).await?;
-        let schema_barriers = schema_barriers::load(connection, &needs.schema_barriers).await?;
-        connection.locks_rows = self.uses_nowait;
-        Ok(Rows {
-            objects: objects::load(connection, catalog, &needs.objects).await?,
-            assocs: assocs::load(connection, catalog, &needs.assocs, TimeSpan::ALL).await?,
-            counts: assocs::counts(connection, catalog, &needs.counts).await?,
-            routes: intents::load_routes(connection, &needs.routes).await?,
-            receipts,
-            schema_barriers,
-        })
+    /// See [`crate::GraphStore::try_begin`].
+    pub async fn try_begin(
+        pools: &Pools,
+        catalog: &Catalog,
+        (shards, wait): (&BTreeSet<Shard>, Duration),
+        needs: &Needs,
+    ) -> Result<(Self, Rows)> {
+        let mut connection = pools.write_transaction(true).await?;
+        connection.limit_reads(read::BATCH_BYTES);
+        let loaded = load(&mut connection, catalog, Some((shards, wait)), needs).await;
+        let (positions, rows) = connection.roll_back_after(loaded).await?;
+        Ok((Self::new(connection, positions), rows))
+    }
+
+    fn new(connection: Connection, positions: Positions) -> Self {
+        let marks = positions.into_iter().map(|(shard, position)| Mark { shard, position });
+        Self { connection, marks: marks.collect() }
     }
 
     async fn save(&mut self, catalog: &Catalog, effects: &Effects) -> Result<()> {
-        objects::save(&mut self.connection, catalog, effects).await?;
-        assocs::save(&mut self.connection, catalog, effects).await?;
-        receipts::save(&mut self.connection, catalog, effects).await?;
-        intents::save(&mut self.connection, effects).await?;
-        log::append(&mut self.connection, effects).await
+        let mut script = Script::new(&self.connection);
+        objects::save(&mut script, catalog, effects)?;
+        assocs::save(&mut script, catalog, effects);
+        receipts::save(&mut script, catalog, effects);
+        intents::save(&mut script, effects);
+        log::append(&mut script, effects);
+        script.write(&mut self.connection).await
     }
 }
 
@@ -70,8 +65,8 @@ impl Transaction for SqlTransaction {
     }
 
     async fn load(&mut self, catalog: &Catalog, needs: &Needs) -> Result<Rows> {
-        let rows = self.load_rows(catalog, needs).await;
-        self.connection.roll_back_after(rows).await
+        let loaded = load(&mut self.connection, catalog, None, needs).await;
+        Ok(self.connection.roll_back_after(loaded).await?.1)
     }
 
     async fn length(&mut self, catalog: &Catalog, list: ListKey) -> Result<u64> {

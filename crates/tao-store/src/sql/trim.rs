@@ -1,14 +1,22 @@
 //! Deletes old log records and receipts.
 
-use tao_model::{Position, Shard};
+use tao_model::Shard;
 
-use super::connection::{Connection, Dialect, Param};
+use super::connection::{Connection, Dialect};
 use super::log::LOG;
+use super::param::Param;
 use super::receipts::{self, RECEIPTS};
 use super::row::Row;
+use super::script::Script;
+use super::table::{Tuple, placeholders};
 use crate::Result;
 
-const TRIM_ROWS: usize = 1024;
+/// The most log records, and the most receipts, that one transaction deletes.
+const TRIM_ROWS: usize = 8192;
+
+fn by_age(dialect: Dialect) -> &'static str {
+    if dialect == Dialect::MySql { "FORCE INDEX (tao_receipts_by_age)" } else { "" }
+}
 
 /// The shards that have something to trim. It reads only each shard's oldest record and receipt.
 pub async fn shards(
@@ -16,10 +24,7 @@ pub async fn shards(
     log_before_ms: i64,
     receipts_before_ms: i64,
 ) -> Result<Vec<Shard>> {
-    let by_age = match connection.dialect() {
-        Dialect::MySql => "FORCE INDEX (tao_receipts_by_age)",
-        Dialect::Sqlite => "",
-    };
+    let by_age = by_age(connection.dialect());
     let sql = format!(
         "SELECT shard FROM tao_shards s \
          WHERE (SELECT logged_ms FROM tao_log l WHERE l.shard = s.shard ORDER BY position LIMIT 1) < ? \
@@ -29,32 +34,62 @@ pub async fn shards(
     connection.select(&sql, &params, |row| Ok(Shard(row.small(0)?))).await
 }
 
-/// Deletes only a prefix of the log, so no hole appears even if leaders' clocks disagree. Returns
-/// true if there may be more to delete.
-pub async fn log(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
-    let sql = "SELECT position, logged_ms FROM tao_log WHERE shard = ? ORDER BY position LIMIT ?";
-    let record = |row: &Row| Ok((Position(row.unsigned(0)?), row.int(1)?));
-    // Start with a small page, because most shards have little to trim.
-    let mut limit = 32;
-    loop {
-        let params = [shard.into(), Param::Int(limit as i64)];
-        let oldest = connection.select(sql, &params, record).await?;
-        let expired = oldest.iter().take_while(|(_, logged_ms)| *logged_ms < before_ms);
-        let keys: Vec<_> =
-            expired.map(|(position, _)| vec![shard.into(), (*position).into()]).collect();
-        let is_full = keys.len() == limit;
-        if !is_full || limit == TRIM_ROWS {
-            return LOG.delete(connection, keys).await.map(|()| is_full);
-        }
-        limit = TRIM_ROWS.min(limit * 8);
-    }
+/// Deletes some of the shards' expired log records and receipts. Returns true if there may be more.
+pub async fn some(
+    connection: &mut Connection,
+    shards: &[Shard],
+    log_before_ms: i64,
+    receipts_before_ms: i64,
+) -> Result<bool> {
+    let (shards, mut script): (Tuple<'_>, _) =
+        (shards.iter().map(|it| (*it).into()).collect(), Script::new(connection));
+    let has_more_log = log(connection, &mut script, &shards, log_before_ms).await?;
+    let sql = format!(
+        "SELECT shard, anchor, request_id FROM tao_receipts {} WHERE shard IN {} AND saved_ms < ? LIMIT {TRIM_ROWS}",
+        by_age(connection.dialect()),
+        placeholders(shards.len()),
+    );
+    let key = |row: &Row| Ok(receipts::tuple(Shard(row.small(0)?), &receipts::key(row)?));
+    let expired = connection
+        .select(&sql, &[shards, vec![Param::Int(receipts_before_ms)]].concat(), key)
+        .await?;
+    script.delete(RECEIPTS, &expired);
+    script.write(connection).await.map(|()| has_more_log || expired.len() == TRIM_ROWS)
 }
 
-/// Deletes a page of expired receipts. Returns true if there may be more to delete.
-pub async fn receipts(connection: &mut Connection, shard: Shard, before_ms: i64) -> Result<bool> {
-    let sql = "SELECT shard, anchor, request_id FROM tao_receipts WHERE shard = ? AND saved_ms < ? ORDER BY saved_ms LIMIT ?";
-    let params = [shard.into(), Param::Int(before_ms), Param::Int(TRIM_ROWS as i64)];
-    let expired = connection.select(sql, &params, receipts::key).await?;
-    let keys = expired.iter().map(|key| receipts::tuple(shard, key)).collect();
-    RECEIPTS.delete(connection, keys).await.map(|()| expired.len() == TRIM_ROWS)
+/// Deletes only a prefix of each log, so no hole appears even if leaders' clocks disagree.
+async fn log(
+    connection: &mut Connection,
+    script: &mut Script<'_>,
+    shards: &[Param<'_>],
+    before_ms: i64,
+) -> Result<bool> {
+    let most = (TRIM_ROWS / shards.len()) as u64;
+    let first = |condition| {
+        format!(
+            "(SELECT l.position FROM tao_log l WHERE l.shard = s.shard {condition} ORDER BY l.position LIMIT 1)"
+        )
+    };
+    // The inner LIMIT makes the servers find each shard's oldest record once, not for every record.
+    let sql = format!(
+        "SELECT s.shard, s.oldest, COALESCE({}, s.position + 1) FROM (SELECT s.shard, s.position, {} oldest \
+         FROM tao_shards s WHERE s.shard IN {} LIMIT {}) s WHERE s.oldest IS NOT NULL",
+        first(format!("AND (l.logged_ms >= ? OR l.position >= s.oldest + {most})")),
+        first(String::new()),
+        placeholders(shards.len()),
+        shards.len(),
+    );
+    let prefix = |row: &Row| Ok((Shard(row.small(0)?), row.unsigned(1)?..row.unsigned(2)?));
+    let mut prefixes =
+        connection.select(&sql, &[&[Param::Int(before_ms)], shards].concat(), prefix).await?;
+    prefixes.retain(|(_, positions)| !positions.is_empty());
+    if !prefixes.is_empty() {
+        let bounds = |(shard, range): &(Shard, std::ops::Range<u64>)| {
+            vec![(*shard).into(), Param::Unsigned(range.start), Param::Unsigned(range.end - 1)]
+        };
+        let rows: Vec<Tuple<'_>> = prefixes.iter().map(bounds).collect();
+        let condition = vec!["(shard = ? AND position BETWEEN ? AND ?)"; rows.len()].join(" OR ");
+        script.delete_where(LOG, &rows, &condition, rows.concat());
+    }
+    Ok(prefixes.iter().any(|(_, positions)| positions.end - positions.start >= most))
 }

@@ -192,14 +192,13 @@ impl GraphStore for Hooked {
 
     async fn try_begin(
         &self,
-        shards: &BTreeSet<Shard>,
-        wait: Duration,
-    ) -> Result<Box<dyn Transaction>> {
+        catalog: &Catalog,
+        shards: (&BTreeSet<Shard>, Duration),
+        needs: &Needs,
+    ) -> Result<(Box<dyn Transaction>, Rows)> {
         let running = self.hooks.enter()?;
-        Ok(Box::new(HookedTransaction {
-            inner: self.inner.try_begin(shards, wait).await?,
-            running,
-        }))
+        let (inner, rows) = self.inner.try_begin(catalog, shards, needs).await?;
+        Ok((Box::new(HookedTransaction { inner, running }), rows))
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
@@ -229,11 +228,11 @@ impl GraphStore for Hooked {
 
     async fn trim(
         &self,
-        shard: Shard,
+        shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
     ) -> Result<bool> {
-        self.run(self.inner.trim(shard, log_before_ms, receipts_before_ms)).await
+        self.run(self.inner.trim(shards, log_before_ms, receipts_before_ms)).await
     }
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {

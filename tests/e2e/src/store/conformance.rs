@@ -145,14 +145,14 @@ async fn the_log_is_tailed_in_order_until_it_is_trimmed(fixture: Fixture) {
         let mut transaction = fixture.stage(vec![], Effects::default()).await;
         transaction.load(&fixture.catalog, &needs).await.unwrap().receipts.len()
     };
-    while fixture.store.trim(fixture.shard, 20, 10).await.unwrap() {}
+    while fixture.store.trim(&[fixture.shard], 20, 10).await.unwrap() {}
     assert_eq!(fixture.tail(1099).await.body, UpdateBody::Reset { gaps: vec![] });
     assert_eq!(
         fixture.tail(1100).await,
         Update::complete(fixture.mark(1100), vec![addition(1100), addition(1101)])
     );
     assert_eq!(receipts().await, 1);
-    fixture.store.trim(fixture.shard, 20, 11).await.unwrap();
+    fixture.store.trim(&[fixture.shard], 20, 11).await.unwrap();
     assert_eq!(receipts().await, 0);
 }
 

@@ -2,6 +2,7 @@
 
 mod conformance;
 mod sql;
+mod statements;
 
 use std::sync::Arc;
 

@@ -12,8 +12,8 @@ use tao_model::{
     Scanned, Schema, Sequence, Shard, Update, UpdateBody,
 };
 use tao_store::{
-    CatalogStore, Effects, GraphStore, INTENT_PAGE, ReplicationStatus, ReplicationStore, Result,
-    Skimmed, Store, StoreError, Tally, Term, Transaction,
+    CatalogStore, Effects, GraphStore, INTENT_PAGE, Needs, ReplicationStatus, ReplicationStore,
+    Result, Rows, Skimmed, Store, StoreError, Tally, Term, Transaction,
 };
 
 use super::Fleet;
@@ -196,10 +196,13 @@ impl GraphStore for Client {
 
     async fn try_begin(
         &self,
-        shards: &BTreeSet<Shard>,
-        wait: Duration,
-    ) -> Result<Box<dyn Transaction>> {
-        self.open(shards, Some(wait)).await
+        catalog: &Catalog,
+        (shards, wait): (&BTreeSet<Shard>, Duration),
+        needs: &Needs,
+    ) -> Result<(Box<dyn Transaction>, Rows)> {
+        let mut transaction = self.open(shards, Some(wait)).await?;
+        let rows = transaction.load(catalog, needs).await?;
+        Ok((transaction, rows))
     }
 
     async fn heads(&self) -> Result<Vec<Update>> {
@@ -243,11 +246,14 @@ impl GraphStore for Client {
 
     async fn trim(
         &self,
-        shard: Shard,
+        shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
     ) -> Result<bool> {
-        self.write(Event::Trim { shard, log_before_ms, receipts_before_ms }).await.map(|()| false)
+        for &shard in shards {
+            self.write(Event::Trim { shard, log_before_ms, receipts_before_ms }).await?;
+        }
+        Ok(false)
     }
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {

@@ -4,9 +4,10 @@ use tao_model::schema::ObjectType;
 use tao_model::{Id, Kind, Schema, Sharding};
 
 use super::typed::{WIDTHS, quote, width};
-use crate::sql::connection::{Connection, Dialect, Param};
+use crate::sql::connection::{Connection, Dialect};
 use crate::sql::locking;
 use crate::sql::migrate::columns_of;
+use crate::sql::param::Param;
 use crate::{Result, StoreError};
 
 /// The number of rows that are sampled to tell whether tao wrote an existing table.

@@ -5,91 +5,122 @@ mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-pub use self::ddl::{create_tables, prepare_tables};
-use self::typed::TypedTable;
-use super::connection::{Connection, Param};
-
-use super::table::{Suffix, Table, Tuple};
-use crate::{Effects, Result, StoreError};
 use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Version};
 
+pub use self::ddl::{create_tables, prepare_tables};
+use self::typed::TypedTable;
+use super::connection::Connection;
+use super::param::Param;
+use super::row::Row;
+use super::script::Script;
+use super::table::{Suffix, Table, Tuple};
+use crate::{Effects, Result, StoreError};
+
 /// A query for an object that is larger than this is heavy.
-const LIGHT_OBJECT_BYTES: usize = 16 << 10;
-const OBJECTS: Table = Table {
+pub const LIGHT_OBJECT_BYTES: usize = 16 << 10;
+pub const OBJECTS: Table = Table {
     name: "tao_objects",
     key: &["shard", "id"],
     values: &["otype", "version", "created_ms", "fields"],
 };
 
-fn key(catalog: &Catalog, id: Id) -> Tuple<'static> {
+/// The columns that [`Loading::add`] takes.
+pub const WITH_SIZE: Table =
+    Table { values: &["otype", "version", "created_ms", "fields", "LENGTH(fields)"], ..OBJECTS };
+
+pub fn key(catalog: &Catalog, id: Id) -> Tuple<'static> {
     vec![catalog.shard(id).into(), id.into()]
 }
 
-/// The objects that were left out for their size, each with that size if it is known.
+/// The objects that were left out, each with its size if that is known.
 pub type Large = BTreeMap<Id, Option<usize>>;
+
+/// How the rows of types' own tables are read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Plain,
+    /// Locks the rows, without waiting.
+    Locking,
+    /// Leaves large objects out. It needs no snapshot, since it also leaves out an object that has
+    /// changed since its row in `tao_objects` was read.
+    Light,
+}
+
+/// Objects whose rows in `tao_objects` have been read.
+#[derive(Default)]
+pub struct Loading {
+    objects: BTreeMap<Id, Object>,
+    /// The ids whose fields are in their type's table.
+    elsewhere: BTreeMap<Otype, BTreeSet<Id>>,
+    large: Large,
+}
+
+impl Loading {
+    /// Takes a row with the columns of [`WITH_SIZE`]. A row with a size but no fields is large.
+    pub fn add(&mut self, row: &Row) -> Result<()> {
+        let (id, otype, fields) = (Id(row.unsigned(1)?), Otype(row.small(2)?), row.fields(5)?);
+        match (&fields, row.get::<Option<i64>>(6)?) {
+            (None, None) => _ = self.elsewhere.entry(otype).or_default().insert(id),
+            (None, Some(bytes)) => _ = self.large.insert(id, bytes.try_into().ok()),
+            (Some(_), _) => {}
+        }
+        let (version, created_ms) = (Version(row.unsigned(3)?), row.int(4)?);
+        self.objects.insert(
+            id,
+            Object { id, otype, version, created_ms, fields: fields.unwrap_or_default() },
+        );
+        Ok(())
+    }
+
+    /// Reads the fields that are in types' own tables, with one statement for each type.
+    pub async fn finish(
+        self,
+        connection: &mut Connection,
+        catalog: &Catalog,
+        mode: Mode,
+    ) -> Result<(BTreeMap<Id, Object>, Large)> {
+        let Self { mut objects, elsewhere, mut large } = self;
+        for (otype, ids) in elsewhere {
+            let no_table =
+                || StoreError::Fault(format!("an object of type number {} has no fields", otype.0));
+            let table = TypedTable::of(catalog, otype)?.ok_or_else(no_table)?;
+            let keys: Vec<_> = ids.iter().map(|id| key(catalog, *id)).collect();
+            let mut found = table.load(connection, &keys, mode).await?;
+            let left_out =
+                ids.iter().filter(|id| !found.contains_key(id)).map(|id| key(catalog, *id));
+            let sizes = table.sizes(connection, left_out.collect()).await?;
+            for id in ids {
+                match (found.remove(&id), objects.get_mut(&id)) {
+                    (Some((fields, at)), Some(object))
+                        if at.is_none_or(|at| at == object.version) =>
+                    {
+                        object.fields = fields
+                    }
+                    (Some((fields, _)), _) => _ = large.insert(id, Some(fields.len())),
+                    (None, _) if mode == Mode::Light => {
+                        _ = large.insert(id, sizes.get(&id).copied())
+                    }
+                    (None, _) => return Err(StoreError::Orphan { id, otype }),
+                }
+            }
+        }
+        objects.retain(|id, _| !large.contains_key(id));
+        Ok((objects, large))
+    }
+}
 
 pub async fn load(
     connection: &mut Connection,
     catalog: &Catalog,
     ids: &BTreeSet<Id>,
 ) -> Result<BTreeMap<Id, Object>> {
-    Ok(load_within(connection, catalog, ids, None).await?.0)
+    let (keys, mut loading) =
+        (ids.iter().map(|id| key(catalog, *id)).collect(), Loading::default());
+    WITH_SIZE.select(connection, keys, Suffix::default(), |row| loading.add(row)).await?;
+    Ok(loading.finish(connection, catalog, Mode::Plain).await?.0)
 }
 
-/// Loads only small objects. The statement omits large fields, since MySQL sends a result in full.
-pub async fn load_small(
-    connection: &mut Connection,
-    catalog: &Catalog,
-    ids: &BTreeSet<Id>,
-) -> Result<(BTreeMap<Id, Object>, Large)> {
-    load_within(connection, catalog, ids, Some(LIGHT_OBJECT_BYTES)).await
-}
-
-async fn load_within(
-    connection: &mut Connection,
-    catalog: &Catalog,
-    ids: &BTreeSet<Id>,
-    max_bytes: Option<usize>,
-) -> Result<(BTreeMap<Id, Object>, Large)> {
-    let keys = ids.iter().map(|id| key(catalog, *id)).collect();
-    let small = max_bytes.map(|max| format!("CASE WHEN LENGTH(fields) <= {max} THEN fields END"));
-    let values =
-        ["otype", "version", "created_ms", small.as_deref().unwrap_or("fields"), "LENGTH(fields)"];
-    let (mut elsewhere, mut large) = (BTreeMap::<Otype, BTreeSet<Id>>::new(), Large::new());
-    let table = Table { values: &values, ..OBJECTS };
-    let rows = table.select(connection, keys, Suffix::default(), |row| {
-        let (id, otype, fields) = (Id(row.unsigned(1)?), Otype(row.small(2)?), row.fields(5)?);
-        match (&fields, row.get::<Option<i64>>(6)?) {
-            (None, None) => _ = elsewhere.entry(otype).or_default().insert(id),
-            (None, Some(bytes)) => _ = large.insert(id, bytes.try_into().ok()),
-            (Some(_), _) => {}
-        }
-        let (version, created_ms) = (Version(row.unsigned(3)?), row.int(4)?);
-        Ok((id, Object { id, otype, version, created_ms, fields: fields.unwrap_or_default() }))
-    });
-    let mut objects: BTreeMap<_, _> = rows.await?.into_iter().collect();
-
-    for (otype, ids) in elsewhere {
-        let no_table =
-            || StoreError::Fault(format!("an object of type number {} has no fields", otype.0));
-        let table = TypedTable::of(catalog, otype)?.ok_or_else(no_table)?;
-        let keys = ids.iter().map(|id| key(catalog, *id)).collect();
-        let mut found = table.load(connection, keys, max_bytes).await?;
-        let left_out = ids.iter().filter(|id| !found.contains_key(id)).map(|id| key(catalog, *id));
-        let sizes = table.sizes(connection, left_out.collect()).await?;
-        for id in ids {
-            match found.remove(&id) {
-                Some(fields) => _ = objects.entry(id).and_modify(|object| object.fields = fields),
-                None if max_bytes.is_some() => _ = large.insert(id, sizes.get(&id).copied()),
-                None => return Err(StoreError::Orphan { id, otype }),
-            }
-        }
-    }
-    objects.retain(|id, _| !large.contains_key(id));
-    Ok((objects, large))
-}
-
-pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effects) -> Result<()> {
+pub fn save(script: &mut Script<'_>, catalog: &Catalog, effects: &Effects) -> Result<()> {
     // Take deletions from the log, because an id may be deleted and then added as another type.
     let mut typed = BTreeMap::<Otype, (Vec<Tuple>, Vec<(Tuple, &Object)>)>::new();
     for (_, change) in &effects.log {
@@ -115,10 +146,10 @@ pub async fn save(connection: &mut Connection, catalog: &Catalog, effects: &Effe
             Some(vec![otype, version, Param::Int(object.created_ms), fields]),
         ));
     }
-    OBJECTS.set(connection, rows).await?;
+    script.set(OBJECTS, rows);
     for (otype, (deleted, written)) in typed {
         if let Some(table) = TypedTable::of(catalog, otype)? {
-            table.save(connection, deleted, written).await?;
+            table.save(script, &deleted, written)?;
         }
     }
     Ok(())

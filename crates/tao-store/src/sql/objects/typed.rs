@@ -1,12 +1,16 @@
 //! An object type's own table. It has a column for each field, which is NULL if the field is unset.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use tao_model::schema::{FieldRules, ObjectType};
-use tao_model::{Catalog, FieldMap, Fields, Id, Kind, Object, Otype, Value};
+use tao_model::{Catalog, FieldMap, Fields, Id, Kind, Object, Otype, Value, Version};
 
-use crate::sql::connection::{Connection, Param};
+use super::{LIGHT_OBJECT_BYTES, Mode};
+use crate::sql::connection::Connection;
+use crate::sql::param::Param;
 use crate::sql::row::Row;
+use crate::sql::script::Script;
 use crate::sql::table::{Suffix, Table, Tuple};
 use crate::{Result, StoreError};
 
@@ -61,45 +65,59 @@ impl<'a> TypedTable<'a> {
         Ok(rows.into_iter().collect())
     }
 
-    /// With `max_bytes`, larger rows are left out.
-    pub async fn load(
-        &self,
-        connection: &mut Connection,
-        keys: Vec<Tuple<'_>>,
-        max_bytes: Option<usize>,
-    ) -> Result<BTreeMap<Id, Fields>> {
-        let columns = self.columns();
-        let condition = max_bytes.map(|max| format!("AND {} <= {max}", self.size()));
-        let suffix = Suffix::sql(condition.as_deref().unwrap_or_default());
-        let rows = self.table(&columns).select(connection, keys, suffix, |row| {
-            let mut map = FieldMap::new();
-            for (column, (name, rule)) in (2..).zip(self.fields.declared()) {
-                map.extend(value(row, column, rule.kind)?.map(|value| (name.to_owned(), value)));
-            }
-            Ok((Id(row.unsigned(1)?), Fields::encode(map)))
-        });
-        let rows = rows.await?;
-        self.check_width(connection).await.map(|()| rows.into_iter().collect())
-    }
-
-    /// Fails if a newer schema has added columns. It runs after the read, to close this race:
+    /// Returns each object's fields. In [`Mode::Light`] they come with the object's version, which is
+    /// 0 if the object has been deleted.
+    ///
+    /// The statement also looks for columns that a newer schema has added, to close this race:
     ///
     /// 1. A field is added to the schema, and one leader writes it.
     /// 2. Another leader still has the old schema, and reads the row without that column.
     /// 3. It caches the object, or writes it back to the log, and the field is missing for good.
-    async fn check_width(&self, connection: &mut Connection) -> Result<()> {
-        let sql = "SELECT 1 FROM tao_widths WHERE otype = ? AND fields > ? LIMIT 1";
-        if connection.select(sql, &width(self.otype, self.fields), |_| Ok(())).await?.is_empty() {
-            return Ok(());
-        }
-        Err(StoreError::Outdated)
-    }
-
-    pub async fn save(
+    pub async fn load(
         &self,
         connection: &mut Connection,
-        deleted: Vec<Tuple<'_>>,
-        written: Vec<(Tuple<'_>, &Object)>,
+        keys: &[Tuple<'_>],
+        mode: Mode,
+    ) -> Result<BTreeMap<Id, (Fields, Option<Version>)>> {
+        let (name, otype, width) = (&self.quoted_name, self.otype.0, self.quoted_columns.len());
+        let is_outdated = format!(
+            "EXISTS (SELECT 1 FROM tao_widths w WHERE w.otype = {otype} AND w.fields > {width})"
+        );
+        let version = format!(
+            "COALESCE((SELECT o.version FROM tao_objects o WHERE o.shard = {name}.shard AND o.id = {name}.id), 0)"
+        );
+        let is_light = format!("AND {} <= {LIGHT_OBJECT_BYTES}", self.size());
+        let (version, condition) =
+            if mode == Mode::Light { (&*version, &*is_light) } else { ("NULL", "") };
+        let columns = [vec![&*is_outdated, version], self.columns()].concat();
+
+        let (mut script, mut found) = (Script::new(connection), BTreeMap::new());
+        match mode {
+            Mode::Locking => script.lock((), self.table(&columns), keys, Duration::ZERO),
+            Mode::Plain | Mode::Light => {
+                script.select((), self.table(&columns), keys, Suffix::sql(condition))
+            }
+        }
+        let add = &mut |(), row: &Row| {
+            if row.int(2)? != 0 {
+                return Err(StoreError::Outdated);
+            }
+            let mut map = FieldMap::new();
+            for (column, (name, rule)) in (4..).zip(self.fields.declared()) {
+                map.extend(value(row, column, rule.kind)?.map(|value| (name.to_owned(), value)));
+            }
+            let version = if mode == Mode::Light { Some(Version(row.unsigned(3)?)) } else { None };
+            found.insert(Id(row.unsigned(1)?), (Fields::encode(map), version));
+            Ok(())
+        };
+        script.read(connection, add).await.map(|()| found)
+    }
+
+    pub fn save<'s>(
+        &self,
+        script: &mut Script<'s>,
+        deleted: &[Tuple<'s>],
+        written: Vec<(Tuple<'s>, &Object)>,
     ) -> Result<()> {
         let mut rows = Vec::new();
         for (mut row, object) in written {
@@ -110,8 +128,9 @@ impl<'a> TypedTable<'a> {
             rows.push(row);
         }
         let columns = self.columns();
-        self.table(&columns).delete(connection, deleted).await?;
-        self.table(&columns).upsert(connection, rows).await
+        script.delete(self.table(&columns), deleted);
+        script.upsert(self.table(&columns), rows);
+        Ok(())
     }
 
     fn columns(&self) -> Vec<&str> {

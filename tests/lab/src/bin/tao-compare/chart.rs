@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 const WIDTH: usize = 720;
-const BAR_LEFT: usize = 150;
+const BAR_LEFT: usize = 170;
 const LONGEST_BAR: f64 = 470.0;
 const ROW: usize = 24;
 

@@ -21,6 +21,15 @@ pub fn pin(pid: u32, core: &str) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Moves only the calling thread.
+pub fn pin_thread(core: &str) -> anyhow::Result<()> {
+    let thread = std::fs::read_link("/proc/thread-self")?;
+    let mut taskset = Command::new("taskset");
+    taskset.args(["-p", "-c", core]).args(thread.file_name());
+    ensure!(taskset.output()?.status.success(), "cannot move a thread to core {core}");
+    Ok(())
+}
+
 /// `args` is given a free address.
 pub async fn start_server(
     program: impl AsRef<OsStr>,

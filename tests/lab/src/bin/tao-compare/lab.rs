@@ -9,17 +9,19 @@ use tempfile::NamedTempFile;
 
 use crate::cores::start_server;
 use crate::mysql::PlainMySql;
+use crate::resp::Resp;
 use crate::valkey::Valkey;
 
-const SCHEMA: &str = "[objects.bench_node]\n[assocs.bench_link]\n[assocs.bench_other]";
+const SCHEMA: &str = "[objects.bench_node]\n[assocs.bench_link]\n[assocs.bench_other]\n\
+                      [assocs.bench_pair]\ninverse = 'bench_paired'";
 
 pub struct Lab {
     valkey: PathBuf,
-    mysql_url: String,
+    pub mysql_url: String,
     pub mysql_pid: u32,
-    shrink: u32,
-    schema: NamedTempFile,
-    /// A follower from another commit.
+    pub shrink: u32,
+    pub schema: NamedTempFile,
+    /// The folder with the binaries of another commit.
     pub baseline: Option<PathBuf>,
 }
 
@@ -65,20 +67,24 @@ impl Lab {
         datasets: &[Dataset],
         memory: &str,
     ) -> anyhow::Result<Node> {
-        let db = format!("--db={}/{database}", self.mysql_url);
-        let args = [
-            db,
-            format!("--schema={}", self.schema.path().display()),
-            format!("--memory={memory}"),
-            // Caches are filled as fast as MySQL can go, which is not to be refused.
-            "--max-wait=1m".into(),
-        ];
-        let leader = node(tao_binary("tao-leader")?, args.into()).await?;
+        let leader = self.leader_at(&format!("{}/{database}", self.mysql_url), memory, &[]).await?;
         let loader = self.follower(&leader, memory).await?;
         for dataset in datasets {
             loader.tao.load(*dataset, || {}).await?;
         }
         Ok(leader)
+    }
+
+    pub async fn leader_at(&self, url: &str, memory: &str, flags: &[&str]) -> anyhow::Result<Node> {
+        let args = [
+            format!("--db={url}"),
+            format!("--schema={}", self.schema.path().display()),
+            format!("--memory={memory}"),
+            // Caches are filled as fast as MySQL can go, which is not to be refused.
+            "--max-wait=1m".into(),
+        ];
+        let flags = flags.iter().map(ToString::to_string);
+        node(tao_binary("tao-leader")?, args.into_iter().chain(flags).collect()).await
     }
 
     pub async fn follower(&self, leader: &Node, memory: &str) -> anyhow::Result<Node> {
@@ -90,7 +96,11 @@ impl Lab {
     }
 
     pub async fn valkey(&self) -> anyhow::Result<Valkey> {
-        Valkey::start(&self.valkey).await
+        self.resp(&[]).await.map(Valkey::new)
+    }
+
+    pub async fn resp(&self, flags: &[&str]) -> anyhow::Result<Resp> {
+        Resp::start(&self.valkey, flags).await
     }
 
     pub async fn plain_mysql(
@@ -105,7 +115,7 @@ impl Lab {
 /// A client with a connection of its own.
 pub fn client(server: &Process) -> anyhow::Result<Tao> {
     let channel = tao_lab::channel_to(server.address)?;
-    Ok(Tao { channel, types: Types::default(), options: None })
+    Ok(Tao { channel, types: Types::default(), options: None, has_request_ids: false })
 }
 
 pub async fn node(program: PathBuf, mut args: Vec<String>) -> anyhow::Result<Node> {

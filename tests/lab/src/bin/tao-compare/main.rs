@@ -5,10 +5,13 @@
 mod chart;
 mod cores;
 mod lab;
+mod look_aside;
 mod measure;
 mod mysql;
 mod report;
+mod resp;
 mod scenario;
+mod stale_reads;
 mod unary;
 mod valkey;
 
@@ -34,11 +37,11 @@ struct Settings {
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=100))]
     shrink: u32,
 
-    /// Where a full run draws its chart
+    /// Where the `stack` scenario draws its chart, unless the run is shrunk
     #[arg(long, default_value = "docs/performance.svg")]
     chart: PathBuf,
 
-    /// The tao-follower of another commit, for `telemetry` to compare with [default: this one, unobserved]
+    /// A folder with the `tao` binary of another commit, for `import-cost` to compare with
     #[arg(long)]
     baseline: Option<PathBuf>,
 
@@ -63,7 +66,6 @@ fn main() -> anyhow::Result<()> {
     }
     cores::pin(std::process::id(), cores::LOAD_CORE)?;
     cores::pin(settings.mysql_pid, cores::SERVER_CORE)?;
-    let is_full = settings.only.is_empty() && settings.shrink == 1;
     let scenarios =
         if settings.only.is_empty() { Scenario::value_variants() } else { &settings.only };
 
@@ -77,7 +79,7 @@ fn main() -> anyhow::Result<()> {
         runtime.block_on(scenario.run(&lab, &mut report))?;
     }
     println!("{}", report.table());
-    if is_full {
+    if settings.shrink == 1 && !report.panels.is_empty() {
         std::fs::write(settings.chart, chart::draw(&report.panels))?;
     }
     Ok(())

@@ -24,9 +24,16 @@ impl Report {
             Target::AtMost(bound) => ("≤", bound, value <= bound),
         };
         let verdict = if is_met { "" } else { ", **missed**" };
-        let row = format!(
-            "| {name} | {figures} | {value:.2}{unit} | {relation} {bound}{unit}{verdict} |"
-        );
+        self.push(name, figures, &format!("{value:.2}{unit} | {relation} {bound}{unit}{verdict}"));
+    }
+
+    /// Adds a row without a target.
+    pub fn note(&mut self, name: &str, figures: &str) {
+        self.push(name, figures, "|");
+    }
+
+    fn push(&mut self, name: &str, figures: &str, result: &str) {
+        let row = format!("| {name} | {figures} | {result} |");
         eprintln!("{row}");
         self.rows.push(row);
     }

@@ -1,18 +1,21 @@
-//! `tao import` against the best rate at which `tao bench` writes the same kind of edges.
+//! `tao import`: its rate against the best at which `tao bench` writes the same kind of edges, and
+//! its CPU time against that of another commit.
 
 use std::io::{BufWriter, Write};
+use std::path::Path;
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, ensure};
 use tao_bench::{Mix, Op, Workload, payload};
+use tao_lab::{children_cpu_time, cpu_time, tao_binary};
 use tao_model::Value;
 
 use super::ROOMY;
-use crate::lab::{Lab, Node};
+use crate::lab::{Lab, Node, node};
 use crate::measure::medians;
 use crate::report::Report;
-use crate::report::Target::AtLeast;
+use crate::report::Target::{AtLeast, AtMost};
 
 /// Operations in a message, and in flight.
 const PACES: [(u16, u16); 3] = [(64, 1024), (256, 2048), (1000, 8000)];
@@ -29,7 +32,7 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
             best = best.max(bench_rate(lab, &follower, pace, nodes, seed)?);
         }
         let edges = Workload::new(Mix::Writes, nodes, seeds.next().unwrap_or_default())?;
-        Ok([import_rate(&follower, edges, rows)?, best])
+        Ok([import_rate(&tao_binary("tao")?, &follower, edges, rows)?, best])
     };
     let [import, bench] = medians(round).await?;
     let figures = format!("import {import:.0} rows a second, `tao bench` {bench:.0} writes");
@@ -37,9 +40,48 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
     Ok(())
 }
 
-fn tao(follower: &Node, args: &str) -> anyhow::Result<Vec<u8>> {
-    let mut command = Command::new(tao_lab::tao_binary("tao")?);
-    let output = command
+/// The CPU time of the command, `tao dev` and MySQL for one row.
+pub async fn cost(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
+    let (nodes, rows) = (lab.size(20_000), lab.size(50_000));
+    let mut clusters = Vec::new();
+    let programs =
+        [tao_binary("tao")?].into_iter().chain(lab.baseline.iter().map(|it| it.join("tao")));
+    for (number, program) in programs.enumerate() {
+        let db = format!("--db={}/import_{number}", lab.mysql_url);
+        let args = vec!["dev".into(), db, format!("--schema={}", lab.schema.path().display())];
+        clusters.push((node(program.clone(), args).await?, program));
+    }
+    let mut seeds = 1..;
+    let round = async || {
+        let (seed, mut costs) = (seeds.next().unwrap_or_default(), [0.0; 2]);
+        for ((dev, program), cost) in clusters.iter().zip(&mut costs) {
+            let spent = || {
+                anyhow::Ok(cpu_time(&[lab.mysql_pid, dev.process.pid()])? + children_cpu_time()?)
+            };
+            let before = spent()?;
+            import_rate(program, dev, Workload::new(Mix::Writes, nodes, seed)?, rows)?;
+            *cost = (spent()? - before).as_secs_f64() * 1e6 / rows as f64;
+        }
+        Ok(costs)
+    };
+    let [ours, baseline] = medians(round).await?;
+    if lab.baseline.is_some() {
+        let figures = format!("{ours:.0} µs, the baseline {baseline:.0} µs");
+        report.add(
+            "Import, CPU for a row against the baseline",
+            &figures,
+            ours / baseline,
+            "x",
+            AtMost(0.5),
+        );
+    } else {
+        report.note("Import, CPU for a row", &format!("{ours:.0} µs"));
+    }
+    Ok(())
+}
+
+fn tao(program: &Path, follower: &Node, args: &str) -> anyhow::Result<Vec<u8>> {
+    let output = Command::new(program)
         .arg(format!("--addr={}", follower.process.address))
         .args(args.split(' '))
         .output()?;
@@ -59,6 +101,7 @@ fn bench_rate(
         2 * lab.round().as_millis()
     );
     let output = tao(
+        &tao_binary("tao")?,
         follower,
         &format!("bench --workload=writes --json --nodes={nodes} --seed={seed} {pace}"),
     )?;
@@ -68,7 +111,7 @@ fn bench_rate(
 }
 
 /// From the command's start to its end, so the pass that checks the file counts too.
-fn import_rate(follower: &Node, edges: Workload, rows: u64) -> anyhow::Result<f64> {
+fn import_rate(program: &Path, follower: &Node, edges: Workload, rows: u64) -> anyhow::Result<f64> {
     let file = tempfile::NamedTempFile::new()?;
     let mut out = BufWriter::new(file.as_file());
     writeln!(out, "id1,id2,time,data:bytes")?;
@@ -80,6 +123,6 @@ fn import_rate(follower: &Node, edges: Workload, rows: u64) -> anyhow::Result<f6
     }
     out.flush()?;
     let started = Instant::now();
-    tao(follower, &format!("import assocs --atype=bench_link {}", file.path().display()))?;
+    tao(program, follower, &format!("import assocs --atype=bench_link {}", file.path().display()))?;
     Ok(rows as f64 / started.elapsed().as_secs_f64())
 }

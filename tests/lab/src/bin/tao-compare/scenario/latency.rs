@@ -23,7 +23,7 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
     // From its CPU time, so that a slow client cannot make the peak look lower than it is.
     let peak = 1e6
         / cost_us(
-            &[valkey.process.pid()],
+            &[valkey.resp.process.pid()],
             &mut valkey,
             hits.clone(),
             PIPELINED.lasting(lab.round()),

@@ -8,7 +8,6 @@ use anyhow::ensure;
 use tao_bench::{Dataset, Op, Shape};
 use tao_lab::Process;
 
-use crate::chart::Panel;
 use crate::lab::{Lab, Node};
 use crate::report::Report;
 use crate::report::Target::AtMost;
@@ -27,15 +26,18 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
     let figures = format!("{counted:.1} B by the cache's own count");
     report.add("Memory for a count or an empty list", &figures, resident, " B", AtMost(16.0));
 
-    let graph = lab.tao_graph();
-    let objects = lab.leader("graph", &[graph], "16MiB").await?;
-    let object = |node| Op::ObjGet { id: graph.id(node) };
-    let (resident, counted) = tao_bytes(lab, &objects, graph.nodes, object).await?;
-    let figures = format!("{resident:.0} B resident, {counted:.0} B counted");
-    let name = "Memory for an object of 673 B, against the cache's own count";
-    report.add(name, &figures, resident / counted, "x", AtMost(1.15));
+    for (bytes, nodes) in [(100, 300_000), (673, 150_000)] {
+        let dataset = Dataset { shape: Shape::Objects { bytes }, nodes: lab.size(nodes) };
+        let leader = lab.leader("objects", &[dataset], "16MiB").await?;
+        let object = |node| Op::ObjGet { id: dataset.id(node) };
+        let (tao, counted) = tao_bytes(lab, &leader, dataset.nodes, object).await?;
+        let valkey = valkey_bytes(lab, dataset).await?;
+        let figures =
+            format!("tao {tao:.0} B ({counted:.0} B by its own count), Valkey {valkey:.0} B");
+        let name = format!("Memory for an object of {bytes} B, against Valkey");
+        report.add(&name, &figures, tao / valkey, "x", AtMost(1.0));
+    }
 
-    let mut bars = Vec::new();
     for dataset in [thousands, tens] {
         let len = dataset.degree(0) as f64;
         let whole = |node| Op::Range { id1: dataset.id(node), limit: 1000 };
@@ -53,13 +55,10 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
                 "x",
                 AtMost(1.0),
             );
-            bars.extend([("tao, 10 a list", tao), ("Valkey, 10", valkey)]);
         } else {
             report.add("Memory for an edge in lists of 1,000", &figures, tao, " B", AtMost(18.0));
-            bars.extend([("tao, 1,000 a list", tao), ("Valkey, 1,000", valkey)]);
         }
     }
-    report.panels.push(Panel { title: "Resident bytes for an edge (less is better)", bars });
     Ok(())
 }
 
@@ -94,8 +93,8 @@ async fn tao_bytes(
 async fn valkey_bytes(lab: &Lab, dataset: Dataset) -> anyhow::Result<f64> {
     let (mut valkey, mut sizes) = (lab.valkey().await?, Vec::new());
     for part in parts(dataset.nodes) {
-        valkey.load(dataset, part.flat_map(|node| dataset.edges(node)).map(Op::Add)).await?;
-        sizes.push(settled_bytes(&valkey.process).await?);
+        valkey.load(dataset, part.flat_map(|node| dataset.writes_of(node))).await?;
+        sizes.push(settled_bytes(&valkey.resp.process).await?);
     }
     Ok((sizes[1] - sizes[0]) / (dataset.nodes - dataset.nodes / 10) as f64)
 }

@@ -5,10 +5,15 @@ mod import;
 mod latency;
 mod memory;
 mod page;
+mod pause;
 mod reads;
+mod round_trips;
 mod scale;
+mod stack;
 mod telemetry;
 mod writes;
+
+use tao_bench::Shape;
 
 use crate::lab::Lab;
 use crate::report::Report;
@@ -18,17 +23,22 @@ const ROOMY: &str = "1GiB";
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Scenario {
+    Stack,
     Ranges,
     Mix,
+    BareMix,
     Unary,
     Latency,
+    RoundTrips,
     Writes,
     Memory,
+    Pause,
     Resident,
     Scan,
     Scale,
     Page,
     Import,
+    ImportCost,
     Telemetry,
 }
 
@@ -36,7 +46,12 @@ impl Scenario {
     pub async fn run(self, lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         match self {
             Self::Ranges => reads::ranges(lab, report).await,
-            Self::Mix => reads::mix(lab, report).await,
+            Self::Mix => reads::mix(lab, report, Shape::Tao).await,
+            Self::BareMix => reads::mix(lab, report, Shape::TaoBare).await,
+            Self::Stack => stack::run(lab, report).await,
+            Self::RoundTrips => round_trips::run(lab, report).await,
+            Self::Pause => pause::run(lab, report),
+            Self::ImportCost => import::cost(lab, report).await,
             Self::Unary => reads::unary(lab, report).await,
             Self::Latency => latency::run(lab, report).await,
             Self::Writes => writes::run(lab, report).await,

@@ -1,10 +1,9 @@
 //! The server CPU that a hit costs.
 
 use anyhow::ensure;
-use tao_bench::{Dataset, Mix, Op, Pace, Workload};
+use tao_bench::{Dataset, Mix, Op, Pace, Shape, Workload};
 
 use super::ROOMY;
-use crate::chart::Panel;
 use crate::cores::start_server;
 use crate::lab::{Lab, client};
 use crate::measure::{PIPELINED, answers, cost_us, first_ten, medians, uniform};
@@ -25,40 +24,28 @@ pub async fn ranges(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         &figures,
         valkey / tao,
         "x",
-        AtLeast(2.0),
+        AtLeast(4.0),
     );
-    report.panels.push(panel("10-edge ranges a second, per server core", [tao, valkey, mysql]));
     Ok(())
 }
 
-pub async fn mix(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
-    let dataset = lab.tao_graph();
+pub async fn mix(lab: &Lab, report: &mut Report, shape: Shape) -> anyhow::Result<()> {
+    let dataset = Dataset { shape, ..lab.tao_graph() };
+    let (database, edges) =
+        if shape == Shape::Tao { ("graph", "with") } else { ("bare", "without") };
     let ops = Workload::new(Mix::TaoReads, dataset.nodes, 1)?;
-    let [tao, valkey, mysql] = compare(lab, "graph", dataset, ops).await?;
-    let figures = |peer: &str, us: f64| format!("tao {tao:.2} µs, {peer} {us:.2} µs");
-    report.add(
-        "Pipelined `tao` read mix, against Valkey",
-        &figures("Valkey", valkey),
-        valkey / tao,
-        "x",
-        AtLeast(1.25),
-    );
-    report.add(
-        "Pipelined `tao` read mix, against MySQL",
-        &figures("MySQL", mysql),
-        mysql / tao,
-        "x",
-        AtLeast(50.0),
-    );
-    report.panels.push(panel("TAO's read mix a second, per server core", [tao, valkey, mysql]));
-    Ok(())
-}
-
-fn panel(title: &'static str, costs_us: [f64; 3]) -> Panel {
-    Panel {
-        title,
-        bars: ["tao", "Valkey", "MySQL"].into_iter().zip(costs_us.map(|us| 1e6 / us)).collect(),
+    let [tao, valkey, mysql] = compare(lab, database, dataset, ops).await?;
+    for (peer, us, target) in [("Valkey", valkey, 2.0), ("MySQL", mysql, 50.0)] {
+        let name = format!("Pipelined `tao` read mix {edges} edge fields, against {peer}");
+        report.add(
+            &name,
+            &format!("tao {tao:.2} µs, {peer} {us:.2} µs"),
+            us / tao,
+            "x",
+            AtLeast(target),
+        );
     }
+    Ok(())
 }
 
 /// Checks that all three give the same answers, and returns what an operation costs each.
@@ -90,7 +77,7 @@ async fn compare(
 
     let pace = PIPELINED.lasting(lab.round());
     let (tao_pids, valkey_pids) =
-        ([follower.process.pid(), leader.process.pid()], [valkey.process.pid()]);
+        ([follower.process.pid(), leader.process.pid()], [valkey.resp.process.pid()]);
     let round = async || {
         Ok([
             cost_us(&tao_pids, &mut tao, &mut ops, pace).await?,

@@ -29,7 +29,7 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         let observing =
             [format!("--admin={admin}"), format!("--otlp-endpoint=http://{}", free_address()?)];
         let followers = [
-            node(lab.baseline.clone().unwrap_or(program.clone()), flags.clone()).await?,
+            node(program.clone(), flags.clone()).await?,
             node(program, [&flags[..], &observing].concat()).await?,
         ];
         for follower in &followers {

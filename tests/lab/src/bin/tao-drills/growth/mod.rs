@@ -28,8 +28,12 @@ struct Figures {
 
 pub async fn run() -> anyhow::Result<()> {
     let (mut site, dataset) = (Site::start().await?, dataset());
-    let loader =
-        Tao { channel: channel(&site.followers[0])?, types: Types::default(), options: None };
+    let loader = Tao {
+        channel: channel(&site.followers[0])?,
+        types: Types::default(),
+        options: None,
+        has_request_ids: false,
+    };
     loader.load(dataset, || {}).await?;
     eprintln!("loaded {} objects and their edges", dataset.nodes);
     let reads = Workload::new(Mix::TaoReads, dataset.nodes, 2)?;

@@ -1,204 +1,206 @@
 //! A set-associative table from ids to small counts: 12 bytes a slot and no pointers.
 //!
-//! An id may be in either of two buckets of eight slots, so the table fills almost completely
-//! before it must evict. A bucket is ordered by last use. A new id enters behind the slots that
-//! have been read, so a scan churns only the tail of each bucket.
+//! An id may be in either of two [buckets](super::bucket) of its page, so the table fills almost
+//! completely before it must evict.
 
+use prefetch_index::prefetch_index;
 use tao_model::{Id, scramble};
 
+use super::bucket::{Bucket, READ, Slot, WAYS};
+use super::paged::{Page, Paged};
 use crate::expiry::{Expiry, Now};
+use crate::share::allocated;
 
-const WAYS: usize = 8;
-/// Set in a stamp once its slot has been read.
-const READ: u16 = 1 << 15;
-
-#[derive(Clone, Copy)]
-struct Slot {
-    id: u64,
-    count: u16,
-    /// The expiry in ticks since the table's epoch, and the [`READ`] bit. Zero marks a free slot.
-    stamp: u16,
-}
-
-/// Used slots come first. Parallel arrays avoid the padding that an array of [`Slot`]s has.
-#[derive(Clone, Copy, Default)]
-struct Bucket {
-    ids: [u64; WAYS],
-    counts: [u16; WAYS],
-    stamps: [u16; WAYS],
-}
-
-#[derive(Default)]
-pub struct SmallTable {
-    buckets: Vec<Bucket>,
-    len: usize,
+pub struct CountTable {
+    pages: Paged<CountPage>,
     /// Keeps callers from choosing ids that all fall into one bucket.
     seed: u64,
-    epoch_s: u32,
-    tick_s: u32,
     pub evictions: u64,
 }
 
-impl Bucket {
-    fn len(&self) -> usize {
-        self.stamps.iter().filter(|stamp| **stamp != 0).count()
-    }
-
-    /// How many slots have been read. They stand at the front.
-    fn read_len(&self) -> usize {
-        self.stamps.iter().filter(|stamp| **stamp & READ != 0).count()
-    }
-
-    /// Adds a slot, in place of the last one if the bucket is full.
-    fn push(&mut self, slot: Slot) {
-        let last = self.len().min(WAYS - 1);
-        // Keep at least two slots for new ids, or they would be evicted before their first read.
-        self.shift_in(self.read_len().min(WAYS - 2).min(last), last, slot);
-    }
-
-    #[inline]
-    fn way_of(&self, id: u64) -> Option<usize> {
-        self.ids.iter().position(|held| *held == id).filter(|way| self.stamps[*way] != 0)
-    }
-
-    #[inline]
-    fn get(&self, way: usize) -> Slot {
-        Slot { id: self.ids[way], count: self.counts[way], stamp: self.stamps[way] }
-    }
-
-    #[inline]
-    fn set(&mut self, way: usize, slot: Slot) {
-        (self.ids[way], self.counts[way], self.stamps[way]) = (slot.id, slot.count, slot.stamp);
-    }
-
-    /// Puts `slot` at `to`. The slots in `to..from` move back by one, overwriting slot `from`.
-    #[inline]
-    fn shift_in(&mut self, to: usize, from: usize, slot: Slot) {
-        for way in (to..from).rev() {
-            self.set(way + 1, self.get(way));
-        }
-        self.set(to, slot);
-    }
-
-    fn remove(&mut self, way: usize) {
-        for way in way + 1..WAYS {
-            self.set(way - 1, self.get(way));
-        }
-        self.stamps[WAYS - 1] = 0;
-    }
+#[derive(Default)]
+struct CountPage {
+    buckets: Vec<Bucket>,
+    len: usize,
+    seed: u64,
+    epoch_s: u32,
+    tick_s: u32,
 }
 
-impl SmallTable {
+impl CountTable {
     pub fn new(seed: u64) -> Self {
-        Self { seed, tick_s: 1, ..Self::default() }
+        let page = CountPage { seed, tick_s: 1, ..CountPage::default() };
+        Self { pages: Paged::starting_with(page), seed, evictions: 0 }
     }
 
     pub fn len(&self) -> usize {
-        self.len
+        self.pages.len()
     }
 
     pub fn bytes(&self) -> usize {
-        size_of_val(self.buckets.as_slice())
+        self.pages.bytes()
+    }
+
+    /// Starts to load the buckets where an id may be.
+    #[inline]
+    pub fn prefetch(&self, id: Id) {
+        let page = self.pages.page(self.hash(id));
+        for bucket in page.buckets_of(id.0).into_iter().filter_map(|at| page.buckets.get(at)) {
+            prefetch_index(bucket.ids.as_slice(), 0);
+            prefetch_index(bucket.stamps.as_slice(), WAYS - 1);
+        }
     }
 
     /// Looks an id up, and counts that as a use.
     #[inline]
     pub fn get(&mut self, id: Id, now: Now) -> Option<(u16, Expiry)> {
-        let (index, way) = self.find(id.0)?;
-        let slot = self.buckets[index].get(way);
-        let expiry = self.expiry(slot.stamp);
+        let page = self.pages.page_mut(self.hash(id));
+        let (index, way) = page.find(id.0)?;
+        let slot = page.buckets[index].get(way);
+        let expiry = page.expiry(slot.stamp);
         if expiry.has_passed(now) {
             return None;
         }
-        self.buckets[index].shift_in(0, way, Slot { stamp: slot.stamp | READ, ..slot });
+        // A slot that has been read changes places with the one before it, which is cheaper than
+        // moving it to the front.
+        let to = if slot.stamp & READ == 0 { 0 } else { way.saturating_sub(1) };
+        page.buckets[index].shift_in(to, way, Slot { stamp: slot.stamp | READ, ..slot });
         Some((slot.count, expiry))
-    }
-
-    /// Loads the buckets where an id may be, with no branch on what they hold.
-    #[inline]
-    pub fn touch(&self, id: Id) -> u64 {
-        let buckets = self.buckets_of(id.0).into_iter().filter_map(|index| self.buckets.get(index));
-        buckets.fold(0, |sum, bucket| sum ^ bucket.ids[0] ^ u64::from(bucket.stamps[WAYS - 1]))
     }
 
     /// Changes the count of an id that is present.
     pub fn update(&mut self, id: Id, count: u16) {
-        if let Some((index, way)) = self.find(id.0) {
-            self.buckets[index].counts[way] = count;
+        let page = self.pages.page_mut(self.hash(id));
+        if let Some((index, way)) = page.find(id.0) {
+            page.buckets[index].counts[way] = count;
         }
     }
 
     pub fn peek(&self, id: Id) -> Option<(u16, Expiry)> {
-        let slot = self.find(id.0).map(|(index, way)| self.buckets[index].get(way))?;
-        Some((slot.count, self.expiry(slot.stamp)))
+        let page = self.pages.page(self.hash(id));
+        let slot = page.find(id.0).map(|(index, way)| page.buckets[index].get(way))?;
+        Some((slot.count, page.expiry(slot.stamp)))
     }
 
     pub fn remove(&mut self, id: Id) -> Option<Expiry> {
-        let (index, way) = self.find(id.0)?;
-        let expiry = self.expiry(self.buckets[index].stamps[way]);
-        self.buckets[index].remove(way);
-        self.len -= 1;
-        Some(expiry)
-    }
-
-    pub fn ids(&self) -> impl Iterator<Item = Id> {
-        self.buckets.iter().flat_map(|bucket| &bucket.ids[..bucket.len()]).copied().map(Id)
-    }
-
-    /// Each id with how lately it was read, from 0 for never to 3.
-    pub fn ranked(&self) -> impl Iterator<Item = (Id, Expiry, u8)> {
-        let slots = self
-            .buckets
-            .iter()
-            .flat_map(|bucket| (0..bucket.len()).map(|way| (way, bucket.get(way))));
-        slots.map(|(way, slot)| {
-            let rank = if slot.stamp & READ == 0 { 0 } else { 3 - way.min(2) as u8 };
-            (Id(slot.id), self.expiry(slot.stamp), rank)
+        self.pages.edit(self.hash(id), |page| {
+            let (index, way) = page.find(id.0)?;
+            let expiry = page.expiry(page.buckets[index].stamps[way]);
+            page.buckets[index].remove(way);
+            page.len -= 1;
+            Some(expiry)
         })
-    }
-
-    pub fn retain(&mut self, keep: impl Fn(Id) -> bool) {
-        for bucket in &mut self.buckets {
-            for way in (0..bucket.len()).rev() {
-                if !keep(Id(bucket.ids[way])) {
-                    bucket.remove(way);
-                    self.len -= 1;
-                }
-            }
-        }
     }
 
     /// Stores a count. If there is no free slot, the table grows if it can within `max_bytes`.
     pub fn insert(&mut self, id: Id, count: u16, expiry: Expiry, now: Now, max_bytes: usize) {
+        let spare_bytes = max_bytes.saturating_sub(self.bytes());
+        let insert = |page: &mut CountPage| page.insert(id, count, expiry, now, spare_bytes);
+        self.evictions += u64::from(self.pages.edit(self.hash(id), insert));
+    }
+
+    pub fn pages(&self) -> usize {
+        self.pages.pages().len()
+    }
+
+    /// The ids of a page, each with how lately it was read, from 0 for never to 3.
+    pub fn ranked(&self, page: usize) -> impl Iterator<Item = (Id, Expiry, u8)> {
+        let page = &self.pages.pages()[page];
+        let slots = page.buckets.iter();
+        let slots = slots.flat_map(|bucket| (0..bucket.len()).map(|way| (way, bucket.get(way))));
+        slots.map(|(way, slot)| {
+            let rank = if slot.stamp & READ == 0 { 0 } else { 3 - way.min(2) as u8 };
+            (Id(slot.id), page.expiry(slot.stamp), rank)
+        })
+    }
+
+    /// Filters a page, and returns how many ids it had.
+    pub fn retain(&mut self, page: usize, keep: impl Fn(Id) -> bool) -> usize {
+        self.pages.edit_page(page, |page| {
+            let old_len = page.len;
+            for bucket in &mut page.buckets {
+                for way in (0..bucket.len()).rev() {
+                    if !keep(Id(bucket.ids[way])) {
+                        bucket.remove(way);
+                        page.len -= 1;
+                    }
+                }
+            }
+            old_len
+        })
+    }
+
+    /// Gives up about a sixth of one page, keeping the most recently used.
+    pub fn shrink(&mut self) {
+        let (page, len) = (self.pages.victim(), self.len());
+        self.pages
+            .edit_page(page, |page| page.resize(fitting(page.buckets.len() * 3 / 4), |_| true));
+        self.evictions += (len - self.len()) as u64;
+    }
+
+    #[inline]
+    fn hash(&self, id: Id) -> u64 {
+        scramble(id.0 ^ self.seed)
+    }
+}
+
+/// The number of buckets that fill the allocation which `buckets` would get.
+fn fitting(buckets: usize) -> usize {
+    allocated(buckets * size_of::<Bucket>()) / size_of::<Bucket>()
+}
+
+impl Page for CountPage {
+    const MEAN_LEN: usize = 1024;
+
+    fn len(&self) -> usize {
+        self.len
+    }
+
+    fn bytes(&self) -> usize {
+        allocated(size_of_val(self.buckets.as_slice()))
+    }
+
+    fn split_off(&mut self, bit: u64) -> Self {
+        let (mut new, seed) = (Self { buckets: self.buckets.clone(), ..*self }, self.seed);
+        for (page, side) in [(&mut *self, 0), (&mut new, bit)] {
+            let belongs = |id: u64| scramble(id ^ seed) & bit == side;
+            let ids = page.buckets.iter().flat_map(|bucket| &bucket.ids[..bucket.len()]);
+            let len = ids.filter(|id| belongs(**id)).count();
+            page.resize(fitting((len + len / 12).div_ceil(WAYS)), belongs);
+        }
+        new
+    }
+}
+
+impl CountPage {
+    /// Returns true if another id was evicted.
+    fn insert(&mut self, id: Id, count: u16, expiry: Expiry, now: Now, spare_bytes: usize) -> bool {
         if self.stamp(expiry).is_none()
             || self.tick_s > (expiry.0.saturating_sub(now.0) / 16).max(1)
         {
             self.restamp(expiry, now);
         }
-        let Some(stamp) = self.stamp(expiry) else { return };
+        let Some(stamp) = self.stamp(expiry) else { return false };
         let slot = Slot { id: id.0, count, stamp };
         if let Some((index, way)) = self.find(slot.id) {
             let stamp = stamp | self.buckets[index].stamps[way] & READ;
-            return self.buckets[index].set(way, Slot { stamp, ..slot });
+            self.buckets[index].set(way, Slot { stamp, ..slot });
+            return false;
         }
         if self.place(slot) {
-            return;
+            return false;
         }
-        let grown = self.buckets.len() + self.buckets.len() / 6 + 1;
-        if grown * size_of::<Bucket>() <= max_bytes {
-            self.resize(grown);
+        let grown = fitting(self.buckets.len() + 1);
+        if allocated(grown * size_of::<Bucket>()) <= self.bytes() + spare_bytes {
+            self.resize(grown, |_| true);
         }
-        if !self.place(slot) && !self.buckets.is_empty() {
+        let must_evict = !self.place(slot) && !self.buckets.is_empty();
+        if must_evict {
             let [a, b] =
                 self.buckets_of(slot.id).map(|index| (self.buckets[index].read_len(), index));
             self.buckets[a.min(b).1].push(slot);
-            self.evictions += 1;
         }
-    }
-
-    /// Gives up an eighth of the table, keeping the most recently used.
-    pub fn shrink(&mut self) {
-        self.resize(self.buckets.len() * 7 / 8);
+        must_evict
     }
 
     #[inline]
@@ -245,19 +247,18 @@ impl SmallTable {
         len < WAYS
     }
 
-    fn resize(&mut self, buckets: usize) {
+    fn resize(&mut self, buckets: usize, keep: impl Fn(u64) -> bool) {
         let old = std::mem::replace(&mut self.buckets, vec![Bucket::default(); buckets]);
-        let old_len = std::mem::take(&mut self.len);
+        self.len = 0;
         // Reinsert way by way, so that the order of use survives and the coldest slots are dropped.
         for (read, way) in
             [READ, 0].into_iter().flat_map(|read| (0..WAYS).map(move |way| (read, way)))
         {
-            let slots = old.iter().map(|bucket| bucket.get(way));
+            let slots = old.iter().map(|bucket| bucket.get(way)).filter(|slot| keep(slot.id));
             for slot in slots.filter(|slot| slot.stamp != 0 && slot.stamp & READ == read) {
                 self.place(slot);
             }
         }
-        self.evictions += (old_len - self.len) as u64;
     }
 
     #[inline]
@@ -295,7 +296,7 @@ mod tests {
 
     #[test]
     fn a_growing_table_keeps_every_count_in_under_16_bytes() {
-        let mut table = SmallTable::new(1);
+        let mut table = CountTable::new(1);
         for id in 0..100_000 {
             table.insert(Id(id), id as u16, LATER, Now(0), usize::MAX);
             assert!(id < 2000 || table.bytes() < 16 * table.len(), "{} for {id}", table.bytes());
@@ -305,7 +306,7 @@ mod tests {
 
     #[test]
     fn a_scan_leaves_counts_that_are_in_use() {
-        let mut table = SmallTable::new(1);
+        let mut table = CountTable::new(1);
         let mut read = |id| {
             let hit = table.get(Id(id), Now(0)).is_some();
             if !hit {
@@ -319,7 +320,7 @@ mod tests {
 
     #[test]
     fn expiry_stays_right_when_the_stamps_run_out() {
-        let mut table = SmallTable::new(1);
+        let mut table = CountTable::new(1);
         table.insert(Id(1), 1, Expiry(10), Now(0), 1000);
         table.insert(Id(2), 2, Expiry(32_762), Now(32_752), 1000);
         table.insert(Id(3), 3, Expiry(32_770), Now(32_760), 1000);

@@ -1,0 +1,137 @@
+//! A whole short list, kept as the bytes of its reply, so that a hit is one copy.
+//!
+//! The first byte is the number of entries. The entries follow in list order, each encoded as the
+//! public API's `assocs` field. An entry always has its id2 and its time, even if they are zero.
+
+use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
+use tao_model::{AssocRef, Id, Query, TimeSpan, Window};
+
+use super::Head;
+use crate::{Assocs, View};
+
+/// Beyond these, a search by id2 or time is slow, and packed chunks are much smaller.
+const MAX_LEN: usize = 64;
+const MAX_BYTES: usize = 4 << 10;
+
+/// The protobuf keys of `assocs`, and of an `Assoc`'s `id2` and `time`.
+const ASSOC_KEY: u8 = 0x0a;
+const ID2_KEY: u8 = 0x08;
+const TIME_KEY: u8 = 0x10;
+
+#[derive(Clone, Copy)]
+pub struct Short<'a>(pub &'a [u8]);
+
+/// Consecutive entries of a short list.
+#[derive(Clone, Copy)]
+pub struct EncodedAssocs<'a>(&'a [u8]);
+
+impl<'a> Short<'a> {
+    /// `None` unless the head is a whole list, and short.
+    pub fn encode(head: &Head) -> Option<Vec<u8>> {
+        if !head.is_complete() || head.len() > MAX_LEN || head.field_bytes() > MAX_BYTES {
+            return None;
+        }
+        let mut out = Vec::with_capacity(1 + 25 * head.len() + head.field_bytes());
+        out.push(head.len() as u8);
+        for AssocRef { id2, time, fields } in head.entries(0, head.len()) {
+            let numbers = [(ID2_KEY, id2.0), (TIME_KEY, time.cast_unsigned())];
+            let number_bytes: usize = numbers.iter().map(|(_, n)| 1 + encoded_len_varint(*n)).sum();
+            out.push(ASSOC_KEY);
+            encode_varint((number_bytes + fields.len()) as u64, &mut out);
+            for (key, number) in numbers {
+                out.push(key);
+                encode_varint(number, &mut out);
+            }
+            out.extend_from_slice(fields);
+        }
+        Some(out)
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.0.first().map_or(0, |len| usize::from(*len))
+    }
+
+    pub fn to_head(self) -> Head {
+        Head::new(&self.entries().collect::<Vec<_>>(), self.len() as u64)
+    }
+
+    /// A short list answers every query on it.
+    #[inline]
+    pub fn answer(self, query: &Query) -> Option<View<'a>> {
+        let (all, count) = (self.entries(), self.len() as u64);
+        Some(match query {
+            Query::Object(_) => return None,
+            Query::Count(_) => View::Count(count),
+            Query::Head { len, .. } => {
+                View::Head { assocs: Assocs::Encoded(all.split((*len).into(), |_| true).0), count }
+            }
+            Query::Range { window, .. }
+                if *window == Window::first(window.limit) && count <= window.limit.into() =>
+            {
+                View::Page { assocs: Assocs::Encoded(all), more: false }
+            }
+            Query::Range { window, .. } => self.page(window),
+            Query::Assocs { id2s, span, .. } => self.pick(id2s, *span),
+        })
+    }
+
+    #[inline]
+    fn entries(self) -> EncodedAssocs<'a> {
+        EncodedAssocs(self.0.get(1..).unwrap_or_default())
+    }
+
+    fn page(self, &Window { after, span, skip, limit }: &Window) -> View<'a> {
+        let is_before =
+            |it: AssocRef<'_>| it.time > span.high || after.is_some_and(|at| it.cursor() >= at);
+        let is_inside = |entry: AssocRef<'_>| entry.time >= span.low;
+        let (_, rest) = self.entries().split(u64::MAX, is_before);
+        let (page, mut rest) = rest.split(skip, is_inside).1.split(limit.into(), is_inside);
+        View::Page { assocs: Assocs::Encoded(page), more: rest.next().is_some_and(is_inside) }
+    }
+
+    fn pick(self, id2s: &[Id], span: TimeSpan) -> View<'a> {
+        let is_wanted = |entry: &AssocRef<'_>| id2s.binary_search(&entry.id2).is_ok();
+        match id2s {
+            [id2] => View::single(self.entries().find(|entry| entry.id2 == *id2), span),
+            _ => View::picked(self.entries().filter(is_wanted).collect(), span),
+        }
+    }
+}
+
+impl<'a> EncodedAssocs<'a> {
+    /// The entries as they stand in a response, without the defaults of their fields.
+    #[inline]
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.0
+    }
+
+    /// Splits off the leading entries for which `is_taken` holds, but no more than `most`.
+    #[inline]
+    fn split(self, most: u64, is_taken: impl Fn(AssocRef<'_>) -> bool) -> (Self, Self) {
+        let (mut rest, mut next) = (self, self);
+        for _ in 0..most {
+            if !next.next().is_some_and(&is_taken) {
+                break;
+            }
+            rest = next;
+        }
+        (Self(&self.0[..self.0.len() - rest.0.len()]), rest)
+    }
+}
+
+impl<'a> Iterator for EncodedAssocs<'a> {
+    type Item = AssocRef<'a>;
+
+    #[inline]
+    fn next(&mut self) -> Option<AssocRef<'a>> {
+        let after_key = |input: &mut &[u8]| {
+            *input = input.get(1..)?;
+            decode_varint(input).ok()
+        };
+        let len = after_key(&mut self.0)?;
+        let mut entry = self.0.split_off(..len as usize)?;
+        let (id2, time) = (after_key(&mut entry)?, after_key(&mut entry)?);
+        Some(AssocRef { id2: Id(id2), time: time.cast_signed(), fields: entry })
+    }
+}
