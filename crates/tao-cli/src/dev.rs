@@ -38,19 +38,19 @@ pub struct DevSettings {
     leader: LeaderSettings,
 
     #[command(flatten)]
-    pub node: ServerSettings,
+    pub server: ServerSettings,
 }
 
 pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<()> {
     settings.leader.read_schema()?;
-    let access = settings.node.access()?;
+    let access = settings.server.access()?;
     // --tls and --key are client flags. Do not let a user think that they protect this server.
     ensure!(!callers.tls || access.has_tls(), "to serve TLS, give --tls-cert and --tls-key");
     if callers.key.is_some() && !access.has_keys() {
         tracing::warn!("this server takes no keys; for that, give --keys-file");
     }
     let mut front =
-        Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
+        Listeners::bind(&settings.listen, settings.server.admin.as_deref(), &access).await?;
     let inner = access.inner()?;
     let back = Listeners::bind("127.0.0.1:0", None, &inner).await?;
     let url = database_url(&settings)?;
@@ -59,19 +59,19 @@ pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<
     let (store, is_sample) = open(&settings.leader, &url).await?;
     url.warn_if_exposed();
     let is_unwritten = store.heads().await?.iter().all(|update| update.head == Position(0));
-    if settings.node.admin.is_none()
+    if settings.server.admin.is_none()
         && let Err(error) = front.bind_admin(DEFAULT_ADMIN).await
     {
         tracing::warn!("running without an admin port: {error}");
     }
 
     // Nearly every read ends at the follower, so it gets most of the memory.
-    let leader_bytes = settings.node.memory / 4;
+    let leader_bytes = settings.server.memory / 4;
     let leader =
         Leader::start(store, settings.leader.options(leader_bytes, membership.clone())).await?;
     front.report_on(Arc::clone(&leader).routes());
     let leaders = vec![back.address().to_string().parse().map_err(anyhow::Error::msg)?];
-    let (follower, memory_bytes) = (Follower::new().await, settings.node.memory - leader_bytes);
+    let (follower, memory_bytes) = (Follower::new().await, settings.server.memory - leader_bytes);
     let serve_applications = async {
         follower
             .join(FollowerOptions { leaders, memory_bytes, membership, warm: Default::default() })

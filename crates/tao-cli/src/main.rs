@@ -88,7 +88,7 @@ fn main() -> ExitCode {
         |settings: &Settings| matches!(settings.command, Command::Dev(_) | Command::Watch(_));
     tao_server::process::run_command(is_endless, async |Settings { target, command }| {
         match &command {
-            Command::Dev(dev) => dev.node.start("tao-dev")?,
+            Command::Dev(dev) => dev.server.start("tao-dev")?,
             // Silence tao_rpc's warning: a failure to connect is in the command's error.
             _ => TelemetrySettings::default().start_with("tao", "warn,tao=info,tao_rpc=error")?,
         }

@@ -26,7 +26,7 @@ struct Settings {
     leader: Vec<Address>,
 
     #[command(flatten)]
-    node: ServerSettings,
+    server: ServerSettings,
 
     #[command(flatten)]
     member: MemberSettings,
@@ -37,15 +37,15 @@ struct Settings {
 
 fn main() -> ExitCode {
     tao_server::process::run(async |settings: Settings| {
-        settings.node.start("tao-follower")?;
-        let access = settings.node.access()?;
+        settings.server.start("tao-follower")?;
+        let access = settings.server.access()?;
         let listeners =
-            Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
+            Listeners::bind(&settings.listen, settings.server.admin.as_deref(), &access).await?;
         let deadline = settings.warm.drain_timeout;
         let options = FollowerOptions {
             warm: settings.warm,
             leaders: settings.leader,
-            memory_bytes: settings.node.memory,
+            memory_bytes: settings.server.memory,
             membership: settings.member.membership(&settings.listen, access.network),
         };
         tracing::info!("following; {}", listeners.announcement());

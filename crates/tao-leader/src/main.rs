@@ -29,7 +29,7 @@ struct Settings {
     leader: LeaderSettings,
 
     #[command(flatten)]
-    node: ServerSettings,
+    server: ServerSettings,
 
     #[command(flatten)]
     member: MemberSettings,
@@ -56,15 +56,15 @@ async fn once_reachable<T>(start: impl AsyncFn() -> anyhow::Result<T>) -> anyhow
 
 fn main() -> ExitCode {
     tao_server::process::run(async |settings: Settings| {
-        settings.node.start("tao-leader")?;
-        let (url, access) = (tao_leader::parse_url(&settings.db)?, settings.node.access()?);
+        settings.server.start("tao-leader")?;
+        let (url, access) = (tao_leader::parse_url(&settings.db)?, settings.server.access()?);
         let listeners =
-            Listeners::bind(&settings.listen, settings.node.admin.as_deref(), &access).await?;
+            Listeners::bind(&settings.listen, settings.server.admin.as_deref(), &access).await?;
         let membership = settings.member.membership(&settings.listen, access.network);
         settings.leader.read_schema()?;
         let (deadline, warm) = (settings.warm.drain_timeout, settings.warm);
         let options =
-            LeaderOptions { warm, ..settings.leader.options(settings.node.memory, membership) };
+            LeaderOptions { warm, ..settings.leader.options(settings.server.memory, membership) };
         let start = async || {
             tao_leader::check_cluster(&url, &options.membership).await?;
             Leader::start(settings.leader.open_store(&url, None).await?, options.clone()).await

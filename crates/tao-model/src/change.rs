@@ -87,7 +87,7 @@ impl Item {
 
 impl Change {
     /// Objects with more encoded fields than this travel as invalidations.
-    pub const INLINE_OBJECT_BYTES: usize = 64 << 10;
+    const INLINE_OBJECT_BYTES: usize = 64 << 10;
 
     pub fn written(object: Object) -> Self {
         let (id, otype) = (object.id, object.otype);

@@ -9,7 +9,7 @@ use crate::{
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
-enum Event {
+enum RecordKind {
     Unknown = 0,
     ObjectWritten = 1,
     ObjectInvalidated = 2,
@@ -20,7 +20,7 @@ enum Event {
 
 #[derive(Message)]
 struct Record {
-    #[prost(enumeration = "Event", tag = "1")]
+    #[prost(enumeration = "RecordKind", tag = "1")]
     event: i32,
     /// The object's id, or the list's `id1`.
     #[prost(uint64, tag = "2")]
@@ -51,21 +51,21 @@ impl Change {
                 record.type_number = otype.0.into();
                 match state {
                     ObjectState::Written(object) => {
-                        record.set_event(Event::ObjectWritten);
+                        record.set_event(RecordKind::ObjectWritten);
                         record.fields = object.fields.clone().into_bytes();
                         record.version = object.version.0;
                         record.created_ms = object.created_ms;
                     }
-                    ObjectState::Invalidated => record.set_event(Event::ObjectInvalidated),
-                    ObjectState::Deleted => record.set_event(Event::ObjectDeleted),
+                    ObjectState::Invalidated => record.set_event(RecordKind::ObjectInvalidated),
+                    ObjectState::Deleted => record.set_event(RecordKind::ObjectDeleted),
                 }
             }
             Self::Recounted { list, count } => {
-                record.set_event(Event::Recounted);
+                record.set_event(RecordKind::Recounted);
                 (record.type_number, record.count) = (list.atype.0.into(), *count);
             }
             Self::Assoc(change) => {
-                record.set_event(Event::Assoc);
+                record.set_event(RecordKind::Assoc);
                 record.type_number = change.key.list.atype.0.into();
                 record.id2 = change.key.id2.0;
                 record.old_time = change.old_time;
@@ -86,18 +86,18 @@ impl Change {
         let (id, otype, fields) =
             (Id(record.id), Otype(number), Fields::from_encoded(record.fields));
         let state = match event {
-            Event::Unknown => return Err(Corrupt("a change of an unknown kind".into())),
-            Event::ObjectWritten => {
+            RecordKind::Unknown => return Err(Corrupt("a change of an unknown kind".into())),
+            RecordKind::ObjectWritten => {
                 let (version, created_ms) = (Version(record.version), record.created_ms);
                 ObjectState::Written(Object { id, otype, version, created_ms, fields })
             }
-            Event::ObjectInvalidated => ObjectState::Invalidated,
-            Event::ObjectDeleted => ObjectState::Deleted,
-            Event::Recounted => {
+            RecordKind::ObjectInvalidated => ObjectState::Invalidated,
+            RecordKind::ObjectDeleted => ObjectState::Deleted,
+            RecordKind::Recounted => {
                 let list = ListKey { id1: id, atype: Atype(number) };
                 return Ok(Self::Recounted { list, count: record.count });
             }
-            Event::Assoc => {
+            RecordKind::Assoc => {
                 let key = AssocKey::new(id, Atype(number), Id(record.id2));
                 let new = record.new_time.map(|time| Assoc { id2: key.id2, time, fields });
                 let (old_time, count) = (record.old_time, record.count);

@@ -30,6 +30,9 @@ pub const CLUSTER_HEADER: &str = "tao-cluster";
 /// The header in which a follower names the follower that it means to call.
 pub const PEER_HEADER: &str = "tao-peer";
 
+/// Stands for a shard's age in a freshness check if the leader does not know it.
+pub const UNKNOWN_AGE_MS: u32 = u32::MAX;
+
 /// The largest message between servers: a full page or write, with room to spare.
 pub const PEER_MESSAGE_BYTES: usize = 16 << 20;
 

@@ -10,7 +10,8 @@ use crate::v1::operation::Call;
 use crate::v1::outcome::Reply;
 
 /// The id whose shard serves a read, or orders a write and stores its receipt. Both sides of a pair
-/// have the same anchor. `None` if any shard will do, or if the call lacks an id.
+/// have the same anchor. `None` if any shard will do, or if the call lacks an id. It must agree
+/// with [`tao_model::Write::home`], by which the leader orders the write.
 pub fn anchor(call: &Call, has_inverse: impl Fn(&str) -> bool) -> Option<Id> {
     let home = |id1: Option<u64>, id2: Option<u64>, atypes: &[&str]| {
         if atypes.iter().all(|atype| has_inverse(atype)) { id1.min(id2) } else { id1 }

@@ -148,11 +148,7 @@ impl Account {
         charge
     }
 
-    pub fn try_charge(&self, bytes: usize) -> Result<Charge> {
-        self.has_room(bytes).then(|| self.charge(bytes)).ok_or_else(no_room)
-    }
-
-    /// As [`Self::try_charge`], but waits a moment for room.
+    /// Charges `bytes`, after waiting a moment for room if there is none.
     pub async fn reserve(&self, bytes: usize) -> Result<Charge> {
         self.reserve_as(bytes, self.class(bytes, Class::Large)).await
     }
@@ -241,7 +237,7 @@ mod tests {
         let budget = Budget::new(8 * MIB);
         let [large, late, small] = [false; 3].map(|is_peer| budget.open(is_peer));
         let held = large.reserve(6 * MIB).await.unwrap();
-        assert!(large.try_charge(1).is_err() && small.try_charge(1000).is_ok());
+        assert!(!large.has_room(1) && small.has_room(1000));
 
         let started = Instant::now();
         assert!(late.reserve(MIB).await.is_err() && late.reserve(MIB).await.is_err());

@@ -43,6 +43,12 @@ pub struct ReplicationStatus {
     pub heartbeat_ms: i64,
 }
 
+impl ReplicationStatus {
+    pub fn is_writable_primary(&self) -> bool {
+        self.is_primary_on_record && !self.is_read_only
+    }
+}
+
 /// One server's time as the primary.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Term {

@@ -138,7 +138,7 @@ impl Server {
         self.run("SET PERSIST super_read_only = OFF; SET PERSIST read_only = OFF").await
     }
 
-    /// After a failed [`Self::succeed`], restores `super_read_only` and returns whether the new
+    /// After a failed [`Self::record_term`], restores `super_read_only` and returns whether the new
     /// term was committed. Turning read-only waits for any commit that is still in progress.
     pub async fn has_recorded_term(&self) -> Result<bool> {
         self.run("SET GLOBAL super_read_only = ON").await?;

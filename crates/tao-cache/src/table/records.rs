@@ -328,8 +328,8 @@ mod tests {
                     (0..table.pages()).for_each(|page| _ = table.retain(page, |id| id.0 % 7 < 6));
                     model.retain(|id: &Id, _| id.0 % 7 < 6);
                 }
-                1..20 => table.shrink(),
-                20..100 => _ = (table.remove(id), model.remove(&id)),
+                1..4 => table.shrink(),
+                4..100 => _ = (table.remove(id), model.remove(&id)),
                 100..600 => {
                     let len = if step % 500 == 0 { 8192 } else { rng.random_range(0..90) };
                     table.insert(id, &[&vec![step as u8; len]], LATER);

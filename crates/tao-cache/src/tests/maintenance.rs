@@ -91,7 +91,7 @@ fn p5_a_dropped_shard_is_hidden_at_once_and_removed_in_small_steps() {
     shards.reset(0);
     assert!(shards.size().0 > IDS * 9 / 10);
     assert_eq!(shards.hits(), [0, IDS / 2]);
-    assert!(shards.cache.holding(Item::Object(Id(2)), NOW).is_none());
+    assert!(shards.cache.holding(Item::Object(Id(0)), NOW).is_none());
     assert!(shards.settle().0 < 1500);
     assert_eq!((shards.hits(), shards.size().0), ([0, IDS / 2], IDS / 2));
     (0..IDS).for_each(|id| shards.fill(id));

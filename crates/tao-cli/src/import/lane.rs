@@ -34,7 +34,8 @@ pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
         }
         let waiting = std::iter::from_fn(|| sorted.pop_front()).take(limits::BATCH_OPERATIONS);
         let taken = within_bytes(waiting, BATCH_BYTES, |it| it.room.num_permits());
-        let (rows, room): (Vec<_>, Vec<_>) = taken.map(|Queued { row, room, .. }| (row, room)).unzip();
+        let (rows, room): (Vec<_>, Vec<_>) =
+            taken.map(|Queued { row, room, .. }| (row, room)).unzip();
         let rows = batch::coalesce(&pass.job.schema, rows).into_iter();
         let mut sent: FuturesUnordered<_> =
             rows.map(async |row| (row.line, send(pass, row).await)).collect();

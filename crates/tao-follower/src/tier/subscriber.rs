@@ -143,7 +143,7 @@ impl Subscription<'_> {
         let Some(answer) = message.answer else { return Ok(()) };
         self.leader.state.streamed_shards.store(answer.ages_ms.len() as u32, Ordering::Relaxed);
         for (shard, age_ms) in self.shards.iter().flatten().zip(answer.ages_ms) {
-            if age_ms != u32::MAX {
+            if age_ms != tao_proto::UNKNOWN_AGE_MS {
                 freshness.confirm(*shard, self.requested_at, Duration::from_millis(age_ms.into()));
             }
         }

@@ -14,7 +14,6 @@ use crate::changelog::feed::UPDATE_BYTES;
 
 /// How many shards' updates are looked up at once. Each may be large, so this bounds memory.
 const SHARDS_AT_ONCE: usize = 8;
-const UNKNOWN_AGE: u32 = u32::MAX;
 
 pub struct Subscription {
     pub changelog: Arc<Changelog>,
@@ -50,7 +49,8 @@ impl Subscription {
             feed.note_seen(sent);
         }
         let in_ms = |age: Option<Duration>| (age?.as_millis() + 1).try_into().ok();
-        let ages = feed.ages(sent).into_iter().map(|age| in_ms(age).unwrap_or(UNKNOWN_AGE));
+        let ages =
+            feed.ages(sent).into_iter().map(|age| in_ms(age).unwrap_or(tao_proto::UNKNOWN_AGE_MS));
         let catalog = (catalog.version > request.catalog_version).then(|| (&**catalog).into());
         Ok(peer::ProbeAnswer { ages_ms: ages.collect(), catalog })
     }
@@ -90,7 +90,7 @@ impl Subscription {
         let ages = answer.iter_mut().flat_map(|answer| &mut answer.ages_ms);
         ages.zip(&*sent)
             .filter(|(_, mark)| is_behind(mark))
-            .for_each(|(age, _)| *age = UNKNOWN_AGE);
+            .for_each(|(age, _)| *age = tao_proto::UNKNOWN_AGE_MS);
         if answer.is_some() || !updates.is_empty() {
             self.send(updates, answer).await?;
         }

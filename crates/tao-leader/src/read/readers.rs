@@ -67,8 +67,7 @@ impl Readers {
             let store = Arc::clone(&checker);
             async move {
                 let status = store.replication_status().await?;
-                let is_primary = status.is_primary_on_record && !status.is_read_only;
-                Ok(vec![is_primary.then_some(status.term); askers.len()])
+                Ok(vec![status.is_writable_primary().then_some(status.term); askers.len()])
             }
             .boxed()
         };

@@ -50,7 +50,7 @@ impl KnownStatus {
     }
 
     pub fn is_primary(&self) -> bool {
-        self.local.is_primary_on_record && !self.local.is_read_only && !self.is_outdated()
+        self.local.is_writable_primary() && !self.is_outdated()
     }
 
     pub fn role(&self, now_ms: i64, max_lag: Duration) -> Role {

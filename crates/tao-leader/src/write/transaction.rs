@@ -34,7 +34,7 @@ pub async fn commit(
             },
             Err(error) => error,
         };
-        // The writer splits a group that meets a lock or a bad row, so that the other writes go on.
+        // The caller splits a group that meets a lock or a bad row, so that the other writes go on.
         let needs_split = error.is_about_content() || matches!(error, StoreError::Locked(_));
         if attempt == ATTEMPTS || !error.is_retryable() || needs_split {
             return Err(error);

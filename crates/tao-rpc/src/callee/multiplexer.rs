@@ -27,7 +27,8 @@ use crate::budget::{Account, Charge, OPERATION_BYTES};
 const FLUSH_BYTES: usize = 64 << 10;
 /// The limit on replies that the peer has not read. Beyond it, large reads are dropped and redone.
 const MAX_PARKED_BYTES: usize = 1 << 20;
-const SMALL_REPLY_BYTES: usize = 4 << 10;
+/// A reply up to this size is never dropped.
+const ALWAYS_KEPT_BYTES: usize = 4 << 10;
 /// The calls per unit of tokio's cooperative budget. A task yields after 128 units.
 const CALLS_PER_UNIT: usize = 4;
 
@@ -252,7 +253,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
         self.tasks.spawn(async move {
             let reply = deferred.reply.await;
             let may_drop =
-                deferred.is_repeatable && redo_bytes == 0 && reply.len() > SMALL_REPLY_BYTES;
+                deferred.is_repeatable && redo_bytes == 0 && reply.len() > ALWAYS_KEPT_BYTES;
             if may_drop && parked_bytes.load(Ordering::Relaxed) >= MAX_PARKED_BYTES {
                 return Finished { call, redo_bytes, reply: Err(reply.len()), _charge: charge };
             }

@@ -57,6 +57,16 @@ async fn a_query_pages_through_a_feed() {
         client.assoc_add(NewAssoc::new(friend, "likes", note).time(note as i64)).await.unwrap();
     }
     client.assoc_add(NewAssoc::new(1, "viewed", 12)).await.unwrap();
+    let by_friend = Filter::new(1, "friend").via("liked_by");
+    let others = Query::new()
+        .step("kept", Step::gather().ids([9, 10, 11]).intersect(by_friend))
+        .step("seen", Step::get("viewed", [11, 12]).ids([1]))
+        .step("late", Step::range(Paging::new("likes", 9).times(11..)).ids([2]));
+    let others = client.query(others).await.unwrap();
+    assert_eq!(
+        ["kept", "seen", "late"].map(|step| &others[step].ids[..]),
+        [&[10, 11][..], &[12], &[12]]
+    );
     let feed = |paging| {
         let unseen = Step::merge(paging).ids_from("friends").exclude(Filter::new(1, "viewed"));
         Query::new()

@@ -31,7 +31,8 @@ impl Fixture {
         let changes: Vec<_> = changes.map(|it| (self.catalog.shard(it.item().id()), it)).collect();
         let shards = changes.iter().map(|(shard, _)| *shard).collect();
         let mut transaction = self.store.begin(&shards).await.unwrap();
-        let mut positions: BTreeMap<_, _> = transaction.marks().iter().map(|it| (it.shard, it.position)).collect();
+        let mut positions: BTreeMap<_, _> =
+            transaction.marks().iter().map(|it| (it.shard, it.position)).collect();
         let log = changes.into_iter().map(|(shard, change)| {
             positions.insert(shard, positions[&shard].plus(1));
             (Mark { shard, position: positions[&shard] }, change)
@@ -44,7 +45,13 @@ impl Fixture {
 
     fn object(&self, id: Id, otype: &str, fields: FieldMap) -> Object {
         let otype = self.catalog.schema.object_type_named(otype).unwrap().number;
-        Object { id, otype, version: Version(id.0 % 99 + 1), created_ms: -5, fields: Fields::encode(fields) }
+        Object {
+            id,
+            otype,
+            version: Version(id.0 % 99 + 1),
+            created_ms: -5,
+            fields: Fields::encode(fields),
+        }
     }
 }
 
@@ -52,14 +59,20 @@ fn additions(list: ListKey, len: u64) -> impl Iterator<Item = Change> {
     (0..len).map(move |n| {
         let fields = Fields::encode([("n".into(), Value::Int(n as i64))].into());
         let new = Some(Assoc { id2: id(n), time: n as i64 % 7 - 3, fields });
-        Change::Assoc(AssocChange { key: AssocKey { list, id2: id(n) }, old_time: None, new, count: n + 1 })
+        Change::Assoc(AssocChange {
+            key: AssocKey { list, id2: id(n) },
+            old_time: None,
+            new,
+            count: n + 1,
+        })
     })
 }
 
 fn any_query(rng: &mut StdRng) -> Query {
     let list = ListKey { id1: id(rng.random_range(0..8)), atype: Atype(rng.random_range(0..2)) };
     let mut time = || rng.random_bool(0.3).then(|| rng.random_range(-4..5));
-    let (span, after) = (TimeSpan::new(time(), time()), time().map(|time| Cursor { time, id2: id(5) }));
+    let (span, after) =
+        (TimeSpan::new(time(), time()), time().map(|time| Cursor { time, id2: id(5) }));
     let mut size = || *[1, 1, 2, 100, 128, 129, 256, 257, 1024, 1025, 6000].choose(rng).unwrap();
     let (limit, skip) = (size(), (size() - 1).into());
     match rng.random_range(0..6) {
@@ -79,7 +92,13 @@ async fn a_skimmed_answer_equals_the_one_from_a_transaction(backend: Backend) {
         let list = |atype| ListKey { id1: id(n), atype: Atype(atype) };
         additions(list(0), len).chain(additions(list(1), n % 3))
     });
-    let objects = [(0, "note", 0), (1, "note", 9), (2, "note", 20_000), (5, "place", 9), (6, "place", 20_000)];
+    let objects = [
+        (0, "note", 0),
+        (1, "note", 9),
+        (2, "note", 20_000),
+        (5, "place", 9),
+        (6, "place", 20_000),
+    ];
     let objects = objects.map(|(n, otype, bytes)| {
         fixture.object(id(n), otype, [("photo".into(), Value::Bytes(vec![b'\''; bytes]))].into())
     });
@@ -95,7 +114,11 @@ async fn a_skimmed_answer_equals_the_one_from_a_transaction(backend: Backend) {
                 heavy += 1;
                 continue;
             };
-            assert_eq!([reading], *store.read(catalog, std::slice::from_ref(&query)).await.unwrap(), "{query:?}");
+            assert_eq!(
+                [reading],
+                *store.read(catalog, std::slice::from_ref(&query)).await.unwrap(),
+                "{query:?}"
+            );
             answered += 1;
         }
     }
@@ -120,8 +143,12 @@ async fn typed_values_come_back_exactly(backend: Backend) {
     let places: Vec<_> = places.collect();
     fixture.commit(Vec::new(), places.clone(), 0).await;
     let queries: Vec<_> = places.iter().map(|place| Query::Object(place.id)).collect();
-    for (skimmed, place) in fixture.store.skim(&fixture.catalog, &queries).await.unwrap().into_iter().zip(places) {
-        let Skimmed::Answered(Reading { answer: Answer::Object(Some(found)), .. }) = skimmed else { panic!("{skimmed:?}") };
+    for (skimmed, place) in
+        fixture.store.skim(&fixture.catalog, &queries).await.unwrap().into_iter().zip(places)
+    {
+        let Skimmed::Answered(Reading { answer: Answer::Object(Some(found)), .. }) = skimmed else {
+            panic!("{skimmed:?}")
+        };
         assert_eq!(found.fields.decode().unwrap(), place.fields.decode().unwrap());
     }
 }
