@@ -5,6 +5,7 @@
 mod dataset;
 mod driver;
 mod op;
+mod outcomes;
 mod tao;
 mod workload;
 

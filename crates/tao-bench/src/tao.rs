@@ -8,17 +8,20 @@ use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
-use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tao_proto::v1::{self, value};
 use tao_rpc::Channel;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
-use tonic::Streaming;
+use tonic::codegen::http::uri::PathAndQuery;
+use tonic::{Request, Streaming};
+use tonic_prost::ProstCodec;
 use uuid::Uuid;
 
+use crate::outcomes::{self, Outcomes};
 use crate::{Connection, Dataset, Digest, Done, Op, Pace, drive, payload};
 
-const FIELD: &str = "data";
+const PIPELINE: &str = "/tao.v1.TaoService/Pipeline";
+pub(crate) const FIELD: &str = "data";
 
 /// The types that operations use. They must accept a bytes field named `data`.
 #[derive(Clone)]
@@ -51,9 +54,11 @@ pub struct Tao {
 impl Tao {
     pub async fn pipeline(&self) -> anyhow::Result<TaoPipeline> {
         let (requests, stream) = mpsc::unbounded_channel();
-        let opened = TaoServiceClient::new(self.channel.clone())
-            .pipeline(UnboundedReceiverStream::new(stream))
-            .await;
+        let (mut grpc, stream) =
+            (tonic::client::Grpc::new(self.channel.clone()), UnboundedReceiverStream::new(stream));
+        grpc.ready().await.map_err(|error| anyhow!("{error}"))?;
+        let path = PathAndQuery::from_static(PIPELINE);
+        let opened = grpc.streaming(Request::new(stream), path, ProstCodec::default()).await;
         let responses = opened.map_err(|status| anyhow!("{}", status.message()))?.into_inner();
         Ok(TaoPipeline { tao: self.clone(), requests, responses })
     }
@@ -243,7 +248,7 @@ pub struct TaoPipeline {
     tao: Tao,
     /// Bounded by the driver's limit on operations in flight.
     requests: mpsc::UnboundedSender<v1::PipelineRequest>,
-    responses: Streaming<v1::PipelineResponse>,
+    responses: Streaming<Outcomes>,
 }
 
 impl Connection for TaoPipeline {
@@ -262,10 +267,11 @@ impl Connection for TaoPipeline {
     async fn receive(&mut self) -> anyhow::Result<Vec<Done>> {
         let message =
             self.responses.message().await.map_err(|status| anyhow!("{}", status.message()))?;
-        let done = |outcome: v1::Outcome| Done {
-            tag: outcome.tag,
-            answer: outcome.reply.map_or_else(|| Err("an empty outcome".into()), digest_of),
-        };
-        Ok(message.context("the stream has ended")?.outcomes.into_iter().map(done).collect())
+        Ok(message
+            .context("the stream has ended")?
+            .outcomes
+            .iter()
+            .map(|it| outcomes::done(it))
+            .collect())
     }
 }

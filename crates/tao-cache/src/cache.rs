@@ -145,17 +145,6 @@ impl Cache {
         Some(refresh)
     }
 
-    /// Starts to load these items into the processor's cache. It never waits for a lock.
-    ///
-    /// A hit spends most of its time waiting for memory: first for the index, and then for the
-    /// entry. If each of the two is requested for many items at once, the waits overlap.
-    #[inline]
-    pub fn prefetch(&self, items: impl Iterator<Item = (Shard, Item)> + Clone) {
-        let try_lock = |(shard, item)| Some((self.stripes[self.locate(shard).0].try_lock()?, item));
-        items.clone().filter_map(try_lock).for_each(|(stripe, item)| stripe.prefetch_index(item));
-        items.filter_map(try_lock).for_each(|(stripe, item)| stripe.prefetch_entry(item));
-    }
-
     /// The entries that reads of an item would be served from. The lookup does not count as a use.
     pub fn holding(&self, item: Item, now: Now) -> Option<Holding> {
         let (mut stripe, index) = self.lock_item(item);

@@ -23,6 +23,7 @@ mod hot_keys;
 mod lease;
 mod list;
 mod maintenance;
+mod prefetch;
 mod share;
 mod stripe;
 mod table;

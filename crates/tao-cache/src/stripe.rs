@@ -11,9 +11,12 @@ use crate::fetched::{Content, Fetched};
 use crate::hot_keys::HotKeys;
 use crate::lease::Leases;
 use crate::share::{self, Claim};
+use crate::table::Addresses;
 use crate::{Key, Now, View, Visit};
 
+/// Aligned, so that a hit reads one line of the processor's cache for it.
 #[derive(Clone, Default)]
+#[repr(align(64))]
 pub struct ShardState {
     pub position: Position,
     /// Nothing is served until the position reaches this.
@@ -98,18 +101,23 @@ impl Stripe {
     }
 
     #[inline]
-    pub fn prefetch_index(&self, item: Item) {
+    pub fn locate_index(&self, shard_index: usize, item: Item, wanted: &mut Addresses) {
+        wanted.add(&self.shards, shard_index, 1);
         match item {
-            Item::Object(id) => self.objects.prefetch_index(id),
-            Item::List(list) => _ = self.arena(list.atype).map(|it| it.prefetch_index(list.id1)),
+            Item::Object(id) => self.objects.locate_index(id, wanted),
+            Item::List(list) => {
+                _ = self.arena(list.atype).map(|it| it.locate_index(list.id1, wanted))
+            }
         }
     }
 
     #[inline]
-    pub fn prefetch_entry(&self, item: Item) {
+    pub fn locate_entry(&self, item: Item, wanted: &mut Addresses) {
         match item {
-            Item::Object(id) => self.objects.prefetch_entry(id),
-            Item::List(list) => _ = self.arena(list.atype).map(|it| it.prefetch_entry(list.id1)),
+            Item::Object(id) => self.objects.locate_entry(id, wanted),
+            Item::List(list) => {
+                _ = self.arena(list.atype).map(|it| it.locate_entry(list.id1, wanted))
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::{Counters, Found, PageNumber, Room};
 use crate::expiry::{Expiry, Lifetime};
 use crate::list::{Head, Short};
 use crate::share::{self, Claim, allocated};
-use crate::table::{CountTable, QueuedTable, RecordTable, Weighed};
+use crate::table::{Addresses, CountTable, QueuedTable, RecordTable, Weighed};
 use crate::{ArenaStats, Key, Now, View, Visit};
 
 const SHORT: usize = 0;
@@ -165,14 +165,14 @@ impl AssocArena {
     }
 
     #[inline]
-    pub fn prefetch_index(&self, id1: Id) {
-        self.short.prefetch_index(id1);
-        self.counts.prefetch(id1);
+    pub fn locate_index(&self, id1: Id, wanted: &mut Addresses) {
+        self.short.locate_index(id1, wanted);
+        self.counts.locate(id1, wanted);
     }
 
     #[inline]
-    pub fn prefetch_entry(&self, id1: Id) {
-        self.short.prefetch_record(id1);
+    pub fn locate_entry(&self, id1: Id, wanted: &mut Addresses) {
+        self.short.locate_record(id1, wanted);
     }
 
     /// The head or the count that a read would find. The lookup does not count as a use.

@@ -9,7 +9,7 @@ use super::{Counters, Found, PageNumber, Room, small_object};
 use crate::expiry::{Expiry, Lifetime};
 use crate::heat::Heat;
 use crate::share::{self, Claim};
-use crate::table::{CountTable, LargeTable, RecordTable};
+use crate::table::{Addresses, CountTable, LargeTable, RecordTable};
 use crate::{ArenaStats, Key, Now, View};
 
 const SMALL: usize = 0;
@@ -86,13 +86,13 @@ impl ObjectArena {
     }
 
     #[inline]
-    pub fn prefetch_index(&self, id: Id) {
-        self.small.prefetch_index(id);
+    pub fn locate_index(&self, id: Id, wanted: &mut Addresses) {
+        self.small.locate_index(id, wanted);
     }
 
     #[inline]
-    pub fn prefetch_entry(&self, id: Id) {
-        self.small.prefetch_record(id);
+    pub fn locate_entry(&self, id: Id, wanted: &mut Addresses) {
+        self.small.locate_record(id, wanted);
     }
 
     /// What a read would find. The lookup does not count as a use.

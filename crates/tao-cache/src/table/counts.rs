@@ -3,9 +3,9 @@
 //! An id may be in either of two [buckets](super::bucket) of its page, so the table fills almost
 //! completely before it must evict.
 
-use prefetch_index::prefetch_index;
 use tao_model::{Id, scramble};
 
+use super::Addresses;
 use super::bucket::{Bucket, READ, Slot, WAYS};
 use super::paged::{Page, Paged};
 use crate::expiry::{Expiry, Now};
@@ -41,14 +41,11 @@ impl CountTable {
         self.pages.bytes()
     }
 
-    /// Starts to load the buckets where an id may be.
+    /// Adds the buckets where an id may be.
     #[inline]
-    pub fn prefetch(&self, id: Id) {
+    pub fn locate(&self, id: Id, wanted: &mut Addresses) {
         let page = self.pages.page(self.hash(id));
-        for bucket in page.buckets_of(id.0).into_iter().filter_map(|at| page.buckets.get(at)) {
-            prefetch_index(bucket.ids.as_slice(), 0);
-            prefetch_index(bucket.stamps.as_slice(), WAYS - 1);
-        }
+        page.buckets_of(id.0).into_iter().for_each(|index| wanted.add(&page.buckets, index, 1));
     }
 
     /// Looks an id up, and counts that as a use.

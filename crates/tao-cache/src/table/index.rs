@@ -5,8 +5,7 @@
 //! tables", 1974). A search therefore reads one or two cache lines, whether it succeeds or not. The
 //! page is resized without reading any record.
 
-use prefetch_index::prefetch_index;
-
+use super::Addresses;
 use super::paged::Page;
 use super::segment::Location;
 use crate::share::allocated;
@@ -29,10 +28,8 @@ fn slot(hash: u32, location: Location) -> u64 {
 
 impl IndexPage {
     #[inline]
-    pub fn prefetch(&self, hash: u32) {
-        let home = self.home(slot(hash, Location(0)));
-        prefetch_index(&self.slots, home);
-        prefetch_index(&self.slots, home + 7);
+    pub fn locate(&self, hash: u32, wanted: &mut Addresses) {
+        wanted.add(&self.slots, self.home(slot(hash, Location(0))), 8);
     }
 
     /// The locations of the records with this hash. There is seldom more than one.

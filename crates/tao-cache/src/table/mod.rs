@@ -18,5 +18,14 @@ pub use large::LargeTable;
 pub use queued::{QueuedTable, Weighed};
 pub use records::RecordTable;
 
-/// The size of a line of the processor's cache.
-const LINE_BYTES: usize = 64;
+/// The parts of memory that some lookups will read, for [`crate::Cache::prefetch`].
+pub struct Addresses(pub Vec<std::ops::Range<usize>>);
+
+impl Addresses {
+    /// Adds `len` items of a slice, from `first` on. They may reach past the slice's end.
+    #[inline]
+    pub fn add<T>(&mut self, items: &[T], first: usize, len: usize) {
+        let start = items.as_ptr().addr() + first * size_of::<T>();
+        self.0.push(start..start + len * size_of::<T>());
+    }
+}

@@ -5,15 +5,18 @@
 //! Once a quarter of a segment is dead, its live records are moved and the segment is freed.
 //!
 //! Eviction is S3-FIFO (Yang et al., SOSP 2023), a segment at a time. New records go to the
-//! probation queue. When a queue's oldest segment is evicted, the records that have been read move
-//! to the main queue, and lose one use. So a scan does not disturb the main queue.
+//! probation queue. When a queue's oldest segment is evicted, each record pays with some of its
+//! **uses**, which count its reads. The records that can pay move to the end of the main queue. So a
+//! scan does not disturb the main queue.
+//!
+//! A miss costs about the same whatever its size. So a record pays in proportion to its size, and
+//! the table keeps the records that have the most reads for each of their bytes.
 
 use std::collections::VecDeque;
 
-use prefetch_index::prefetch_index;
 use tao_model::{Id, scramble};
 
-use super::LINE_BYTES;
+use super::Addresses;
 use super::ghosts::Ghosts;
 use super::index::IndexPage;
 use super::paged::Paged;
@@ -21,13 +24,13 @@ use super::segment::{DEAD, Header, Location, MAX_SEGMENT_BYTES, Segment};
 use crate::expiry::{Expiry, Now};
 use crate::share::allocated;
 
-const MAX_USES: u8 = 3;
+const MAX_USES: u8 = 7;
 const MIN_SEGMENT_BYTES: usize = 128;
 /// The most that one eviction passes over because it is in use. Beyond that, the eviction takes
 /// records that are in use, so that it ends soon.
 const MAX_PASSED_BYTES: usize = 4 << 20;
-/// A record's length is not known before it has arrived, so this many lines are prefetched.
-const PREFETCHED_LINES: usize = 4;
+/// Beyond this many bytes of a record, the processor prefetches by itself.
+const MAX_PREFETCHED_BYTES: usize = 1024;
 
 #[derive(Default)]
 struct Queue {
@@ -44,11 +47,15 @@ pub struct RecordTable {
     segments: Vec<Segment>,
     /// Keeps callers from choosing ids that all have one hash.
     seed: u64,
+    /// A record's length is not known before it has arrived, so the mean length is prefetched.
+    prefetched_bytes: usize,
     free: Vec<u16>,
     /// The probation queue and the main queue, indexed by [`Segment::is_main`].
     queues: [Queue; 2],
     /// Ids that were evicted from probation.
     ghosts: Ghosts,
+    /// How many segments have come up for eviction.
+    rounds: u64,
     pub evictions: u64,
 }
 
@@ -58,7 +65,17 @@ impl RecordTable {
 
     pub fn new(seed: u64) -> Self {
         let (index, segments, free, queues, ghosts) = Default::default();
-        Self { index, segments, seed, free, queues, ghosts, evictions: 0 }
+        Self {
+            index,
+            segments,
+            seed,
+            prefetched_bytes: 0,
+            free,
+            queues,
+            ghosts,
+            rounds: 0,
+            evictions: 0,
+        }
     }
 
     pub fn len(&self) -> usize {
@@ -69,20 +86,19 @@ impl RecordTable {
         self.segment_bytes() + self.index.bytes() + self.ghosts.bytes()
     }
 
-    /// Starts to load the part of the index that [`Self::prefetch_record`] will read.
+    /// Adds the part of the index that [`Self::locate_record`] will read.
     #[inline]
-    pub fn prefetch_index(&self, id: Id) {
+    pub fn locate_index(&self, id: Id, wanted: &mut Addresses) {
         let hash = self.hash(id);
-        self.index.page(hash.into()).prefetch(hash);
+        self.index.page(hash.into()).locate(hash, wanted);
     }
 
-    /// Starts to load the id's record.
+    /// Adds the id's record, without reading it.
     #[inline]
-    pub fn prefetch_record(&self, id: Id) {
+    pub fn locate_record(&self, id: Id, wanted: &mut Addresses) {
         let hash = self.hash(id);
         if let Some(at) = self.index.page(hash.into()).candidates(hash).next() {
-            let bytes = &self.segments[at.segment()].bytes;
-            (0..PREFETCHED_LINES).for_each(|n| prefetch_index(bytes, at.offset() + n * LINE_BYTES));
+            wanted.add(&self.segments[at.segment()].bytes, at.offset(), self.prefetched_bytes);
         }
     }
 
@@ -105,21 +121,21 @@ impl RecordTable {
     /// Stores the concatenation of `parts`, which may have [`Self::MAX_PAYLOAD_BYTES`] in all. A
     /// record that replaces another keeps its queue and its uses.
     pub fn insert(&mut self, id: Id, parts: &[&[u8]], expiry: Expiry) {
+        let payload_bytes = parts.iter().map(|part| part.len()).sum::<usize>();
+        debug_assert!(payload_bytes <= Self::MAX_PAYLOAD_BYTES);
+        let header = Header { id, expiry, payload_bytes: payload_bytes as u16, uses: 0 };
         let (is_main, uses) = match self.find(id) {
             Some((at, old)) => {
                 let is_main = self.segments[at.segment()].is_main;
                 self.kill(at, old);
                 (is_main, old.uses)
             }
-            None => (self.ghosts.contains(scramble(id.0 ^ self.seed)), 0),
+            None if !self.ghosts.contains(scramble(id.0 ^ self.seed)) => (false, 0),
+            // An id that was evicted lately has come back. That is enough for a small record.
+            None if header.record_bytes() <= self.mean_bytes() => (true, 0),
+            None => (false, 1),
         };
-        let payload_bytes = parts.iter().map(|part| part.len()).sum::<usize>();
-        debug_assert!(payload_bytes <= Self::MAX_PAYLOAD_BYTES);
-        self.append(
-            is_main,
-            Header { id, expiry, payload_bytes: payload_bytes as u16, uses },
-            parts,
-        );
+        self.append(is_main, Header { uses, ..header }, parts);
     }
 
     pub fn remove(&mut self, id: Id) -> Option<Expiry> {
@@ -137,7 +153,7 @@ impl RecordTable {
         self.index.pages()[page].locations().map(|at| {
             let segment = &self.segments[at.segment()];
             let header = segment.header(at.offset());
-            (header.id, segment.payload(at.offset(), header), header.expiry, header.uses)
+            (header.id, segment.payload(at.offset(), header), header.expiry, header.uses.min(3))
         })
     }
 
@@ -159,27 +175,42 @@ impl RecordTable {
         let mut passed_bytes = 0;
         loop {
             let is_main = self.queues[0].bytes * 9 <= self.queues[1].bytes;
+            let cost = self.next_cost(is_main);
             let queue = &mut self.queues[usize::from(is_main)];
             let Some(number) = queue.sealed.pop_front().or_else(|| queue.open.take()) else {
                 return self.ghosts = Ghosts::default();
             };
             let segment = &mut self.segments[usize::from(number)];
-            let used = segment.live().filter(|(_, header)| header.uses > 0);
+            let used = segment.live().filter(|(_, header)| header.uses >= cost(*header));
             let used_bytes: usize = used.map(|(_, header)| header.record_bytes()).sum();
             let size = segment.bytes.capacity();
             if used_bytes * 8 <= size * 7 {
-                return self.evacuate(number, |header| Some((true, header.uses.checked_sub(1)?)));
+                return self.evacuate(number, |header| {
+                    Some((true, header.uses.checked_sub(cost(header))?))
+                });
             }
             if passed_bytes >= MAX_PASSED_BYTES {
                 return self.evacuate(number, |_| None);
             }
             // Copying the records would free too little, so the segment moves as it is.
-            segment.age();
+            segment.age(cost);
             segment.is_main = true;
             queue.bytes -= size;
             self.queues[1].bytes += size;
             self.queues[1].sealed.push_back(number);
             passed_bytes += size;
+        }
+    }
+
+    /// The uses that a record pays in this round: one if it has the table's mean size. Fractions are
+    /// rounded at random. No record leaves probation for free, or a scan would fill the main queue.
+    fn next_cost(&mut self, is_main: bool) -> impl Fn(Header) -> u8 + use<> {
+        self.rounds += 1;
+        let (salt, per_byte) = (scramble(self.rounds), (16 << 16) / self.mean_bytes().max(1));
+        move |header| {
+            let sixteenths = ((header.record_bytes() * per_byte) >> 16).clamp(2, 16 * 4);
+            let rounded = (sixteenths + scramble(header.id.0 ^ salt) as usize % 16) / 16;
+            (rounded as u8).max((!is_main).into())
         }
     }
 
@@ -195,6 +226,10 @@ impl RecordTable {
             let header = self.segments[at.segment()].header(at.offset());
             (header.id == id).then_some((at, header))
         })
+    }
+
+    fn mean_bytes(&self) -> usize {
+        self.segment_bytes() / self.len().max(1)
     }
 
     fn segment_bytes(&self) -> usize {
@@ -219,10 +254,11 @@ impl RecordTable {
 
     fn open_segment(&mut self, is_main: bool, record_bytes: usize) -> Option<u16> {
         let number = self.free.pop().or_else(|| u16::try_from(self.segments.len()).ok())?;
+        self.prefetched_bytes = self.mean_bytes().min(MAX_PREFETCHED_BYTES);
         // Segments grow with the table, so that a type with few entries takes little memory. Each
         // has room for several records of this size, so that little is left over at its end.
         let wanted =
-            (self.segment_bytes() / 32).max(record_bytes * 8).min(self.segment_bytes() / 4);
+            (self.segment_bytes() / 20).max(record_bytes * 8).min(self.segment_bytes() / 4);
         let size = allocated(wanted.max(record_bytes)).clamp(MIN_SEGMENT_BYTES, MAX_SEGMENT_BYTES);
         self.segments
             .resize_with(self.segments.len().max(usize::from(number) + 1), Segment::default);
@@ -237,7 +273,7 @@ impl RecordTable {
     fn kill(&mut self, at: Location, header: Header) {
         let live_bytes = self.mark_dead(at, header);
         let segment = &self.segments[at.segment()];
-        if live_bytes == 0 || segment.dead_bytes * 4 > segment.bytes.capacity() {
+        if live_bytes == 0 || segment.dead_bytes as usize * 4 > segment.bytes.capacity() {
             self.compact(at.segment() as u16);
         }
     }
@@ -247,8 +283,8 @@ impl RecordTable {
         self.unlink(header.id, at);
         let segment = &mut self.segments[at.segment()];
         segment.set_uses(at.offset(), DEAD);
-        segment.dead_bytes += header.record_bytes();
-        segment.bytes.len() - segment.dead_bytes
+        segment.dead_bytes += header.record_bytes() as u32;
+        segment.bytes.len() - segment.dead_bytes as usize
     }
 
     fn unlink(&mut self, id: Id, at: Location) {
@@ -269,7 +305,6 @@ impl RecordTable {
     /// it goes to the main queue and with how many uses, or returns `None` to evict it.
     fn evacuate(&mut self, number: u16, keep: impl Fn(Header) -> Option<(bool, u8)>) {
         let segment = std::mem::take(&mut self.segments[usize::from(number)]);
-        segment.live().for_each(|(_, header)| self.prefetch_index(header.id));
         for (offset, header) in segment.live() {
             self.unlink(header.id, Location::new(number, offset));
             if let Some((is_main, uses)) = keep(header) {
@@ -303,6 +338,27 @@ mod tests {
         (0..60_000).for_each(|id| table.insert(Id(id), &[&[id as u8; 120]], LATER));
         assert!(table.bytes() < 60_000 * (120 + 28), "{}", table.bytes());
         assert!((0..60_000).all(|id| table.peek(Id(id)) == Some((&[id as u8; 120][..], LATER))));
+    }
+
+    #[test]
+    fn small_records_are_kept_before_large_ones_that_are_read_as_often() {
+        const IDS: f64 = 20_000.0;
+        let (mut table, mut rng, mut hits) = (RecordTable::new(1), StdRng::seed_from_u64(3), 0);
+        for read in 0..600_000 {
+            // Popularity follows Zipf's law with an exponent of 0.625, and sizes are exponential.
+            let id = (IDS * rng.random::<f64>().powf(1.0 / 0.375)) as u64;
+            let bytes = -200.0 * ((scramble(id) % 1000 + 1) as f64 / 1000.0).ln();
+            if table.get(Id(id), Now(0)).is_some() {
+                hits += u32::from(read >= 400_000);
+                continue;
+            }
+            table.insert(Id(id), &[&vec![0; bytes as usize]], LATER);
+            while table.bytes() > 225 * IDS as usize / 5 {
+                table.shrink();
+            }
+        }
+        // Holding the most popular fifth of the ids would give 54.7%.
+        assert!(hits > 120_000, "{hits} of 200,000");
     }
 
     #[test]

@@ -47,10 +47,12 @@ impl Header {
     }
 }
 
+/// Aligned, so that it never straddles two lines of the processor's cache.
 #[derive(Default)]
+#[repr(align(32))]
 pub struct Segment {
     pub bytes: Vec<u8>,
-    pub dead_bytes: usize,
+    pub dead_bytes: u32,
     pub is_main: bool,
 }
 
@@ -89,13 +91,13 @@ impl Segment {
             .filter(|(_, header)| header.uses != DEAD)
     }
 
-    /// Takes one use from each live record that has any.
-    pub fn age(&mut self) {
+    /// Takes `cost` from the uses of each live record, down to zero.
+    pub fn age(&mut self, cost: impl Fn(Header) -> u8) {
         let mut offset = 0;
         while offset < self.bytes.len() {
             let header = self.header(offset);
             if header.uses != DEAD {
-                self.set_uses(offset, header.uses.saturating_sub(1));
+                self.set_uses(offset, header.uses.saturating_sub(cost(header)));
             }
             offset += header.record_bytes();
         }

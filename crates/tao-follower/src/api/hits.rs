@@ -32,11 +32,15 @@ impl RequestContext {
         mut note: impl FnMut(usize, usize),
     ) {
         let (catalog, end) = (&**self.cache.catalog(), out.len() + max_bytes);
-        let parse = |index| plain::parse(operations.get(index), catalog);
+        let mut items = Vec::with_capacity(range.len());
+        let parse = |index| {
+            let tagged = plain::parse(operations.get(index), catalog);
+            items.extend(tagged.as_ref().map(|it| (it.read.shard, it.read.query.item())));
+            tagged
+        };
         let reads: Vec<_> = range.clone().map(parse).collect();
-        if reads.len() >= MIN_PREFETCHED {
-            let items = reads.iter().flatten().map(|it| (it.read.shard, it.read.query.item()));
-            self.cache.local().prefetch(items);
+        if items.len() >= MIN_PREFETCHED {
+            self.cache.local().prefetch(&items);
         }
         for (index, tagged) in range.zip(&reads) {
             let start = out.len();

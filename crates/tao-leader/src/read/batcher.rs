@@ -1,5 +1,6 @@
-//! Gathers concurrent requests into batches for a few workers. An idle worker starts at once, so
-//! only requests that had to wait anyway are batched.
+//! Gathers concurrent requests into batches for a few workers. A request starts at once if no batch
+//! is running. A statement costs MySQL as much as ten of its rows, so another worker starts only
+//! when a whole batch is waiting, or a running batch is slow.
 //!
 //! Each request has a **weight**, which is used to size batches and to estimate waits. A request is
 //! refused at once if its estimated wait is over half of the limit, and later if its actual wait
@@ -7,6 +8,7 @@
 //! for callers who are still waiting.
 
 use std::collections::VecDeque;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,6 +26,8 @@ use crate::pending_reply::PendingReply;
 use crate::topology::limiter::{Limiter, Permit};
 
 const MAX_QUEUED: usize = 32_768;
+/// A batch this slow lets another worker start on the requests behind it.
+const SLOW: Duration = Duration::from_millis(5);
 
 /// Answers every request of a batch, in order.
 type Run<Q, A> = dyn Fn(Vec<Q>) -> BoxFuture<'static, Result<Vec<A>, StoreError>> + Send + Sync;
@@ -86,18 +90,24 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
             {
                 return Err(self.overloaded());
             }
-            // Start only one worker per batch of weight, since a worker takes a whole batch.
-            let batches = |weight: usize| weight.div_ceil(self.limits.batch);
-            let begins_batch = batches(state.queued_weight + weight) > batches(state.queued_weight);
             let span = trace::current();
             state.queue.push_back(Job { request, weight, queued_at, deadline, reply_to, span });
+            let full_batches = state.queued_weight / self.limits.batch;
             state.queued_weight += weight;
-            if state.idle_workers > 0 && begins_batch {
-                state.idle_workers -= 1;
-                tokio::spawn(Arc::clone(self).work());
+            if state.idle_workers == self.limits.workers
+                || state.queued_weight / self.limits.batch > full_batches
+            {
+                self.start_worker(&mut state);
             }
         }
         reply.wait().await
+    }
+
+    fn start_worker(self: &Arc<Self>, state: &mut State<Q, A>) {
+        if state.idle_workers > 0 && !state.queue.is_empty() {
+            state.idle_workers -= 1;
+            tokio::spawn(Arc::clone(self).work());
+        }
     }
 
     /// The estimate is at least the oldest request's wait so far, in case the database has stalled.
@@ -122,13 +132,18 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
     }
 
     async fn work(self: Arc<Self>) {
-        loop {
+        for is_first in (0_u64..).map(|round| round == 0) {
+            // The requests of one message arrive from many tasks. Let those run first.
+            tokio::task::yield_now().await;
             // Take the permit first, so that the batch includes requests that arrive meanwhile.
             let permit = self.limiter.acquire().await;
-            let Some(batch) = self.next_batch() else { return };
+            let Some(batch) = self.next_batch(is_first) else { return };
             let (started, weight) =
                 (Instant::now(), batch.iter().map(|job| job.weight).sum::<usize>());
-            self.answer(&permit, batch).await;
+            let mut answered = pin!(self.answer(&permit, batch));
+            while tokio::time::timeout(SLOW, &mut answered).await.is_err() {
+                self.start_worker(&mut self.state.lock());
+            }
             let fullness = (weight as f64 / self.limits.batch as f64).max(1.0);
             let times = &mut self.state.lock().batch_times;
             *times = [times[1], started.elapsed().div_f64(fullness)];
@@ -160,11 +175,15 @@ impl<Q: Clone + Send + 'static, A: Send + 'static> Batcher<Q, A> {
         }
     }
 
-    fn next_batch(&self) -> Option<Vec<Job<Q, A>>> {
+    /// After `None`, the worker has stopped.
+    fn next_batch(&self, is_first: bool) -> Option<Vec<Job<Q, A>>> {
         let (mut state, mut batch) = (self.state.lock(), Vec::new());
         self.refuse_overdue(&mut state, Instant::now());
         let mut weight = 0;
-        while weight < self.limits.batch
+        let is_alone = state.idle_workers + 1 == self.limits.workers;
+        let is_needed = is_first || is_alone || state.queued_weight >= self.limits.batch;
+        while is_needed
+            && weight < self.limits.batch
             && let Some(job) = state.queue.pop_front()
         {
             state.queued_weight -= job.weight;

@@ -149,6 +149,7 @@ pub struct Multiplexer<H, I> {
     last_bytes: usize,
     /// A reply that did not fit in the previous message.
     carried: Vec<u8>,
+    has_yielded: bool,
 }
 
 impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H, I> {
@@ -171,6 +172,7 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Multiplexer<H
             redoing_bytes: 0,
             last_bytes: 0,
             carried: Vec::new(),
+            has_yielded: false,
         }
     }
 
@@ -322,6 +324,16 @@ impl<H: Handler, I: Stream<Item = Result<Frames, Status>> + Unpin> Stream for Mu
     fn poll_next(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let this = self.get_mut();
         let mut out = std::mem::take(&mut this.carried);
+        // The first task to finish wakes this stream ahead of the others that are about to. Going to
+        // the back of the run queue once puts all their replies in one message.
+        this.has_yielded = !this.has_yielded
+            && out.is_empty()
+            && this.tasks.len() > 1
+            && this.parked_bytes.load(Ordering::Relaxed) > 0;
+        if this.has_yielded {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
+        }
         // Loop, because a new task can wake this stream only after `collect` has polled for it.
         loop {
             while this.has_room(&out) && this.fit(&mut out, |this, out| this.collect(cx, out)) {}

@@ -83,7 +83,15 @@ impl<C, R> Calls<C, R> {
         let (outgoing, mut queue) = mpsc::unbounded_channel();
         *self.open.lock() =
             Some(Open { outgoing, waiting: HashMap::new(), waiting_bytes: 0, next_tag: 0 });
+        let mut has_yielded = false;
         futures_util::stream::poll_fn(move |cx| {
+            // The first call wakes this task ahead of the tasks that are about to make the next
+            // calls. Going to the back of the run queue once puts all of them in one message.
+            has_yielded = !has_yielded && !queue.is_empty();
+            if has_yielded {
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let Some(first) = ready!(queue.poll_recv(cx)) else { return Poll::Ready(None) };
             let piled = [first].into_iter().chain(std::iter::from_fn(|| queue.try_recv().ok()));
             let piled = piled.take(limits::BATCH_OPERATIONS);

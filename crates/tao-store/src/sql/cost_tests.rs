@@ -11,9 +11,10 @@ use super::connection::{Connection, Pooled};
 use super::pool::Pools;
 use super::script::Script;
 use super::session::TransactionSql;
-use super::{SqlStore, assocs, log, read, skim};
+use super::{SqlStore, assocs, log, read, skim, trim};
 use crate::{
-    CatalogStore, Effects, GraphStore, Needs, Receipt, Skimmed, SqlLimits, StoreError, Tally,
+    CatalogStore, Effects, GraphStore, Needs, Receipt, Skimmed, SqlLimits, StoreError, TRIM_SHARDS,
+    Tally,
 };
 
 const LIST: ListKey = ListKey { id1: Id(1), atype: Atype(0) };
@@ -102,6 +103,16 @@ async fn check(url: &str) {
     }
     let tallies = assocs::tallies(connection, &catalog, &[LIST, LIST]).await.unwrap();
     assert_eq!(tallies, [Tally { count: LEN, length: LEN }], "a long list ends the call");
+    let mut script = Script::new(connection);
+    log::append(&mut script, &effects(0..LEN, true));
+    script.write(connection).await.unwrap();
+    let before = work_so_far(connection, &steps).await;
+    assert_eq!(trim::shards(connection, 1, 1).await.unwrap(), [Shard(1)]);
+    let shards = Vec::from_iter((0..TRIM_SHARDS as u16).map(Shard));
+    assert!(trim::some(connection, &shards, 1, 1).await.unwrap());
+    let work = work_so_far(connection, &steps).await - before;
+    assert!((1000..LEN / 2).contains(&work), "{work} to trim");
+
     for numbers in [5..6, 10..15] {
         let before = work_so_far(connection, &steps).await;
         save(connection, effects(numbers, false)).await;

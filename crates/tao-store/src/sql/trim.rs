@@ -12,7 +12,7 @@ use super::table::{Tuple, placeholders};
 use crate::Result;
 
 /// The most log records, and the most receipts, that one transaction deletes.
-const TRIM_ROWS: usize = 8192;
+const TRIM_ROWS: usize = 4096;
 
 fn by_age(dialect: Dialect) -> &'static str {
     if dialect == Dialect::MySql { "FORCE INDEX (tao_receipts_by_age)" } else { "" }
@@ -24,11 +24,12 @@ pub async fn shards(
     log_before_ms: i64,
     receipts_before_ms: i64,
 ) -> Result<Vec<Shard>> {
-    let by_age = by_age(connection.dialect());
+    let (by_age, by_key) = (by_age(connection.dialect()), connection.dialect().by_primary_key());
+    // Unless the order names the shard too, MySQL sorts each shard's rows to find the first.
     let sql = format!(
-        "SELECT shard FROM tao_shards s \
-         WHERE (SELECT logged_ms FROM tao_log l WHERE l.shard = s.shard ORDER BY position LIMIT 1) < ? \
-         OR (SELECT saved_ms FROM tao_receipts r {by_age} WHERE r.shard = s.shard ORDER BY saved_ms LIMIT 1) < ?"
+        "SELECT shard FROM tao_shards s WHERE \
+         (SELECT logged_ms FROM tao_log l {by_key} WHERE l.shard = s.shard ORDER BY l.shard, position LIMIT 1) < ? OR \
+         (SELECT saved_ms FROM tao_receipts r {by_age} WHERE r.shard = s.shard ORDER BY r.shard, saved_ms LIMIT 1) < ?"
     );
     let params = [log_before_ms, receipts_before_ms].map(Param::Int);
     connection.select(&sql, &params, |row| Ok(Shard(row.small(0)?))).await
@@ -65,9 +66,10 @@ async fn log(
     before_ms: i64,
 ) -> Result<bool> {
     let most = (TRIM_ROWS / shards.len()) as u64;
+    let by_key = connection.dialect().by_primary_key();
     let first = |condition| {
         format!(
-            "(SELECT l.position FROM tao_log l WHERE l.shard = s.shard {condition} ORDER BY l.position LIMIT 1)"
+            "(SELECT l.position FROM tao_log l {by_key} WHERE l.shard = s.shard {condition} ORDER BY l.shard, l.position LIMIT 1)"
         )
     };
     // The inner LIMIT makes the servers find each shard's oldest record once, not for every record.

@@ -167,5 +167,5 @@ async fn trimming_takes_only_the_expired_start_of_each_log(backend: Backend) {
         calls += 1;
     }
     let left = database.sql("SELECT COUNT(*) FROM tao_log GROUP BY shard ORDER BY shard").await;
-    assert_eq!((left, calls), (vec![4, 3, 7], 3));
+    assert_eq!((left, calls), (vec![4, 3, 7], 5));
 }

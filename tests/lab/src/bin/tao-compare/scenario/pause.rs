@@ -28,7 +28,12 @@ pub fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
     while used_bytes() < memory_bytes / 100 * 98 {
         (0..100_000).for_each(|_| churn.fill());
     }
-    (0..HOT_IDS).for_each(|id| _ = hit(cache, id));
+    let next_ids = std::mem::replace(&mut churn.ids, 0..);
+    for id in 0..HOT_IDS {
+        churn.fill();
+        hit(cache, id);
+    }
+    churn.ids = next_ids;
     let started = Instant::now();
     ensure!(!cache.items(Shard(0)).is_empty(), "the cache is empty");
     let walk = started.elapsed();

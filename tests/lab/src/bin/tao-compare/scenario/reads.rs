@@ -75,7 +75,9 @@ async fn compare(
         ensure!(differing.is_none(), "tao and {peer} disagree on {differing:?}");
     }
 
-    let pace = PIPELINED.lasting(lab.round());
+    // The operations are drawn beforehand, so that the load generator keeps the servers busy.
+    let drawn: Vec<_> = ops.take(lab.size(1_000_000) as usize).collect();
+    let (mut ops, pace) = (drawn.iter().copied().cycle(), PIPELINED.lasting(lab.round()));
     let (tao_pids, valkey_pids) =
         ([follower.process.pid(), leader.process.pid()], [valkey.resp.process.pid()]);
     let round = async || {
