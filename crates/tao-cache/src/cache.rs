@@ -122,7 +122,7 @@ impl Cache {
         lookup
     }
 
-    /// Like [`Self::read`], but the read is counted only if it hits and `show` returns true. In that
+    /// Like [`Self::read`], but the statistics count only a hit that `show` accepts. In that
     /// case the result holds the query that renews the entry, if the entry is due for renewal.
     #[inline]
     pub fn try_hit(
@@ -187,6 +187,10 @@ impl Cache {
         keep: bool,
         now: Now,
     ) -> Fetched {
+        // Fills do some of the maintenance, so that it keeps pace with them on a busy server.
+        if self.needs_maintenance() && !self.sweep_shard(self.sharding.shard(lease.item.id())) {
+            self.maintain();
+        }
         let mut fetched = Fetched::new(query, reading);
         let (mut stripe, index) = self.lock_item(lease.item);
         let (leased_at, position) = (lease.position, stripe.shards[index].position);
@@ -195,8 +199,6 @@ impl Cache {
         {
             missed.retain(|(at, _)| *at > fetched.position);
             fetched.position = missed.first().map_or(position, |(at, _)| Position(at.0 - 1));
-            // Reads help with a sweep, so that the busiest shards can be cached again first.
-            self.sweep(&mut stripe, STEP_ENTRIES);
             if keep && stripe.shards[index].sweeps_left == 0 {
                 if !missed.is_empty() {
                     tracing::debug!(name: Event::LeaseReplayed.into_str(), "a lease replays changes onto its answer");

@@ -14,8 +14,8 @@ pub const STEP_ENTRIES: usize = 512;
 const STEP_BYTES: usize = 64 << 10;
 
 impl Stripe {
-    /// Hides the shard's entries at once, and leaves their removal to a sweep. A sweep that is under
-    /// way has passed some of them, so it must be followed by another.
+    /// Hides the shard's entries at once, and leaves their removal to a sweep. If a sweep is
+    /// already under way, the pages behind it still hold entries, so a second sweep must follow.
     pub fn drop_entries(&mut self, index: usize) {
         let at = self.sweep.get_or_insert_default();
         self.shards[index].sweeps_left = if *at == ScanPosition::default() { 1 } else { 2 };
@@ -55,6 +55,17 @@ impl Cache {
             _ = self.first_unsettled.compare_exchange(number, number + 1, SeqCst, SeqCst);
         }
         MutexGuard::unlock_fair(stripe);
+    }
+
+    /// Does one step towards removing the shard's dropped entries. Returns false, and does nothing,
+    /// if there are none.
+    pub fn sweep_shard(&self, shard: Shard) -> bool {
+        let (mut stripe, index) = self.lock(shard);
+        let is_dropping = stripe.shards[index].sweeps_left > 0;
+        if is_dropping {
+            self.sweep(&mut stripe, STEP_ENTRIES);
+        }
+        is_dropping
     }
 
     /// Sweeps pages until they have had `max_entries`. Returns how many they had.

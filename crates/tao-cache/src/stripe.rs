@@ -215,18 +215,27 @@ impl Stripe {
     /// The page that follows `at` in a scan of the whole stripe.
     pub fn next_page(&self, at: ScanPosition) -> Option<ScanPosition> {
         let ScanPosition { arena, page: PageNumber { table, page } } = at;
-        let pages = |arena: usize, table| match arena.checked_sub(1) {
-            None => self.objects.pages(table),
-            Some(atype) => self.assocs.get(atype)?.pages(table),
-        };
         [(arena, table, page + 1), (arena, table + 1, 0), (arena + 1, 0, 0)]
             .into_iter()
-            .find(|&(arena, table, page)| pages(arena, table).is_some_and(|pages| page < pages))
             .map(|(arena, table, page)| ScanPosition { arena, page: PageNumber { table, page } })
+            .find(|next| self.has_page(*next))
+    }
+
+    /// A scan can lose its page, because a restore can bring back a schema with fewer types.
+    fn has_page(
+        &self,
+        ScanPosition { arena, page: PageNumber { table, page } }: ScanPosition,
+    ) -> bool {
+        let pages = match arena.checked_sub(1) {
+            None => self.objects.pages(table),
+            Some(atype) => self.assocs.get(atype).and_then(|arena| arena.pages(table)),
+        };
+        pages.is_some_and(|pages| page < pages)
     }
 
     pub fn keys(&self, at: ScanPosition, now: Now, found: &mut Vec<Key>) {
         match at.arena.checked_sub(1) {
+            _ if !self.has_page(at) => {}
             None => self.objects.keys(at.page, now, found),
             Some(atype) => self.assocs[atype].keys(Atype(atype as u16), at.page, now, found),
         }
@@ -236,6 +245,7 @@ impl Stripe {
     pub fn retain(&mut self, at: ScanPosition, keep: impl Fn(Id, &[ShardState]) -> bool) -> usize {
         let keep = |id| keep(id, &self.shards);
         match at.arena.checked_sub(1) {
+            _ if !self.has_page(at) => 0,
             None => self.objects.retain(at.page, keep),
             Some(atype) => self.assocs[atype].retain(at.page, keep),
         }
@@ -247,10 +257,11 @@ impl Stripe {
 
     /// Evicts until the stripe is within its budget, always from the arena most over its share.
     pub fn make_room(&mut self) {
+        let passed_bytes = &mut 0;
         while self.used_bytes() > self.budget_bytes {
             match share::greediest(self.claims()).and_then(|index| index.checked_sub(1)) {
-                Some(atype) => self.assocs[atype].shrink(),
-                None => self.objects.shrink(),
+                Some(atype) => self.assocs[atype].shrink(passed_bytes),
+                None => self.objects.shrink(passed_bytes),
             }
         }
     }

@@ -1,6 +1,7 @@
 //! The `InspectionService` of leaders and followers. It lets audits and peers read a cache.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
 use prost::Message;
@@ -9,12 +10,15 @@ use tao_proto::peer::inspection_service_server::{InspectionService, InspectionSe
 use tao_proto::{Encoded, peer, shard_within, to_status};
 use tao_rpc::{Stop, check_cluster};
 use tokio::sync::Semaphore;
+use tokio::time::Instant;
 use tonic::{Request, Response, Status};
 
 use crate::ReadThrough;
 use crate::warm::chunks;
 
 const REPLY_BYTES: usize = 1 << 20;
+/// A search that finds nothing for this long sends an empty chunk, so that the caller keeps waiting.
+const MAX_SILENCE: Duration = Duration::from_secs(1);
 /// Caps concurrent exports, because each export keeps a few megabytes of keys in memory.
 const MAX_EXPORTS: usize = 16;
 
@@ -61,8 +65,11 @@ where
         let shards: Vec<_> = shards.collect::<Result<_>>().map_err(to_status)?;
         let full = |_| to_status(Error::overloaded("too many servers are warming up from it"));
         let permit = Arc::clone(&self.exports).try_acquire_owned().map_err(full)?;
-        let chunks = chunks::export(cache, &shards).inspect(move |_| {
+        let mut sent_at = Instant::now();
+        let chunks = chunks::export(cache, &shards).map(move |chunk| {
             let _held = &permit;
+            let chunk = chunk.or_else(|| (sent_at.elapsed() > MAX_SILENCE).then(Default::default));
+            chunk.inspect(|_| sent_at = Instant::now())
         });
         let chunks = stream::iter(chunks).filter_map(async |chunk| {
             // Copying a chunk never awaits, so yield between chunks to let readers run.

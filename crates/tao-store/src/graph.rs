@@ -81,14 +81,14 @@ pub trait GraphStore: Send + Sync {
         receipts_before_ms: i64,
     ) -> Result<Vec<Shard>>;
 
-    /// Deletes some of the shards' log and receipts from before the given times. True if there may
-    /// be more.
+    /// Deletes some of the shards' log and receipts from before the given times. Returns the shards
+    /// that may have more.
     async fn trim(
         &self,
         shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
-    ) -> Result<bool>;
+    ) -> Result<Vec<Shard>>;
 
     /// The next intents of a route, in order.
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>>;

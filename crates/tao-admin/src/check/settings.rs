@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::Purpose::{self, Advice, Promotion, Serving};
 use super::Shortfall;
 
-/// A batch of rows takes up to 5 MiB, and the rest is a margin for the binary log.
+/// The statements of one round trip take up to 6 MiB, and the rest is a margin for the binary log.
 const PACKET_BYTES: u64 = 16 << 20;
 /// The longest password that `CHANGE REPLICATION SOURCE` accepts.
 const MAX_SOURCE_PASSWORD_BYTES: usize = 32;

@@ -263,8 +263,9 @@ impl AssocArena {
 
     pub fn fill_count(&mut self, id1: Id, count: u64, room: Room) {
         // Keep entries that were stored during the fetch: they already include the count.
-        let has_short =
-            self.short.peek(id1).is_some_and(|(_, expiry)| !expiry.has_passed(room.now));
+        let has_short = self.short.peek(id1).is_some_and(|(payload, expiry)| {
+            Short(payload).len() > 0 && !expiry.has_passed(room.now)
+        });
         if !has_short && self.heads.get(id1, room.now, false).is_none() {
             self.fill_head(id1, Head::new(&[], count), room);
         }
@@ -331,9 +332,10 @@ impl AssocArena {
         }
     }
 
-    pub fn shrink(&mut self) {
+    /// See [`RecordTable::shrink`].
+    pub fn shrink(&mut self, passed_bytes: &mut usize) {
         match share::greediest(self.claims()) {
-            Some(SHORT) => self.short.shrink(),
+            Some(SHORT) => self.short.shrink(passed_bytes),
             Some(HEADS) => self.heads.shrink(),
             Some(COUNTS) => self.counts.shrink(),
             _ => self.singles.shrink(),

@@ -191,9 +191,10 @@ impl ObjectArena {
         }
     }
 
-    pub fn shrink(&mut self) {
+    /// See [`RecordTable::shrink`].
+    pub fn shrink(&mut self, passed_bytes: &mut usize) {
         match share::greediest(self.claims()) {
-            Some(SMALL) => self.small.shrink(),
+            Some(SMALL) => self.small.shrink(passed_bytes),
             Some(LARGE) => self.large.shrink(),
             _ => self.absent.shrink(),
         }

@@ -28,7 +28,10 @@ pub struct EncodedAssocs<'a>(&'a [u8]);
 impl<'a> Short<'a> {
     /// `None` unless the head is a whole list, and short.
     pub fn encode(head: &Head) -> Option<Vec<u8>> {
-        if !head.is_complete() || head.len() > MAX_LEN || head.field_bytes() > MAX_BYTES {
+        if head.len() as u64 != head.count()
+            || head.len() > MAX_LEN
+            || head.field_bytes() > MAX_BYTES
+        {
             return None;
         }
         let mut out = Vec::with_capacity(1 + 25 * head.len() + head.field_bytes());

@@ -1,5 +1,4 @@
-//! The table of large objects. Each page is a moka cache, whose overhead of about 300 bytes for an
-//! entry is a few percent of such an object.
+//! The table of large objects. Each page is a moka cache, whose overhead matters little at this size.
 //!
 //! moka's capacity is fixed, but an arena's is not. So each cache has a capacity that it never
 //! reaches by itself. To evict, the table briefly inserts a ballast entry that makes the cache one
@@ -19,7 +18,9 @@ use crate::expiry::{Expiry, Now};
 use crate::hashing::Hashing;
 use crate::share::allocated;
 
+/// Estimates of what moka takes for an entry, and for a cache's own tables and channels.
 const OVERHEAD_BYTES: usize = 384;
+const CACHE_BYTES: usize = 96 << 10;
 const CAPACITY_BYTES: u32 = u32::MAX;
 
 /// The counters are atomic because moka shares its values. The stripe's lock orders their updates.
@@ -37,7 +38,7 @@ enum Entry {
     Ballast { bytes: u32 },
 }
 
-/// The ballast's key is `None`. The cache is built on first use, since most stripes need none.
+/// The ballast's key is `None`. An empty page has no cache.
 #[derive(Default)]
 struct LargePage(Option<Cache<Option<Id>, Entry, Hashing>>);
 
@@ -70,18 +71,24 @@ impl LargeTable {
 
     /// Looks an id up, and counts that as a use.
     pub fn get(&self, id: Id, now: Now) -> Option<Arc<LargeObject>> {
-        let large = self.peek(id).filter(|large| !large.expiry.has_passed(now))?;
+        let large = self
+            .cache_with(id)?
+            .get(&Some(id))?
+            .object()
+            .filter(|large| !large.expiry.has_passed(now))?;
         large.uses.store((large.uses.load(Relaxed) + 1).min(3), Relaxed);
         Some(large)
     }
 
-    /// moka has no lookup that leaves its order alone, so this too makes the object the most recent.
-    #[inline]
+    /// Searches the id's page, because a lookup in moka would count as a use.
     pub fn peek(&self, id: Id) -> Option<Arc<LargeObject>> {
-        if self.pages.len() == 0 {
-            return None;
-        }
-        self.pages.page(self.hashing.hash_one(id)).0.as_ref()?.get(&Some(id))?.object()
+        self.cache_with(id)?.iter().find(|(key, _)| **key == Some(id))?.1.object()
+    }
+
+    #[inline]
+    fn cache_with(&self, id: Id) -> Option<&Cache<Option<Id>, Entry, Hashing>> {
+        let page = (self.len() > 0).then(|| self.pages.page(self.hashing.hash_one(id)))?;
+        page.0.as_ref().filter(|cache| cache.contains_key(&Some(id)))
     }
 
     /// If the table would pass `max_bytes`, it takes a new object only on its second request, so
@@ -100,7 +107,7 @@ impl LargeTable {
     }
 
     pub fn remove(&mut self, id: Id) {
-        if self.pages.len() > 0 {
+        if self.cache_with(id).is_some() {
             self.pages.edit(self.hashing.hash_one(id), |page| page.remove([id]));
         }
     }
@@ -148,37 +155,42 @@ impl LargePage {
             builder.max_capacity(CAPACITY_BYTES.into()).build_with_hasher(Hashing::default())
         });
         objects.into_iter().for_each(|it| cache.insert(Some(it.object.id), Entry::Object(it)));
-        // moka defers its bookkeeping, but the arena needs exact sizes.
-        cache.run_pending_tasks();
+        self.settle();
+    }
+
+    /// moka defers its bookkeeping, but the arena needs exact sizes.
+    fn settle(&mut self) {
+        self.0.iter().for_each(Cache::run_pending_tasks);
+        self.0.take_if(|cache| cache.entry_count() == 0);
     }
 
     fn remove(&mut self, ids: impl IntoIterator<Item = Id>) {
         if let Some(cache) = &self.0 {
             ids.into_iter().for_each(|id| cache.invalidate(&Some(id)));
-            cache.run_pending_tasks();
         }
+        self.settle();
     }
 
     fn evict_one(&mut self) {
-        if let Some(cache) = self.0.as_ref().filter(|cache| cache.entry_count() > 0) {
+        if let Some(cache) = &self.0 {
             let bytes = CAPACITY_BYTES - cache.weighted_size() as u32 + 1;
             cache.insert(None, Entry::Ballast { bytes });
             cache.run_pending_tasks();
             cache.invalidate(&None);
-            cache.run_pending_tasks();
         }
+        self.settle();
     }
 }
 
 impl Page for LargePage {
-    const MEAN_LEN: usize = 64;
+    const MEAN_LEN: usize = 128;
 
     fn len(&self) -> usize {
         self.0.as_ref().map_or(0, |cache| cache.entry_count() as usize)
     }
 
     fn bytes(&self) -> usize {
-        self.0.as_ref().map_or(0, |cache| cache.weighted_size() as usize)
+        self.0.as_ref().map_or(0, |cache| CACHE_BYTES + cache.weighted_size() as usize)
     }
 
     fn split_off(&mut self, bit: u64) -> Self {

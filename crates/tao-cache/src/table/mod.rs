@@ -1,7 +1,7 @@
 //! The containers that arenas are made of. Each reports its size and can give memory back.
 //!
-//! Every container is divided into [pages](paged) of a few thousand entries, so no operation has to
-//! touch all of its entries at once.
+//! Every container is divided into [pages](paged) of at most a few thousand entries. It grows,
+//! shrinks and is scanned a page at a time.
 
 mod bucket;
 mod counts;

@@ -2,7 +2,7 @@
 //!
 //! Records are appended to [segments](super::segment), and one [index](super::index) finds them, so
 //! a record needs no allocation of its own. A record that is replaced or removed is marked dead.
-//! Once a quarter of a segment is dead, its live records are moved and the segment is freed.
+//! When that leaves a quarter of a segment dead, its live records are moved and the segment is freed.
 //!
 //! Eviction is S3-FIFO (Yang et al., SOSP 2023), a segment at a time. New records go to the
 //! probation queue. When a queue's oldest segment is evicted, each record pays with some of its
@@ -26,8 +26,8 @@ use crate::share::allocated;
 
 const MAX_USES: u8 = 7;
 const MIN_SEGMENT_BYTES: usize = 128;
-/// The most that one eviction passes over because it is in use. Beyond that, the eviction takes
-/// records that are in use, so that it ends soon.
+/// The most that making room passes over because it is in use. Beyond that, records are evicted
+/// although they are in use, so that the work ends soon.
 const MAX_PASSED_BYTES: usize = 4 << 20;
 /// Beyond this many bytes of a record, the processor prefetches by itself.
 const MAX_PREFETCHED_BYTES: usize = 1024;
@@ -170,9 +170,9 @@ impl RecordTable {
         locations.len()
     }
 
-    /// Evicts from one segment. An empty table gives up all its memory.
-    pub fn shrink(&mut self) {
-        let mut passed_bytes = 0;
+    /// Evicts from one segment. An empty table gives up all its memory. `passed_bytes` counts what
+    /// has been passed over, across all the evictions that make room for one entry.
+    pub fn shrink(&mut self, passed_bytes: &mut usize) {
         loop {
             let is_main = self.queues[0].bytes * 9 <= self.queues[1].bytes;
             let cost = self.next_cost(is_main);
@@ -189,7 +189,7 @@ impl RecordTable {
                     Some((true, header.uses.checked_sub(cost(header))?))
                 });
             }
-            if passed_bytes >= MAX_PASSED_BYTES {
+            if *passed_bytes >= MAX_PASSED_BYTES {
                 return self.evacuate(number, |_| None);
             }
             // Copying the records would free too little, so the segment moves as it is.
@@ -198,7 +198,7 @@ impl RecordTable {
             queue.bytes -= size;
             self.queues[1].bytes += size;
             self.queues[1].sealed.push_back(number);
-            passed_bytes += size;
+            *passed_bytes += size;
         }
     }
 
@@ -354,7 +354,7 @@ mod tests {
             }
             table.insert(Id(id), &[&vec![0; bytes as usize]], LATER);
             while table.bytes() > 225 * IDS as usize / 5 {
-                table.shrink();
+                table.shrink(&mut 0);
             }
         }
         // Holding the most popular fifth of the ids would give 54.7%.
@@ -384,7 +384,7 @@ mod tests {
                     (0..table.pages()).for_each(|page| _ = table.retain(page, |id| id.0 % 7 < 6));
                     model.retain(|id: &Id, _| id.0 % 7 < 6);
                 }
-                1..4 => table.shrink(),
+                1..4 => table.shrink(&mut 0),
                 4..100 => _ = (table.remove(id), model.remove(&id)),
                 100..600 => {
                     let len = if step % 500 == 0 { 8192 } else { rng.random_range(0..90) };
@@ -399,7 +399,7 @@ mod tests {
         }
         assert!(table.len() > 1000 && table.pages() > 1);
         while table.bytes() > 0 {
-            table.shrink();
+            table.shrink(&mut 0);
         }
         assert_eq!(table.len(), 0);
     }

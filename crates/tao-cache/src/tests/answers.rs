@@ -98,6 +98,18 @@ fn lifetimes_are_jittered_and_an_entry_in_use_asks_for_a_refresh() {
     assert_eq!(queries.iter().filter(|query| world.hits(query)).count(), due.len());
 }
 
+#[test]
+fn a_list_that_has_lost_its_last_entry_is_renewed() {
+    let (mut world, list) = (World::new(1 << 20), list(1, 0));
+    world.grow_list(list, 1);
+    world.read(&first(list, 1));
+    world.put_assoc(list, 0, None);
+    world.now = Now(74);
+    world.fetch(Query::Count(list));
+    world.now = Now(110);
+    assert!(world.hits(&first(list, 1)));
+}
+
 fn any_query(rng: &mut StdRng, list: ListKey, ids: u64) -> Query {
     let mut bound = || rng.random_bool(0.4).then(|| rng.random_range(-25..25));
     let span = TimeSpan::new(bound(), bound());

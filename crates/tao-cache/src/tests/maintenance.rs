@@ -111,6 +111,18 @@ fn p5_a_shard_that_is_dropped_during_a_sweep_keeps_nothing_that_the_sweep_had_pa
 }
 
 #[test]
+fn a_sweep_outlives_the_type_that_it_is_in() {
+    for steps in 0..12 {
+        let shards = Shards::full();
+        shards.reset(0);
+        (0..steps * 2).for_each(|_| shards.cache.maintain());
+        shards.cache.configure(&Schema::default());
+        shards.settle();
+        assert_eq!(shards.hits()[0], 0);
+    }
+}
+
+#[test]
 fn a_lower_budget_is_reached_in_small_steps() {
     let shards = Shards::full();
     shards.cache.apportion(&[]);

@@ -98,9 +98,14 @@ pub async fn import(cache: &ReadThrough, wire: peer::LendResponse, away_s: u32) 
         mark,
         entries: wire.entries.into_iter().map(entry).collect::<Result<_>>()?,
     };
-    if !cache.reach(mark).await? {
+    if chunk.entries.is_empty() || !cache.reach(mark).await? {
         return Ok(0);
     }
+    // A shard takes no entries while its dropped ones are being removed.
+    while cache.local().sweep_shard(mark.shard) {
+        tokio::task::yield_now().await;
+    }
+    cache.local().maintain();
     let (mut changes, mut bytes) = (Vec::new(), 0);
     while !cache.local().import(&chunk, &changes, cache.now()) {
         let after = Mark { position: mark.position.plus(changes.len()), ..mark };

@@ -71,7 +71,7 @@ impl Hits {
     }
 
     /// The whole reply, given the outcome of each operation that was left.
-    fn merge(&self, others: Vec<Vec<u8>>) -> Encoded {
+    fn merge(self, others: Vec<Vec<u8>>) -> Encoded {
         let bytes = self.outcomes.len() + others.iter().map(Vec::len).sum::<usize>();
         let (mut out, mut copied) = (Vec::with_capacity(bytes), 0);
         for (&(_, offset), outcome) in self.left.iter().zip(others) {
@@ -85,14 +85,9 @@ impl Hits {
 }
 
 /// The reply, if no operation has to wait. Lets hits through while misses fill the memory budget.
-fn answer_at_once(
-    request: &RequestContext,
-    operations: &Frames,
-    (hits, spare_bytes): (&Hits, usize),
-) -> Option<Encoded> {
-    let charge = request.call.account.charge(0).into();
-    let (space, now) =
-        (ReplySpace { spare_bytes: spare_bytes.into(), charge }, request.cache.now());
+fn answer_at_once(request: &RequestContext, operations: &Frames) -> Option<Encoded> {
+    let space = ReplySpace::new(operations.len(), request.call.account.charge(0));
+    let (hits, now) = (Hits::answer(request, operations, &space), request.cache.now());
     let outcome = |&(index, _): &(usize, usize)| {
         let mut out = Vec::new();
         let waiting =
@@ -100,29 +95,26 @@ fn answer_at_once(
         space.spend(out.len());
         waiting.is_none().then_some(out)
     };
-    Some(hits.merge(hits.left.iter().map(outcome).collect::<Option<_>>()?))
+    let others = hits.left.iter().map(outcome).collect::<Option<_>>()?;
+    Some(hits.merge(others))
 }
 
-/// Runs a batch. The batch can fail as a whole only before any write has begun.
+/// Runs a batch. The batch can fail as a whole only before any operation has begun.
 pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded> {
     let (account, count) = (&request.call.account, operations.len());
-    let space = &ReplySpace::new(count, account.charge(0));
-    let mut hits = Hits::answer(request, &operations, space);
-    let left = hits.left.len();
-    if left == 0 {
-        return Ok(Encoded(hits.outcomes));
-    }
-    if !account.has_room_for_batch(left)
-        && let Some(reply) = answer_at_once(request, &operations, (&hits, space.spare_bytes()))
+    if !account.has_room_for_batch(count)
+        && let Some(reply) = answer_at_once(request, &operations)
     {
         return Ok(reply);
     }
+    let space = &ReplySpace::new(count, account.reserve_operations(count).await?);
+    let mut hits = Hits::answer(request, &operations, space);
+    if hits.left.is_empty() {
+        return Ok(Encoded(hits.outcomes));
+    }
     hits.outcomes.shrink_to(2 * hits.outcomes.len());
-    // `spend` has charged only the large outcomes.
-    let _small_hits = account.charge(hits.outcomes.len().min((count - left) * SMALL_REPLY_BYTES));
-    let _reserved = account.reserve_operations(left).await?;
 
-    let (mut others, now) = (vec![Vec::new(); left], request.cache.now());
+    let (mut others, now) = (vec![Vec::new(); hits.left.len()], request.cache.now());
     let waiting = FuturesUnordered::new();
     for (out, &(index, _)) in others.iter_mut().zip(&hits.left) {
         let Some(rest) = request.begin(operations.get(index), now, out, space.max_outcome_bytes())

@@ -1,7 +1,7 @@
 //! Answers the plain hits of a message together, before its other operations are looked at.
 //!
 //! A pass parses up to [`PASS_OPERATIONS`] operations, prefetches their entries, and then copies
-//! each entry into the reply. It takes the catalog once, and allocates nothing for an operation.
+//! each entry into the reply. It takes the catalog once, and makes no allocation for a typical hit.
 //! Whatever it leaves takes the general path of [`super::operation`], which gives the same replies.
 
 use std::ops::Range;
@@ -42,9 +42,11 @@ impl RequestContext {
         if items.len() >= MIN_PREFETCHED {
             self.cache.local().prefetch(&items);
         }
+        // A page's size is only known once it is rendered. A pass wastes that work at most once.
+        let mut has_discarded = false;
         for (index, tagged) in range.zip(&reads) {
             let start = out.len();
-            if let Some(tagged) = tagged {
+            if let Some(tagged) = tagged.as_ref().filter(|_| !has_discarded) {
                 let fits = |bytes| {
                     start + bytes <= end
                         && (bytes <= SMALL_REPLY_BYTES || self.call.account.has_room(bytes))
@@ -56,6 +58,7 @@ impl RequestContext {
                         && fits(out.len() - start)
                 };
                 if !self.local.try_hit(catalog, &tagged.read, now, show) {
+                    has_discarded = out.len() - start > SMALL_REPLY_BYTES;
                     out.truncate(start);
                 }
             }

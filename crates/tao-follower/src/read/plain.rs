@@ -104,7 +104,7 @@ pub fn parse(operation: &[u8], catalog: &Catalog) -> Option<TaggedRead> {
                 let mut packed = request.bytes(3)??;
                 let (high, low) = (request.signed(4)?, request.signed(5)?);
                 request.no_options(6)?;
-                // More than two ids would need an allocation.
+                // A query holds two ids without an allocation.
                 let first = packed.varint()?;
                 let second = if packed.0.is_empty() { None } else { Some(packed.varint()?) };
                 packed.end().filter(|()| second.is_none() || atype.limit > 1)?;

@@ -47,8 +47,10 @@ async fn pass(
     // Every leader trims. A random order keeps a shard that cannot be trimmed from holding up the same
     // other shards in every pass.
     shards.shuffle(&mut rand::rng());
-    let trim_all = |shards: Vec<_>| async move {
-        while limiter.run(store.trim(&shards, log_before, receipts_before)).await? {}
+    let trim_all = |mut shards: Vec<_>| async move {
+        while !shards.is_empty() {
+            shards = limiter.run(store.trim(&shards, log_before, receipts_before)).await?;
+        }
         Ok(())
     };
     // A failure must not stop the trimming of the other shards.

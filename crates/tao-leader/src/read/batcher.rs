@@ -1,5 +1,5 @@
 //! Gathers concurrent requests into batches for a few workers. A request starts at once if no batch
-//! is running. A statement costs MySQL as much as ten of its rows, so another worker starts only
+//! is running. Each statement has a large fixed cost in MySQL, so another worker starts only
 //! when a whole batch is waiting, or a running batch is slow.
 //!
 //! Each request has a **weight**, which is used to size batches and to estimate waits. A request is

@@ -109,7 +109,7 @@ async fn check(url: &str) {
     let before = work_so_far(connection, &steps).await;
     assert_eq!(trim::shards(connection, 1, 1).await.unwrap(), [Shard(1)]);
     let shards = Vec::from_iter((0..TRIM_SHARDS as u16).map(Shard));
-    assert!(trim::some(connection, &shards, 1, 1).await.unwrap());
+    assert_eq!(trim::some(connection, &shards, 1, 1).await.unwrap(), [Shard(1)]);
     let work = work_so_far(connection, &steps).await - before;
     assert!((1000..LEN / 2).contains(&work), "{work} to trim");
 

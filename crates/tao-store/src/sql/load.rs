@@ -15,8 +15,8 @@ use super::table::{Suffix, Table, Tuple};
 use super::{assocs, intents, receipts, schema_barriers, session};
 use crate::{Needs, Result, Rows, StoreError};
 
-/// Only a cluster that has had several databases has routes. For more routes than this, a first
-/// look at the table is cheaper than looking each of them up.
+/// The table of routes is empty unless the cluster has had several databases. So a group that needs
+/// more routes than this first asks whether the table has any rows.
 const FEW_ROUTES: usize = 16;
 
 #[derive(Clone, Copy)]

@@ -8,6 +8,7 @@ use std::time::Duration;
 use tao_model::{Id, Shard};
 
 use super::connection::Connection;
+use super::error_class::QUERY_TIMEOUTS;
 use super::locked_tables::Access;
 use super::param::Param;
 use super::row::Row;
@@ -15,6 +16,7 @@ use super::table::{Table, Tuple};
 use crate::{Lock, Locked, Result, StoreError};
 
 pub const FOR_UPDATE: &str = "FOR UPDATE";
+const PROBE_TIME: Duration = Duration::from_millis(100);
 
 /// What the rows of a table belong to.
 #[derive(Clone, Copy)]
@@ -70,6 +72,18 @@ impl Target {
         }
         Err(self
             .locked(format!("another session has locked table {}", self.table.trim_matches('`'))))
+    }
+
+    /// Tries the table, and fails if it is locked. This explains the time-out of a statement on
+    /// several tables, since the server does not say which one it waited for.
+    pub async fn probe(&self, connection: &mut Connection) -> Result<()> {
+        let sql = within(&format!("SELECT 1 FROM {} LIMIT 1", self.table), PROBE_TIME);
+        match connection.execute(&sql, &[]).await {
+            Err(_) if connection.last_error.is_some_and(|it| QUERY_TIMEOUTS.contains(&it)) => {
+                Err(self.blame(connection, StoreError::locked(String::new(), Vec::new())))
+            }
+            result => result,
+        }
     }
 
     pub fn locked(&self, cause: String) -> StoreError {
@@ -149,7 +163,7 @@ pub async fn holders(connection: &mut Connection, condition: &str, params: &[&st
     connection.text(&sql, params).await.unwrap_or_default()
 }
 
-/// Gives a `SELECT … FOR UPDATE` a time limit, since MySQL's lock time-outs cannot go below 1 s.
+/// Gives a `SELECT` a time limit, since MySQL's lock time-outs cannot go below 1 s.
 pub fn within(select: &str, wait: Duration) -> String {
     let (ms, rest) = (wait.as_millis().max(1), select.trim_start_matches("SELECT"));
     format!(

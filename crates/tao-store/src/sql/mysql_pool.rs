@@ -12,7 +12,7 @@ use sqlx::{Connection, MySql, MySqlPool};
 
 /// A ping costs a round trip, so only a connection that has been idle for longer is pinged.
 pub const FRESH_TIME: Duration = Duration::from_millis(500);
-/// After this long a connection goes back to sqlx, which closes old and idle connections.
+/// A release hands connections that have been out for this long back to sqlx, which closes old ones.
 const LOAN_TIME: Duration = Duration::from_mins(1);
 
 /// A connection that sqlx has handed out.
@@ -30,7 +30,7 @@ pub struct KeptPool {
 
 #[derive(Default)]
 struct State {
-    /// Each with the time of its last use, which is the latest for the last.
+    /// Each with the time of its last use. The one that was used most recently comes last.
     kept: Vec<(Lent, Instant)>,
     /// How many callers are waiting in sqlx's pool.
     waiting: usize,
@@ -44,6 +44,16 @@ impl Drop for Waiting<'_> {
     }
 }
 
+/// Closes its connection when it is dropped. Otherwise, after a ping that was cancelled, sqlx would
+/// ping again with no time limit, and a server that has vanished would keep the connection's place.
+struct Unchecked(Option<Lent>);
+
+impl Drop for Unchecked {
+    fn drop(&mut self) {
+        self.0.iter_mut().for_each(|lent| lent.connection.close_on_drop());
+    }
+}
+
 impl KeptPool {
     pub fn new(sqlx: MySqlPool, is_writer: bool) -> Self {
         Self { sqlx, is_writer, state: Mutex::default() }
@@ -51,18 +61,18 @@ impl KeptPool {
 
     /// Connections from before `outdated_at` are not used again.
     pub async fn acquire(&self, outdated_at: Option<Instant>) -> sqlx::Result<Lent> {
-        while let Some((mut lent, used_at)) = self.take_or_wait() {
-            let is_current = outdated_at.is_none_or(|at| at < lent.lent_at);
-            if is_current
+        while let Some((lent, used_at)) = self.take_or_wait() {
+            let mut unchecked = Unchecked(Some(lent));
+            if let Some(lent) = &mut unchecked.0
+                && outdated_at.is_none_or(|at| at < lent.lent_at)
                 && (used_at.elapsed() < FRESH_TIME || lent.connection.ping().await.is_ok())
+                && let Some(lent) = unchecked.0.take()
             {
                 return Ok(lent);
             }
-            lent.connection.close_on_drop();
         }
-        let _waiting = Waiting(&self.state);
-        let connection = self.sqlx.acquire().await?;
-        Ok(Lent { connection, is_writer: self.is_writer, lent_at: Instant::now() })
+        let (_waiting, lent_at) = (Waiting(&self.state), Instant::now());
+        Ok(Lent { connection: self.sqlx.acquire().await?, is_writer: self.is_writer, lent_at })
     }
 
     /// After `None`, the caller counts as waiting.

@@ -23,7 +23,7 @@ pub enum Pools {
     Sqlite { readers: SqlitePool, writer: SqlitePool },
 }
 
-/// The prepared statements that a SQLite connection keeps. This covers every size of every batch.
+/// The prepared statements that a SQLite connection keeps.
 const CACHED_STATEMENTS: usize = 200;
 const REBALANCE_LOCK: &str = "CONCAT('tao moves ', LEFT(DATABASE(), 50))";
 

@@ -183,10 +183,11 @@ impl GraphStore for SqlStore {
         shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
-    ) -> Result<bool> {
+    ) -> Result<Vec<Shard>> {
         let mut connection = self.pools.transaction().await?;
-        let has_more = trim::some(&mut connection, shards, log_before_ms, receipts_before_ms).await;
-        connection.end_with(has_more).await
+        let unfinished =
+            trim::some(&mut connection, shards, log_before_ms, receipts_before_ms).await;
+        connection.end_with(unfinished).await
     }
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {

@@ -12,7 +12,9 @@ use super::table::{Tuple, placeholders};
 use crate::Result;
 
 /// The most log records, and the most receipts, that one transaction deletes.
-const TRIM_ROWS: usize = 4096;
+const TRIM_ROWS: usize = 2048;
+/// The most log records of one shard among them, since a shard's records may all be large.
+const SHARD_ROWS: usize = 1024;
 
 fn by_age(dialect: Dialect) -> &'static str {
     if dialect == Dialect::MySql { "FORCE INDEX (tao_receipts_by_age)" } else { "" }
@@ -35,16 +37,20 @@ pub async fn shards(
     connection.select(&sql, &params, |row| Ok(Shard(row.small(0)?))).await
 }
 
-/// Deletes some of the shards' expired log records and receipts. Returns true if there may be more.
+/// Deletes some of the shards' expired log records and receipts. Returns the shards that may have
+/// more.
 pub async fn some(
     connection: &mut Connection,
-    shards: &[Shard],
+    all: &[Shard],
     log_before_ms: i64,
     receipts_before_ms: i64,
-) -> Result<bool> {
+) -> Result<Vec<Shard>> {
+    if all.is_empty() {
+        return Ok(Vec::new());
+    }
     let (shards, mut script): (Tuple<'_>, _) =
-        (shards.iter().map(|it| (*it).into()).collect(), Script::new(connection));
-    let has_more_log = log(connection, &mut script, &shards, log_before_ms).await?;
+        (all.iter().map(|it| (*it).into()).collect(), Script::new(connection));
+    let with_more_log = log(connection, &mut script, &shards, log_before_ms).await?;
     let sql = format!(
         "SELECT shard, anchor, request_id FROM tao_receipts {} WHERE shard IN {} AND saved_ms < ? LIMIT {TRIM_ROWS}",
         by_age(connection.dialect()),
@@ -55,7 +61,8 @@ pub async fn some(
         .select(&sql, &[shards, vec![Param::Int(receipts_before_ms)]].concat(), key)
         .await?;
     script.delete(RECEIPTS, &expired);
-    script.write(connection).await.map(|()| has_more_log || expired.len() == TRIM_ROWS)
+    script.write(connection).await?;
+    Ok(if expired.len() == TRIM_ROWS { all.to_vec() } else { with_more_log })
 }
 
 /// Deletes only a prefix of each log, so no hole appears even if leaders' clocks disagree.
@@ -64,8 +71,8 @@ async fn log(
     script: &mut Script<'_>,
     shards: &[Param<'_>],
     before_ms: i64,
-) -> Result<bool> {
-    let most = (TRIM_ROWS / shards.len()) as u64;
+) -> Result<Vec<Shard>> {
+    let most = (TRIM_ROWS / shards.len()).clamp(1, SHARD_ROWS) as u64;
     let by_key = connection.dialect().by_primary_key();
     let first = |condition| {
         format!(
@@ -93,5 +100,6 @@ async fn log(
         let condition = vec!["(shard = ? AND position BETWEEN ? AND ?)"; rows.len()].join(" OR ");
         script.delete_where(LOG, &rows, &condition, rows.concat());
     }
-    Ok(prefixes.iter().any(|(_, positions)| positions.end - positions.start >= most))
+    prefixes.retain(|(_, positions)| positions.end - positions.start >= most);
+    Ok(prefixes.into_iter().map(|(shard, _)| shard).collect())
 }

@@ -231,7 +231,7 @@ impl GraphStore for Hooked {
         shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
-    ) -> Result<bool> {
+    ) -> Result<Vec<Shard>> {
         self.run(self.inner.trim(shards, log_before_ms, receipts_before_ms)).await
     }
 

@@ -145,7 +145,7 @@ async fn the_log_is_tailed_in_order_until_it_is_trimmed(fixture: Fixture) {
         let mut transaction = fixture.stage(vec![], Effects::default()).await;
         transaction.load(&fixture.catalog, &needs).await.unwrap().receipts.len()
     };
-    while fixture.store.trim(&[fixture.shard], 20, 10).await.unwrap() {}
+    while !fixture.store.trim(&[fixture.shard], 20, 10).await.unwrap().is_empty() {}
     assert_eq!(fixture.tail(1099).await.body, UpdateBody::Reset { gaps: vec![] });
     assert_eq!(
         fixture.tail(1100).await,

@@ -13,6 +13,7 @@ use crate::harness::Backend;
 
 on_every_backend!(
     a_skimmed_answer_equals_the_one_from_a_transaction,
+    a_page_with_large_fields_is_found_heavy_without_being_read,
     typed_values_come_back_exactly,
     trimming_takes_only_the_expired_start_of_each_log,
 );
@@ -125,6 +126,27 @@ async fn a_skimmed_answer_equals_the_one_from_a_transaction(backend: Backend) {
     assert!(answered > 370 && heavy > 10, "{answered} answered, {heavy} heavy");
 }
 
+async fn a_page_with_large_fields_is_found_heavy_without_being_read(backend: Backend) {
+    let (fixture, _database) = Fixture::on(backend).await;
+    let list = ListKey { id1: Id(1), atype: Atype(0) };
+    let fields = Fields::encode([("n".into(), Value::Bytes(vec![1; 60_000]))].into());
+    let changes = (0..100).map(|n| {
+        let new = Some(Assoc { id2: Id(n), time: 0, fields: fields.clone() });
+        Change::Assoc(AssocChange {
+            key: AssocKey { list, id2: Id(n) },
+            old_time: None,
+            new,
+            count: n + 1,
+        })
+    });
+    fixture.commit(changes.collect(), Vec::new(), 0).await;
+    for (limit, is_heavy) in [(10, false), (1000, true)] {
+        let query = [Query::Range { list, window: Window::first(limit) }];
+        let skimmed = fixture.store.skim(&fixture.catalog, &query).await.unwrap();
+        assert_eq!(matches!(skimmed[0], Skimmed::Heavy { .. }), is_heavy);
+    }
+}
+
 async fn typed_values_come_back_exactly(backend: Backend) {
     let ((fixture, _database), rng) = (Fixture::on(backend).await, &mut StdRng::seed_from_u64(2));
     let extremes = [f64::MAX, f64::MIN, 5e-324, -2.225_073_858_507_201e-308, 0.1 + 0.2, 1e15, 1e-5];
@@ -162,10 +184,9 @@ async fn trimming_takes_only_the_expired_start_of_each_log(backend: Backend) {
         fixture.commit(changes.collect(), Vec::new(), now_ms).await;
     }
     assert_eq!(fixture.store.shards_to_trim(20, 0).await.unwrap(), [0, 1, 3].map(Shard));
-    let (shards, mut calls) = (Vec::from_iter((0..TRIM_SHARDS as u16).map(Shard)), 1);
-    while fixture.store.trim(&shards, 20, 0).await.unwrap() {
-        calls += 1;
-    }
+    let shards = Vec::from_iter((0..TRIM_SHARDS as u16).map(Shard));
+    assert_eq!(fixture.store.trim(&shards, 20, 0).await.unwrap(), [Shard(0)]);
+    assert_eq!(fixture.store.trim(&[Shard(0)], 20, 0).await.unwrap(), []);
     let left = database.sql("SELECT COUNT(*) FROM tao_log GROUP BY shard ORDER BY shard").await;
-    assert_eq!((left, calls), (vec![4, 3, 7], 5));
+    assert_eq!(left, [4, 3, 7]);
 }

@@ -249,11 +249,11 @@ impl GraphStore for Client {
         shards: &[Shard],
         log_before_ms: i64,
         receipts_before_ms: i64,
-    ) -> Result<bool> {
+    ) -> Result<Vec<Shard>> {
         for &shard in shards {
             self.write(Event::Trim { shard, log_before_ms, receipts_before_ms }).await?;
         }
-        Ok(false)
+        Ok(Vec::new())
     }
 
     async fn intents(&self, route: Route, after: Sequence) -> Result<Vec<Intent>> {

@@ -81,10 +81,10 @@ impl<'a> TypedTable<'a> {
     ) -> Result<BTreeMap<Id, (Fields, Option<Version>)>> {
         let (name, otype, width) = (&self.quoted_name, self.otype.0, self.quoted_columns.len());
         let is_outdated = format!(
-            "EXISTS (SELECT 1 FROM tao_widths w WHERE w.otype = {otype} AND w.fields > {width})"
+            "EXISTS (SELECT 1 FROM tao_widths WHERE tao_widths.otype = {otype} AND tao_widths.fields > {width})"
         );
         let version = format!(
-            "COALESCE((SELECT o.version FROM tao_objects o WHERE o.shard = {name}.shard AND o.id = {name}.id), 0)"
+            "COALESCE((SELECT tao_o.version FROM tao_objects tao_o WHERE tao_o.shard = {name}.shard AND tao_o.id = {name}.id), 0)"
         );
         let is_light = format!("AND {} <= {LIGHT_OBJECT_BYTES}", self.size());
         let (version, condition) =

@@ -33,7 +33,7 @@ const STATEMENT_PAGES: usize = 32;
 enum Plan {
     /// The count, and the whole list if it is short.
     Whole,
-    /// The page, if it has no more than this many rows.
+    /// Up to this many rows of the page. The query is heavy if it needs more.
     Page(u32),
 }
 
@@ -105,16 +105,23 @@ struct Results {
 }
 
 impl Results {
-    /// `None` if the statement timed out on a locked table. The server does not say which, so the
-    /// queries must be read as heavy ones, with a statement for each table.
+    /// `None` if the statement timed out on a table that is no longer locked. The queries are then
+    /// read as heavy ones.
     async fn read(
         connection: &mut Connection,
         catalog: &Catalog,
         wanted: &Wanted,
     ) -> Result<Option<Self>> {
-        let ((sql, params), mut found) = (wanted.statement(connection, catalog)?, Found::default());
-        match connection.select(&sql, &params, |row| found.add(row)).await {
-            Err(StoreError::Locked(_)) => return Ok(None),
+        let (union, mut found) =
+            (wanted.statement(connection.dialect(), catalog), Found::default());
+        union.targets.iter().try_for_each(|target| target.check_unlocked(connection))?;
+        match connection.select(&union.sql(), &union.params, |row| found.add(row)).await {
+            Err(StoreError::Locked(_)) => {
+                for target in &union.targets {
+                    target.probe(connection).await?;
+                }
+                return Ok(None);
+            }
             result => result?,
         };
         let mut found = found.require_shards(wanted)?;
@@ -127,7 +134,7 @@ impl Results {
         Ok(Some(Self { found, objects, large }))
     }
 
-    /// `None` if the query is light, but its list is too long to have been read whole.
+    /// `None` if the query must be asked again as a page, because its list is not short.
     fn skim(
         &mut self,
         catalog: &Catalog,
@@ -135,7 +142,7 @@ impl Results {
         plan: Plan,
         page: usize,
     ) -> Option<Skimmed> {
-        let Found { positions, lists, assocs, pages, .. } = &mut self.found;
+        let Found { positions, lists, assocs, pages, large_pages, .. } = &mut self.found;
         let list_of =
             |list| lists.get(list).map_or((0, &[][..]), |(count, all)| (*count, all.as_slice()));
         let heavy = |rows: u64| Some(Skimmed::Heavy { rows: rows as usize, bytes: 0 });
@@ -151,6 +158,11 @@ impl Results {
                 None => Answer::Object(self.objects.get(id).cloned()),
             },
             (Query::Count(list), _) => Answer::Count(list_of(list).0),
+            (Query::Head { .. } | Query::Range { .. }, Plan::Page(_))
+                if large_pages.contains(&page) =>
+            {
+                return Some(Skimmed::Heavy { rows: 1, bytes: limits::REPLY_BYTES });
+            }
             (Query::Head { list, len }, _) => {
                 let (count, whole) = list_of(list);
                 let (rows, page) =

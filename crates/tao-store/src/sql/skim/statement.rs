@@ -15,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use tao_model::{Assoc, AssocKey, Atype, Catalog, Id, ListKey, Position, Shard, Window};
 
 use crate::sql::assocs::{self, ASSOCS, COUNTS, Scan};
-use crate::sql::connection::{Connection, Dialect};
+use crate::sql::connection::Dialect;
 use crate::sql::locked_tables::Access;
 use crate::sql::locking::Target;
 use crate::sql::log::{self, Positions, SHARDS};
@@ -29,6 +29,9 @@ const POSITION: i64 = -1;
 const OBJECT: i64 = -2;
 const LIST: i64 = -3;
 const ASSOC: i64 = -4;
+
+/// MySQL sends a result in full. So a page leaves out fields that could take it beyond this size.
+const PAGE_BYTES: usize = 3 << 20;
 
 #[derive(Default)]
 pub struct Wanted {
@@ -50,77 +53,84 @@ pub struct Found {
     pub assocs: BTreeMap<AssocKey, Assoc>,
     /// By index in [`Wanted::pages`].
     pub pages: BTreeMap<usize, Vec<Assoc>>,
+    /// The pages that are incomplete, because some of their fields were too large.
+    pub large_pages: BTreeSet<usize>,
 }
 
-struct Union<'a> {
-    connection: &'a Connection,
+#[derive(Default)]
+pub struct Union {
     branches: Vec<String>,
-    params: Vec<Param<'static>>,
+    pub params: Vec<Param<'static>>,
+    /// The tables that the branches read.
+    pub targets: Vec<Target>,
 }
 
-impl Union<'_> {
+impl Union {
+    pub fn sql(&self) -> String {
+        self.branches.join(" UNION ALL ")
+    }
+
     /// Adds a branch that selects rows by key, unless there are no keys.
     fn add(
         &mut self,
-        table: Table<'_>,
+        (table, dialect): (Table<'_>, Dialect),
         keys: Vec<Tuple<'static>>,
         select: impl Fn(&str) -> String,
-    ) -> Result<()> {
+    ) {
         if !keys.is_empty() {
-            self.check_unlocked(table, &keys)?;
-            let (condition, params) = table.matching(self.connection.dialect(), &keys);
+            let (condition, params) = table.matching(dialect, &keys);
+            self.targets.push(Target::new(table, Access::Read, &keys));
             self.branches.push(select(&condition));
             self.params.extend(params);
         }
-        Ok(())
-    }
-
-    fn check_unlocked(&self, table: Table<'_>, keys: &[Tuple<'_>]) -> Result<()> {
-        Target::new(table, Access::Read, keys).check_unlocked(self.connection)
     }
 }
 
 impl Wanted {
-    /// Fails if one of its tables is known to be locked.
-    pub fn statement(
-        &self,
-        connection: &Connection,
-        catalog: &Catalog,
-    ) -> Result<(String, Vec<Param<'static>>)> {
-        let (dialect, by_key) = (connection.dialect(), connection.dialect().by_primary_key());
-        let mut union = Union { connection, branches: Vec::new(), params: Vec::new() };
-        union.add(SHARDS, self.shards.iter().map(|shard| vec![(*shard).into()]).collect(), |keys| {
-            format!("SELECT {POSITION} k, NULL a, shard b, position c, NULL d, NULL e, NULL f, NULL g FROM tao_shards {by_key} WHERE {keys}")
-        })?;
-        // MySQL sends a result in full, so large fields are left out.
-        union.add(OBJECTS, self.objects.iter().map(|id| objects::key(catalog, *id)).collect(), |keys| {
+    pub fn statement(&self, dialect: Dialect, catalog: &Catalog) -> Union {
+        let (mut union, by_key) = (Union::default(), dialect.by_primary_key());
+        let shards = self.shards.iter().map(|shard| vec![(*shard).into()]).collect();
+        union.add((SHARDS, dialect), shards, |keys| {
             format!(
-                "SELECT {OBJECT}, id, otype, version, created_ms, CASE WHEN LENGTH(fields) <= {LIGHT_OBJECT_BYTES} \
-                 THEN fields END, LENGTH(fields), NULL FROM tao_objects {by_key} WHERE {keys}"
+                "SELECT {POSITION} k, NULL a, shard b, position c, NULL d, NULL e, NULL f, NULL g \
+                 FROM tao_shards {by_key} WHERE {keys}"
             )
-        })?;
-        self.add_lists(&mut union, catalog)?;
-        union.add(ASSOCS, self.assocs.iter().map(|key| assocs::assoc_tuple(catalog, *key)).collect(), |keys| {
-            format!("SELECT {ASSOC}, id1, atype, id2, time, fields, NULL, NULL FROM tao_assocs {by_key} WHERE {keys}")
-        })?;
+        });
+        let objects = self.objects.iter().map(|id| objects::key(catalog, *id)).collect();
+        union.add((OBJECTS, dialect), objects, |keys| {
+            format!(
+                "SELECT {OBJECT}, id, otype, version, created_ms, {}, LENGTH(fields), NULL \
+                 FROM tao_objects {by_key} WHERE {keys}",
+                fields_within(LIGHT_OBJECT_BYTES)
+            )
+        });
+        self.add_lists(&mut union, dialect, catalog);
+        let assocs = self.assocs.iter().map(|key| assocs::assoc_tuple(catalog, *key)).collect();
+        union.add((ASSOCS, dialect), assocs, |keys| {
+            format!(
+                "SELECT {ASSOC}, id1, atype, id2, time, fields, NULL, NULL \
+                 FROM tao_assocs {by_key} WHERE {keys}"
+            )
+        });
         for (number, &(list, Window { after, span, skip, limit })) in self.pages.iter().enumerate()
         {
             let scan = Scan { list: assocs::list_tuple(catalog, list), span, after };
-            union.check_unlocked(ASSOCS, std::slice::from_ref(&scan.list))?;
             let (source, params) = scan.source(dialect, limit as usize, skip);
+            let fields = fields_within(PAGE_BYTES / limit.max(1) as usize);
             let select =
-                format!("SELECT {number}, id1, atype, id2, time, fields, NULL, NULL {source}");
+                format!("SELECT {number}, id1, atype, id2, time, {fields}, NULL, NULL {source}");
+            union.targets.push(Target::new(ASSOCS, Access::Read, &[scan.list]));
             union.branches.push(match dialect {
                 Dialect::MySql => format!("({select})"),
                 Dialect::Sqlite => format!("SELECT * FROM ({select})"),
             });
             union.params.extend(params);
         }
-        Ok((union.branches.join(" UNION ALL "), union.params))
+        union
     }
 
-    fn add_lists(&self, union: &mut Union<'_>, catalog: &Catalog) -> Result<()> {
-        let by_key = union.connection.dialect().by_primary_key();
+    fn add_lists(&self, union: &mut Union, dialect: Dialect, catalog: &Catalog) {
+        let by_key = dialect.by_primary_key();
         let keys: Vec<_> =
             self.lists.keys().map(|list| assocs::list_tuple(catalog, *list)).collect();
         let id1s = |is_whole| {
@@ -129,11 +139,12 @@ impl Wanted {
         };
         let whole = id1s(true);
         if whole.is_empty() {
-            return union.add(COUNTS, keys, |keys| {
+            return union.add((COUNTS, dialect), keys, |keys| {
                 format!("SELECT {LIST}, id1, atype, NULL, NULL, NULL, NULL, count FROM tao_counts {by_key} WHERE {keys}")
             });
         }
-        union.check_unlocked(ASSOCS, &keys)?;
+        union.targets.push(Target::new(ASSOCS, Access::Read, &keys));
+        // The exceptions go by id1. A list that shares its id1 with a wanted list is read whole too.
         let only_counted: Vec<_> =
             id1s(false).difference(&whole).map(|id1| (*id1).into()).collect();
         let exceptions = match only_counted.len() {
@@ -141,8 +152,8 @@ impl Wanted {
             count => format!("AND c.id1 NOT IN ({})", vec!["?"; count].join(",")),
         };
         union.params.extend::<Vec<Param<'_>>>(only_counted);
-        // The condition is part of the key to look up, so that a long list is not even scanned.
-        union.add(Table { key: &["c.shard", "c.id1", "c.atype"], ..COUNTS }, keys, |keys| {
+        // For a long list the join's key is NULL, so none of its entries is read.
+        union.add((Table { key: &["c.shard", "c.id1", "c.atype"], ..COUNTS }, dialect), keys, |keys| {
             format!(
                 "SELECT {LIST}, c.id1, c.atype, a.id2, a.time, a.fields, NULL, c.count FROM tao_counts c {by_key} \
                  LEFT JOIN tao_assocs a {by_key} ON a.shard = c.shard AND a.id1 = c.id1 \
@@ -150,6 +161,10 @@ impl Wanted {
             )
         })
     }
+}
+
+fn fields_within(max_bytes: usize) -> String {
+    format!("CASE WHEN LENGTH(fields) <= {max_bytes} THEN fields END")
 }
 
 impl Found {
@@ -166,6 +181,7 @@ impl Found {
                 }
             }
             ASSOC => self.assocs.extend([assocs::keyed_assoc(row)?]),
+            page if row.is_null(5)? => _ = self.large_pages.insert(page as usize),
             page => self.pages.entry(page as usize).or_default().push(assocs::keyed_assoc(row)?.1),
         }
         Ok(())

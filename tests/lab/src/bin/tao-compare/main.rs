@@ -41,7 +41,7 @@ struct Settings {
     #[arg(long, default_value = "docs/performance.svg")]
     chart: PathBuf,
 
-    /// A folder with the `tao` binary of another commit, for `import-cost` to compare with
+    /// A folder with the `tao` binary of another commit, for `import-cost` and `baseline` to compare with
     #[arg(long)]
     baseline: Option<PathBuf>,
 

@@ -36,6 +36,7 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
             format!("tao {tao:.0} B ({counted:.0} B by its own count), Valkey {valkey:.0} B");
         let name = format!("Memory for an object of {bytes} B, against Valkey");
         report.add(&name, &figures, tao / valkey, "x", AtMost(1.0));
+        report.add("The same, against the cache's own count", "", tao / counted, "x", AtMost(1.15));
     }
 
     for dataset in [thousands, tens] {

@@ -1,5 +1,6 @@
 //! What is measured. `docs/performance.md` explains each scenario.
 
+mod baseline;
 mod eviction;
 mod import;
 mod latency;
@@ -40,6 +41,7 @@ pub enum Scenario {
     Import,
     ImportCost,
     Telemetry,
+    Baseline,
 }
 
 impl Scenario {
@@ -48,6 +50,7 @@ impl Scenario {
             Self::Ranges => reads::ranges(lab, report).await,
             Self::Mix => reads::mix(lab, report, Shape::Tao).await,
             Self::BareMix => reads::mix(lab, report, Shape::TaoBare).await,
+            Self::Baseline => baseline::run(lab, report).await,
             Self::Stack => stack::run(lab, report).await,
             Self::RoundTrips => round_trips::run(lab, report).await,
             Self::Pause => pause::run(lab, report),

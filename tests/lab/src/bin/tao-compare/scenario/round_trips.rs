@@ -1,9 +1,7 @@
 //! The round trips between a leader and MySQL for operations that are sent one at a time.
 
-use std::time::Instant;
-
 use anyhow::Context;
-use tao_bench::{Op, Pace, Tao, Types, drive};
+use tao_bench::{Done, Op, Pace, Tao, Types, drive};
 use xtask::RoundTrips;
 
 use super::ROOMY;
@@ -14,7 +12,7 @@ use crate::report::Report;
 use crate::report::Target::AtMost;
 
 pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
-    let (dataset, count) = (lab.lists_of_ten(), lab.size(2000));
+    let (dataset, count) = (lab.lists_of_ten(), lab.size(1000));
     drop(lab.leader("lists", &[dataset], ROOMY).await?);
     let (account, server) = lab.mysql_url.rsplit_once('@').context("the URL has no account")?;
     let relay = RoundTrips::relay_to(server.parse()?)?;
@@ -29,13 +27,21 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         ("a miss", &follower.tao, misses, 1.0),
         ("a write with an inverse and a request id", &paired, writes, 4.0),
     ] {
-        let (mut pipeline, before, started) =
-            (tao.pipeline().await?, relay.count(), Instant::now());
-        drive(&mut pipeline, ops.into_iter(), Pace::flat_out(1, 1), |_| false).await?.flawless()?;
-        let (trips, elapsed) = (relay.count() - before, started.elapsed());
-        let figures =
-            format!("{trips} for {count} operations in {elapsed:.1?}, with the leader's polls");
-        let each = (trips as f64 / count as f64).round();
+        let (mut pipeline, mut last, mut trips) =
+            (tao.pipeline().await?, relay.count(), Vec::new());
+        let note = |_: &Done| {
+            let before = std::mem::replace(&mut last, relay.count());
+            trips.push(last - before);
+            false
+        };
+        drive(&mut pipeline, ops.into_iter(), Pace::flat_out(1, 1), note).await?.flawless()?;
+        // The leader's polls add to a few of the operations, so the median counts.
+        trips.sort_unstable();
+        let mean = trips.iter().sum::<u64>() as f64 / count as f64;
+        let (figures, each) = (
+            format!("{mean:.2} on average with the leader's polls"),
+            trips[trips.len() / 2] as f64,
+        );
         report.add(&format!("Round trips to MySQL for {name}"), &figures, each, "", AtMost(target));
     }
     Ok(())

@@ -20,10 +20,11 @@ use crate::stale_reads::Checked;
 const TAO_WARM_UP: Duration = Duration::from_secs(75);
 const TAO_MEASURED: Duration = Duration::from_secs(30);
 /// The peers have no log, so they only need a full cache.
-const PEER_WARM_UP: Duration = Duration::from_secs(10);
-const PEER_MEASURED: Duration = Duration::from_secs(15);
+const PEER_WARM_UP: Duration = Duration::from_secs(20);
+const PEER_MEASURED: Duration = Duration::from_secs(10);
 const LATENCY_TIME: Duration = Duration::from_secs(5);
-/// The leader's cache answers little that a lone follower has missed, so it gets a small part.
+/// The leader's cache answers little that a lone follower has missed, so it gets a small part of the
+/// memory. Its feed of recent changes gets as much again.
 const LEADER_PARTS: u64 = 32;
 /// What an empty Valkey counts against its `maxmemory`, with its client's buffers.
 const VALKEY_OWN_BYTES: u64 = 1 << 20;
@@ -111,7 +112,7 @@ impl Stack<'_> {
             ),
         );
 
-        let alone = self.measure(&pids[1..], &mut stack.inner.mysql, ops, PEER_WARM_UP).await?;
+        let alone = self.measure(&pids[1..], &mut stack.inner.mysql, ops, PEER_MEASURED).await?;
         report.note(&format!("`{name}` on MySQL alone"), &alone.describe(&["MySQL"]));
         Ok((cost, alone))
     }
@@ -122,9 +123,10 @@ impl Stack<'_> {
         drop(lab.leader(&database, &[dataset], ROOMY).await?);
         let (url, leader_bytes) =
             (format!("{}/{database}", lab.mysql_url), memory_bytes / LEADER_PARTS);
-        let leader =
-            lab.leader_at(&url, &format!("{leader_bytes}B"), &["--log-retention=1m"]).await?;
-        let follower = lab.follower(&leader, &format!("{}B", memory_bytes - leader_bytes)).await?;
+        let flags = ["--log-retention=1m", &format!("--feed-memory={leader_bytes}B")];
+        let leader = lab.leader_at(&url, &format!("{leader_bytes}B"), &flags).await?;
+        let follower =
+            lab.follower(&leader, &format!("{}B", memory_bytes - 2 * leader_bytes)).await?;
         let pids = [follower.process.pid(), leader.process.pid(), lab.mysql_pid];
         let mut stack = Checked::new(follower.tao.pipeline().await?, dataset);
         let ops = &mut Workload::new(self.mix, dataset.nodes, 1)?;
@@ -132,6 +134,11 @@ impl Stack<'_> {
         self.measure(&[], &mut stack, ops, TAO_WARM_UP).await?;
         let measured = self.measure(&pids, &mut stack, ops, TAO_MEASURED);
         let (cost, hit_rate) = follower.tao.with_hit_rate(measured).await?;
+        let oldest = sqlx::query_scalar(
+            "SELECT CAST(UNIX_TIMESTAMP() - MIN(logged_ms) / 1000 AS SIGNED) FROM tao_log",
+        );
+        let age_s: i64 = oldest.fetch_one(&mut MySqlConnection::connect(&url).await?).await?;
+        anyhow::ensure!(age_s < 90, "trimming fell behind: the log is {age_s} s old");
         let p99 = self.p99(&mut stack, ops, latency_rate).await?;
         let figures = cost.describe(&["follower", "leader", "MySQL"]);
         report.note(

@@ -73,7 +73,10 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
 /// Trims the whole log and all receipts, as a leader would once they are old enough.
 async fn trim(store: &SqlStore) -> anyhow::Result<()> {
     for shards in store.shards_to_trim(i64::MAX, i64::MAX).await?.chunks(TRIM_SHARDS) {
-        while store.trim(shards, i64::MAX, i64::MAX).await? {}
+        let mut shards = shards.to_vec();
+        while !shards.is_empty() {
+            shards = store.trim(&shards, i64::MAX, i64::MAX).await?;
+        }
     }
     Ok(())
 }
