@@ -11,6 +11,9 @@ use tao_model::{Answer, Change, Gap, Item, Mark, Position, Query, Reading, Shard
 use crate::stripe::ScanPosition;
 use crate::{Cache, Fetched, Key, Now};
 
+/// Copying an entry takes about as long as copying this many bytes of its fields.
+const ENTRY_BYTES: usize = 256;
+
 /// How far a scan of the keys in one stripe has come.
 #[derive(Clone, Copy)]
 pub struct KeyScan {
@@ -93,7 +96,7 @@ impl Cache {
                     .and_then(|arena| arena.copy(list, query, now)),
             };
             // A key that has been evicted counts too, so that the lock is never held for long.
-            bytes += held.as_ref().map_or(size_of::<Answer>(), |(_, answer)| answer.weight_bytes());
+            bytes += ENTRY_BYTES + held.as_ref().map_or(0, |(_, answer)| answer.weight_bytes());
             let Some((query, answer)) = held.filter(|_| stripe.shards[index].sweeps_left == 0)
             else {
                 continue;

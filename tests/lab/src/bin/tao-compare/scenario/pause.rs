@@ -38,26 +38,14 @@ pub fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
     ensure!(!cache.items(Shard(0)).is_empty(), "the cache is empty");
     let walk = started.elapsed();
 
-    let is_done = &AtomicBool::new(false);
-    let (waited, hits) = std::thread::scope(|scope| {
-        let reader = scope.spawn(move || {
-            pin_thread(SERVER_CORE)?;
-            let (mut longest, mut hits) = (Duration::ZERO, 0_u64);
-            for id in (0..HOT_IDS).cycle().take_while(|_| !is_done.load(Relaxed)) {
-                let started = Instant::now();
-                hits += u64::from(hit(cache, id));
-                longest = longest.max(started.elapsed());
-            }
-            anyhow::Ok((longest, hits))
-        });
-        churn.longest = Duration::ZERO;
-        churn.run(sharding);
-        is_done.store(true, Relaxed);
-        reader.join().ok().context("the reader has panicked")?
-    })?;
+    churn.longest = Duration::ZERO;
+    let (waited, hits) = longest_wait(cache, || churn.run(sharding))?;
+    // The machine's own pauses, while the other core is busy but leaves the cache alone.
+    let (started, time) = (Instant::now(), 5 * lab.round());
+    let (noise, _) = longest_wait(cache, || while started.elapsed() < time {})?;
     ensure!(hits > HOT_IDS, "only {hits} reads were hits");
     let figures = format!(
-        "among {hits} hits; the longest step took {:.2?}, and a walk of one stripe {walk:.1?}",
+        "among {hits} hits; the longest step took {:.2?}, and a walk of one stripe {walk:.1?}; without churn the longest wait was {noise:.2?}",
         churn.longest
     );
     let bound_ms = (walk.as_secs_f64() * 1e3 / 50.0).max(2.0);
@@ -69,6 +57,26 @@ pub fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         AtMost(bound_ms),
     );
     Ok(())
+}
+
+/// Reads on the other core for as long as `work` runs. Returns the longest read, and the hits.
+fn longest_wait(cache: &Cache, work: impl FnOnce()) -> anyhow::Result<(Duration, u64)> {
+    let is_done = &AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(move || {
+            pin_thread(SERVER_CORE)?;
+            let (mut longest, mut hits) = (Duration::ZERO, 0_u64);
+            for id in (0..HOT_IDS).cycle().take_while(|_| !is_done.load(Relaxed)) {
+                let started = Instant::now();
+                hits += u64::from(hit(cache, id));
+                longest = longest.max(started.elapsed());
+            }
+            Ok((longest, hits))
+        });
+        work();
+        is_done.store(true, Relaxed);
+        reader.join().ok().context("the reader has panicked")?
+    })
 }
 
 /// A third each of objects, short lists and counts. One object in 300 is large.
