@@ -82,6 +82,13 @@ groups:
         annotations:
           summary: "Inverse associations from database {{ $labels.database }} cannot be finished"
 
+      - alert: TaoCommitsOverdue
+        expr: tao_overdue_commits > 0
+        for: 1m
+        labels: { severity: warning }
+        annotations:
+          summary: "Commits in database {{ $labels.database }} cannot be finished, and keep their items locked"
+
       - alert: TaoKeysRefused
         expr: rate(tao_refusals_total{reason=~"UNAUTHENTICATED|PERMISSION_DENIED"}[5m]) > 1
         for: 5m

@@ -12,5 +12,6 @@ mod workload;
 pub use dataset::{Dataset, Shape};
 pub use driver::{Connection, Done, Pace, Run, drive};
 pub use op::{Digest, Edge, Op, payload};
-pub use tao::{Tao, Types, digest_of};
+pub use outcomes::digest_of;
+pub use tao::{Tao, Types};
 pub use workload::{Mix, Workload};

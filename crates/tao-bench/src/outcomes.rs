@@ -1,13 +1,18 @@
 //! Digests a pipeline's outcomes in place. Decoding them into messages would cost the load generator
 //! several times what a hit costs the server, and the server would mostly be idle.
 
+use std::collections::BTreeMap;
+
 use prost::Message;
 use prost::bytes::Bytes;
 use prost::encoding::{WireType, decode_key, decode_varint};
-use tao_proto::v1;
+use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::{self, value};
 
-use crate::tao::digest_of;
 use crate::{Digest, Done};
+
+/// The field that holds a payload.
+pub(crate) const FIELD: &str = "data";
 
 /// A `PipelineResponse` whose outcomes are still encoded.
 #[derive(Message)]
@@ -38,7 +43,7 @@ fn field(message: &[u8], wanted: u32) -> (u64, &[u8]) {
 /// The bytes value of the `data` field of an `Object` or an `Assoc`.
 fn payload(message: &[u8]) -> &[u8] {
     let mut entries = fields(message).filter(|(number, ..)| *number == 3);
-    let entry = entries.find(|(.., entry)| field(entry, 1).1 == crate::tao::FIELD.as_bytes());
+    let entry = entries.find(|(.., entry)| field(entry, 1).1 == FIELD.as_bytes());
     entry.map_or(&[], |(.., entry)| field(field(entry, 2).1, 5).1)
 }
 
@@ -59,6 +64,46 @@ pub fn done(outcome: &[u8]) -> Done {
         },
     };
     Done { tag, answer }
+}
+
+fn payload_of(fields: &BTreeMap<String, v1::Value>) -> &[u8] {
+    match fields.get(FIELD).and_then(|value| value.kind.as_ref()) {
+        Some(value::Kind::BytesValue(bytes)) => bytes,
+        _ => &[],
+    }
+}
+
+/// Digests a reply. An error caused by the graph's state, such as `NO_OBJECT`, is no failure.
+pub fn digest_of(reply: Reply) -> Result<Digest, String> {
+    let empty = Digest::default();
+    match reply {
+        Reply::ObjGet(v1::ObjGetResponse { object, .. })
+        | Reply::ObjLookup(v1::ObjLookupResponse { object }) => {
+            Ok(object.map_or(empty, |object| empty.payload(payload_of(&object.fields))))
+        }
+        Reply::AssocCount(response) => Ok(empty.number(response.count)),
+        Reply::AssocGet(v1::AssocGetResponse { assocs })
+        | Reply::AssocRange(v1::AssocRangeResponse { assocs, .. })
+        | Reply::AssocTimeRange(v1::AssocTimeRangeResponse { assocs, .. }) => {
+            Ok(assocs.iter().fold(empty, |digest, assoc| {
+                digest.edge(assoc.id2, assoc.time, payload_of(&assoc.fields))
+            }))
+        }
+        Reply::Error(error)
+            if !["NO_OBJECT", "ID_TAKEN", "ASSOC_EXISTS"].contains(&error.reason.as_str()) =>
+        {
+            Err(error.message)
+        }
+        Reply::Error(_)
+        | Reply::ObjAdd(_)
+        | Reply::ObjUpdate(_)
+        | Reply::ObjDelete(_)
+        | Reply::AssocAdd(_)
+        | Reply::AssocDelete(_)
+        | Reply::AssocUpdate(_)
+        | Reply::Commit(_)
+        | Reply::AssocChangeType(_) => Ok(empty),
+    }
 }
 
 #[cfg(test)]

@@ -6,9 +6,9 @@ use anyhow::{Context, anyhow};
 use tao_model::Value;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
-use tao_proto::v1::outcome::Reply;
+
+use tao_proto::v1;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
-use tao_proto::v1::{self, value};
 use tao_rpc::Channel;
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -17,11 +17,10 @@ use tonic::{Request, Streaming};
 use tonic_prost::ProstCodec;
 use uuid::Uuid;
 
-use crate::outcomes::{self, Outcomes};
+use crate::outcomes::{self, FIELD, Outcomes};
 use crate::{Connection, Dataset, Digest, Done, Op, Pace, drive, payload};
 
 const PIPELINE: &str = "/tao.v1.TaoService/Pipeline";
-pub(crate) const FIELD: &str = "data";
 
 /// The types that operations use. They must accept a bytes field named `data`.
 #[derive(Clone)]
@@ -169,6 +168,7 @@ impl Tao {
                 Call::ObjDelete(v1::ObjDeleteRequest { id: Some(id), ..Default::default() })
             }
             Op::Add(edge) => Call::AssocAdd(v1::AssocAddRequest {
+                if_absent: false,
                 id1: Some(edge.id1),
                 atype: atype(),
                 id2: Some(edge.id2),
@@ -205,43 +205,6 @@ fn fields(id: u64, bytes: usize) -> BTreeMap<String, v1::Value> {
         .then(|| (FIELD.to_owned(), Value::Bytes(payload(id, bytes)).into()))
         .into_iter()
         .collect()
-}
-
-fn payload_of(fields: &BTreeMap<String, v1::Value>) -> &[u8] {
-    match fields.get(FIELD).and_then(|value| value.kind.as_ref()) {
-        Some(value::Kind::BytesValue(bytes)) => bytes,
-        _ => &[],
-    }
-}
-
-/// Digests a reply. An error caused by the graph's state, such as `NO_OBJECT`, is no failure.
-pub fn digest_of(reply: Reply) -> Result<Digest, String> {
-    let empty = Digest::default();
-    match reply {
-        Reply::ObjGet(response) => {
-            Ok(response.object.map_or(empty, |object| empty.payload(payload_of(&object.fields))))
-        }
-        Reply::AssocCount(response) => Ok(empty.number(response.count)),
-        Reply::AssocGet(v1::AssocGetResponse { assocs })
-        | Reply::AssocRange(v1::AssocRangeResponse { assocs, .. })
-        | Reply::AssocTimeRange(v1::AssocTimeRangeResponse { assocs, .. }) => {
-            Ok(assocs.iter().fold(empty, |digest, assoc| {
-                digest.edge(assoc.id2, assoc.time, payload_of(&assoc.fields))
-            }))
-        }
-        Reply::Error(error)
-            if !["NO_OBJECT", "ID_TAKEN", "ASSOC_EXISTS"].contains(&error.reason.as_str()) =>
-        {
-            Err(error.message)
-        }
-        Reply::Error(_)
-        | Reply::ObjAdd(_)
-        | Reply::ObjUpdate(_)
-        | Reply::ObjDelete(_)
-        | Reply::AssocAdd(_)
-        | Reply::AssocDelete(_)
-        | Reply::AssocChangeType(_) => Ok(empty),
-    }
 }
 
 pub struct TaoPipeline {

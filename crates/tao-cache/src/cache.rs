@@ -12,8 +12,7 @@ use tao_model::{
 };
 
 use crate::arena::{AssocArena, Found};
-use crate::maintenance::STEP_ENTRIES;
-use crate::stripe::Stripe;
+use crate::stripe::{STEP_ENTRIES, Stripe};
 use crate::{ArenaStats, Fetched, Lease, Now, View, Visit};
 
 /// Large enough for the largest head.

@@ -7,10 +7,8 @@ use parking_lot::MutexGuard;
 use tao_model::Shard;
 
 use crate::Cache;
-use crate::stripe::{ScanPosition, ShardState, Stripe};
+use crate::stripe::{STEP_ENTRIES, ScanPosition, ShardState, Stripe};
 
-/// A step of a sweep ends with the page that takes it past this many entries.
-pub const STEP_ENTRIES: usize = 512;
 const STEP_BYTES: usize = 64 << 10;
 
 impl Stripe {

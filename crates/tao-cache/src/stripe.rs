@@ -14,6 +14,9 @@ use crate::share::{self, Claim};
 use crate::table::Addresses;
 use crate::{Key, Now, View, Visit};
 
+/// A step of a sweep ends with the page that takes it past this many entries.
+pub const STEP_ENTRIES: usize = 512;
+
 /// Aligned, so that a hit reads one line of the processor's cache for it.
 #[derive(Clone, Default)]
 #[repr(align(64))]

@@ -1,5 +1,6 @@
 //! The arguments that several commands take.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tao_client::{Client, Fields, Value};
@@ -79,6 +80,37 @@ impl Assignments {
         }
         Ok(fields)
     }
+}
+
+/// What an update does besides setting fields.
+#[derive(clap::Args)]
+pub struct Changes {
+    /// Fields to remove, with commas between them
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub remove: Vec<String>,
+    /// Add to an int field. NAME alone adds 1. May be repeated
+    #[arg(long, value_name = "NAME=AMOUNT", value_parser = increment)]
+    increment: Vec<(String, i64)>,
+}
+
+impl Changes {
+    pub fn increments(&self) -> anyhow::Result<BTreeMap<&str, i64>> {
+        let mut amounts = BTreeMap::new();
+        for (name, amount) in &self.increment {
+            if amounts.insert(name.as_str(), *amount).is_some() {
+                return Err(exit::invalid(format!(
+                    "field {}: it is incremented twice",
+                    Excerpt(name)
+                )));
+            }
+        }
+        Ok(amounts)
+    }
+}
+
+fn increment(text: &str) -> Result<(String, i64), String> {
+    let (name, amount) = text.split_once('=').unwrap_or((text, "1"));
+    Ok((name.trim().into(), value::int(amount)?))
 }
 
 #[derive(clap::Args)]

@@ -8,9 +8,7 @@ use futures_util::future::try_join_all;
 use tao_admin::audit::{Audit, Primaries, Report, Scope, Score, Server};
 use tao_leader::Clock;
 use tao_model::{Address, Id, Item, ListKey, Schema, parse_timeout};
-use tao_proto::v1::GetStatsRequest;
-use tao_proto::v1::stats_service_client::StatsServiceClient;
-use tao_rpc::{Deadline, Network, connection_error};
+
 use tokio::time::Instant;
 
 use crate::cluster::CatalogSettings;
@@ -39,7 +37,7 @@ pub struct AuditSettings {
     /// How long a write may take to reach every cache and its inverse
     #[arg(long, value_name = "TIME", default_value = "4s", value_parser = parse_timeout)]
     grace: Duration,
-    /// Drop wrong copies, correct counts, and make each inverse like the side of the smaller id
+    /// Drop wrong copies, correct counts and unique values' claims, and make each inverse like the side of the smaller id
     #[arg(long)]
     repair: bool,
     /// The servers to check. By default those of the cluster file, or else --addr and its leaders
@@ -107,24 +105,11 @@ async fn connect(
 ) -> anyhow::Result<Vec<Server>> {
     let network = target.network()?;
     let addresses = match named {
-        [] if catalog.layout.has_file() => catalog.layout.servers().cloned().collect(),
-        [] => {
-            let follower = target.address()?;
-            let found =
-                Deadline::after(Duration::from_secs(10)).bound(with_leaders(&network, &follower));
-            found.await.with_context(|| format!("cannot reach the follower at {follower}"))?
-        }
+        [] => target.servers(&catalog.layout).await?,
         named => named.to_vec(),
     };
     try_join_all(addresses.into_iter().map(|at| Server::connect(&network, at, catalog.cluster)))
         .await
-}
-
-async fn with_leaders(network: &Network, follower: &Address) -> tao_model::Result<Vec<Address>> {
-    let mut service = StatsServiceClient::new(network.connect(follower).await?);
-    let stats = service.get_stats(GetStatsRequest {}).await.map_err(connection_error)?.into_inner();
-    let leaders = stats.follower.into_iter().flat_map(|follower| follower.leaders);
-    Ok(leaders.filter_map(|leader| leader.address.parse().ok()).chain([follower.clone()]).collect())
 }
 
 fn summary(report: &Report, servers: usize) -> Vec<String> {
@@ -136,6 +121,9 @@ fn summary(report: &Report, servers: usize) -> Vec<String> {
         line("objects, lists", report.items),
         line("inverses", report.pairs),
     ];
+    if report.unique_values.checked > 0 {
+        lines.push(line("unique values", report.unique_values));
+    }
     if report.skipped > 0 {
         lines.push(format!("{} more copies changed while they were compared", report.skipped));
     }

@@ -11,7 +11,8 @@ use tao_model::{Catalog, Layout, Sharding};
 use tao_server::read_file;
 use tao_store::{DatabaseUrl, SqlStore, StoreError, within};
 
-use crate::{check, primaries, rebalance, restore};
+use crate::remote::Connection;
+use crate::{check, finalize, primaries, rebalance, restore};
 
 const TIMEOUT: Duration = Duration::from_mins(1);
 
@@ -76,6 +77,16 @@ Examples:
         #[command(flatten)]
         catalog: CatalogSettings,
     },
+    /// Turn this release's features on, once every server runs it. Older releases are shut out for good
+    #[command(after_help = "Examples:
+  tao cluster finalize --db mysql://tao@db.example.com/tao")]
+    Finalize {
+        /// Do not ask the servers which release they run
+        #[arg(long)]
+        force: bool,
+        #[command(flatten)]
+        catalog: CatalogSettings,
+    },
     /// Move a database's primary to its replica in another region. The user of --db must administer MySQL
     #[command(after_help = "Examples:
   tao cluster promote a --to west          planned: loses nothing
@@ -109,11 +120,12 @@ impl CatalogSettings {
     }
 }
 
-pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
-    use ClusterCommand::{Apply, Check, Promote, Rebalance, Restore, Show, Status};
+pub async fn run(target: &Connection, command: ClusterCommand) -> anyhow::Result<()> {
+    use ClusterCommand::{Apply, Check, Finalize, Promote, Rebalance, Restore, Show, Status};
     let (Apply { catalog, .. }
     | Check { catalog, .. }
     | Restore { catalog }
+    | Finalize { catalog, .. }
     | Show { catalog }
     | Status { catalog }
     | Promote { catalog, .. }
@@ -147,6 +159,9 @@ pub async fn run(command: ClusterCommand) -> anyhow::Result<()> {
                 check::run(&url, layout.as_ref()).await.map(|()| String::new())
             }
             Restore { .. } => restore::run(&url, &read_catalog(&url).await?.layout).await,
+            Finalize { force, catalog } => {
+                finalize::run(target, &catalog.primaries().await?, *force).await
+            }
             Show { .. } => Ok(show(read_catalog(&url).await?)),
             Status { .. } => Ok(primaries::status(&url, &read_catalog(&url).await?.layout).await),
             Promote { database, to, force, .. } => {

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use tao_follower::{Follower, FollowerOptions};
 use tao_leader::{Leader, LeaderSettings};
-use tao_model::Position;
+use tao_model::{FeatureLevel, Position};
 use tao_server::settings::ServerSettings;
 use tao_server::{Listeners, Membership};
-use tao_store::{DatabaseUrl, Store};
+use tao_store::{CatalogStore, DatabaseUrl, SqlStore, Store};
 
 use crate::remote::{Connection, DEFAULT_ADDRESS};
 use crate::sample;
@@ -108,6 +108,13 @@ async fn open(
     settings: &LeaderSettings,
     url: &DatabaseUrl,
 ) -> anyhow::Result<(Arc<dyn Store>, bool)> {
+    // This process is the whole cluster, so no server of an older release can be left.
+    if let Ok(Some(catalog)) = SqlStore::peek(url).await
+        && catalog.level < FeatureLevel::NEWEST
+        && !catalog.layout.has_file()
+    {
+        SqlStore::open(url, None).await?.finalize().await?;
+    }
     let store = settings.open_store(url, None).await?;
     let catalog = store.catalog(None).await?.context("the database has no catalog")?;
     let source = catalog.schema.source();

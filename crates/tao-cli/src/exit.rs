@@ -8,7 +8,7 @@ pub const HELP: &str = "Exit codes:
   1  another failure
   2  a bad argument, file or request
   3  not found
-  4  a conflict: the id or a value is taken, the version has moved, or a constraint or the schema refuses
+  4  a conflict: the id or a value is taken, the version has moved, or a condition, constraint or the schema refuses
   5  the cluster is unavailable or overloaded; a write may have happened
   6  the history that a token or checkpoint names is lost
   7  the key is missing, wrong or of too low a role";
@@ -23,15 +23,17 @@ pub fn not_found(message: String) -> anyhow::Error {
 
 pub fn failed(Error { reason, message, .. }: Error) -> anyhow::Error {
     let code = match reason {
-        Reason::NoObject => 3,
+        Reason::NoObject | Reason::NoAssoc => 3,
         Reason::IdTaken
         | Reason::AssocExists
         | Reason::NotUnique
         | Reason::ConstraintFailed
         | Reason::VersionMismatch
+        | Reason::ConditionFailed
+        | Reason::Overflow
         | Reason::SchemaRefused => 4,
         Reason::TokenLost | Reason::HistoryLost => 6,
-        Reason::StoreFault | Reason::Other { .. } => 1,
+        Reason::StoreFault | Reason::NotUpgraded | Reason::Other { .. } => 1,
         reason if reason.is_about_access() => 7,
         reason if reason.is_retryable() => 5,
         _ => 2,

@@ -8,9 +8,11 @@ mod cache;
 mod check;
 mod checkpoint;
 mod cluster;
+mod commit;
 mod dev;
 mod exit;
 mod export;
+mod finalize;
 mod import;
 mod obj;
 mod output;
@@ -22,6 +24,7 @@ mod sample;
 mod schema;
 mod status;
 mod watch;
+mod write;
 
 use std::process::ExitCode;
 
@@ -50,6 +53,8 @@ enum Command {
     Obj(obj::ObjSettings),
     /// Add, read, count or delete associations
     Assoc(assoc::AssocSettings),
+    /// Make several writes together or not at all, if some conditions hold
+    Commit(commit::CommitSettings),
     /// Load objects or associations from CSV, TSV, an edge list or JSON Lines
     #[command(subcommand)]
     Import(import::ImportCommand),
@@ -62,7 +67,7 @@ enum Command {
     Watch(watch::WatchSettings),
     /// Show every server and database of the cluster, with its health, lag and hit rate
     Status(status::StatusSettings),
-    /// Set or show where a cluster's servers are, check its databases, move a primary or finish a restore
+    /// Set or show where a cluster's servers are, check its databases, move a primary, or finish a restore or an upgrade
     #[command(subcommand)]
     Cluster(cluster::ClusterCommand),
     /// Compare the caches with the databases, check counts and inverses, and repair what is wrong
@@ -96,12 +101,13 @@ fn main() -> ExitCode {
             Command::Dev(dev) => dev::run(&target, *dev).await,
             Command::Obj(obj) => obj::run(&target, obj).await,
             Command::Assoc(assoc) => assoc::run(&target, assoc).await,
+            Command::Commit(commit) => commit::run(&target, commit).await,
             Command::Import(command) => import::run(&target, command).await,
             Command::Export(export) => export::run(&target, export).await,
             Command::Schema(command) => schema::run(&target, command).await,
             Command::Watch(watch) => watch::run(&target, watch).await,
             Command::Status(status) => status::run(&target, status).await,
-            Command::Cluster(command) => cluster::run(command).await,
+            Command::Cluster(command) => cluster::run(&target, command).await,
             Command::Audit(audit) => audit::run(&target, audit).await,
             Command::Cache(command) => cache::run(command).await,
             Command::Sample => sample::send(&target).await,

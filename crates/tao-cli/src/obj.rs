@@ -1,15 +1,14 @@
 //! `tao obj`: the calls on objects.
 
-use serde_json::json;
-use tao_client::{Client, DeleteObject, NewObject, Object, Patch};
+use tao_client::{AnyWrite, Client, DeleteObject, NewObject, Object, Patch};
 use tao_files::json_out::integer;
 use tao_files::{time, value};
-use tao_model::{Error, Id};
 
-use crate::arguments::{self, Assignments, Freshness, Retry};
+use crate::arguments::{self, Assignments, Changes, Freshness, Retry};
 use crate::exit;
 use crate::output::{self, Format};
-use crate::remote::{self, Connection};
+use crate::remote::Connection;
+use crate::write::{self, FieldParser};
 
 #[derive(clap::Args)]
 pub struct ObjSettings {
@@ -21,20 +20,41 @@ pub struct ObjSettings {
 
 #[derive(clap::Subcommand)]
 enum ObjCommand {
-    /// Add an object, and print its id
-    #[command(after_help = "Examples:
-  tao obj add user name=mink karma=3
-  tao obj add post --id 105 'text=The ice has gone.'")]
-    Add(Add),
+    #[command(flatten)]
+    Write(WriteCommand),
     /// Print objects
     #[command(after_help = "Examples:
   tao obj get 1 2 3
   tao obj get 1 --critical --json")]
     Get(Get),
-    /// Set or remove some fields of an object, and keep the others
+    /// Print the object that has a value in a unique field
+    #[command(after_help = "Examples:
+  tao obj lookup user handle=mink")]
+    Lookup(Lookup),
+    /// Draw ids for objects that a commit is to add
+    #[command(after_help = "Examples:
+  tao obj new-ids 2 --near 1")]
+    NewIds {
+        #[arg(default_value_t = 1)]
+        count: u32,
+        /// Put them on the same shard as this id
+        #[arg(long, value_name = "ID", value_parser = value::id)]
+        near: Option<u64>,
+    },
+}
+
+#[derive(clap::Subcommand)]
+pub enum WriteCommand {
+    /// Add an object, and print its id
+    #[command(after_help = "Examples:
+  tao obj add user name=mink karma=3
+  tao obj add post --id 105 'text=The ice has gone.'")]
+    Add(Add),
+    /// Set, remove or increment some fields of an object, and keep the others
     #[command(after_help = "Examples:
   tao obj update 1 karma=4
-  tao obj update 1 --remove karma")]
+  tao obj update 1 --remove karma
+  tao obj update 1 --increment karma=5")]
     Update(Update),
     /// Delete an object. Associations that name it stay
     #[command(after_help = "Examples:
@@ -43,7 +63,7 @@ enum ObjCommand {
 }
 
 #[derive(clap::Args)]
-struct Add {
+pub struct Add {
     otype: String,
     #[command(flatten)]
     fields: Assignments,
@@ -72,20 +92,29 @@ struct Get {
 }
 
 #[derive(clap::Args)]
-struct Update {
+struct Lookup {
+    otype: String,
+    #[arg(value_name = "NAME=VALUE")]
+    field: String,
+    #[command(flatten)]
+    freshness: Freshness,
+}
+
+#[derive(clap::Args)]
+#[command(group = clap::ArgGroup::new("change").args(["fields", "remove", "increment"]).required(true).multiple(true))]
+pub struct Update {
     #[arg(value_parser = value::id)]
     id: u64,
     #[command(flatten)]
     fields: Assignments,
-    /// Fields to remove, with commas between them
-    #[arg(long, value_name = "NAME", value_delimiter = ',', required_unless_present = "fields")]
-    remove: Vec<String>,
+    #[command(flatten)]
+    changes: Changes,
     #[command(flatten)]
     condition: Condition,
 }
 
 #[derive(clap::Args)]
-struct Delete {
+pub struct Delete {
     #[arg(value_parser = value::id)]
     id: u64,
     #[command(flatten)]
@@ -106,53 +135,93 @@ pub async fn run(
     ObjSettings { command, format }: ObjSettings,
 ) -> anyhow::Result<()> {
     let client = target.client().await?;
-    let record = match command {
-        ObjCommand::Get(get) => return get.run(&client, format).await,
-        ObjCommand::Add(add) => add.run(&client).await?,
-        ObjCommand::Update(update) => update.run(&client).await?,
-        ObjCommand::Delete(Delete { id, condition: Condition { if_version, retry } }) => {
-            let delete = DeleteObject::new(id).request_id(&retry.request_id);
-            let delete = if if_version == 0 { delete } else { delete.if_version(if_version) };
-            let done = client.write(delete).await.map_err(exit::refused)?;
-            json!({ "deleted": done.output, "token": done.token })
+    match command {
+        ObjCommand::Write(command) => {
+            write::send(&client, command.parse(&mut FieldParser::new(&client)).await?, format).await
         }
+        ObjCommand::Get(get) => get.run(&client, format).await,
+        ObjCommand::Lookup(lookup) => lookup.run(&client, format).await,
+        ObjCommand::NewIds { count, near } => {
+            let ids = client.new_ids(count, near).await.map_err(exit::refused)?;
+            output::lines(
+                ids.into_iter()
+                    .map(|id| if format.json { integer(id).to_string() } else { id.to_string() }),
+            )
+        }
+    }
+}
+
+impl WriteCommand {
+    pub async fn parse(self, parser: &mut FieldParser<'_>) -> anyhow::Result<AnyWrite> {
+        Ok(match self {
+            Self::Add(Add { otype, fields, id, near, replace, created, retry }) => {
+                let object =
+                    NewObject::new(&otype).set_all(parser.of_otype(&otype, &fields).await?);
+                let object =
+                    near.into_iter().fold(object.request_id(&retry.request_id), NewObject::near);
+                let object = id.into_iter().fold(object, NewObject::id);
+                let object = created.into_iter().fold(object, NewObject::created_ms);
+                parser.added.extend(id.map(|id| (id, otype)));
+                if replace { object.replace() } else { object }.into()
+            }
+            Self::Update(Update {
+                id,
+                fields,
+                changes,
+                condition: Condition { if_version, retry },
+            }) => {
+                let patch = Patch::new().set_all(parser.of_object(id, &fields).await?);
+                let patch = changes.remove.iter().map(String::as_str).fold(patch, Patch::remove);
+                let patch = changes
+                    .increments()?
+                    .into_iter()
+                    .fold(patch, |it, (name, by)| it.increment(name, by));
+                let patch = if if_version == 0 { patch } else { patch.if_version(if_version) };
+                patch.of(id).request_id(&retry.request_id).into()
+            }
+            Self::Delete(Delete { id, condition: Condition { if_version, retry } }) => {
+                let delete = DeleteObject::new(id).request_id(&retry.request_id);
+                if if_version == 0 { delete } else { delete.if_version(if_version) }.into()
+            }
+        })
+    }
+}
+
+impl Lookup {
+    async fn run(self, client: &Client, format: Format) -> anyhow::Result<()> {
+        let wanted = Assignments { fields: vec![self.field.clone()] };
+        let (client, mut objects) = (self.freshness.apply(client)?, Vec::new());
+        for (name, value) in FieldParser::new(&client).of_otype(&self.otype, &wanted).await? {
+            objects
+                .extend(client.obj_lookup(&self.otype, &name, value).await.map_err(exit::refused)?);
+        }
+        if objects.is_empty() {
+            return Err(exit::not_found(format!(
+                "no {} has {}",
+                self.otype,
+                tao_model::Excerpt(&self.field)
+            )));
+        }
+        print(objects, format)
+    }
+}
+
+fn print(objects: Vec<Object>, format: Format) -> anyhow::Result<()> {
+    if format.json || objects.is_empty() {
+        return output::lines(objects.into_iter().map(|object| {
+            let (version, mut json) = (object.version, output::object_json(object));
+            json["version"] = integer(version);
+            json
+        }));
+    }
+    let row = |it: Object| {
+        let created = time::show_ms(it.created_ms);
+        (vec![it.id.to_string(), it.otype, it.version.to_string(), created], it.fields)
     };
-    format.record(&record)
-}
-
-impl Add {
-    async fn run(self, client: &Client) -> anyhow::Result<serde_json::Value> {
-        let schema = remote::schema(client).await?;
-        let otype = schema.object_type_named(&self.otype).map_err(exit::failed)?;
-        let fields = self.fields.parse(&otype.name, &otype.fields)?;
-        let object = NewObject::new(&self.otype).set_all(fields).request_id(&self.retry.request_id);
-        let object = self.near.into_iter().fold(object, NewObject::near);
-        let object = self.id.into_iter().fold(object, NewObject::id);
-        let object = self.created.into_iter().fold(object, NewObject::created_ms);
-        let object = if self.replace { object.replace() } else { object };
-        let done = client.write(object).await.map_err(exit::refused)?;
-        let (id, version) = (integer(done.output.id), integer(done.output.version));
-        Ok(json!({ "id": id, "version": version, "token": done.token }))
-    }
-}
-
-impl Update {
-    async fn run(self, client: &Client) -> anyhow::Result<serde_json::Value> {
-        // Read the object first, because its type decides how the field values are parsed.
-        let found = client.critical().obj_get(self.id).await.map_err(exit::refused)?;
-        let found = found.ok_or_else(|| exit::failed(Error::no_object(Id(self.id))))?;
-        let schema = remote::schema(client).await?;
-        let otype = schema.object_type_named(&found.otype).map_err(exit::failed)?;
-        let Condition { if_version, retry } = self.condition;
-        let patch = Patch::new().set_all(self.fields.parse(&otype.name, &otype.fields)?);
-        let patch = self.remove.iter().map(String::as_str).fold(patch, Patch::remove);
-        let patch = if if_version == 0 { patch } else { patch.if_version(if_version) };
-        let done = client
-            .write(patch.of(self.id).request_id(&retry.request_id))
-            .await
-            .map_err(exit::refused)?;
-        Ok(json!({ "version": integer(done.output), "token": done.token }))
-    }
+    output::table_with_fields(
+        &["ID", "OTYPE", "VERSION", "CREATED"],
+        objects.into_iter().map(row).collect(),
+    )
 }
 
 impl Get {
@@ -166,22 +235,7 @@ impl Get {
                 None => missing.push(id.to_string()),
             }
         }
-        if format.json {
-            output::lines(objects.into_iter().map(|object| {
-                let (version, mut json) = (object.version, output::object_json(object));
-                json["version"] = integer(version);
-                json
-            }))?;
-        } else if !objects.is_empty() {
-            let row = |it: Object| {
-                let created = time::show_ms(it.created_ms);
-                (vec![it.id.to_string(), it.otype, it.version.to_string(), created], it.fields)
-            };
-            output::table_with_fields(
-                &["ID", "OTYPE", "VERSION", "CREATED"],
-                objects.into_iter().map(row).collect(),
-            )?;
-        }
+        print(objects, format)?;
         match missing.as_slice() {
             [] => Ok(()),
             _ => {

@@ -3,11 +3,14 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use tao_client::{Builder, Client};
 use tao_model::schema::Numbering;
-use tao_model::{Address, Cause, Error, Reason, Schema};
+use tao_model::{Address, Cause, Error, Layout, Reason, Schema};
 use tao_proto::from_status;
+use tao_proto::v1::stats_service_client::StatsServiceClient;
+use tao_proto::v1::{GetStatsRequest, GetStatsResponse};
 use tao_rpc::{Bearer, Channel, Deadline, Network, connection_error};
 use tao_server::access::TlsSettings;
 use tonic::{Code, Response, Status};
@@ -103,6 +106,32 @@ impl Connection {
             let error = error.reason.because(format!("cannot reach {address}: {error}"));
             with_remedy(error, network.tls.is_some())
         })
+    }
+
+    /// The servers of the cluster file, or else the follower at `--addr` and its leaders.
+    pub async fn servers(&self, layout: &Layout) -> anyhow::Result<Vec<Address>> {
+        if layout.has_file() {
+            return Ok(layout.servers().cloned().collect());
+        }
+        let follower = self.address()?;
+        let leaders = self.stats(&follower).await?.follower.into_iter().flat_map(|it| it.leaders);
+        Ok(leaders.filter_map(|leader| leader.address.parse().ok()).chain([follower]).collect())
+    }
+
+    pub async fn stats(&self, server: &Address) -> anyhow::Result<GetStatsResponse> {
+        let network = self.network()?;
+        let ask = async {
+            let mut service = StatsServiceClient::new(network.connect(server).await?);
+            service
+                .get_stats(GetStatsRequest {})
+                .await
+                .map(Response::into_inner)
+                .map_err(connection_error)
+        };
+        Deadline::after(TIMEOUT / 3)
+            .bound(ask)
+            .await
+            .with_context(|| format!("cannot reach the server at {server}"))
     }
 
     /// Waits for a call on a [plain channel](Self::channel).

@@ -66,6 +66,8 @@ fn line(change: Change, format: Format) -> String {
         ChangeKind::ListInvalidated => format!("{id} {name}, count {count}"),
         _ => format!("{name} {id}, version {}", change.position),
     };
+    let subject =
+        change.commit.iter().fold(subject, |subject, id| format!("{subject}, commit {id}"));
     format!("{:<18}  {subject}  {}", kind.replace('_', " "), output::assignments(change.fields))
         .trim_end()
         .to_owned()
@@ -91,5 +93,8 @@ fn json_of(kind: &str, change: Change) -> Json {
     json["shard"] = json!(change.shard);
     json["position"] = integer(change.position);
     json["token"] = json!(change.token);
+    if let Some(commit) = change.commit {
+        json["commit"] = json!(commit);
+    }
     json
 }

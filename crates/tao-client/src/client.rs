@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tao_model::{Address, Id, Reason};
+use tao_model::{Address, Id, Reason, limits};
 use tao_proto::v1;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
@@ -31,7 +31,7 @@ pub struct Client {
     max_staleness: Option<Duration>,
     no_fill: bool,
     pub(crate) draws_request_ids: bool,
-    limits: Limits,
+    pub(crate) limits: Limits,
 }
 
 pub struct Shared {
@@ -210,6 +210,18 @@ impl Client {
             at_least,
             no_fill: self.no_fill,
         }
+    }
+
+    /// The options for a read whose shards only the follower can tell.
+    pub(crate) fn options_for_any_shard(&self) -> v1::ReadOptions {
+        let mut options =
+            self.read_options(self.tokens.iter().flat_map(|it| it.lock().all()).collect());
+        // A critical read sees every acknowledged write, so it can replace tokens that do not fit.
+        if options.at_least.len() > limits::TOKENS {
+            options.critical = true;
+            options.at_least.truncate(limits::TOKENS);
+        }
+        options
     }
 
     /// Reads from the shard of `id`, with the options and the token that apply.

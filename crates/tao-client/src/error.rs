@@ -1,5 +1,6 @@
 //! Why a call failed.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 /// The result of a call.
@@ -18,6 +19,7 @@ pub struct Error {
     pub retry_after: Option<Duration>,
     /// The servers' internal form of the reason, which also carries the cause.
     detail: tao_model::Reason,
+    metadata: BTreeMap<String, String>,
 }
 
 /// The API's error reasons. After [`Unreachable`](Self::Unreachable) or [`Expired`](Self::Expired)
@@ -66,7 +68,7 @@ pub enum Reason {
     Unauthenticated,
     /// The key's role is too low for the call.
     PermissionDenied,
-    /// A unique index in the database already has one of the values.
+    /// Another object has the value of a unique field, or a unique index in the database objects.
     NotUnique,
     /// A foreign key, check or trigger in the database refuses the write.
     ConstraintFailed,
@@ -74,6 +76,14 @@ pub enum Reason {
     HistoryLost,
     /// The new schema would alter the meaning of stored data.
     SchemaRefused,
+    /// There is no such association.
+    NoAssoc,
+    /// A condition of the commit does not hold.
+    ConditionFailed,
+    /// The call needs `tao cluster finalize` to be run first.
+    NotUpgraded,
+    /// An increment would leave the range of an `i64`.
+    Overflow,
     /// A refusal whose reason only a later release knows. The message explains it.
     Other,
 }
@@ -86,10 +96,25 @@ impl Error {
         self.detail.is_retryable()
     }
 
+    /// The index of the commit's condition that is at fault, if one is.
+    pub fn condition(&self) -> Option<usize> {
+        self.metadata.get("condition")?.parse().ok()
+    }
+
+    /// The index of the commit's write that is at fault, if one is.
+    pub fn write(&self) -> Option<usize> {
+        self.metadata.get("write")?.parse().ok()
+    }
+
+    /// The unique field whose value is taken, if that is the cause.
+    pub fn field(&self) -> Option<&str> {
+        self.metadata.get("field").map(String::as_str)
+    }
+
     pub(crate) fn new(error: tao_model::Error) -> Self {
-        let tao_model::Error { reason: detail, message, retry_after } = error;
+        let tao_model::Error { reason: detail, message, retry_after, metadata } = error;
         let reason = <&str>::from(detail).parse().unwrap_or(Reason::Other);
-        Self { reason, message, retry_after, detail }
+        Self { reason, message, retry_after, detail, metadata }
     }
 
     /// Internal, for tao's command line: it may change in any release.
@@ -99,6 +124,7 @@ impl Error {
             reason: self.detail,
             message: self.message,
             retry_after: self.retry_after,
+            metadata: self.metadata,
         }
     }
 

@@ -80,7 +80,7 @@ pub struct AddedObject {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct AddedAssoc {
-    /// False if an existing association was replaced.
+    /// False if the association existed.
     pub created: bool,
     /// The time that it has now.
     pub time: i64,

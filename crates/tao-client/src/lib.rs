@@ -25,6 +25,8 @@
 //! | Read | [`Client::obj_get`], [`Client::assoc_range`] and the other `assoc_` reads |
 //! | Read a whole page in one round trip | [`Client::query`] |
 //! | Write | [`Client::obj_add`] and the other writes, or [`Client::write`] to get the token too |
+//! | Make several writes together, under conditions | [`Client::commit`] and [`Client::transact`] |
+//! | Find an object by a unique field | [`Client::obj_lookup`] |
 //! | Convert fields to and from your own types | [`to_fields`] and [`from_fields`] |
 //! | Follow changes, or copy the graph | [`Client::watch`] and [`Client::export`] |
 //! | Read or change the schema | [`Client::schema`] and [`Client::apply_schema`] |
@@ -32,6 +34,8 @@
 #![warn(missing_docs)]
 
 mod client;
+mod commit;
+mod condition;
 mod connection;
 mod error;
 mod export;
@@ -53,11 +57,14 @@ mod watch;
 mod writes;
 
 pub use client::{Builder, Client};
+pub use commit::{AnyWrite, Commit, WriteResult};
+pub use condition::Condition;
 pub use error::{Error, Reason, Result};
 pub use export::{ExportPage, Types};
 pub use graph::{AddedAssoc, AddedObject, Assoc, Association, Cursor, Object, Page};
 pub use mutations::{
-    ChangeAssocType, DeleteAssoc, DeleteObject, NewAssoc, NewObject, Patch, UpdateObject, Write,
+    ChangeAssocType, DeleteAssoc, DeleteObject, NewAssoc, NewObject, Patch, UpdateAssoc,
+    UpdateObject, Write,
 };
 pub use query::{Filter, PageCursor, Paging, Query, Step, StepResult};
 pub use schema::{AppliedSchema, AssocType, Field, ObjectType, Schema, SchemaChange};

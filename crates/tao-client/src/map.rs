@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use rand::seq::IteratorRandom;
-use tao_model::{ClusterId, Id, Shard, Sharding};
+use tao_model::{ClusterId, FeatureLevel, Id, Shard, Sharding};
 use tao_proto::v1::operation::Call;
 use tao_proto::{routing, v1};
 use tao_rpc::Health;
@@ -28,6 +28,10 @@ pub struct Map {
 impl Map {
     pub fn shard(&self, id: Id) -> Shard {
         self.sharding.shard(id)
+    }
+
+    pub fn level(&self) -> FeatureLevel {
+        FeatureLevel(self.routes.feature_level)
     }
 
     /// The shard at which a write is ordered.

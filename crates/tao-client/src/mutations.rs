@@ -20,7 +20,7 @@ pub trait Write: sealed::Sealed {
     fn output(reply: Reply) -> Option<Self::Output>;
 }
 
-mod sealed {
+pub(crate) mod sealed {
     pub trait Sealed {}
 }
 
@@ -48,6 +48,11 @@ pub struct DeleteObject(v1::ObjDeleteRequest, Option<u64>);
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct NewAssoc(v1::AssocAddRequest);
+
+/// Changes to an association that exists, and to its inverse. The write returns its time.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct UpdateAssoc(v1::AssocUpdateRequest);
 
 /// An association to delete. The write returns whether the association existed.
 #[derive(Clone, Debug)]
@@ -80,6 +85,7 @@ with_request_id!(
     UpdateObject,
     DeleteObject,
     NewAssoc,
+    UpdateAssoc,
     DeleteAssoc,
     ChangeAssocType
 );
@@ -101,7 +107,27 @@ macro_rules! with_fields {
         }
     )*};
 }
-with_fields!(NewObject, Patch, NewAssoc);
+with_fields!(NewObject, Patch, NewAssoc, UpdateAssoc);
+
+macro_rules! with_changes {
+    ($($name:ty),*) => {$(
+        impl $name {
+            /// Removes a field.
+            pub fn remove(mut self, name: &str) -> Self {
+                self.0.remove.push(name.into());
+                self
+            }
+
+            /// Adds to an int field, in place of any earlier increment of it here. A field that is
+            /// not set starts from its default, or from 0.
+            pub fn increment(mut self, name: &str, amount: i64) -> Self {
+                self.0.increment.insert(name.into(), amount);
+                self
+            }
+        }
+    )*};
+}
+with_changes!(Patch, UpdateAssoc);
 
 impl NewObject {
     /// An object with no fields, whose id the cluster chooses.
@@ -140,12 +166,6 @@ impl Patch {
         Self::default()
     }
 
-    /// Removes a field.
-    pub fn remove(mut self, name: &str) -> Self {
-        self.0.remove.push(name.into());
-        self
-    }
-
     /// Applies only if the object is at this version.
     pub fn if_version(mut self, version: u64) -> Self {
         self.1 = Some(version);
@@ -177,6 +197,26 @@ impl NewAssoc {
     pub fn new(id1: u64, atype: &str, id2: u64) -> Self {
         let (id1, atype, id2) = (Some(id1), atype.into(), Some(id2));
         Self(v1::AssocAddRequest { id1, atype, id2, ..Default::default() })
+    }
+
+    /// Leaves the association as it is if it exists.
+    pub fn if_absent(mut self) -> Self {
+        self.0.if_absent = true;
+        self
+    }
+
+    /// Sets the sort key, in any unit.
+    pub fn time(mut self, time: i64) -> Self {
+        self.0.time = Some(time);
+        self
+    }
+}
+
+impl UpdateAssoc {
+    /// An update that changes nothing yet. It never creates the association.
+    pub fn new(id1: u64, atype: &str, id2: u64) -> Self {
+        let (id1, atype, id2) = (Some(id1), atype.into(), Some(id2));
+        Self(v1::AssocUpdateRequest { id1, atype, id2, ..Default::default() })
     }
 
     /// Sets the sort key, in any unit.
@@ -252,6 +292,18 @@ impl Write for NewAssoc {
     }
 }
 
+impl Write for UpdateAssoc {
+    type Output = i64;
+
+    fn into_call(self) -> Result<Call> {
+        Ok(Call::AssocUpdate(self.0))
+    }
+
+    fn output(reply: Reply) -> Option<i64> {
+        if let Reply::AssocUpdate(updated) = reply { Some(updated.time) } else { None }
+    }
+}
+
 impl Write for DeleteAssoc {
     type Output = bool;
 
@@ -277,7 +329,7 @@ impl Write for ChangeAssocType {
 }
 
 /// No object is ever at version 0, but on the wire 0 means "at any version".
-fn if_version(version: Option<u64>) -> Result<u64> {
+pub fn if_version(version: Option<u64>) -> Result<u64> {
     match version {
         Some(0) => {
             Err(Error::new(Reason::VersionMismatch.because("no object is ever at version 0")))

@@ -3,14 +3,13 @@
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
-use tao_model::limits;
 use tao_proto::v1::query_service_client::QueryServiceClient;
 use tao_proto::v1::step::Read;
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 
 use crate::reads::inclusive;
 use crate::retry::CallKind;
-use crate::{Association, Client, Object, Result};
+use crate::{Association, Client, Object, Result, Value};
 
 /// Up to 32 named steps. A step takes ids, reads something for each, and yields ids to later steps.
 ///
@@ -64,7 +63,7 @@ pub struct PageCursor {
 pub struct StepResult {
     /// The ids that the step yields, in order and without repeats.
     pub ids: Vec<u64>,
-    /// From [`Step::objects`].
+    /// From [`Step::objects`] and [`Step::lookup`].
     pub objects: BTreeMap<u64, Object>,
     /// From [`Step::count`].
     pub counts: BTreeMap<u64, u64>,
@@ -101,6 +100,16 @@ impl Step {
     /// Reads the object of each id, and yields the ids that have one.
     pub fn objects() -> Self {
         Self::of(Read::Objects(v1::ReadObjects {}))
+    }
+
+    /// Reads the objects that have these values in a unique field, and yields their ids. It takes no ids.
+    pub fn lookup(
+        otype: &str,
+        field: &str,
+        values: impl IntoIterator<Item = impl Into<Value>>,
+    ) -> Self {
+        let values = values.into_iter().map(|value| value.into().into_wire()).collect();
+        Self::of(Read::Lookup(v1::ReadLookup { otype: otype.into(), field: field.into(), values }))
     }
 
     /// Reads the length of each id's list, and yields the ids.
@@ -208,13 +217,7 @@ impl Client {
     /// reads has lost one of the session's writes. The session keeps that token until a plain read
     /// of the shard reports it, so start a new session.
     pub async fn query(&self, query: Query) -> Result<BTreeMap<String, StepResult>> {
-        let mut options =
-            self.read_options(self.tokens.iter().flat_map(|it| it.lock().all()).collect());
-        // A critical read sees every acknowledged write, so it can replace tokens that do not fit.
-        if options.at_least.len() > limits::TOKENS {
-            options.critical = true;
-            options.at_least.truncate(limits::TOKENS);
-        }
+        let options = self.options_for_any_shard();
         let request = v1::QueryRequest { steps: query.0, options: Some(options) };
         let send = |channel, request| async move {
             let service = QueryServiceClient::new(channel);

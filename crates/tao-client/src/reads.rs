@@ -9,7 +9,8 @@ use tao_proto::v1;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 
-use crate::{Assoc, Client, Cursor, Error, Object, Page, Reason, Result};
+use crate::retry::CallKind;
+use crate::{Assoc, Client, Cursor, Error, Object, Page, Reason, Result, Value};
 
 /// Many readers of a stream stop early, so its pages start small and grow.
 const STREAM_PAGES: std::ops::Range<u32> = 100..6000;
@@ -36,6 +37,34 @@ impl Client {
             _ => {}
         }
         Ok(object)
+    }
+
+    /// Reads the object that has a value in a unique field. `None` if no object has it. A lost token
+    /// is treated as in [`query`](Self::query).
+    pub async fn obj_lookup(
+        &self,
+        otype: &str,
+        field: &str,
+        value: impl Into<Value>,
+    ) -> Result<Option<Object>> {
+        let (value, options) = (Some(value.into().into_wire()), Some(self.options_for_any_shard()));
+        let call = Call::ObjLookup(v1::ObjLookupRequest {
+            otype: otype.into(),
+            field: field.into(),
+            value,
+            options,
+        });
+        let tier = &self.shared.tier;
+        match tier
+            .call(tier.any_shard(), call, &mut self.retry(CallKind::Read))
+            .await
+            .map_err(Error::new)
+        {
+            Ok(Reply::ObjLookup(found)) => Ok(found.object.map(Object::from_wire)),
+            Ok(_) => Err(Error::wrong_reply()),
+            Err(error) if error.reason == Reason::NoObject => Ok(None),
+            Err(error) => Err(error),
+        }
     }
 
     /// The associations from `id1` to any of `id2s` whose time is within `times`, in list order.

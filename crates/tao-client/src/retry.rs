@@ -147,7 +147,7 @@ impl<'a> Retry<'a> {
             true => last.message,
             false => format!("{} (earlier attempts: {})", last.message, self.causes.join(" | ")),
         };
-        Error { reason, message, retry_after }
+        Error { reason, message, retry_after, metadata: last.metadata }
     }
 }
 

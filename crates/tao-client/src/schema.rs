@@ -50,6 +50,10 @@ pub struct AssocType {
     pub inverse: Option<String>,
     /// The most entries in one answer. It does not cap the list.
     pub limit: u32,
+    /// The object type that `id1` must have, if the schema demands one.
+    pub from: Option<String>,
+    /// The object type that `id2` must have, if the schema demands one.
+    pub to: Option<String>,
 }
 
 /// A declared field.
@@ -62,6 +66,8 @@ pub struct Field {
     pub kind: String,
     /// What a read shows if the field is not set.
     pub default: Option<Value>,
+    /// Whether no two objects of the type may have the same value in it.
+    pub is_unique: bool,
 }
 
 /// A schema to put in place of the cluster's.
@@ -118,6 +124,8 @@ impl Client {
             max_staleness: it.max_staleness.and_then(|bound| bound.try_into().ok()),
             inverse: Some(it.inverse).filter(|name| !name.is_empty()),
             limit: it.limit,
+            from: Some(it.from).filter(|name| !name.is_empty()),
+            to: Some(it.to).filter(|name| !name.is_empty()),
         };
         Ok(Schema {
             version: listing.version,
@@ -149,6 +157,7 @@ fn fields(accepts_any: bool, declared: Vec<v1::Field>) -> Option<Vec<Field>> {
     let field = |it: v1::Field| Field {
         name: it.name,
         kind: it.r#type,
+        is_unique: it.unique,
         default: it.default_value.and_then(Value::from_wire),
     };
     (!accepts_any).then(|| declared.into_iter().map(field).collect())

@@ -10,7 +10,7 @@ use tao_model::{Address, Cause, ClusterId, Error, Id, Reason, Result, Shard, Sha
 use tao_proto::request::check_size;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
-use tao_proto::{from_status, v1};
+use tao_proto::{features, from_status, v1};
 use tao_rpc::{Channel, Deadline, Health, Network};
 use tokio::task::JoinSet;
 use tonic::{Request, Response, Status, Streaming};
@@ -100,6 +100,7 @@ impl Tier {
     pub async fn call(&self, shard: Shard, call: Call, retry: &mut Retry<'_>) -> Result<Reply> {
         // Too large a message would end the stream for every call on it.
         check_size(call.encoded_len())?;
+        features::check(&call, self.map().level())?;
         let sends_deadline = retry.sends_deadline;
         let send = |follower: Arc<Connection>, deadline| {
             let (call, deadline) =
@@ -187,7 +188,7 @@ impl Tier {
         })
     }
 
-    fn any_shard(&self) -> Shard {
+    pub fn any_shard(&self) -> Shard {
         self.map().shard(Id(rand::random()))
     }
 
@@ -208,7 +209,7 @@ impl Tier {
 
     /// Adopts a follower's routes, unless they are older than ours or belong to another tier. A
     /// tier that shares a follower with ours counts as ours, since tiers can be renamed.
-    fn learn(self: &Arc<Self>, routes: v1::GetRoutesResponse) -> Result<()> {
+    fn learn(self: &Arc<Self>, mut routes: v1::GetRoutesResponse) -> Result<()> {
         let unreadable = || Cause::BadReply.because("its routes cannot be read");
         let (mut connections, old) = (self.connections.lock(), self.map.load_full());
         let cluster: ClusterId = routes.cluster_id.parse().map_err(|_| unreadable())?;
@@ -216,6 +217,8 @@ impl Tier {
             return Err(Cause::ClusterReplaced
                 .because("it belongs to another cluster than when the client connected"));
         }
+        // The level never falls, but one follower may hear of a rise later than another.
+        routes.feature_level = routes.feature_level.max(old.routes.feature_level);
         let is_our_tier = old.routes.tier.is_empty()
             || routes.tier == old.routes.tier
             || routes.followers.iter().any(|member| old.routes.followers.contains(member));

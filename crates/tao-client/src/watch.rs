@@ -48,6 +48,8 @@ pub struct Change {
     pub position: u64,
     /// A session that is given this token sees the change.
     pub token: String,
+    /// A UUID that all the changes of one commit share. `None` for the changes of other writes.
+    pub commit: Option<String>,
 }
 
 /// What a [`Change`] did.
@@ -204,6 +206,18 @@ impl Change {
         let v1::Change { id, r#type: type_name, id2, time, count, shard, position, token, .. } =
             change;
         let fields = value::from_wire(change.fields);
-        Self { kind, id, type_name, id2, time, fields, count, shard, position, token }
+        Self {
+            kind,
+            id,
+            type_name,
+            id2,
+            time,
+            fields,
+            count,
+            shard,
+            position,
+            token,
+            commit: Some(change.commit).filter(|id| !id.is_empty()),
+        }
     }
 }

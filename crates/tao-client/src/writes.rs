@@ -1,12 +1,15 @@
 //! The client's writes.
 
+use std::collections::BTreeMap;
+
 use tao_proto::routing;
+use tao_proto::v1::outcome::Reply;
 use uuid::Uuid;
 
 use crate::retry::CallKind;
 use crate::{
     AddedAssoc, AddedObject, ChangeAssocType, Client, DeleteAssoc, DeleteObject, Error, NewAssoc,
-    NewObject, Patch, Result, Write,
+    NewObject, Patch, Result, UpdateAssoc, Write,
 };
 
 /// The result of [`Client::write`].
@@ -20,6 +23,8 @@ pub struct Written<T> {
     /// Whether the write was sent again after an attempt whose outcome is unknown. That matters
     /// only [without request ids](Client::without_request_ids).
     pub was_resent: bool,
+    /// The new value of each field that an update has incremented.
+    pub incremented: BTreeMap<String, i64>,
 }
 
 impl Client {
@@ -48,8 +53,13 @@ impl Client {
         if let Some(tokens) = &self.tokens {
             tokens.lock().keep(&token, tier.map().cluster).map_err(Error::new)?;
         }
+        let incremented = match &reply {
+            Reply::ObjUpdate(updated) => updated.incremented.clone(),
+            Reply::AssocUpdate(updated) => updated.incremented.clone(),
+            _ => BTreeMap::new(),
+        };
         let output = W::output(reply).ok_or_else(Error::wrong_reply)?;
-        Ok(Written { output, token, was_resent: retry.was_in_doubt() })
+        Ok(Written { output, token, was_resent: retry.was_in_doubt(), incremented })
     }
 
     /// Creates an object.
@@ -60,6 +70,12 @@ impl Client {
     /// Changes some fields of an object and keeps the others. Returns its new version.
     pub async fn obj_update(&self, id: u64, patch: Patch) -> Result<u64> {
         Ok(self.write(patch.of(id)).await?.output)
+    }
+
+    /// Adds to an int field of an object, and returns the field's new value.
+    pub async fn obj_increment(&self, id: u64, field: &str, amount: i64) -> Result<i64> {
+        let written = self.write(Patch::new().increment(field, amount).of(id)).await?;
+        written.incremented.get(field).copied().ok_or_else(Error::wrong_reply)
     }
 
     /// Deletes an object, but not the associations that name it. Returns false if there was none.
@@ -75,6 +91,11 @@ impl Client {
     /// Adds or replaces an association, and its inverse if the type has one.
     pub async fn assoc_add(&self, assoc: NewAssoc) -> Result<AddedAssoc> {
         Ok(self.write(assoc).await?.output)
+    }
+
+    /// Changes an association and its inverse, and returns its time. It never creates one.
+    pub async fn assoc_update(&self, update: UpdateAssoc) -> Result<i64> {
+        Ok(self.write(update).await?.output)
     }
 
     /// Deletes an association and its inverse. Returns false if there was none.

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use tao_model::Item;
+use tao_model::{FeatureLevel, Item};
 use tao_proto::v1;
 
 use crate::ReadThrough;
@@ -34,6 +34,8 @@ pub fn cache_stats(cache: &ReadThrough) -> v1::GetStatsResponse {
         layout_version: catalog.layout.version,
         hot_keys: local.hot_keys(HOT_KEYS, cache.now()).into_iter().filter_map(hot_key).collect(),
         uptime_ms: cache.uptime().as_millis() as u64,
+        feature_level: catalog.level.0,
+        max_feature_level: FeatureLevel::NEWEST.0,
         ..Default::default()
     }
 }

@@ -108,6 +108,7 @@ async fn run(script: &[Action]) -> (String, usize) {
         version: 1,
         schema: Schema::default().evolve("[objects.user]").unwrap(),
         layout: Layout::default(),
+        level: tao_model::FeatureLevel::NEWEST,
     };
     let cache = ReadThrough::start(database.clone(), catalog, &[], 16 << 20);
     let read = |fill, deadline| -> JoinHandle<String> {

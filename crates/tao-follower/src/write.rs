@@ -1,14 +1,15 @@
 //! The write path: to the leader, then into this follower's cache, then to the rest of its tier.
 //!
-//! A follower does not validate a write. It reads only the fields that determine the leader.
+//! A follower does not validate a write. It reads only the fields that determine the leader, and
+//! those that a leader of an older release would drop.
 
 use std::sync::Arc;
 
 use tao_coherence::ReadThrough;
 use tao_model::Id;
-use tao_proto::routing;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
+use tao_proto::{features, routing};
 use tao_rpc::{Deadline, trace};
 use tao_server::telemetry::metrics::{self, Wait};
 use tracing::Instrument;
@@ -39,10 +40,11 @@ impl Writer {
         let shard = catalog.shard(anchor.unwrap_or_else(|| Id(rand::random())));
         let (writer, span, timer) =
             (Arc::clone(self), trace::begin("write"), metrics::time(Wait::Write));
-        let sent = span.in_scope(|| self.leaders.write(shard, call, deadline));
+        let sent = features::check(&call, catalog.level)
+            .map(|()| span.in_scope(|| self.leaders.write(shard, call, deadline)));
         let acknowledged = async move {
             let _timer = timer;
-            let (reply, updates) = sent.await?;
+            let (reply, updates) = sent?.await?;
             writer.cache.apply_acknowledged(&updates);
             writer.tier.announce_write(&updates).await.map(|()| reply)
         };

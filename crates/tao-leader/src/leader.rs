@@ -102,3 +102,32 @@ impl Reporter for Leader {
         Ok((Arc::clone(&self.changelog.cache.catalog()), &self.membership))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tao_model::{Attempt, Decision, Shard};
+    use tao_rpc::Deadline;
+    use tao_store::{DatabaseUrl, SqlStore};
+
+    use super::*;
+    use crate::write::commit::phase::Phase;
+
+    #[tokio::test]
+    async fn p9_the_decision_of_a_replaced_primary_is_not_applied() {
+        let dir = tempfile::tempdir().unwrap();
+        let store =
+            SqlStore::open(&DatabaseUrl::sqlite(dir.path().join("tao.db")), None).await.unwrap();
+        let leader = Leader::start(Arc::new(store), LeaderOptions::new(1 << 20)).await.unwrap();
+        leader.databases.of(Shard(0)).status.lock().local.term.number = 5;
+        let is_taken = |term| {
+            let attempt = Attempt { home: Shard(0), id: uuid::Uuid::nil() };
+            let part = Decision { shards: vec![Shard(1)], ..Decision::default() };
+            leader
+                .router
+                .executor
+                .run_here(Phase::Apply { attempt, part, term }, Deadline::NONE)
+                .is_ok()
+        };
+        assert_eq!([4, 5].map(is_taken), [false, true]);
+    }
+}

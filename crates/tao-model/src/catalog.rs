@@ -5,7 +5,7 @@ use std::str::FromStr;
 
 use uuid::Uuid;
 
-use crate::{Id, Layout, Schema, Shard, Sharding};
+use crate::{FeatureLevel, Id, Layout, Schema, Shard, Sharding};
 
 /// Drawn at random when a cluster's database is created.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +19,7 @@ pub struct Catalog {
     pub version: u64,
     pub schema: Schema,
     pub layout: Layout,
+    pub level: FeatureLevel,
 }
 
 impl Catalog {

@@ -1,6 +1,6 @@
 //! The changes in a shard's log, and the updates that carry them to a cache.
 
-use crate::{Assoc, AssocKey, Id, ListKey, Object, Otype, Position, Shard};
+use crate::{Assoc, AssocKey, CommitId, Id, ListKey, Object, Otype, Position, Shard};
 
 /// What a change touches and a query reads. A list and its count are one item.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -16,6 +16,7 @@ pub enum Change {
         id: Id,
         otype: Otype,
         state: ObjectState,
+        commit: Option<CommitId>,
     },
     Assoc(AssocChange),
     /// The list was counted afresh, since its rows may have been changed by hand. Caches drop it.
@@ -41,6 +42,7 @@ pub struct AssocChange {
     pub new: Option<Assoc>,
     /// The length of the list afterwards.
     pub count: u64,
+    pub commit: Option<CommitId>,
 }
 
 /// A position in a named shard.
@@ -96,7 +98,23 @@ impl Change {
         } else {
             ObjectState::Written(object)
         };
-        Self::Object { id, otype, state }
+        Self::Object { id, otype, state, commit: None }
+    }
+
+    /// The `Commit` that made the change, if one did.
+    pub fn commit(&self) -> Option<CommitId> {
+        match self {
+            Self::Object { commit, .. } | Self::Assoc(AssocChange { commit, .. }) => *commit,
+            Self::Recounted { .. } => None,
+        }
+    }
+
+    #[must_use]
+    pub fn made_by(mut self, id: Option<CommitId>) -> Self {
+        if let Self::Object { commit, .. } | Self::Assoc(AssocChange { commit, .. }) = &mut self {
+            *commit = id;
+        }
+        self
     }
 
     pub fn item(&self) -> Item {

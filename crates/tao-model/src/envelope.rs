@@ -1,5 +1,8 @@
 //! The format byte that comes before every stored encoding.
 
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
 use crate::{Error, Reason};
 
 const FORMAT: u8 = 1;
@@ -33,4 +36,15 @@ pub fn unseal(stored: &[u8]) -> Result<&[u8], Corrupt> {
         [other, ..] => Err(Corrupt(format!("format {other} is unknown to this release"))),
         [] => Err(Corrupt("the format byte is missing".into())),
     }
+}
+
+/// Seals a value in postcard's encoding. That encoding has no field names, so a type that is stored
+/// or sent this way may gain new enum variants at the end, and must not change otherwise.
+pub fn encode(value: &impl Serialize) -> Vec<u8> {
+    // Writing to a vector cannot fail.
+    postcard::to_extend(value, vec![FORMAT]).unwrap_or_default()
+}
+
+pub fn decode<T: DeserializeOwned>(stored: &[u8]) -> Result<T, Corrupt> {
+    postcard::from_bytes(unseal(stored)?).map_err(|error| Corrupt(error.to_string()))
 }

@@ -2,6 +2,7 @@
 //!
 //! An error has a stable [`Reason`] for programs and a message for people. No code reads a message.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::time::Duration;
 
@@ -37,6 +38,10 @@ pub enum Reason {
     PermissionDenied,
     NotUnique,
     ConstraintFailed,
+    NoAssoc,
+    ConditionFailed,
+    NotUpgraded,
+    Overflow,
     /// A refusal whose reason only a later release knows, with its gRPC status code.
     Other {
         code: i32,
@@ -86,6 +91,8 @@ pub struct Error {
     pub message: String,
     /// How long the caller should wait before trying again.
     pub retry_after: Option<Duration>,
+    /// Details for programs, such as the index of the commit's write that was refused.
+    pub metadata: BTreeMap<String, String>,
 }
 
 impl Error {
@@ -112,6 +119,19 @@ impl Error {
     #[must_use]
     pub fn retry_after_ms(self, ms: u64) -> Self {
         Self { retry_after: Some(Duration::from_millis(ms)), ..self }
+    }
+
+    #[must_use]
+    pub fn with_detail(mut self, key: &str, value: impl ToString) -> Self {
+        self.metadata.insert(key.into(), value.to_string());
+        self
+    }
+
+    /// Names the part of a commit that is at fault. `part` is "condition" or "write".
+    #[must_use]
+    pub fn in_commit(self, part: &str, index: usize) -> Self {
+        let message = self.reason.because(format!("{part} {index}: {self}")).message;
+        Self { message, ..self }.with_detail(part, index)
     }
 
     pub fn is_caused_by(&self, cause: Cause) -> bool {
@@ -153,7 +173,7 @@ impl Reason {
             message.truncate(message.floor_char_boundary(Error::MAX_MESSAGE_BYTES - 3));
             message.push_str("...");
         }
-        Error { reason: self, message, retry_after: None }
+        Error { reason: self, message, retry_after: None, metadata: BTreeMap::new() }
     }
 }
 

@@ -25,6 +25,13 @@ pub enum Event {
     EarlierIntentsMissing,
     IntentsRedelivered,
     PairsReconciled,
+    // Commits.
+    CommitWaitedForLock,
+    CommitWaitedForIntents,
+    CommitReplanned,
+    YoungerAttemptAborted,
+    AbandonedCommitFinished,
+    AbandonedCommitUndone,
     // Caches.
     LeaseReplayed,
     LeaseVoided,

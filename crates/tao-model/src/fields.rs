@@ -6,12 +6,14 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use bytes::Bytes;
 use prost::Message;
 
 use crate::{Corrupt, Reason, Result};
 
-#[derive(Clone, PartialEq, prost::Oneof)]
+#[derive(Clone, PartialEq, prost::Oneof, Serialize, Deserialize)]
 pub enum Value {
     #[prost(string, tag = "1")]
     String(String),
@@ -49,7 +51,7 @@ impl Value {
 
 pub type FieldMap = BTreeMap<String, Value>;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Fields(Bytes);
 
 #[derive(Message)]

@@ -1,8 +1,10 @@
 //! Objects, associations and the order of a list.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Atype, Fields, Id, Otype, Version};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Object {
     pub id: Id,
     pub otype: Otype,
@@ -22,20 +24,20 @@ pub struct ObjectRef<'a> {
 }
 
 /// Names the list of associations that share `id1` and a type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct ListKey {
     pub id1: Id,
     pub atype: Atype,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct AssocKey {
     pub list: ListKey,
     pub id2: Id,
 }
 
 /// One entry of a list.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Assoc {
     pub id2: Id,
     pub time: i64,

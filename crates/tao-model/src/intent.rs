@@ -3,28 +3,49 @@
 use bytes::Bytes;
 use prost::Message;
 
-use crate::{AssocKey, Atype, Corrupt, Fields, Id, Shard, seal, unseal};
+use serde::{Deserialize, Serialize};
+
+use crate::{AssocKey, Atype, CommitId, Corrupt, Fields, Id, Shard, Sharding, seal, unseal};
 
 /// A source shard and a target shard. A route's intents take effect in order, and once each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Route {
     pub from: Shard,
     pub to: Shard,
 }
 
 /// Numbers a route's intents, from above zero. It grows even across an epoch, and may skip values.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Sequence(pub u64);
 
 /// The inverses that one write must still apply on another shard.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Intent {
     pub sequence: Sequence,
     pub sides: Vec<SideWrite>,
+    pub commit: Option<CommitId>,
+}
+
+/// Consecutive intents of one route. An empty batch only asks which intent the far shard applied
+/// last on the route.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct IntentBatch {
+    pub route: Route,
+    /// The far shard takes the batch only if it has applied this intent.
+    pub after: Sequence,
+    pub intents: Vec<Intent>,
+    /// The delivery is complete when the far shard has applied this intent.
+    pub until: Sequence,
+}
+
+impl IntentBatch {
+    pub fn sides(&self) -> impl Iterator<Item = &SideWrite> {
+        self.intents.iter().flat_map(|intent| &intent.sides)
+    }
 }
 
 /// Sets one side of a pair to a time and fields, or deletes it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SideWrite {
     pub key: AssocKey,
     pub state: Option<(i64, Fields)>,
@@ -34,6 +55,8 @@ pub struct SideWrite {
 struct Record {
     #[prost(message, repeated, tag = "1")]
     sides: Vec<SideRecord>,
+    #[prost(bytes = "vec", tag = "2")]
+    commit: Vec<u8>,
 }
 
 #[derive(Message)]
@@ -51,6 +74,11 @@ struct SideRecord {
 }
 
 impl Route {
+    /// The route from the shard of a side's inverse to the shard of the side.
+    pub fn to_side(side: AssocKey, sharding: Sharding) -> Self {
+        Self { from: sharding.shard(side.id2), to: sharding.shard(side.list.id1) }
+    }
+
     #[must_use]
     pub fn reversed(self) -> Self {
         Self { from: self.to, to: self.from }
@@ -67,7 +95,9 @@ impl Intent {
             time: state.as_ref().map(|(time, _)| *time),
             fields: state.clone().map(|(_, fields)| fields.into_bytes()).unwrap_or_default(),
         };
-        seal(&Record { sides: self.sides.iter().map(record).collect() }.encode_to_vec())
+        let (sides, commit) =
+            (self.sides.iter().map(record).collect(), CommitId::to_bytes(self.commit));
+        seal(&Record { sides, commit }.encode_to_vec())
     }
 
     pub fn decode(sequence: Sequence, stored: &[u8]) -> Result<Self, Corrupt> {
@@ -78,8 +108,9 @@ impl Intent {
                 state: record.time.map(|time| (time, Fields::from_encoded(record.fields))),
             })
         };
-        let sides = Record::decode(unseal(stored)?)?.sides.into_iter().map(side);
-        Ok(Self { sequence, sides: sides.collect::<Result<_, Corrupt>>()? })
+        let Record { sides, commit } = Record::decode(unseal(stored)?)?;
+        let sides = sides.into_iter().map(side).collect::<Result<_, Corrupt>>()?;
+        Ok(Self { sequence, sides, commit: CommitId::from_bytes(&commit) })
     }
 
     pub fn weight_bytes(&self) -> usize {
@@ -98,7 +129,7 @@ mod tests {
         let key = AssocKey::new(Id(7), Atype(2), Id(9));
         let state = Some((0, Fields::encode([("a".to_owned(), Value::Int(-1))].into())));
         let sides = vec![SideWrite { key, state: None }, SideWrite { key, state }];
-        let intent = Intent { sequence: Sequence(3), sides };
+        let intent = Intent { sequence: Sequence(3), sides, commit: None };
         let stored = b"\x01\x0a\x06\x08\x07\x10\x02\x18\x09\
                        \x0a\x13\x08\x07\x10\x02\x18\x09\x20\x00\x2a\x09\x1a\x07\x0a\x01a\x12\x02\x10\x01";
         assert_eq!(intent.encode(), stored);

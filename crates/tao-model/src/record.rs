@@ -4,8 +4,8 @@ use bytes::Bytes;
 use prost::Message;
 
 use crate::{
-    Assoc, AssocChange, AssocKey, Atype, Change, Corrupt, Fields, Id, ListKey, Object, ObjectState,
-    Otype, Version, seal, unseal,
+    Assoc, AssocChange, AssocKey, Atype, Change, CommitId, Corrupt, Fields, Id, ListKey, Object,
+    ObjectState, Otype, Version, seal, unseal,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, prost::Enumeration)]
@@ -41,11 +41,14 @@ struct Record {
     new_time: Option<i64>,
     #[prost(uint64, tag = "10")]
     count: u64,
+    #[prost(bytes = "vec", tag = "11")]
+    commit: Vec<u8>,
 }
 
 impl Change {
     pub fn encode(&self) -> Vec<u8> {
-        let mut record = Record { id: self.item().id().0, ..Record::default() };
+        let commit = CommitId::to_bytes(self.commit());
+        let mut record = Record { id: self.item().id().0, commit, ..Record::default() };
         match self {
             Self::Object { otype, state, .. } => {
                 record.type_number = otype.0.into();
@@ -81,7 +84,7 @@ impl Change {
 
     pub fn decode(stored: &[u8]) -> Result<Self, Corrupt> {
         let record = Record::decode(unseal(stored)?)?;
-        let event = record.event();
+        let (event, commit) = (record.event(), CommitId::from_bytes(&record.commit));
         let number = record.type_number.try_into().map_err(|_| Corrupt("a type number".into()))?;
         let (id, otype, fields) =
             (Id(record.id), Otype(number), Fields::from_encoded(record.fields));
@@ -101,10 +104,10 @@ impl Change {
                 let key = AssocKey::new(id, Atype(number), Id(record.id2));
                 let new = record.new_time.map(|time| Assoc { id2: key.id2, time, fields });
                 let (old_time, count) = (record.old_time, record.count);
-                return Ok(Self::Assoc(AssocChange { key, old_time, new, count }));
+                return Ok(Self::Assoc(AssocChange { key, old_time, new, count, commit }));
             }
         };
-        Ok(Self::Object { id, otype, state })
+        Ok(Self::Object { id, otype, state, commit })
     }
 }
 
@@ -123,22 +126,26 @@ mod tests {
         let object = Object { id, otype, version: Version(3), created_ms: 4, fields: fields() };
         let key = AssocKey::new(id, Atype(2), Id(9));
         let new = Some(Assoc { id2: key.id2, time: 0, fields: fields() });
-        let cases: [(Change, &[u8]); 5] = [
+        let cases: [(Change, &[u8]); 6] = [
+(
+    Change::Object { id, otype, state: ObjectState::Deleted, commit: Some(CommitId(uuid::Uuid::from_bytes([b'u'; 16]))) },
+    b"\x01\x08\x03\x10\x07\x18\x02\x5a\x10uuuuuuuuuuuuuuuu",
+),
             (
                 Change::written(object),
                 b"\x01\x08\x01\x10\x07\x18\x02\x22\x09\x1a\x07\x0a\x01a\x12\x02\x10\x01\x28\x03\x30\x08",
             ),
             (
-                Change::Object { id, otype, state: ObjectState::Invalidated },
+                Change::Object { id, otype, state: ObjectState::Invalidated, commit: None },
                 b"\x01\x08\x02\x10\x07\x18\x02",
             ),
-            (Change::Object { id, otype, state: ObjectState::Deleted }, b"\x01\x08\x03\x10\x07\x18\x02"),
+            (Change::Object { id, otype, state: ObjectState::Deleted, commit: None }, b"\x01\x08\x03\x10\x07\x18\x02"),
             (
-                Change::Assoc(AssocChange { key, old_time: None, new, count: 1 }),
+                Change::Assoc(AssocChange { key, old_time: None, new, count: 1, commit: None }),
                 b"\x01\x08\x04\x10\x07\x18\x02\x22\x09\x1a\x07\x0a\x01a\x12\x02\x10\x01\x38\x09\x48\x00\x50\x01",
             ),
             (
-                Change::Assoc(AssocChange { key, old_time: Some(-1), new: None, count: 0 }),
+                Change::Assoc(AssocChange { key, old_time: Some(-1), new: None, count: 0, commit: None }),
                 b"\x01\x08\x04\x10\x07\x18\x02\x38\x09\x40\x01",
             ),
         ];

@@ -6,42 +6,72 @@
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
+use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use crate::{AssocKey, Atype, FieldMap, Fields, Id, Otype, Schema, Version};
+use crate::{AssocKey, Atype, CommitId, FieldMap, Fields, Id, ListKey, Otype, Schema, Version};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Write {
     /// All of them are checked before the first mutation.
     pub conditions: Vec<Condition>,
     /// Each one sees the effects of those before it.
     pub mutations: Vec<Mutation>,
     pub request_id: Option<RequestId>,
+    /// Set if the write came as a `Commit`.
+    pub commit: Option<CommitId>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Condition {
-    /// The object exists and is at this version.
-    ObjectVersion { id: Id, version: Version },
+    /// The object exists, at this version if one is given.
+    Object {
+        id: Id,
+        version: Option<Version>,
+    },
+    NoObject {
+        id: Id,
+    },
+    /// The association exists and has these values.
+    Assoc {
+        key: AssocKey,
+        fields: FieldMap,
+    },
+    NoAssoc {
+        key: AssocKey,
+    },
+    /// The bounds are inclusive.
+    Count {
+        list: ListKey,
+        min: u64,
+        max: u64,
+    },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Mutation {
     AddObject(NewObject),
     UpdateObject {
         id: Id,
-        set: FieldMap,
-        remove: BTreeSet<String>,
+        patch: Patch,
+        if_version: Option<Version>,
     },
     DeleteObject {
         id: Id,
+        if_version: Option<Version>,
     },
     AddAssoc {
         key: AssocKey,
         time: Option<i64>,
         fields: Fields,
+        if_absent: bool,
+    },
+    UpdateAssoc {
+        key: AssocKey,
+        time: Option<i64>,
+        patch: Patch,
     },
     DeleteAssoc {
         key: AssocKey,
@@ -56,7 +86,7 @@ pub enum Mutation {
     },
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NewObject {
     pub id: Id,
     pub if_taken: IfTaken,
@@ -65,8 +95,16 @@ pub struct NewObject {
     pub created_ms: Option<i64>,
 }
 
+/// Changes to some fields. A name is in at most one of the three parts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Patch {
+    pub set: FieldMap,
+    pub remove: BTreeSet<String>,
+    pub increment: BTreeMap<String, i64>,
+}
+
 /// What to do when a new object's id is already in use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum IfTaken {
     Refuse,
     /// Replaces the other object if it is of the same type, and refuses otherwise.
@@ -76,21 +114,21 @@ pub enum IfTaken {
 }
 
 /// Lets a leader recognise the retry of a write.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct RequestId {
     pub key: ReceiptKey,
     /// A hash of the request, which tells a retry from a different request with the same id.
     pub fingerprint: [u8; 16],
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ReceiptKey {
     /// The id whose shard holds the receipt.
     pub anchor: Id,
     pub request_id: Uuid,
 }
 
-/// One row that a condition or mutation names.
+/// One row that a mutation names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Target {
     Object(Id),
@@ -108,28 +146,45 @@ impl Write {
         self.mutations.first().map_or(Id(0), |first| first.home(schema))
     }
 
-    /// The rows that the write names. Inverses are not among them.
+    /// The rows that the mutations name. Inverses are not among them.
     pub fn targets(&self) -> impl Iterator<Item = Target> {
-        let checked = self.conditions.iter().map(Condition::target);
-        checked.chain(self.mutations.iter().flat_map(Mutation::targets))
+        self.mutations.iter().flat_map(Mutation::targets)
     }
-}
 
-impl Condition {
-    fn target(&self) -> Target {
-        match *self {
-            Self::ObjectVersion { id, .. } => Target::Object(id),
+    /// Replaces each id that was drawn at random with what `draw` makes of it.
+    pub fn redraw_ids(&mut self, draw: impl Fn(Id) -> Id) {
+        for mutation in &mut self.mutations {
+            if let Mutation::AddObject(NewObject { id, if_taken: IfTaken::DrawAgain, .. }) =
+                mutation
+            {
+                *id = draw(*id);
+            }
         }
     }
 }
 
 impl Mutation {
-    fn targets(&self) -> Vec<Target> {
+    /// The association that the mutation may create, whose ends must then have their types.
+    pub fn added_assoc(&self) -> Option<AssocKey> {
+        match *self {
+            Self::AddAssoc { key, .. } => Some(key),
+            Self::ChangeAssocType { key, new_atype } => Some(key.with_type(new_atype)),
+            Self::AddObject(_)
+            | Self::UpdateObject { .. }
+            | Self::DeleteObject { .. }
+            | Self::UpdateAssoc { .. }
+            | Self::DeleteAssoc { .. }
+            | Self::ReconcilePair { .. } => None,
+        }
+    }
+
+    pub fn targets(&self) -> Vec<Target> {
         match *self {
             Self::AddObject(NewObject { id, .. })
             | Self::UpdateObject { id, .. }
-            | Self::DeleteObject { id } => vec![Target::Object(id)],
+            | Self::DeleteObject { id, .. } => vec![Target::Object(id)],
             Self::AddAssoc { key, .. }
+            | Self::UpdateAssoc { key, .. }
             | Self::DeleteAssoc { key }
             | Self::ReconcilePair { key } => {
                 vec![Target::Assoc(key)]

@@ -35,6 +35,7 @@ impl From<&Catalog> for peer::Catalog {
             atypes,
             layout: catalog.layout.source().to_owned(),
             layout_version: catalog.layout.version,
+            feature_level: catalog.level.0,
         }
     }
 }
@@ -55,6 +56,7 @@ impl TryFrom<peer::Catalog> for Catalog {
             sharding,
             layout,
             version: catalog.version,
+            level: tao_model::FeatureLevel(catalog.feature_level),
             schema: Schema::parse(&catalog.schema, &numbering).map_err(bad)?,
         })
     }

@@ -3,7 +3,9 @@
 //! Internal: the API may change in any release.
 
 mod codec;
+pub mod commit;
 mod convert;
+pub mod features;
 mod holding;
 mod peer_call;
 pub mod request;
@@ -15,6 +17,7 @@ pub mod wire;
 pub mod write;
 
 pub use codec::{Encoded, FramedQuery, Frames, Incoming, ServerCodec};
+pub use commit::max_reply_bytes;
 pub use convert::{marks_within, shard_within, updates_within};
 pub use generated::tao::peer::v1 as peer;
 pub use generated::tao::v1;
@@ -29,6 +32,9 @@ pub const CLUSTER_HEADER: &str = "tao-cluster";
 
 /// The header in which a follower names the follower that it means to call.
 pub const PEER_HEADER: &str = "tao-peer";
+
+/// The header in which a server gives the highest feature level that it supports.
+pub const LEVEL_HEADER: &str = "tao-level";
 
 /// Stands for a shard's age in a freshness check if the leader does not know it.
 pub const UNKNOWN_AGE_MS: u32 = u32::MAX;

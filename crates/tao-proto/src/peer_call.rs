@@ -41,7 +41,7 @@ impl relay::Kind {
     fn class(&self) -> CallClass {
         match self {
             Self::Fetch(_) => CallClass::Read,
-            Self::Write(_) | Self::Mend(_) | Self::Parcel(_) => CallClass::Write,
+            Self::Write(_) | Self::Mend(_) | Self::Parcel(_) | Self::Phase(_) => CallClass::Write,
             Self::Pull(_) | Self::HeadsOf(_) | Self::Scan(_) | Self::ApplySchema(_) => {
                 CallClass::Other
             }

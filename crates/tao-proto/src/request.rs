@@ -20,7 +20,7 @@ pub fn check_size(bytes: usize) -> Result<()> {
     }
     Err(Reason::OverLimit.because(
         "the request takes over 2 MiB, but fields may take 1 MiB in an object and 64 KiB in an \
-         association; send less",
+         association; send less, or split a commit",
     ))
 }
 

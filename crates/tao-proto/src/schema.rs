@@ -18,13 +18,16 @@ impl From<&Catalog> for v1::GetSchemaResponse {
             max_staleness: bound(otype.max_staleness),
             table: otype.table.clone().unwrap_or_default(),
         });
-        let assocs = schema.assoc_types().iter().map(|atype| v1::AssocType {
+        let end = |otype: Option<_>| Some(schema.object_type(otype?).ok()?.name.clone());
+        let assocs = schema.declared_assoc_types().map(|atype| v1::AssocType {
             name: atype.name.clone(),
             any_fields: atype.fields.accepts_any(),
             fields: fields(&atype.fields),
             max_staleness: bound(atype.max_staleness),
             inverse: schema.inverse_of(atype).map(|it| it.name.clone()).unwrap_or_default(),
             limit: atype.limit,
+            from: end(atype.ends[0]).unwrap_or_default(),
+            to: end(atype.ends[1]).unwrap_or_default(),
         });
         Self {
             version: catalog.schema_version(),
@@ -39,6 +42,7 @@ fn fields(rules: &FieldRules) -> Vec<v1::Field> {
     let fields = rules.declared().map(|(name, rule)| v1::Field {
         name: name.to_owned(),
         r#type: rule.kind.to_string(),
+        unique: rule.is_unique,
         default_value: rule.default.clone().map(Into::into),
     });
     fields.collect()

@@ -19,13 +19,17 @@ fn code(reason: Reason) -> Code {
         | Reason::Malformed
         | Reason::OverLimit
         | Reason::RequestIdReused => Code::InvalidArgument,
-        Reason::NoObject => Code::NotFound,
+        Reason::NoObject | Reason::NoAssoc => Code::NotFound,
         Reason::IdTaken | Reason::AssocExists | Reason::NotUnique | Reason::ConstraintFailed => {
             Code::AlreadyExists
         }
         Reason::VersionMismatch => Code::Aborted,
-        Reason::TokenLost | Reason::HistoryLost | Reason::SchemaRefused => Code::FailedPrecondition,
-        Reason::ReplyTooLarge => Code::OutOfRange,
+        Reason::TokenLost
+        | Reason::HistoryLost
+        | Reason::SchemaRefused
+        | Reason::ConditionFailed
+        | Reason::NotUpgraded => Code::FailedPrecondition,
+        Reason::ReplyTooLarge | Reason::Overflow => Code::OutOfRange,
         Reason::Overloaded => Code::ResourceExhausted,
         Reason::Unreachable(_) | Reason::TooStale => Code::Unavailable,
         Reason::Expired => Code::DeadlineExceeded,
@@ -54,7 +58,8 @@ fn reason(name: &str, code: Code) -> Reason {
 
 pub fn to_status(error: Error) -> Status {
     let reason: &str = error.reason.into();
-    let mut details = ErrorDetails::with_error_info(reason, DOMAIN, HashMap::new());
+    let mut details =
+        ErrorDetails::with_error_info(reason, DOMAIN, HashMap::from_iter(error.metadata));
     if error.retry_after.is_some() {
         details.set_retry_info(error.retry_after);
     }
@@ -62,14 +67,16 @@ pub fn to_status(error: Error) -> Status {
 }
 
 pub fn from_status(status: &Status) -> Error {
-    let reason = match (status.get_details_error_info(), status.code()) {
+    let info = status.get_details_error_info();
+    let reason = match (&info, status.code()) {
         (Some(info), code) => reason(&info.reason, code),
         // HTTP/2 reports a broken stream with these codes too, and then the outcome is unknown.
         (None, Code::Internal | Code::ResourceExhausted) => Reason::Unreachable(Cause::Connection),
         (None, code) => reason("", code),
     };
     let retry_after = status.get_details_retry_info().and_then(|info| info.retry_delay);
-    Error { retry_after, ..reason.because(status.message()) }
+    let metadata = info.into_iter().flat_map(|info| info.metadata).collect();
+    Error { retry_after, metadata, ..reason.because(status.message()) }
 }
 
 impl From<Error> for v1::Error {
@@ -79,6 +86,7 @@ impl From<Error> for v1::Error {
             code: code(error.reason).into(),
             reason: reason.into(),
             message: error.message,
+            metadata: error.metadata,
             retry_after: error.retry_after.and_then(|wait| wait.try_into().ok()),
         }
     }
@@ -87,7 +95,11 @@ impl From<Error> for v1::Error {
 impl From<v1::Error> for Error {
     fn from(error: v1::Error) -> Self {
         let retry_after = error.retry_after.and_then(|wait| wait.try_into().ok());
-        Self { retry_after, ..reason(&error.reason, error.code.into()).because(error.message) }
+        Self {
+            retry_after,
+            metadata: error.metadata,
+            ..reason(&error.reason, error.code.into()).because(error.message)
+        }
     }
 }
 

@@ -2,59 +2,159 @@
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
+use std::collections::BTreeMap;
+
 use sha2::{Digest, Sha256};
 use tao_model::{
-    AssocKey, Catalog, Condition, Error, Excerpt, Fields, Id, IfTaken, Mutation, NewObject, Reason,
-    ReceiptKey, RequestId, Result, Schema, Version, Write, limits,
+    AssocKey, Catalog, CommitId, Condition, Error, Excerpt, Fields, Id, IfTaken, Mutation,
+    NewObject, Patch, Reason, ReceiptKey, RequestId, Result, Schema, Version, Write, limits,
+    scramble,
 };
 use uuid::Uuid;
 
+use crate::v1::condition::Kind;
 use crate::v1::obj_add_request::Placement;
 use crate::v1::operation::Call;
-use crate::{request, routing, v1};
+use crate::{features, request, routing, v1};
 
 /// For a new object that may go on any shard, `anywhere` gives an id on the shard to use. `entropy`
-/// picks the new object's id within its shard.
+/// picks the new object's id within its shard, and names a commit that has no request id.
 pub fn parse(
     mut call: Call,
     catalog: &Catalog,
     anywhere: impl FnOnce() -> Id,
+    entropy: u128,
+) -> Result<Write> {
+    features::check(&call, catalog.level)?;
+    let anchor =
+        routing::anchor(&call, |atype| catalog.schema.has_inverse(atype)).unwrap_or_else(anywhere);
+    let request_id = take_request_id(&mut call, anchor)?;
+    let write = if let Call::Commit(request) = call {
+        let id = request_id.map_or_else(
+            || uuid::Builder::from_random_bytes(entropy.to_be_bytes()).into_uuid(),
+            |id| id.key.request_id,
+        );
+        Write { commit: Some(CommitId(id)), ..commit(request, catalog, anchor, entropy as u64)? }
+    } else {
+        Write::of(mutation(call, catalog, anchor, entropy as u64)?)
+    };
+    check_increments(&write)?;
+    Ok(Write { request_id, ..write })
+}
+
+fn commit(
+    request: v1::CommitRequest,
+    catalog: &Catalog,
+    anchor: Id,
     entropy: u64,
 ) -> Result<Write> {
+    if request.writes.is_empty() {
+        return Err(Reason::Malformed.because("the commit has no writes; send 1 to 100"));
+    }
+    for (field, len) in [("require", request.require.len()), ("writes", request.writes.len())] {
+        if len > limits::COMMIT_LEN {
+            let message = format!("{field} has {len} entries, but a commit may have 100; split it");
+            return Err(Reason::OverLimit.because(message));
+        }
+    }
+    let conditions = request.require.into_iter().enumerate().map(|(index, required)| {
+        condition(required, &catalog.schema).map_err(|error| error.in_commit("condition", index))
+    });
+    let write = |index: usize, write: v1::Write| {
+        let no_call = || Reason::Malformed.because("it has no call; set one, such as obj_add");
+        let mut call = Call::from(write.call.ok_or_else(no_call)?);
+        if routing::request_id_of(&mut call).is_some_and(|id| !id.is_empty()) {
+            return Err(
+                Reason::Malformed.because("it has a request_id; set that of the commit instead")
+            );
+        }
+        mutation(call, catalog, anchor, scramble(entropy.wrapping_add(index as u64)))
+    };
+    let mutations = request.writes.into_iter().enumerate();
+    let mutations = mutations
+        .map(|(index, it)| write(index, it).map_err(|error| error.in_commit("write", index)));
+    Ok(Write {
+        conditions: conditions.collect::<Result<_>>()?,
+        mutations: mutations.collect::<Result<_>>()?,
+        ..Write::default()
+    })
+}
+
+fn condition(condition: v1::Condition, schema: &Schema) -> Result<Condition> {
+    let contradiction =
+        |what| Err(Reason::Malformed.because(format!("{what}, so it can never hold")));
+    match condition.kind {
+        None => Err(Reason::Malformed.because("it is empty; set object, assoc or count")),
+        Some(Kind::Object(object)) => {
+            match (request::id("id", object.id)?, object.absent, version(object.version)) {
+                (id, false, version) => Ok(Condition::Object { id, version }),
+                (id, true, None) => Ok(Condition::NoObject { id }),
+                (_, true, Some(_)) => contradiction("it sets both absent and version"),
+            }
+        }
+        Some(Kind::Assoc(assoc)) => {
+            let key = assoc_key(schema, assoc.id1, &assoc.atype, assoc.id2)?;
+            let fields = request::fields(assoc.fields)?;
+            schema.assoc_type(key.list.atype)?.fields.check(&assoc.atype, &fields)?;
+            match (assoc.absent, fields.is_empty()) {
+                (false, _) => Ok(Condition::Assoc { key, fields }),
+                (true, true) => Ok(Condition::NoAssoc { key }),
+                (true, false) => contradiction("it sets both absent and fields"),
+            }
+        }
+        Some(Kind::Count(count)) => {
+            let list = request::list(schema, count.id1, &count.atype)?;
+            let (min, max) = (count.min.unwrap_or(0), count.max.unwrap_or(u64::MAX));
+            if min > max {
+                contradiction("its min is above its max")
+            } else {
+                Ok(Condition::Count { list, min, max })
+            }
+        }
+    }
+}
+
+fn mutation(call: Call, catalog: &Catalog, anchor: Id, entropy: u64) -> Result<Mutation> {
     let schema = &catalog.schema;
-    let anchor = routing::anchor(&call, |atype| schema.has_inverse(atype)).unwrap_or_else(anywhere);
-    let request_id = take_request_id(&mut call, anchor)?;
-    let (condition, mutation) = match call {
-        Call::ObjAdd(add) => (None, add_object(add, catalog, anchor, entropy)?),
+    Ok(match call {
+        Call::ObjAdd(add) => add_object(add, catalog, anchor, entropy)?,
         Call::ObjUpdate(update) => {
             let id = request::id("id", update.id)?;
-            (if_version(id, update.if_version), update_object(id, update)?)
+            let patch = patch(update.fields, update.remove, update.increment)?;
+            Fields::encode(patch.set.clone()).within(limits::OBJECT_BYTES, "an object")?;
+            Mutation::UpdateObject { id, patch, if_version: version(update.if_version) }
         }
-        Call::ObjDelete(delete) => {
-            let id = request::id("id", delete.id)?;
-            (if_version(id, delete.if_version), Mutation::DeleteObject { id })
-        }
+        Call::ObjDelete(delete) => Mutation::DeleteObject {
+            id: request::id("id", delete.id)?,
+            if_version: version(delete.if_version),
+        },
         Call::AssocAdd(add) => {
             let key = assoc_key(schema, add.id1, &add.atype, add.id2)?;
             let fields = schema.assoc_type(key.list.atype)?.encode(request::fields(add.fields)?)?;
-            (None, Mutation::AddAssoc { key, time: add.time, fields })
+            Mutation::AddAssoc { key, time: add.time, fields, if_absent: add.if_absent }
+        }
+        Call::AssocUpdate(update) => {
+            let key = assoc_key(schema, update.id1, &update.atype, update.id2)?;
+            let patch = patch(update.fields, update.remove, update.increment)?;
+            schema.assoc_type(key.list.atype)?.encode(patch.set.clone())?;
+            Mutation::UpdateAssoc { key, time: update.time, patch }
         }
         Call::AssocDelete(delete) => {
-            let key = assoc_key(schema, delete.id1, &delete.atype, delete.id2)?;
-            (None, Mutation::DeleteAssoc { key })
+            Mutation::DeleteAssoc { key: assoc_key(schema, delete.id1, &delete.atype, delete.id2)? }
         }
         Call::AssocChangeType(change) => {
             let key = assoc_key(schema, change.id1, &change.atype, change.id2)?;
             let new_atype = schema.assoc_type_named("new_atype", &change.new_atype)?.number;
-            (None, Mutation::ChangeAssocType { key, new_atype })
+            Mutation::ChangeAssocType { key, new_atype }
         }
-        Call::ObjGet(_)
+        Call::Commit(_)
+        | Call::ObjGet(_)
+        | Call::ObjLookup(_)
         | Call::AssocGet(_)
         | Call::AssocCount(_)
         | Call::AssocRange(_)
         | Call::AssocTimeRange(_) => return Err(not_a_write()),
-    };
-    Ok(Write { conditions: Vec::from_iter(condition), mutations: vec![mutation], request_id })
+    })
 }
 
 /// Encodes a pair to reconcile in another region, as a delete request that names the pair.
@@ -92,8 +192,8 @@ fn take_request_id(call: &mut Call, anchor: Id) -> Result<Option<RequestId>> {
     Ok(Some(RequestId { key: ReceiptKey { anchor, request_id }, fingerprint }))
 }
 
-fn if_version(id: Id, version: u64) -> Option<Condition> {
-    (version != 0).then_some(Condition::ObjectVersion { id, version: Version(version) })
+fn version(number: u64) -> Option<Version> {
+    (number != 0).then_some(Version(number))
 }
 
 fn assoc_key(schema: &Schema, id1: Option<u64>, atype: &str, id2: Option<u64>) -> Result<AssocKey> {
@@ -108,12 +208,12 @@ fn add_object(
 ) -> Result<Mutation> {
     let otype = catalog.schema.object_type_named(&add.otype)?;
     let fields = otype.encode(request::fields(add.fields)?)?;
+    let drawn_near = |id| catalog.sharding.allocate(catalog.shard(id), entropy);
     let (id, if_taken) = match (add.placement, add.replace) {
         (Some(Placement::Id(id)), true) => (Id(id), IfTaken::Replace),
         (Some(Placement::Id(id)), false) => (Id(id), IfTaken::Refuse),
-        (Some(Placement::Near(_)) | None, false) => {
-            (catalog.sharding.allocate(catalog.shard(anchor), entropy), IfTaken::DrawAgain)
-        }
+        (Some(Placement::Near(id)), false) => (drawn_near(Id(id)), IfTaken::DrawAgain),
+        (None, false) => (drawn_near(anchor), IfTaken::DrawAgain),
         (Some(Placement::Near(_)) | None, true) => {
             return Err(Reason::MissingId.because("replace is set, but id is missing; set it"));
         }
@@ -122,15 +222,45 @@ fn add_object(
     Ok(Mutation::AddObject(NewObject { id, if_taken, otype, fields, created_ms }))
 }
 
-fn update_object(id: Id, update: v1::ObjUpdateRequest) -> Result<Mutation> {
-    if let Some(name) = update.remove.iter().find(|name| update.fields.contains_key(*name)) {
-        let name = Excerpt(name);
-        return Err(Reason::Malformed
-            .because(format!("field {name} is in both fields and remove; drop it from one")));
+fn patch(
+    set: BTreeMap<String, v1::Value>,
+    remove: Vec<String>,
+    increment: BTreeMap<String, i64>,
+) -> Result<Patch> {
+    let patch =
+        Patch { set: request::fields(set)?, remove: remove.into_iter().collect(), increment };
+    let Patch { set, remove, increment } = &patch;
+    let clashes = [
+        ("fields and remove", remove.iter().find(|name| set.contains_key(*name))),
+        ("fields and increment", increment.keys().find(|name| set.contains_key(*name))),
+        ("remove and increment", increment.keys().find(|name| remove.contains(*name))),
+    ];
+    if let Some((parts, name)) =
+        clashes.into_iter().find_map(|(parts, name)| Some((parts, Excerpt(name?))))
+    {
+        return Err(
+            Reason::Malformed.because(format!("field {name} is in both {parts}; drop it from one"))
+        );
     }
-    let set = request::fields(update.fields)?;
-    Fields::encode(set.clone()).within(limits::OBJECT_BYTES, "an object")?;
-    Ok(Mutation::UpdateObject { id, set, remove: update.remove.into_iter().collect() })
+    Ok(patch)
+}
+
+fn check_increments(write: &Write) -> Result<()> {
+    let mut names = Vec::new();
+    for mutation in &write.mutations {
+        if let Mutation::UpdateObject { patch, .. } | Mutation::UpdateAssoc { patch, .. } = mutation
+        {
+            names.extend(patch.increment.keys());
+        }
+    }
+    if names.len() > limits::INCREMENTS
+        || names.iter().any(|it| it.len() > limits::INCREMENT_NAME_BYTES)
+    {
+        return Err(Reason::OverLimit.because(
+            "a request may increment 200 fields, with names of up to 200 bytes; send less",
+        ));
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -151,6 +281,7 @@ mod tests {
             version: 1,
             schema: Schema::default().evolve(SCHEMA).unwrap(),
             layout: Layout::default(),
+            level: tao_model::FeatureLevel::NEWEST,
         };
         let (id1, id2) = (Some(9), Some(4));
         let add = |atype: &str| {
@@ -169,7 +300,13 @@ mod tests {
                 ..Default::default()
             })
         };
+        let commit = |calls: Vec<Call>| {
+            let writes = calls.into_iter().map(Into::into).collect();
+            Call::Commit(v1::CommitRequest { writes, ..Default::default() })
+        };
         for (call, home) in [
+            (commit(vec![add("likes"), add("saw")]), 4),
+            (commit(vec![user(None), add("saw"), add("likes")]), 9),
             (add("likes"), 4),
             (add("friend"), 4),
             (add("saw"), 9),

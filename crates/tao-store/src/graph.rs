@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{
-    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
-    Scanned, Sequence, Shard, Update,
+    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Locks, Mark, Otype, Position, Query,
+    Reading, Route, Scan, Scanned, Sequence, Shard, Update,
 };
 
 use crate::{Needs, Result, Rows, Transaction};
@@ -48,6 +48,9 @@ pub trait GraphStore: Send + Sync {
 
     /// Whether a shard has any association of the type.
     async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool>;
+
+    /// Whether a shard has any object of the type.
+    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool>;
 
     /// Locks the shards against every other writer until the transaction ends.
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;
@@ -97,6 +100,17 @@ pub trait GraphStore: Send + Sync {
     async fn stalled_routes(&self, before_ms: i64) -> Result<Vec<Route>>;
 
     async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()>;
+
+    /// The commits over several databases that are under way in this one, or were left behind.
+    async fn unfinished(&self) -> Result<Unfinished>;
+
+    async fn delete_decisions(&self, attempts: &[Attempt]) -> Result<()>;
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Unfinished {
+    pub locks: Vec<(Shard, Locks)>,
+    pub decisions: Vec<Attempt>,
 }
 
 #[derive(Debug, PartialEq)]

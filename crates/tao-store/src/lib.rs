@@ -16,7 +16,7 @@ mod url;
 
 pub use error::{Lock, Locked, Result, StoreError, within};
 pub use graph::{
-    GraphStore, INTENT_PAGE, MAX_FIRST_REPLAY, SHORT_LIST, Skimmed, TRIM_SHARDS, Tally,
+    GraphStore, INTENT_PAGE, MAX_FIRST_REPLAY, SHORT_LIST, Skimmed, TRIM_SHARDS, Tally, Unfinished,
 };
 pub use limits::SqlLimits;
 pub use replication::{ReplicationStatus, ReplicationStore, Term};

@@ -28,6 +28,10 @@ pub trait CatalogStore: Send + Sync {
     /// Writes in progress commit first, and later writes see [`crate::Rows::schema_barriers`].
     async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()>;
 
+    /// Raises the database to the newest feature level, which shuts older leaders out of it. The
+    /// cluster's level is that of the catalog's database, so that database must be the last.
+    async fn finalize(&self) -> Result<()>;
+
     /// Another database of the cluster, reached with this one's user. It connects when first used.
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>>;
 

@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use tao_model::{
-    Assoc, AssocKey, Atype, Catalog, Change, Id, Intent, ListKey, Mark, Object, ReceiptKey, Route,
-    Sequence,
+    Assoc, AssocKey, Attempt, Atype, Catalog, Change, Decision, Id, Intent, ListKey, Locks, Mark,
+    Object, ReceiptKey, Route, Sequence, Shard,
 };
+use uuid::Uuid;
 
 use crate::Result;
 
@@ -39,7 +40,9 @@ pub struct Needs {
     pub receipts: BTreeSet<ReceiptKey>,
     /// Each route starts at a locked shard.
     pub routes: BTreeSet<Route>,
-    pub schema_barriers: BTreeSet<Atype>,
+    /// The shards whose locks are needed.
+    pub locks: BTreeSet<Shard>,
+    pub decisions: BTreeSet<Attempt>,
 }
 
 /// The rows in [`Needs`] that exist.
@@ -50,7 +53,10 @@ pub struct Rows {
     pub counts: BTreeMap<ListKey, u64>,
     pub receipts: BTreeMap<ReceiptKey, Receipt>,
     pub routes: BTreeMap<Route, RouteState>,
-    /// The oldest version of the schema under which each type may be written.
+    /// By shard and attempt.
+    pub locks: BTreeMap<(Shard, Uuid), Locks>,
+    pub decisions: BTreeMap<Attempt, Decision>,
+    /// The oldest version of the schema under which each type may be written. Always loaded.
     pub schema_barriers: BTreeMap<Atype, u64>,
 }
 
@@ -70,6 +76,9 @@ pub struct Effects {
     pub receipts: BTreeMap<ReceiptKey, Receipt>,
     pub routes: BTreeMap<Route, RouteState>,
     pub intents: Vec<(Route, Intent)>,
+    /// `None` releases an attempt's locks on a shard.
+    pub locks: BTreeMap<(Shard, Uuid), Option<Locks>>,
+    pub decisions: BTreeMap<Attempt, Decision>,
 }
 
 /// What a route's source shard has sent to, and received from, the route's target shard.

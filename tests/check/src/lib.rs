@@ -6,6 +6,7 @@
 //!
 //! Internal: the API may change in any release.
 
+mod app;
 mod caller;
 mod history;
 mod ledger;
@@ -14,9 +15,10 @@ mod settle;
 mod verify;
 mod workload;
 
+pub use app::App;
 pub use caller::Caller;
 pub use history::{Call, Excuse, History, Origin, Recorder};
 pub use ledger::{Fork, Ledger, Record};
 pub use settle::settle;
 pub use verify::{Violation, verify};
-pub use workload::{SCHEMA, Workload, pick};
+pub use workload::{Workload, pick, schema};

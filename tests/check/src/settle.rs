@@ -44,7 +44,7 @@ pub async fn settle(
     Ok(())
 }
 
-async fn audit_is_clean(
+pub(crate) async fn audit_is_clean(
     primaries: &Primaries,
     items: &[Item],
     network: &Network,

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use crate::op::*;
 use crate::{Call, Caller, Recorder};
 
-pub const SCHEMA: &str = "
+const SCHEMA: &str = "
 [objects.thing]
 [assocs.friend]
 inverse = 'friend'
@@ -44,6 +44,31 @@ const FAMILIES: [&[&str]; 4] =
 const ACTIVE_IDS: usize = 4;
 const DRIFT: Duration = Duration::from_millis(700);
 const MAX_UNDER_WAY: usize = 48;
+
+/// The types of the workload and of the [application](crate::App).
+pub fn schema() -> String {
+    [SCHEMA, crate::app::SCHEMA].concat()
+}
+
+/// Starts something every `pause` on average, and returns once all of it has ended.
+pub(crate) async fn at_random_times<F: Future<Output = ()>>(
+    duration: Duration,
+    pause: Duration,
+    start: impl Fn() -> F,
+) {
+    let (end, mut next) = (Instant::now() + duration, Instant::now());
+    let mut under_way = FuturesUnordered::new();
+    while next < end {
+        tokio::select! {
+            Some(()) = under_way.next() => {}
+            () = sleep_until(next) => {
+                next += pause.mul_f64(random_range(0.0..2.0));
+                under_way.extend((under_way.len() < MAX_UNDER_WAY).then(&start));
+            }
+        }
+    }
+    under_way.count().await;
+}
 
 fn name(atype: Atype, schema: &Schema) -> &str {
     &schema.assoc_types()[usize::from(atype.0)].name
@@ -115,18 +140,7 @@ impl<'a> Workload<'a> {
 
     /// Starts something every `pause` on average, and returns once all of it has ended.
     pub async fn run(&self, duration: Duration, pause: Duration) {
-        let (end, mut next) = (Instant::now() + duration, Instant::now());
-        let mut under_way = FuturesUnordered::new();
-        while next < end {
-            tokio::select! {
-                Some(()) = under_way.next() => {}
-                () = sleep_until(next) => {
-                    next += pause.mul_f64(random_range(0.0..2.0));
-                    under_way.extend((under_way.len() < MAX_UNDER_WAY).then(|| self.episode()));
-                }
-            }
-        }
-        under_way.count().await;
+        at_random_times(duration, pause, || self.episode()).await;
     }
 
     /// Reads an active object so often that its shard turns hot.

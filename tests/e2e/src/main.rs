@@ -28,6 +28,7 @@ mod bad_input;
 mod bench;
 mod client;
 mod command;
+mod commits;
 mod faults;
 mod harness;
 mod lists;

@@ -152,7 +152,7 @@ async fn a_crash_at_any_step_is_finished_or_undone(backend: Backend) {
                     "DELETE FROM tao_shards WHERE shard = 1; INSERT INTO tao_moves VALUES (1, {position}, 0)"
                 ),
             ),
-            (1, format!("DELETE FROM tao_moves; INSERT INTO tao_shards VALUES (1, {position})")),
+            (1, format!("DELETE FROM tao_moves; INSERT INTO tao_shards VALUES (1, {position}, 1)")),
         ];
         if steps > commits.len() {
             mover.switch(batch).await.unwrap();

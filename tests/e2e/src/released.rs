@@ -4,6 +4,7 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{Read, Write};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use flate2::Compression;
@@ -12,9 +13,12 @@ use flate2::write::GzEncoder;
 use prost::Message;
 use tao_leader::Clock;
 use tao_proto::peer::SnapshotHeader;
+use tao_proto::peer::leader_service_client::LeaderServiceClient;
 
 use crate::harness::calls::*;
-use crate::harness::{Backend, Client, Database, Process, Session, eventually, output_of};
+use crate::harness::{
+    Backend, Client, Database, Process, Session, eventually, failure_of, output_of,
+};
 
 on_every_backend!(all_that_a_release_has_stored_opens_whole);
 
@@ -132,4 +136,65 @@ async fn open(folder: &Path, backend: Backend) {
     let version = found.object.unwrap().version;
     assert_eq!(Some(version), receipt["version"].as_u64());
     assert!(client.ok(obj_update(id, named("next"))).await.version > version);
+
+    finalize(&client, [&a, &b], leader_at, [&db, &addr]).await;
+    assert_eq!(
+        output_of(&["tao", "obj", "add", "note", "text=once", "--json", request_id, &addr]).await,
+        repeat
+    );
+}
+
+/// The new calls are off until the cluster is finalized, and the release's servers are out after it.
+async fn finalize(
+    client: &Client,
+    databases: [&Database; 2],
+    leader: SocketAddr,
+    [db, addr]: [&str; 2],
+) {
+    let like = |if_absent| Call::AssocAdd(AssocAddRequest { if_absent, ..add(1, "likes", 709, 0) });
+    let commit = || CommitRequest { writes: vec![like(false).into()], ..Default::default() };
+    let increment =
+        ObjUpdateRequest { increment: [("n".into(), 1)].into(), ..obj_update(1, FieldMap::new()) };
+    let calls = [
+        Call::Commit(commit()),
+        like(true),
+        Call::ObjUpdate(increment),
+        Call::AssocUpdate(Default::default()),
+        Call::ObjLookup(Default::default()),
+    ];
+    let says_so = |error: &Error| {
+        error.reason == "NOT_UPGRADED" && error.message.contains("tao cluster finalize")
+    };
+    for reply in client.batch(calls).await.unwrap() {
+        assert!(matches!(&reply, Reply::Error(error) if says_so(error)), "{reply:?}");
+    }
+    let schema = client.schema().await.source
+        + "\n[objects.tag.fields]\nkey = { type = 'int', unique = true }";
+    assert!(says_so(&client.apply_schema(&schema).await.unwrap_err()));
+    assert!(failure_of(&["tao", "obj", "new-ids", addr]).await.contains("tao cluster finalize"));
+
+    // The first release sends no level with its streams, and locks shards with this statement.
+    let cluster = client.routes().await.cluster_id;
+    let subscribe = async || {
+        let mut request = tonic::Request::new(tokio_stream::pending());
+        request.metadata_mut().insert(tao_proto::CLUSTER_HEADER, cluster.parse().unwrap());
+        LeaderServiceClient::new(Client::new(leader).channel).subscribe(request).await.map(drop)
+    };
+    subscribe().await.unwrap();
+    assert!(
+        output_of(&["tao", "cluster", "finalize", db, addr])
+            .await
+            .contains("is now at feature level 1")
+    );
+    assert!(output_of(&["tao", "cluster", "finalize", db, addr]).await.contains("is already"));
+    eventually("the follower has the level", async || client.routes().await.feature_level == 1)
+        .await;
+    client.ok(commit()).await;
+    client.apply_schema(&schema).await.unwrap();
+    assert!(subscribe().await.unwrap_err().message().contains("upgrade it"));
+    for database in databases.into_iter().filter(|it| it.backend == Backend::MySql) {
+        let old_write = "INSERT INTO tao_shards (shard, position) VALUES (1, 0) ON DUPLICATE KEY UPDATE position = position";
+        let refusal = Session::open(&database.url).await.try_run(old_write).await.unwrap_err();
+        assert!(refusal.to_string().contains("feature_level"), "{refusal}");
+    }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::seq::IteratorRandom;
 use rand::{random_bool, random_range};
-use tao_model::{Address, Catalog, ClusterId, Layout, Schema, Shard, Sharding};
+use tao_model::{Address, Catalog, ClusterId, FeatureLevel, Layout, Schema, Shard, Sharding};
 
 pub const REGIONS: [&str; 2] = ["east", "west"];
 pub const MAX_QUERIES_PER_LEADER: usize = 4;
@@ -25,6 +25,7 @@ pub struct Plan {
     pub skew: Duration,
     pub max_lag: Duration,
     pub trims_log: bool,
+    pub level: FeatureLevel,
     /// Each server draws its memory from these.
     pub memories: Vec<usize>,
 }
@@ -82,6 +83,7 @@ impl Plan {
             skew: ms(&[0, 0, 200, 5000]),
             max_lag: ms(&[500, 3000]),
             trims_log: random_bool(0.25),
+            level: if random_bool(0.2) { FeatureLevel::FIRST } else { FeatureLevel::NEWEST },
             memories: one_of(&[&[1 << 20][..], &[1, 1 << 20], &[1, 2 << 10, 8 << 10, 1 << 20]])
                 .to_vec(),
         }
@@ -90,8 +92,15 @@ impl Plan {
     pub fn catalog(&self) -> anyhow::Result<Catalog> {
         let sharding = Sharding::new(SHARDS.into()).unwrap_or_default();
         let (cluster, schema) =
-            (ClusterId(uuid::Uuid::new_v4()), Schema::default().evolve(tao_check::SCHEMA)?);
-        self.revise(&Catalog { cluster, sharding, version: 1, schema, layout: Layout::default() })
+            (ClusterId(uuid::Uuid::new_v4()), Schema::default().evolve(&tao_check::schema())?);
+        self.revise(&Catalog {
+            cluster,
+            sharding,
+            version: 1,
+            schema,
+            layout: Layout::default(),
+            level: self.level,
+        })
     }
 
     /// The catalog once this plan's cluster file has been applied.

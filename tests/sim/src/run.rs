@@ -5,7 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use tao_check::{Caller, History, Ledger, Recorder, Workload, settle, verify};
+use futures_util::future::OptionFuture;
+use tao_check::{App, Caller, History, Ledger, Recorder, Workload, settle, verify};
+use tao_model::FeatureLevel;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Cluster;
@@ -40,6 +42,10 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
     let callers = Caller::for_every_tier(&catalog, network).await?;
     let recorder = Recorder::new(cluster.fleet.chronicle.started, plan.skew);
     recorder.excuse_unserved(&catalog);
+    let app = match plan.level >= FeatureLevel::COMMITS {
+        true => Some(App::start(&catalog, &plan.shards, &recorder, &callers).await?),
+        false => None,
+    };
     let workload = Workload::new(&catalog, &plan.shards, &recorder, &callers);
     let faults = Faults {
         cluster: &cluster,
@@ -47,7 +53,9 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
         workload: &workload,
         is_operator_busy: false.into(),
     };
-    let both = async { tokio::join!(faults.run(&kinds, FAULTS), workload.run(LOAD, PAUSE)).0 };
+    let commits = OptionFuture::from(app.as_ref().map(|app| app.run(LOAD, PAUSE * 2)));
+    let both =
+        async { tokio::join!(faults.run(&kinds, FAULTS), workload.run(LOAD, PAUSE), commits).0 };
     let Ok(healed) = timeout(LONGEST_RUN, both).await else {
         bail!(
             "a server or a call is stuck, after this:\n{}",
@@ -65,12 +73,17 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
     if let Err(violation) = verify(&history, &ledger).and(settled) {
         bail!(violation.account(&history, &ledger));
     }
+    if let Some(app) = &app {
+        let has_lost_writes = !chronicle.forks.lock().is_empty();
+        app.check(&cluster.home()?, &cluster.network(), has_lost_writes, SETTLING).await?;
+    }
     check_bounds(&cluster, &plan).await?;
+    let (applied, made) = app.as_ref().map_or((0, 0), App::tally);
     let mut hasher = DefaultHasher::new();
-    history.to_string().hash(&mut hasher);
+    (history.to_string(), applied).hash(&mut hasher);
     Ok(Summary {
-        calls: history.calls.len(),
-        answered: history.answered(),
+        calls: history.calls.len() + made,
+        answered: history.answered() + applied,
         fingerprint: hasher.finish(),
     })
 }

@@ -4,6 +4,7 @@
 pub type Suite = [&'static str; 2];
 
 const CACHE: Suite = ["--package=tao-cache", "--lib"];
+const LEADER: Suite = ["--package=tao-leader", "--lib"];
 const SYSTEM: Suite = ["--workspace", "--test=system"];
 
 pub struct Mutant {
@@ -25,7 +26,16 @@ const fn simulated(
     Mutant { name, file, sound, broken, test: None }
 }
 
-pub const MUTANTS: [Mutant; 14] = [
+const fn tested(
+    name: &'static str,
+    file: &'static str,
+    edit: [&'static str; 2],
+    test: (Suite, &'static str),
+) -> Mutant {
+    Mutant { test: Some(test), ..simulated(name, file, edit) }
+}
+
+pub const MUTANTS: [Mutant; 30] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
         "version-of-a-fetch",
@@ -53,8 +63,8 @@ pub const MUTANTS: [Mutant; 14] = [
     simulated("floors", "tao-cache/src/cache.rs", ["if position < floor", "if false"]),
     simulated(
         "request-id-lookup",
-        "tao-leader/src/write/plan/planner.rs",
-        ["self.replay(task, id)", "self.replay(task, id).filter(|_| false)"],
+        "tao-leader/src/write/plan/receipts.rs",
+        ["receipts.get(&id.key)?", "receipts.get(&id.key).filter(|_| false)?"],
     ),
     simulated(
         "inverse-repair",
@@ -92,6 +102,92 @@ pub const MUTANTS: [Mutant; 14] = [
         broken: "\"\"",
         test: Some((SYSTEM, "a_shard_has_one_writer_at_a_time::mysql")),
     },
+    simulated(
+        "locks-of-a-write",
+        "tao-leader/src/write/plan/plain.rs",
+        ["!blockers.is_empty()", "false"],
+    ),
+    simulated(
+        "locks-of-a-decision",
+        "tao-leader/src/write/plan/decide.rs",
+        ["!blockers.is_empty()", "false"],
+    ),
+    simulated(
+        "locks-of-a-prepare",
+        "tao-leader/src/write/plan/participant.rs",
+        ["!blockers.is_empty()", "false"],
+    ),
+    simulated(
+        "abort-record",
+        "tao-leader/src/write/plan/planner.rs",
+        ["decision.is_none()", "false"],
+    ),
+    simulated(
+        "commit-recovery",
+        "tao-leader/src/write/commit/recovery.rs",
+        [">= ABANDONED_AFTER", "== Duration::MAX"],
+    ),
+    simulated("claims", "tao-leader/src/write/plan/claims.rs", ["holder != id", "false"]),
+    tested(
+        "replanning",
+        "tao-leader/src/write/plan/mutations.rs",
+        ["if stage.lacks_locks", "if false"],
+        (LEADER, "p9_a_write_plans_again"),
+    ),
+    tested(
+        "age-of-an-attempt",
+        "tao-leader/src/write/plan/decide.rs",
+        ["age_ms > MAX_AGE_MS", "false"],
+        (LEADER, "p9_an_attempt_that_has_outlived"),
+    ),
+    tested(
+        "earlier-attempts",
+        "tao-leader/src/write/plan/locks.rs",
+        ["it.is_same_request(&other.owner)", "false"],
+        (LEADER, "p9_a_retry_is_not_judged"),
+    ),
+    tested(
+        "part-applies-once",
+        "tao-leader/src/write/plan/participant.rs",
+        ["&& !has_locks", "&& false"],
+        (LEADER, "p9_a_part_applies_once"),
+    ),
+    tested(
+        "intents-first",
+        "tao-leader/src/write/plan/decide.rs",
+        ["unsettled.is_empty()", "true"],
+        (LEADER, "p9_a_side_is_written_directly"),
+    ),
+    tested(
+        "held-lists",
+        "tao-leader/src/write/plan/participant.rs",
+        ["applied.holds_lists && is_list(what)", "false"],
+        (LEADER, "p9_a_list_stays_locked"),
+    ),
+    tested(
+        "typed-ends",
+        "tao-leader/src/write/plan/pairs.rs",
+        ["found != otype", "false"],
+        (LEADER, "p9_a_commit_gives_the_same_answers"),
+    ),
+    tested(
+        "term-of-a-decision",
+        "tao-leader/src/write/commit/executor.rs",
+        ["*term < placement", "false && *term < placement"],
+        (LEADER, "p9_the_decision_of_a_replaced_primary"),
+    ),
+    tested(
+        "older-wins",
+        "tao-leader/src/write/commit/coordinator.rs",
+        ["self.abort_younger(&owners).await;", ""],
+        (SYSTEM, "p9_commits_that_lock_in_opposite_orders_all_succeed::mysql"),
+    ),
+    tested(
+        "feature-level",
+        "tao-leader/src/api/service.rs",
+        ["level_of(&request) < catalog.level", "false"],
+        (SYSTEM, "all_that_a_release_has_stored_opens_whole::mysql"),
+    ),
 ];
 
 #[test]

@@ -102,7 +102,13 @@ mod tests {
     #[test]
     fn a_head_is_judged_by_all_that_has_not_changed_since() {
         let key = AssocKey { list: LIST, id2: Id(9) };
-        let add = Change::Assoc(AssocChange { key, old_time: None, new: Some(entry(9)), count: 3 });
+        let add = Change::Assoc(AssocChange {
+            key,
+            old_time: None,
+            new: Some(entry(9)),
+            count: 3,
+            commit: None,
+        });
         let recount = Change::Recounted { list: LIST, count: 2 };
         for (own, rows, change, expected) in [
             (head(&[5, 4], 2), head(&[5, 4], 2), None, Agrees),

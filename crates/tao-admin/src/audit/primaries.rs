@@ -8,8 +8,8 @@ use anyhow::{Context, anyhow};
 use futures_util::future::{join_all, try_join_all};
 use tao_model::layout::{CopyPlan, DatabasePlan};
 use tao_model::{
-    Answer, Assoc, AssocKey, Catalog, Change, Item, ListKey, Mark, Position, Query, Reading, Shard,
-    UpdateBody,
+    Answer, Assoc, AssocKey, Attempt, Catalog, Change, Item, ListKey, Lockable, Locks, Mark,
+    Position, Query, Reading, Shard, UpdateBody,
 };
 use tao_store::{Store, StoreError, Tally, within};
 
@@ -41,6 +41,36 @@ impl Primaries {
 
     pub(crate) fn of(&self, shard: Shard) -> &dyn Store {
         &*self.stores[self.catalog.layout.database_of(shard)]
+    }
+
+    /// Raises every database to the newest feature level. After a failure, it can be run again.
+    pub async fn finalize(&self) -> anyhow::Result<()> {
+        let layout = &self.catalog.layout;
+        let name = |index: usize| layout.databases.get(index).map_or("", |plan| plan.name.as_str());
+        // The features come on with the catalog's database, so older leaders must be out of the others.
+        let mut stores = Vec::from_iter(self.stores.iter().enumerate());
+        stores.sort_by_key(|(index, _)| name(*index) == layout.catalog_database);
+        for (index, store) in stores {
+            store.finalize().await.map_err(|error| {
+                anyhow!(
+                    "cannot finalize {}: {}; run this again",
+                    ["database", name(index)].join(" ").trim_end(),
+                    error.cause()
+                )
+            })?;
+        }
+        Ok(())
+    }
+
+    /// What the commits that are under way have locked, with each one's attempt.
+    pub(crate) async fn locks(&self) -> anyhow::Result<BTreeSet<(Lockable, Attempt)>> {
+        let mut all = BTreeSet::new();
+        for store in &self.stores {
+            for (_, Locks { owner, held }) in in_time(store.unfinished()).await?.locks {
+                all.extend(held.into_keys().map(|what| (what, owner.attempt)));
+            }
+        }
+        Ok(all)
     }
 
     pub(crate) async fn heads(&self) -> anyhow::Result<Heads> {

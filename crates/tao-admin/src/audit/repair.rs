@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 
 use anyhow::anyhow;
 use tao_model::{
-    Assoc, AssocChange, AssocKey, Catalog, Change, Id, Item, ListKey, Mark, Object, ObjectState,
-    Otype, Shard, Version,
+    Assoc, AssocChange, AssocKey, Catalog, Change, Id, Item, ListKey, Lockable, Mark, Object,
+    ObjectState, Otype, Shard, UniqueValue, Version,
 };
 use tao_store::{Effects, Needs, StoreError, Transaction};
 
@@ -79,8 +79,14 @@ impl Primaries {
                         self.delete_if_orphan(*id, now_ms).await?;
                     }
                 }
-                // A repair cannot reach a lagging cache sooner, and misplaced rows need SQL.
-                Fault::Behind(_) | Fault::Misplaced(_) => {}
+                Fault::Unclaimed { claim, .. } | Fault::StaleClaim(claim) => {
+                    self.reclaim(*claim, item.id(), now_ms).await?
+                }
+                // A repair cannot hurry a cache or a commit, and the other faults need a person's choice.
+                Fault::Behind(_)
+                | Fault::Locked
+                | Fault::Misplaced(_)
+                | Fault::SharedValue { .. } => {}
             }
         }
         for item in items {
@@ -97,7 +103,7 @@ impl Primaries {
         match in_time(edit.transaction.load(edit.catalog, &needs)).await {
             Err(StoreError::Orphan { otype, .. }) => {
                 edit.effects.objects.insert(id, None);
-                edit.log(Change::Object { id, otype, state: ObjectState::Deleted });
+                edit.log(Change::Object { id, otype, state: ObjectState::Deleted, commit: None });
                 edit.commit().await
             }
             Err(error) if !error.is_about_content() => Err(error.into()),
@@ -109,11 +115,46 @@ impl Primaries {
     /// so the inverse of any later write is applied after this repair.
     async fn pair_up(&self, Pair { home, far }: Pair, now_ms: i64) -> anyhow::Result<()> {
         let mut edit = self.edit(self.catalog.shard(far.list.id1), now_ms).await?;
+        if self.is_any_locked(&[Lockable::Assoc(home)]).await? {
+            return Ok(());
+        }
         // Recount first, so that caches drop the list instead of patching a wrong copy.
         let length = edit.recount(far.list).await?;
         let (home, _) = self.entries(&[home]).await?.remove(0).map_err(|cause| anyhow!(cause))?;
         edit.set(far, home.map(|home| Assoc { id2: far.id2, ..home }), length).await?;
         edit.commit().await
+    }
+
+    /// Makes a claim agree with an object. A write that changes the object's value needs the claim's
+    /// shard, so the object cannot change in that respect while the shard is locked.
+    async fn reclaim(&self, claim: AssocKey, id: Id, now_ms: i64) -> anyhow::Result<()> {
+        let mut edit = self.edit(self.catalog.shard(claim.list.id1), now_ms).await?;
+        let named = self.entries(&[claim]).await?.remove(0).ok().and_then(|(found, _)| found);
+        let holder = named.map_or(id, |it| UniqueValue::holder(it.time));
+        if self
+            .is_any_locked(&[
+                Lockable::Assoc(claim),
+                Lockable::Object(id),
+                Lockable::Object(holder),
+            ])
+            .await?
+        {
+            return Ok(());
+        }
+        let (time, fields) = UniqueValue::claim_state(id);
+        let new = match self.mismatches(&[(claim, id)]).await?.remove(0).map(|it| it.fault) {
+            Some(Fault::Unclaimed { .. }) => Some(Assoc { id2: claim.id2, time, fields }),
+            Some(Fault::StaleClaim(_)) => None,
+            _ => return Ok(()),
+        };
+        let length = edit.recount(claim.list).await?;
+        edit.set(claim, new, length).await?;
+        edit.commit().await
+    }
+
+    /// Rows that a commit has locked may differ only because the commit is not finished.
+    async fn is_any_locked(&self, items: &[Lockable]) -> anyhow::Result<bool> {
+        Ok(self.locks().await?.iter().any(|(what, _)| items.contains(what)))
     }
 
     async fn edit(&self, shard: Shard, now_ms: i64) -> anyhow::Result<Edit<'_>> {
@@ -149,7 +190,7 @@ impl Edit<'_> {
             (found.as_ref().map_or(Otype(0), |it| it.otype), Version(self.next().position.0));
         let bytes = found.as_ref().map_or(0, |object| object.fields.len());
         self.effects.objects.extend(found.map(|object| (id, Some(Object { version, ..object }))));
-        self.log(Change::Object { id, otype, state: ObjectState::Invalidated });
+        self.log(Change::Object { id, otype, state: ObjectState::Invalidated, commit: None });
         Ok(bytes)
     }
 
@@ -165,7 +206,7 @@ impl Edit<'_> {
         if old != new {
             let count = (length + u64::from(new.is_some())).saturating_sub(old.is_some().into());
             let old_time = old.map(|old| old.time);
-            self.log(Change::Assoc(AssocChange { key, old_time, new, count }));
+            self.log(Change::Assoc(AssocChange { key, old_time, new, count, commit: None }));
         }
         Ok(())
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use tao_model::{Address, Assoc, AssocKey, Excerpt, Item, Schema, Shard};
+use tao_model::{Address, Assoc, AssocKey, Excerpt, Id, Item, Schema, Shard};
 use tao_store::Tally;
 
 /// Bounds the report's memory. Further faults are counted, but not listed.
@@ -14,6 +14,7 @@ pub struct Report {
     /// Objects and lists, each of which must be readable and rightly counted.
     pub items: Score,
     pub pairs: Score,
+    pub unique_values: Score,
     /// Cached copies that could not be compared, because they changed during the check.
     pub skipped: u64,
     /// The first 100,000 findings.
@@ -47,11 +48,25 @@ pub enum Fault {
     Unreadable(String),
     /// The item has rows under this shard, which is not its own, so no read finds them.
     Misplaced(Shard),
+    /// The object has a unique value whose claim is missing, or names an object without the value.
+    Unclaimed {
+        field: String,
+        claim: AssocKey,
+    },
+    /// A claim names the object, which does not have the value.
+    StaleClaim(AssocKey),
+    /// Another object has the same unique value.
+    SharedValue {
+        field: String,
+        other: Id,
+    },
+    /// A commit has kept the item locked for the whole grace period.
+    Locked,
 }
 
 impl Report {
     pub fn total(&self) -> Score {
-        let scores = [self.copies, self.items, self.pairs];
+        let scores = [self.copies, self.items, self.pairs, self.unique_values];
         let sum = |part: fn(&Score) -> u64| scores.iter().map(part).sum();
         Score { checked: sum(|score| score.checked), wrong: sum(|score| score.wrong) }
     }
@@ -111,6 +126,20 @@ impl Fault {
                 ),
                 _ => format!("its entry {id2} is not like its inverse; a repair copies that"),
             },
+            Self::Unclaimed { field, .. } => format!(
+                "a lookup by its {} does not find it; a repair claims the value",
+                Excerpt(field)
+            ),
+            Self::StaleClaim(_) => {
+                "it holds a unique value that it no longer has; a repair frees the value".into()
+            }
+            Self::SharedValue { field, other } => format!(
+                "object {other} has the same {}; change it on one of the two",
+                Excerpt(field)
+            ),
+            Self::Locked => {
+                "an unfinished commit keeps it locked; the leaders' logs say why".into()
+            }
             Self::Misplaced(shard) => {
                 format!("it has rows in shard {}, which is not its own; fix them in SQL", shard.0)
             }

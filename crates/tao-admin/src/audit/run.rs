@@ -1,12 +1,13 @@
 //! The course of an audit: note where the shards stand, wait out the grace period, and then check
 //! what is in scope, a batch at a time.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use tao_model::{Change, Holding, Item, Mark, Position, Query, Reading, Shard};
 use tokio::time::sleep;
 
+use super::claims::{Link, Mismatch};
 use super::compare::{self, Verdict};
 use super::primaries::{Heads, in_time};
 use super::rows::{Rows, Suspects};
@@ -33,19 +34,32 @@ pub struct Audit<'a> {
     due: Heads,
     selection: Selection,
     suspects: Suspects,
+    /// Links that did not match. They are checked again, since a commit may have been under way.
+    suspect_links: BTreeMap<Link, Mismatch>,
     pub report: Report,
 }
 
 impl<'a> Audit<'a> {
     pub fn new(primaries: &'a Primaries, servers: &'a [Server], grace: Duration) -> Self {
-        let (due, selection, suspects, report) = Default::default();
-        Self { primaries, servers, grace, due, selection, suspects, report }
+        let (due, selection, suspects, suspect_links, report) = Default::default();
+        Self { primaries, servers, grace, due, selection, suspects, suspect_links, report }
     }
 
     /// Runs one round of checks, and adds the results to the report.
     pub async fn round(&mut self, scope: Scope<'_>) -> anyhow::Result<()> {
         let covered = std::mem::replace(&mut self.due, self.primaries.heads().await?);
+        let locks = self.primaries.locks().await?;
         sleep(self.grace).await;
+        let stuck: BTreeSet<_> = self
+            .primaries
+            .locks()
+            .await?
+            .intersection(&locks)
+            .map(|(what, _)| what.item())
+            .collect();
+        for item in stuck {
+            self.report.note(|report| &mut report.items, item, Some(Fault::Locked));
+        }
         match scope {
             Scope::WrittenSince(since_ms) => {
                 for (shard, head) in self.due.clone() {
@@ -66,6 +80,7 @@ impl<'a> Audit<'a> {
             }
         }
         self.check().await?;
+        self.judge_suspect_links().await?;
         self.rows().judge_suspects().await
     }
 
@@ -110,6 +125,7 @@ impl<'a> Audit<'a> {
                 self.selection.items.insert(*item);
                 self.selection.pairs.extend(Pair::of(*key, &self.primaries.catalog.schema));
             }
+            Fault::StaleClaim(claim) => self.selection.add_whole(Item::List(claim.list)),
             Fault::Misplaced(_) => {
                 self.report.note(|report| &mut report.items, *item, Some(fault.clone()))
             }
@@ -143,7 +159,30 @@ impl<'a> Audit<'a> {
                 selection.add_whole(*item);
             }
         }
+        let links = Vec::from_iter(self.primaries.links(&selection.items).await?);
+        for (link, mismatch) in links.iter().zip(self.primaries.mismatches(&links).await?) {
+            match mismatch {
+                Some(mismatch) => _ = self.suspect_links.insert(*link, mismatch),
+                None => {
+                    self.report.note(|report| &mut report.unique_values, Item::Object(link.1), None)
+                }
+            }
+        }
         self.rows().check(&selection).await
+    }
+
+    /// Reports a link as wrong if it is no different after a grace period.
+    async fn judge_suspect_links(&mut self) -> anyhow::Result<()> {
+        let suspects = std::mem::take(&mut self.suspect_links);
+        if !suspects.is_empty() {
+            sleep(self.grace).await;
+        }
+        let now = self.primaries.mismatches(&Vec::from_iter(suspects.keys().copied())).await?;
+        for (((_, id), before), now) in suspects.into_iter().zip(now) {
+            let fault = now.filter(|now| *now == before).map(|it| it.fault);
+            self.report.note(|report| &mut report.unique_values, Item::Object(id), fault);
+        }
+        Ok(())
     }
 
     fn rows(&mut self) -> Rows<'_> {

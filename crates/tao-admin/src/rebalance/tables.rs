@@ -13,7 +13,7 @@ pub struct Tables {
     pub log: Sharded,
     pub receipts: Sharded,
     /// Small tables whose changes are not in the log.
-    pub unlogged: [Sharded; 3],
+    pub unlogged: [Sharded; 5],
 }
 
 impl Tables {
@@ -53,6 +53,8 @@ impl Tables {
                 &receipt,
             ),
             unlogged: [
+                Sharded::new("tao_locks", &[("attempt", Blob)], &[("locks", Blob)]),
+                Sharded::new("tao_decisions", &[("attempt", Blob)], &[("decision", Blob)]),
                 Sharded::new(
                     "tao_gaps",
                     &[("after_position", Unsigned)],

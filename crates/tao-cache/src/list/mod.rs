@@ -2,9 +2,11 @@
 //! reply, and any other list as a packed [`Head`].
 
 mod chunk;
+mod encoded;
 mod head;
 mod select;
 mod short;
 
+pub use encoded::EncodedAssocs;
 pub use head::{Entries, Head};
-pub use short::{EncodedAssocs, Short};
+pub use short::Short;

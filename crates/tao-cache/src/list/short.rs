@@ -3,10 +3,10 @@
 //! The first byte is the number of entries. The entries follow in list order, each encoded as the
 //! public API's `assocs` field. An entry always has its id2 and its time, even if they are zero.
 
-use prost::encoding::{decode_varint, encode_varint, encoded_len_varint};
+use prost::encoding::{encode_varint, encoded_len_varint};
 use tao_model::{AssocRef, Id, Query, TimeSpan, Window};
 
-use super::Head;
+use super::{EncodedAssocs, Head};
 use crate::{Assocs, View};
 
 /// Beyond these, a search by id2 or time is slow, and packed chunks are much smaller.
@@ -20,10 +20,6 @@ const TIME_KEY: u8 = 0x10;
 
 #[derive(Clone, Copy)]
 pub struct Short<'a>(pub &'a [u8]);
-
-/// Consecutive entries of a short list.
-#[derive(Clone, Copy)]
-pub struct EncodedAssocs<'a>(&'a [u8]);
 
 impl<'a> Short<'a> {
     /// `None` unless the head is a whole list, and short.
@@ -99,42 +95,5 @@ impl<'a> Short<'a> {
             [id2] => View::single(self.entries().find(|entry| entry.id2 == *id2), span),
             _ => View::picked(self.entries().filter(is_wanted).collect(), span),
         }
-    }
-}
-
-impl<'a> EncodedAssocs<'a> {
-    /// The entries as they stand in a response, without the defaults of their fields.
-    #[inline]
-    pub fn as_bytes(&self) -> &'a [u8] {
-        self.0
-    }
-
-    /// Splits off the leading entries for which `is_taken` holds, but no more than `most`.
-    #[inline]
-    fn split(self, most: u64, is_taken: impl Fn(AssocRef<'_>) -> bool) -> (Self, Self) {
-        let (mut rest, mut next) = (self, self);
-        for _ in 0..most {
-            if !next.next().is_some_and(&is_taken) {
-                break;
-            }
-            rest = next;
-        }
-        (Self(&self.0[..self.0.len() - rest.0.len()]), rest)
-    }
-}
-
-impl<'a> Iterator for EncodedAssocs<'a> {
-    type Item = AssocRef<'a>;
-
-    #[inline]
-    fn next(&mut self) -> Option<AssocRef<'a>> {
-        let after_key = |input: &mut &[u8]| {
-            *input = input.get(1..)?;
-            decode_varint(input).ok()
-        };
-        let len = after_key(&mut self.0)?;
-        let mut entry = self.0.split_off(..len as usize)?;
-        let (id2, time) = (after_key(&mut entry)?, after_key(&mut entry)?);
-        Some(AssocRef { id2: Id(id2), time: time.cast_signed(), fields: entry })
     }
 }

@@ -54,7 +54,8 @@ fn p3_a_reset_that_arrives_late_does_not_turn_time_back() {
 #[test]
 fn p5_changes_beyond_a_gap_are_not_applied() {
     let world = World::new(1 << 20);
-    let change = Change::Object { id: Id(1), otype: Otype(0), state: ObjectState::Deleted };
+    let change =
+        Change::Object { id: Id(1), otype: Otype(0), state: ObjectState::Deleted, commit: None };
     let after = Mark { shard: SHARD, position: Position(1) };
     world.cache.apply(&[Update::complete(after, vec![change])], world.now);
     assert_eq!(world.cache.position(SHARD), Position(0));

@@ -36,8 +36,12 @@ fn keys(cache: &Cache, rank: u8) -> Vec<Key> {
 #[test]
 fn p5_a_chunk_is_taken_only_with_every_change_since_and_never_from_the_future() {
     let (cache, chunk) = (cache(), absences(&[1, 2], 0));
-    let changes =
-        vec![Change::Object { id: Id(1), otype: Otype(0), state: ObjectState::Invalidated }];
+    let changes = vec![Change::Object {
+        id: Id(1),
+        otype: Otype(0),
+        state: ObjectState::Invalidated,
+        commit: None,
+    }];
     assert!(!cache.import(
         &SnapshotChunk { mark: Mark { position: Position(1), ..START }, ..absences(&[1], 0) },
         &changes,

@@ -52,7 +52,12 @@ impl World {
         let (id, otype) = (Id(id), Otype(0));
         let Some(bytes) = bytes else {
             self.objects.remove(&id);
-            return self.log(Change::Object { id, otype, state: ObjectState::Deleted });
+            return self.log(Change::Object {
+                id,
+                otype,
+                state: ObjectState::Deleted,
+                commit: None,
+            });
         };
         let (version, fields) =
             (Version(self.position.0 + 1), Fields::from_encoded(vec![7; bytes]));
@@ -70,7 +75,13 @@ impl World {
         let old_time = entries.remove(&id2).map(|old| old.time);
         entries.extend(new.clone().map(|new| (id2, new)));
         let count = entries.len() as u64;
-        self.log(Change::Assoc(AssocChange { key: AssocKey { list, id2 }, old_time, new, count }));
+        self.log(Change::Assoc(AssocChange {
+            key: AssocKey { list, id2 },
+            old_time,
+            new,
+            count,
+            commit: None,
+        }));
     }
 
     pub fn grow_list(&mut self, list: ListKey, len: u64) {

@@ -2,16 +2,14 @@
 
 mod read;
 
-use serde_json::json;
-use tao_client::{ChangeAssocType, DeleteAssoc, NewAssoc};
-use tao_files::json_out::integer;
+use tao_client::{AnyWrite, ChangeAssocType, DeleteAssoc, NewAssoc, UpdateAssoc};
 use tao_files::value;
 
-use self::read::List;
-use crate::arguments::{self, Assignments, Retry};
-use crate::exit;
+pub use self::read::List;
+use crate::arguments::{self, Assignments, Changes, Retry};
 use crate::output::Format;
-use crate::remote::{self, Connection};
+use crate::remote::Connection;
+use crate::write::{self, FieldParser};
 
 #[derive(clap::Args)]
 pub struct AssocSettings {
@@ -23,6 +21,14 @@ pub struct AssocSettings {
 
 #[derive(clap::Subcommand)]
 enum AssocCommand {
+    #[command(flatten)]
+    Write(WriteCommand),
+    #[command(flatten)]
+    Read(read::ReadCommand),
+}
+
+#[derive(clap::Subcommand)]
+pub enum WriteCommand {
     /// Add or replace an association, and its inverse
     #[command(after_help = "Examples:
   tao assoc add 5 likes 101
@@ -33,6 +39,24 @@ enum AssocCommand {
         #[command(flatten)]
         fields: Assignments,
         /// An integer in any unit, or ISO 8601 for Unix milliseconds [default: the time that it has, or now]
+        #[arg(long, value_parser = arguments::time, allow_negative_numbers = true)]
+        time: Option<i64>,
+        /// Leave the association as it is if it exists
+        #[arg(long)]
+        if_absent: bool,
+    },
+    /// Set, remove or increment some fields of an association that exists, and of its inverse
+    #[command(after_help = "Examples:
+  tao assoc update 1 friend 2 met=downstream")]
+    #[command(group = clap::ArgGroup::new("change").args(["fields", "remove", "increment", "time"]).required(true).multiple(true))]
+    Update {
+        #[command(flatten)]
+        target: Target,
+        #[command(flatten)]
+        fields: Assignments,
+        #[command(flatten)]
+        changes: Changes,
+        /// An integer in any unit, or ISO 8601 for Unix milliseconds [default: the time that it has]
         #[arg(long, value_parser = arguments::time, allow_negative_numbers = true)]
         time: Option<i64>,
     },
@@ -48,13 +72,11 @@ enum AssocCommand {
         target: Target,
         new_atype: String,
     },
-    #[command(flatten)]
-    Read(read::ReadCommand),
 }
 
 /// The association that a write is for.
 #[derive(clap::Args)]
-struct Target {
+pub struct Target {
     #[command(flatten)]
     list: List,
     #[arg(value_parser = value::id)]
@@ -68,29 +90,46 @@ pub async fn run(
     AssocSettings { command, format }: AssocSettings,
 ) -> anyhow::Result<()> {
     let client = target.client().await?;
-    let record = match command {
-        AssocCommand::Read(command) => return read::run(&client, command, format).await,
-        AssocCommand::Add { target: Target { list, id2, retry }, fields, time } => {
-            let schema = remote::schema(&client).await?;
-            let rules =
-                &schema.assoc_type_named("atype", &list.atype).map_err(exit::failed)?.fields;
-            let assoc = NewAssoc::new(list.id1, &list.atype, id2)
-                .set_all(fields.parse(&list.atype, rules)?);
-            let assoc = time.into_iter().fold(assoc, NewAssoc::time).request_id(&retry.request_id);
-            let done = client.write(assoc).await.map_err(exit::refused)?;
-            json!({ "created": done.output.created, "time": integer(done.output.time), "token": done.token })
+    match command {
+        AssocCommand::Read(command) => read::run(&client, command, format).await,
+        AssocCommand::Write(command) => {
+            write::send(&client, command.parse(&FieldParser::new(&client)).await?, format).await
         }
-        AssocCommand::Delete(Target { list, id2, retry }) => {
-            let delete = DeleteAssoc::new(list.id1, &list.atype, id2).request_id(&retry.request_id);
-            let done = client.write(delete).await.map_err(exit::refused)?;
-            json!({ "deleted": done.output, "token": done.token })
-        }
-        AssocCommand::ChangeType { target: Target { list, id2, retry }, new_atype } => {
-            let change = ChangeAssocType::new(list.id1, &list.atype, id2, &new_atype);
-            let done =
-                client.write(change.request_id(&retry.request_id)).await.map_err(exit::refused)?;
-            json!({ "changed": done.output, "token": done.token })
-        }
-    };
-    format.record(&record)
+    }
+}
+
+impl WriteCommand {
+    pub async fn parse(self, parser: &FieldParser<'_>) -> anyhow::Result<AnyWrite> {
+        Ok(match self {
+            Self::Add { target: Target { list, id2, retry }, fields, time, if_absent } => {
+                let assoc = NewAssoc::new(list.id1, &list.atype, id2)
+                    .set_all(parser.of_atype(&list.atype, &fields).await?);
+                let assoc =
+                    time.into_iter().fold(assoc, NewAssoc::time).request_id(&retry.request_id);
+                if if_absent { assoc.if_absent() } else { assoc }.into()
+            }
+            Self::Update { target: Target { list, id2, retry }, fields, changes, time } => {
+                let update = UpdateAssoc::new(list.id1, &list.atype, id2)
+                    .set_all(parser.of_atype(&list.atype, &fields).await?);
+                let update =
+                    changes.remove.iter().map(String::as_str).fold(update, UpdateAssoc::remove);
+                let update = changes
+                    .increments()?
+                    .into_iter()
+                    .fold(update, |it, (name, by)| it.increment(name, by));
+                time.into_iter()
+                    .fold(update, UpdateAssoc::time)
+                    .request_id(&retry.request_id)
+                    .into()
+            }
+            Self::Delete(Target { list, id2, retry }) => {
+                DeleteAssoc::new(list.id1, &list.atype, id2).request_id(&retry.request_id).into()
+            }
+            Self::ChangeType { target: Target { list, id2, retry }, new_atype } => {
+                ChangeAssocType::new(list.id1, &list.atype, id2, &new_atype)
+                    .request_id(&retry.request_id)
+                    .into()
+            }
+        })
+    }
 }

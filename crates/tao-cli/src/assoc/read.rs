@@ -9,7 +9,7 @@ use serde_json::json;
 use tao_client::{Assoc, Client, Cursor, Page};
 use tao_files::{json_out, value};
 #[derive(clap::Args)]
-pub(super) struct List {
+pub struct List {
     #[arg(value_parser = value::id)]
     pub id1: u64,
     pub atype: String,

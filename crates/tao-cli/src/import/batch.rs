@@ -7,6 +7,8 @@ use tao_files::{Key, Row};
 use tao_model::{Id, Schema, Shard, Value};
 use tokio::sync::OwnedSemaphorePermit;
 
+use super::job::Job;
+
 pub struct Queued {
     pub row: Row,
     pub shard: Shard,
@@ -40,7 +42,10 @@ pub fn home(key: Key) -> Id {
 }
 
 /// Merges rows with the same key into one row that has the effect of writing them in order.
-pub fn coalesce(schema: &Schema, rows: impl IntoIterator<Item = Row>) -> Vec<Row> {
+pub fn coalesce(
+    Job { schema, if_absent, .. }: &Job,
+    rows: impl IntoIterator<Item = Row>,
+) -> Vec<Row> {
     let (mut kept, mut indexes) = (Vec::<Row>::new(), HashMap::new());
     for row in rows {
         match indexes.entry(identity(schema, row.key)) {
@@ -48,6 +53,7 @@ pub fn coalesce(schema: &Schema, rows: impl IntoIterator<Item = Row>) -> Vec<Row
                 index.insert(kept.len());
                 kept.push(row);
             }
+            Entry::Occupied(_) if *if_absent && matches!(row.key, Key::Assoc(_)) => {}
             Entry::Occupied(index) => {
                 let earlier = &mut kept[*index.get()];
                 *earlier = Row { time: row.time.or(earlier.time), ..row };

@@ -10,6 +10,7 @@ use tao_model::{Error, Reason, Schema};
 use tokio::sync::Semaphore;
 
 use super::progress::Progress;
+use super::rules::Rules;
 
 pub const MAX_PROBLEMS: usize = 20;
 
@@ -18,13 +19,15 @@ pub struct Job {
     pub client: Client,
     pub schema: Schema,
     pub options: Options,
+    /// Whether to leave the associations that exist as they are.
+    pub if_absent: bool,
     /// The file's name in messages.
     pub name: String,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Goal {
-    /// Finds bad rows, and ids that objects of another type have.
+    /// Finds bad rows, and rows that the cluster would refuse.
     Check,
     Write,
 }
@@ -45,6 +48,7 @@ pub struct Pass {
     pub job: Arc<Job>,
     pub goal: Goal,
     pub progress: Progress,
+    pub rules: Rules,
     pub outcome: Mutex<Outcome>,
     /// The memory budget for queued rows, in bytes. Closing it ends the pass early.
     pub room: Arc<Semaphore>,

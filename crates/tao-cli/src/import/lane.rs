@@ -10,15 +10,13 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use tao_client::{NewAssoc, NewObject, Value};
 use tao_files::{Key, Problem, Row};
-use tao_model::{Id, Otype, Reason, Result, limits, within_bytes};
+use tao_model::{Reason, Result, limits, within_bytes};
 use tokio::sync::mpsc::UnboundedReceiver;
 
 use super::batch::{self, Queued};
 use super::job::{Goal, Job, Pass};
 
 const BATCH_BYTES: usize = 2 << 20;
-const ID_REMEDY: &str = "ids are unique across types, so give --id-offset, and the same as \
-    --id1-offset or --id2-offset for associations";
 
 pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
     let mut sorted = VecDeque::new();
@@ -36,7 +34,7 @@ pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
         let taken = within_bytes(waiting, BATCH_BYTES, |it| it.room.num_permits());
         let (rows, room): (Vec<_>, Vec<_>) =
             taken.map(|Queued { row, room, .. }| (row, room)).unzip();
-        let rows = batch::coalesce(&pass.job.schema, rows).into_iter();
+        let rows = batch::coalesce(&pass.job, rows).into_iter();
         let mut sent: FuturesUnordered<_> =
             rows.map(async |row| (row.line, send(pass, row).await)).collect();
         let mut refused = 0;
@@ -47,8 +45,12 @@ pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
                 return pass.fail(error);
             }
             let problem = Problem::at(line, &error);
-            let is_about_id = error.reason == Reason::IdTaken;
-            pass.report(if is_about_id { problem.in_column("id") } else { problem }, error.reason);
+            let column = if error.reason == Reason::IdTaken {
+                Some("id")
+            } else {
+                error.metadata.get("field").map(String::as_str)
+            };
+            pass.report(column.into_iter().fold(problem, Problem::in_column), error.reason);
             refused += 1;
         }
         pass.progress.rows.fetch_add((room.len() - refused) as u64, Ordering::Relaxed);
@@ -56,24 +58,26 @@ pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
 }
 
 async fn send(pass: &Pass, row: Row) -> Result<()> {
-    let Job { client, schema, .. } = &*pass.job;
+    if pass.goal == Goal::Check {
+        return pass.rules.check(&row).await;
+    }
+    let Job { client, schema, if_absent, .. } = &*pass.job;
     let fields = row.fields.into_iter().map(|(name, it)| (name, Value::from_model(it))).collect();
-    let was_resent = match (pass.goal, row.key) {
-        (Goal::Check, Key::Object(id, otype)) => return check_id(&pass.job, id, otype).await,
-        (Goal::Check, Key::Assoc(_)) => return Ok(()),
-        (Goal::Write, Key::Object(id, otype)) => {
+    let was_resent = match row.key {
+        Key::Object(id, otype) => {
             let object = NewObject::new(&schema.object_type(otype)?.name).id(id.0).replace();
             let object = row.time.into_iter().fold(object.set_all(fields), NewObject::created_ms);
             let written = client.write(object).await;
             if written.as_ref().is_err_and(|error| error.reason == tao_client::Reason::IdTaken) {
                 // Prefer the error of `check_id`, which tells the user about --id-offset.
-                check_id(&pass.job, id, otype).await?;
+                pass.rules.check_id(id, otype).await?;
             }
             written.map(|written| written.was_resent)
         }
-        (Goal::Write, Key::Assoc(key)) => {
+        Key::Assoc(key) => {
             let atype = &schema.assoc_type(key.list.atype)?.name;
             let assoc = NewAssoc::new(key.list.id1.0, atype, key.id2.0).set_all(fields);
+            let assoc = if *if_absent { assoc.if_absent() } else { assoc };
             let written = client.write(row.time.into_iter().fold(assoc, NewAssoc::time)).await;
             written.map(|written| written.was_resent)
         }
@@ -82,16 +86,4 @@ async fn send(pass: &Pass, row: Row) -> Result<()> {
         pass.outcome.lock().has_repeated = true;
     }
     Ok(())
-}
-
-/// Fails if an object of another type has the id.
-async fn check_id(job: &Job, id: Id, otype: Otype) -> Result<()> {
-    match job.client.obj_get(id.0).await.map_err(tao_client::Error::into_model)? {
-        Some(holder) if holder.otype != job.schema.object_type(otype)?.name => Err(Reason::IdTaken
-            .because(format!(
-                "id {id} is taken by an object of type {}; {ID_REMEDY}",
-                holder.otype
-            ))),
-        _ => Ok(()),
-    }
 }

@@ -6,6 +6,7 @@ mod job;
 mod lane;
 mod pass;
 mod progress;
+mod rules;
 mod settings;
 
 use std::fs::File;
@@ -37,7 +38,7 @@ pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<
     let (source, options) = command.resolve(&schema).map_err(exit::failed)?;
     let is_stdin = source.file.as_os_str() == "-";
     let name = if is_stdin { "standard input".into() } else { source.file.display().to_string() };
-    let job = Arc::new(Job { client, schema, options, name });
+    let job = Arc::new(Job { client, schema, options, if_absent: source.if_absent, name });
     let open = || -> anyhow::Result<Box<dyn Read + Send>> {
         if is_stdin {
             return Ok(Box::new(std::io::stdin()));

@@ -19,6 +19,7 @@ use super::batch::{self, Queued};
 use super::job::{Goal, Job, Outcome, Pass, counted};
 use super::lane;
 use super::progress::Progress;
+use super::rules::Rules;
 
 const LANES: usize = 4;
 /// The memory budget for rows that have been read but not yet checked or written.
@@ -32,8 +33,14 @@ pub async fn run(
 ) -> anyhow::Result<Outcome> {
     let progress = Progress::new(if goal == Goal::Check { "checked" } else { "wrote" }, bytes)?;
     let room = Arc::new(Semaphore::new(QUEUED_BYTES));
-    let pass =
-        Arc::new(Pass { job: Arc::clone(job), goal, progress, outcome: Mutex::default(), room });
+    let pass = Arc::new(Pass {
+        job: Arc::clone(job),
+        goal,
+        progress,
+        rules: Rules::new(&job.client, &job.schema),
+        outcome: Mutex::default(),
+        room,
+    });
     let (senders, receivers): (Vec<_>, Vec<_>) =
         (0..LANES).map(|_| mpsc::unbounded_channel()).unzip();
     let (reading, runtime) = (Arc::clone(&pass), Handle::current());
@@ -54,15 +61,27 @@ impl Pass {
             Ok(reader) => reader,
             Err(problem) => return self.report(problem, Reason::Malformed),
         };
+        let mut has_queued_objects = false;
         while !self.room.is_closed()
             && let Some(row) = reader.next()
         {
             match row {
                 Err(problem) => self.report(problem, Reason::Malformed),
-                Ok(row) if self.goal == Goal::Check && matches!(row.key, Key::Assoc(_)) => {
+                Ok(row) if self.goal == Goal::Check && !self.rules.note(row.key) => {
                     self.progress.rows.fetch_add(1, Ordering::Relaxed);
                 }
                 Ok(row) => {
+                    // An association with typed ends must not overtake its objects.
+                    match row.key {
+                        Key::Object(..) => has_queued_objects = true,
+                        Key::Assoc(key)
+                            if has_queued_objects && schema.ends(key).next().is_some() =>
+                        {
+                            drop(runtime.block_on(self.room.acquire_many(QUEUED_BYTES as u32)));
+                            has_queued_objects = false;
+                        }
+                        Key::Assoc(_) => {}
+                    }
                     let bytes = batch::weight_bytes(&row).min(QUEUED_BYTES) as u32;
                     let Ok(room) =
                         runtime.block_on(Arc::clone(&self.room).acquire_many_owned(bytes))

@@ -63,6 +63,9 @@ pub struct Source {
     /// Check every row, and write nothing
     #[arg(long)]
     pub dry_run: bool,
+    /// Leave the associations that exist as they are. Objects are still replaced
+    #[arg(long)]
+    pub if_absent: bool,
 }
 
 #[derive(clap::Args)]

@@ -7,12 +7,14 @@ use futures_util::future::Either;
 use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
-use tao_model::{Result, limits};
+use tao_model::{Reason, Result, limits};
+use tao_proto::commit::{max_reply_bytes, operations_in};
 use tao_proto::{Encoded, Frames};
 use tao_rpc::budget::{Charge, SMALL_REPLY_BYTES};
 
 use super::hits::{PASS_BYTES, PASS_OPERATIONS};
 use super::operation::{RequestContext, SMALL_OUTCOME_BYTES, Work};
+use crate::read::render;
 
 /// Every operation is guaranteed room for a small outcome. Larger outcomes share the rest of the
 /// reply, first come first served.
@@ -33,6 +35,15 @@ impl ReplySpace {
 
     fn max_outcome_bytes(&self) -> usize {
         SMALL_OUTCOME_BYTES + self.spare_bytes()
+    }
+
+    /// Sets room aside for a write's outcome, which must be reported whatever its size.
+    fn try_reserve(&self, outcome_bytes: usize) -> bool {
+        let fits = outcome_bytes <= self.max_outcome_bytes();
+        if fits {
+            self.spend(outcome_bytes.max(SMALL_OUTCOME_BYTES));
+        }
+        fits
     }
 
     /// Needs no atomic update: only the batch's task spends, and it does not await after checking.
@@ -112,6 +123,14 @@ pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded
     if hits.left.is_empty() {
         return Ok(Encoded(hits.outcomes));
     }
+    let more: usize =
+        hits.left.iter().map(|(index, _)| operations_in(operations.get(*index)) - 1).sum();
+    if count + more > limits::BATCH_OPERATIONS {
+        let total = count + more;
+        return Err(Reason::OverLimit.because(format!(
+            "the batch has {total} operations, counting each write of a commit; send 1,000 at most"
+        )));
+    }
     hits.outcomes.shrink_to(2 * hits.outcomes.len());
 
     let (mut others, now) = (vec![Vec::new(); hits.left.len()], request.cache.now());
@@ -125,16 +144,28 @@ pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded
         };
         // Free the capacity left by a reply that was rendered and then discarded.
         *out = Vec::new();
+        let is_write = matches!(rest.work, Work::Write(..));
+        if let Work::Write(_, call) = &rest.work
+            && !space.try_reserve(max_reply_bytes(call))
+        {
+            rest.refuse(out, render::too_large());
+            continue;
+        }
         let deadline = request.deadline_of(&rest, Duration::ZERO);
         let outcome = match rest.work {
             Work::Read(read) => {
                 Either::Left(read.finish(request, deadline, || space.max_outcome_bytes()))
             }
+            Work::Lookup(tag, lookup) => Either::Right(
+                request.look_up(tag, lookup, deadline, || space.max_outcome_bytes()).boxed(),
+            ),
             Work::Write(tag, call) => Either::Right(request.write(tag, *call, deadline)),
         };
         space.charge.lock().grow(size_of_val(&outcome));
         waiting.push(outcome.map(move |outcome| {
-            space.spend(outcome.len());
+            if !is_write {
+                space.spend(outcome.len());
+            }
             *out = outcome;
         }));
     }

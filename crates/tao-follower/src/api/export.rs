@@ -138,7 +138,10 @@ impl Export {
             rows.assocs.iter().filter(|(list, _)| self.selection.has_atype(list.atype))
         {
             let atype = schema.assoc_type(list.atype)?;
-            if self.stands_for_pair(schema, atype, *list, assoc) {
+            // Claims follow from their objects.
+            if Some(list.atype) != schema.claim_type()
+                && self.stands_for_pair(schema, atype, *list, assoc)
+            {
                 render::association(
                     &mut out,
                     2,

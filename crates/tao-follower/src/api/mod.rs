@@ -7,6 +7,7 @@ pub mod call;
 pub mod export;
 mod hits;
 pub mod neighbours;
+mod new_ids;
 mod operation;
 mod pipeline;
 mod reply_memory;

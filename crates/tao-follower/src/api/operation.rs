@@ -23,13 +23,14 @@ use tao_server::telemetry::metrics;
 
 use super::reply_memory::{self, NoRoom};
 use crate::read::local::LocalReader;
+use crate::read::lookup::{self, Lookup};
 use crate::read::reader::Reader;
 use crate::read::render;
-use crate::read::request::{ReadRequest, TaggedRead};
+use crate::read::request::{Read, ReadRequest, TaggedRead};
 use crate::write::Writer;
 
-/// No outcome of a write, and no error, takes more than this.
-pub const SMALL_OUTCOME_BYTES: usize = Error::MAX_MESSAGE_BYTES + 64;
+/// No error takes more than this, and no outcome of a write without increments, except a commit's.
+pub const SMALL_OUTCOME_BYTES: usize = Error::MAX_MESSAGE_BYTES + 96;
 
 /// An operation that could not be answered at once. Nothing has been done for it yet.
 pub struct Waiting {
@@ -41,11 +42,13 @@ pub enum Work {
     Read(TaggedRead),
     /// A write and its tag.
     Write(u64, Box<Call>),
+    Lookup(u64, Box<Lookup>),
 }
 
 impl Waiting {
     pub fn refuse(self, out: &mut Vec<u8>, error: Error) {
-        let (Work::Read(TaggedRead { tag, .. }) | Work::Write(tag, _)) = self.work;
+        let (Work::Read(TaggedRead { tag, .. }) | Work::Write(tag, _) | Work::Lookup(tag, _)) =
+            self.work;
         append_error(out, tag, error);
     }
 }
@@ -89,8 +92,16 @@ impl RequestContext {
             Ok(Some(Call::AssocCount(request))) => TaggedRead::parse(tag, request, &catalog),
             Ok(Some(Call::AssocRange(request))) => TaggedRead::parse(tag, request, &catalog),
             Ok(Some(Call::AssocTimeRange(request))) => TaggedRead::parse(tag, request, &catalog),
+            Ok(Some(Call::ObjLookup(request))) => match Lookup::parse(request, &catalog) {
+                Ok(lookup) => {
+                    return Some(Waiting { work: Work::Lookup(tag, lookup.into()), timeout_ms });
+                }
+                Err(error) => Err(error),
+            },
             Ok(Some(
                 write @ (Call::ObjAdd(_)
+                | Call::Commit(_)
+                | Call::AssocUpdate(_)
                 | Call::ObjUpdate(_)
                 | Call::ObjDelete(_)
                 | Call::AssocAdd(_)
@@ -121,6 +132,31 @@ impl RequestContext {
         let timeout =
             Some(Duration::from_millis(waiting.timeout_ms.into())).filter(|it| !it.is_zero());
         self.deadline.earlier(self.call.deadline(timeout.map(|time| time.saturating_sub(waited))))
+    }
+
+    /// Runs a lookup and encodes its outcome. `max_bytes` is called when the answer arrives.
+    pub async fn look_up(
+        &self,
+        tag: u64,
+        lookup: Box<Lookup>,
+        deadline: Deadline,
+        max_bytes: impl Fn() -> usize,
+    ) -> Vec<u8> {
+        let (mut out, catalog, account) =
+            (Vec::new(), Arc::clone(&self.cache.catalog()), &self.call.account);
+        let show = |schema: &Schema, read: &Read, view: View<'_>| {
+            let tagged = TaggedRead { tag, outcome_field: lookup::FIELD, read: read.clone() };
+            let appended = tagged.append(account, &mut out, schema, view, max_bytes());
+            out.shrink_to(2 * out.len());
+            appended
+        };
+        if let Err(error) =
+            reply_memory::look_up((&self.reader, &catalog), &lookup, (account, deadline), show)
+                .await
+        {
+            append_error(&mut out, tag, error);
+        }
+        out
     }
 
     /// Sends a write at once. The future resolves to the encoded outcome.

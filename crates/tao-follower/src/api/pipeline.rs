@@ -65,6 +65,13 @@ impl Handler for RequestContext {
             Work::Write(tag, call) => {
                 Deferred { reply: self.write(tag, *call, deadline), is_repeatable: false }
             }
+            Work::Lookup(tag, lookup) => {
+                let request = Arc::clone(self);
+                let reply = async move {
+                    request.look_up(tag, lookup, deadline, || limits::REPLY_BYTES).await
+                };
+                Deferred { reply: reply.boxed(), is_repeatable: true }
+            }
             Work::Read(read) => {
                 let request = Arc::clone(self);
                 let reply =

@@ -2,10 +2,11 @@
 //! and the read waits briefly for room and runs again.
 
 use tao_cache::View;
-use tao_model::{Result, Schema};
+use tao_model::{Catalog, Query, Result, Schema};
 use tao_rpc::Deadline;
 use tao_rpc::budget::{Account, SMALL_REPLY_BYTES};
 
+use crate::read::lookup::{self, Lookup};
 use crate::read::reader::Reader;
 use crate::read::request::Read;
 
@@ -55,4 +56,42 @@ pub async fn read<R>(
             Err(NoRoom(bytes)) => reserved = Some(deadline.bound(account.reserve(bytes)).await?),
         }
     }
+}
+
+/// Like [`read`], for the object that a lookup finds.
+pub async fn look_up<R>(
+    (reader, catalog): (&Reader, &Catalog),
+    lookup: &Lookup,
+    limits: (&Account, Deadline),
+    mut show: impl FnMut(&Schema, &Read, View<'_>) -> Result<R, NoRoom>,
+) -> Result<R> {
+    let (claim, mut last) = (lookup.read(catalog, lookup::claim_query(&lookup.value)), None);
+    for _ in 0..=lookup::MAX_MOVES {
+        let holder = |_: &Schema, view: View<'_>| Ok(lookup::holder(&view.into_answer()));
+        let holder = hit_or_read((reader, catalog), &claim, limits, holder).await?;
+        let Some(id) = holder.filter(|_| holder != last) else { break };
+        let object = lookup.read(catalog, Query::Object(id));
+        let show = |schema: &Schema, view: View<'_>| {
+            lookup.check(view).map(|it| show(schema, &object, it)).transpose()
+        };
+        if let Some(shown) = hit_or_read((reader, catalog), &object, limits, show).await? {
+            return Ok(shown);
+        }
+        last = holder;
+    }
+    Err(lookup.value.not_found())
+}
+
+async fn hit_or_read<R>(
+    (reader, catalog): (&Reader, &Catalog),
+    wanted: &Read,
+    limits: (&Account, Deadline),
+    mut show: impl FnMut(&Schema, View<'_>) -> Result<R, NoRoom>,
+) -> Result<R> {
+    if let Some(Ok(hit)) =
+        reader.try_read(catalog, wanted, reader.now(), |view| show(&catalog.schema, view))
+    {
+        return Ok(hit);
+    }
+    Box::pin(read(reader, wanted, limits, show)).await
 }

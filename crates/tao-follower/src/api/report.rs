@@ -43,6 +43,7 @@ fn routes(catalog: &Catalog, tier: &Tier) -> v1::GetRoutesResponse {
         gutter: addresses(&map.gutter),
         hot_shards: tier.hot.lock().shards(Instant::now()).map(|shard| shard.0.into()).collect(),
         inverses: inverses.collect(),
+        feature_level: catalog.level.0,
     }
 }
 

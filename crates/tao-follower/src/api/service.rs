@@ -12,6 +12,7 @@ use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::tao_service_server::TaoService;
 use tao_proto::{Encoded, Frames, to_status, v1};
+use tao_rpc::budget::Account;
 use tao_rpc::{Deadline, Multiplexer, Stop};
 use tao_server::{CallContext, ReplyStream};
 use tokio::sync::Semaphore;
@@ -20,10 +21,12 @@ use tonic::{Request, Response, Status, Streaming};
 
 use super::call::{Unary, deadline, respond, timeout};
 use super::operation::RequestContext;
-use super::{batch, reply_memory};
+use super::reply_memory::NoRoom;
+use super::{batch, new_ids, reply_memory};
 use crate::parts::{Parts, WhenReady};
+use crate::read::lookup::Lookup;
 use crate::read::render;
-use crate::read::request::ReadRequest;
+use crate::read::request::{Read, ReadRequest};
 
 const MAX_PIPELINES: usize = 4096;
 
@@ -60,14 +63,8 @@ impl Service {
         let (Parts { cache, reader, .. }, context) =
             (self.parts.get()?, CallContext::of(&extensions));
         let read = request.parse(&cache.catalog())?;
-        let show = |schema: &Schema, view: View<'_>| {
-            let (mut out, expected_bytes) =
-                (Vec::with_capacity(256), render::expected_bytes(&view));
-            let render =
-                |out: &mut _| render::response(out, schema, &read, view, limits::REPLY_BYTES);
-            Ok(reply_memory::append(&context.account, &mut out, expected_bytes, render)?
-                .map(|()| Encoded(out)))
-        };
+        let show =
+            |schema: &Schema, view: View<'_>| response(&context.account, schema, &read, view);
         let hit = {
             let catalog = cache.catalog();
             reader.try_read(&catalog, &read, cache.now(), |view| show(&catalog.schema, view))
@@ -83,6 +80,17 @@ impl Service {
         }
     }
 
+    async fn look_up(&self, request: Request<v1::ObjLookupRequest>) -> Result<Encoded> {
+        let (deadline, account) =
+            (deadline(&request), CallContext::of(request.extensions()).account);
+        let Parts { cache, reader, .. } = self.parts.get()?;
+        let catalog = Arc::clone(&cache.catalog());
+        let lookup = Lookup::parse(request.into_inner(), &catalog)?;
+        let show =
+            |schema: &Schema, read: &Read, view: View<'_>| response(&account, schema, read, view);
+        reply_memory::look_up((reader, &catalog), &lookup, (&account, deadline), show).await?
+    }
+
     async fn write(&self, request: Request<Call>) -> Result<Encoded> {
         let deadline = deadline(&request);
         match self.parts.get()?.writer.write(request.into_inner(), deadline).await {
@@ -92,14 +100,29 @@ impl Service {
             Reply::AssocAdd(response) => Ok(Encoded::of(&response)),
             Reply::AssocDelete(response) => Ok(Encoded::of(&response)),
             Reply::AssocChangeType(response) => Ok(Encoded::of(&response)),
+            Reply::AssocUpdate(response) => Ok(Encoded::of(&response)),
+            Reply::Commit(response) => Ok(Encoded::of(&response)),
             Reply::Error(error) => Err(error.into()),
             Reply::ObjGet(_)
+            | Reply::ObjLookup(_)
             | Reply::AssocGet(_)
             | Reply::AssocCount(_)
             | Reply::AssocRange(_)
             | Reply::AssocTimeRange(_) => Err(Error::wrong_reply()),
         }
     }
+}
+
+#[inline]
+fn response(
+    account: &Account,
+    schema: &Schema,
+    read: &Read,
+    view: View<'_>,
+) -> Result<Result<Encoded>, NoRoom> {
+    let (mut out, expected_bytes) = (Vec::with_capacity(256), render::expected_bytes(&view));
+    let render = |out: &mut _| render::response(out, schema, read, view, limits::REPLY_BYTES);
+    Ok(reply_memory::append(account, &mut out, expected_bytes, render)?.map(|()| Encoded(out)))
 }
 
 #[tonic::async_trait]
@@ -120,6 +143,24 @@ impl TaoService for Service {
 
     async fn obj_delete(&self, request: Request<v1::ObjDeleteRequest>) -> Unary {
         respond(self.write(request.map(Call::ObjDelete)).await)
+    }
+
+    async fn obj_lookup(&self, request: Request<v1::ObjLookupRequest>) -> Unary {
+        respond(self.look_up(request).await)
+    }
+
+    async fn commit(&self, request: Request<v1::CommitRequest>) -> Unary {
+        respond(self.write(request.map(Call::Commit)).await)
+    }
+
+    async fn new_ids(&self, request: Request<v1::NewIdsRequest>) -> Unary {
+        let draw =
+            |it: &Parts| new_ids::draw(request.into_inner(), &it.cache.catalog(), &it.leaders);
+        respond(self.parts.get().and_then(draw).map(|ids| Encoded::of(&ids)))
+    }
+
+    async fn assoc_update(&self, request: Request<v1::AssocUpdateRequest>) -> Unary {
+        respond(self.write(request.map(Call::AssocUpdate)).await)
     }
 
     async fn assoc_add(&self, request: Request<v1::AssocAddRequest>) -> Unary {

@@ -3,12 +3,14 @@
 use bytes::Bytes;
 use prost::Message;
 use tao_model::schema::FieldRules;
-use tao_model::{Atype, Error, Excerpt, Id, Kind, ListKey, Reason, Result, Schema, TimeSpan};
+use tao_model::{
+    Atype, Error, Excerpt, Id, Kind, ListKey, Reason, Result, Schema, TimeSpan, UniqueValue,
+};
 use tao_proto::v1::step::Read;
 use tao_proto::{request, v1};
 
 use super::merge::{Page, SortKey};
-use crate::read::request as read;
+use crate::read::{lookup, request as read};
 
 const MAX_STEPS: usize = 32;
 const MAX_IDS: usize = 10_000;
@@ -35,6 +37,7 @@ pub enum Action {
     Get(Atype, Vec<u64>),
     Range(Page),
     Merge(Page),
+    Lookup(Vec<UniqueValue>),
 }
 
 pub struct Filter {
@@ -61,8 +64,8 @@ pub fn parse(schema: &Schema, encoded: &[Bytes]) -> Result<Vec<Step>> {
 /// Says which step an error is about.
 pub fn within(name: &str, error: Error) -> Error {
     Error {
-        retry_after: error.retry_after,
-        ..error.reason.because(format!("step {}: {error}", Excerpt(name)))
+        message: error.reason.because(format!("step {}: {error}", Excerpt(name))).message,
+        ..error
     }
 }
 
@@ -85,6 +88,10 @@ impl Step {
             Action::Get(_, id2s) => max_taken.saturating_mul(id2s.len()),
             Action::Range(page) => max_taken.saturating_mul(page.limit),
             Action::Merge(page) => page.limit,
+            Action::Lookup(values) if max_taken == 0 && sources.is_empty() => values.len(),
+            Action::Lookup(_) => {
+                return Err(Reason::Malformed.because("lookup takes no ids; drop ids and ids_from"));
+            }
         };
         for (verb, most) in [("take", max_taken), ("yield", max_yield)] {
             if most > MAX_IDS {
@@ -150,7 +157,7 @@ impl Action {
     /// The type of the associations that the action returns, if it returns any.
     pub fn listed_type(&self) -> Option<Atype> {
         match self {
-            Self::Gather | Self::Objects | Self::Count(_) => None,
+            Self::Gather | Self::Objects | Self::Count(_) | Self::Lookup(_) => None,
             Self::Get(atype, _)
             | Self::Range(Page { atype, .. })
             | Self::Merge(Page { atype, .. }) => Some(*atype),
@@ -164,7 +171,7 @@ impl Action {
         match self.listed_type() {
             Some(atype) => schema.assoc_type(atype).is_ok_and(|atype| may_have(&atype.fields)),
             None => {
-                matches!(self, Self::Objects)
+                matches!(self, Self::Objects | Self::Lookup(_))
                     && schema.object_types().iter().any(|otype| may_have(&otype.fields))
             }
         }
@@ -196,6 +203,19 @@ impl Action {
                 get.id2s.dedup();
                 read::check_id2s(atype, get.id2s.len())?;
                 Self::Get(atype.number, get.id2s)
+            }
+            Some(Read::Lookup(v1::ReadLookup { otype, field, values })) => {
+                if values.len() > MAX_IDS {
+                    return Err(Reason::OverLimit.because(format!(
+                        "values has {} values; send 10,000 at most",
+                        values.len()
+                    )));
+                }
+                schema.object_type_named(&otype)?;
+                let values = values
+                    .into_iter()
+                    .map(|value| lookup::parse_value(schema, &otype, &field, Some(value)));
+                Self::Lookup(values.collect::<Result<_>>()?)
             }
             Some(Read::Range(range)) => Self::Range(page(range)?),
             Some(Read::Merge(merge)) => Self::Merge(page(merge)?),

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use tao_cache::View;
-use tao_model::{Answer, Assoc, Catalog, Error, Item, Query, Reason, Result};
+use tao_model::{Answer, Assoc, Catalog, Error, Item, Otype, Query, Reason, Result};
 use tao_rpc::Deadline;
 use tao_rpc::budget::{self, Account, Charge, OPERATION_BYTES};
 use tokio::sync::Semaphore;
@@ -87,15 +87,27 @@ impl<'a> QueryReads<'a> {
 
     /// Reads concurrently, and answers in order.
     pub async fn answers(&self, queries: Vec<Query>) -> Result<Vec<Answer>> {
+        self.answers_for(queries, None).await
+    }
+
+    /// As [`Self::answers`]. If the reads look for objects of a type, its bound on staleness applies.
+    pub async fn answers_for(
+        &self,
+        queries: Vec<Query>,
+        otype: Option<Otype>,
+    ) -> Result<Vec<Answer>> {
         if self.reads.fetch_add(queries.len(), Ordering::Relaxed) + queries.len() > MAX_READS {
             return Err(Reason::OverLimit.because("the query takes over 100,000 reads; split it"));
         }
         let _work = self.reserve(queries.len() * READ_BYTES).await?;
         let (mut answers, mut misses, now) = (Vec::new(), Vec::new(), self.reader.now());
         for query in queries {
-            let type_bound = match query.item() {
-                Item::List(list) => self.catalog.schema.assoc_type(list.atype)?.max_staleness,
-                Item::Object(_) => None,
+            let type_bound = match (otype, query.item()) {
+                (Some(otype), _) => self.catalog.schema.object_type(otype)?.max_staleness,
+                (None, Item::List(list)) => {
+                    self.catalog.schema.assoc_type(list.atype)?.max_staleness
+                }
+                (None, Item::Object(_)) => None,
             };
             let read = self.options.read(self.catalog, query, type_bound);
             let hit = self

@@ -6,13 +6,14 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_model::{
     Answer, Atype, Error, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, TimeSpan,
-    Value, Window,
+    UniqueValue, Value, Window,
 };
 use tokio::sync::SetOnce;
 
 use super::merge::{Entry, Merge, Page, SortKey};
 use super::plan::{Action, Filter, Step, within};
 use super::reads::QueryReads;
+use crate::read::lookup;
 
 /// The most entries that one step may examine while it fills its pages.
 const MAX_LOOKED_AT: usize = 20_000;
@@ -96,6 +97,7 @@ impl Run<'_> {
                 self.counts(self.apply_filters(ids, |id| *id).await?, *atype).await
             }
             Action::Get(atype, id2s) => self.get(&ids, *atype, id2s).await,
+            Action::Lookup(values) => self.lookup(values).await,
             Action::Range(page) => self.ranges(&ids, *page).await,
             Action::Merge(page) => {
                 let (entries, next) = self.page(&ids, *page, MAX_LOOKED_AT).await?;
@@ -113,6 +115,32 @@ impl Run<'_> {
             objects,
             ..Found::default()
         })
+    }
+
+    async fn lookup(self, values: &[UniqueValue]) -> Result<Found> {
+        let bound = values.first().map(|it| it.otype);
+        let claims =
+            self.reads.answers_for(values.iter().map(lookup::claim_query).collect(), bound).await?;
+        let held = values
+            .iter()
+            .zip(&claims)
+            .filter_map(|(value, claim)| Some((lookup::holder(claim)?, value)));
+        let held = self.apply_filters(held.collect(), |(id, _)| *id).await?;
+        let answers = self
+            .reads
+            .answers_for(held.iter().map(|(id, _)| Query::Object(*id)).collect(), bound)
+            .await?;
+        let (mut seen, mut found) = (HashSet::new(), Found::default());
+        for ((id, value), answer) in held.into_iter().zip(answers) {
+            if let Answer::Object(Some(object)) = answer
+                && value.is_in(object.otype, &object.fields)
+                && seen.insert(id)
+            {
+                found.ids.push(id);
+                found.objects.push(object);
+            }
+        }
+        Ok(found)
     }
 
     async fn counts(self, ids: Vec<Id>, atype: Atype) -> Result<Found> {

@@ -4,6 +4,7 @@
 
 pub mod freshness;
 pub mod local;
+pub mod lookup;
 pub mod plain;
 pub mod reader;
 pub mod render;

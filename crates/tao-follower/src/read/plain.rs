@@ -97,7 +97,7 @@ pub fn parse(operation: &[u8], catalog: &Catalog) -> Option<TaggedRead> {
         (Query::Object(id), request.number(3)?.unwrap_or(0), None)
     } else {
         let name = request.bytes(2)??.0;
-        let atype = catalog.schema.assoc_types().iter().find(|it| it.name.as_bytes() == name)?;
+        let atype = catalog.schema.declared_assoc_types().find(|it| it.name.as_bytes() == name)?;
         let list = ListKey { id1: id, atype: atype.number };
         let query = match field {
             GET => {

@@ -11,6 +11,7 @@ use tao_proto::{request, v1};
 
 const DEFAULT_PAGE: u32 = 100;
 
+#[derive(Clone)]
 pub struct Read {
     pub query: Query,
     pub shard: Shard,

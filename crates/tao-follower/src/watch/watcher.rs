@@ -81,7 +81,7 @@ impl Watcher {
         }
         for change in update.changes_since(mark.position) {
             mark.position = mark.position.plus(1);
-            if self.wants(change) {
+            if self.wants(schema, change) {
                 self.append(schema, mark, change)?;
             }
             self.set_position(mark);
@@ -99,11 +99,12 @@ impl Watcher {
         out
     }
 
-    fn wants(&self, change: &Change) -> bool {
+    fn wants(&self, schema: &Schema, change: &Change) -> bool {
+        let has_atype = |atype| Some(atype) != schema.claim_type() && self.types.has_atype(atype);
         let has_type = match change {
             Change::Object { otype, .. } => self.types.has_otype(*otype),
-            Change::Assoc(change) => self.types.has_atype(change.key.list.atype),
-            Change::Recounted { list, .. } => self.types.has_atype(list.atype),
+            Change::Assoc(change) => has_atype(change.key.list.atype),
+            Change::Recounted { list, .. } => has_atype(list.atype),
         };
         has_type && (self.ids.is_empty() || self.ids.contains(&change.item().id()))
     }
@@ -114,6 +115,7 @@ impl Watcher {
             shard: mark.shard.0.into(),
             position: mark.position.0,
             token: Token { cluster: self.checkpoint.cluster, marks: vec![mark] }.encode(),
+            commit: change.commit().map(|id| id.0.to_string()).unwrap_or_default(),
             ..Default::default()
         };
         let (kind, name, fields) = match change {
@@ -132,7 +134,7 @@ impl Watcher {
                     ObjectState::Deleted => (ChangeKind::ObjectDeleted, &otype.name, None),
                 }
             }
-            Change::Assoc(AssocChange { key, old_time, new, count }) => {
+            Change::Assoc(AssocChange { key, old_time, new, count, .. }) => {
                 let atype = schema.assoc_type(key.list.atype)?;
                 (message.id2, message.count) = (key.id2.0, *count);
                 message.time = new.as_ref().map(|new| new.time).or(*old_time).unwrap_or_default();

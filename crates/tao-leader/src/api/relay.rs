@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use tao_model::{Id, Mark, Result, Update, UpdateBody};
+use tao_model::{Id, Mark, Result, Update, UpdateBody, decode, encode};
 use tao_proto::peer::{call, relay, reply};
 use tao_proto::{marks_within, peer, write};
 use tao_rpc::{Deadline, Handling, unknown_call};
@@ -13,7 +13,8 @@ use tao_rpc::{Deadline, Handling, unknown_call};
 use crate::changelog::Changelog;
 use crate::topology::database::no_primary;
 use crate::topology::databases::Databases;
-use crate::write::intent_batch::IntentBatch;
+use crate::write::commit::phase::Phase;
+use crate::write::intent_batch;
 use crate::write::router::Router;
 
 /// A caller that lacks more changes than this gets them by replication, or pulls them.
@@ -64,13 +65,28 @@ pub fn accept(
             let heads = peer::Heads { marks: heads.into_iter().map(Into::into).collect(), age_ms };
             return Ok(Relayed::Handled(Handling::Answered(reply::Kind::Heads(heads))));
         }
+        relay::Kind::Phase(encoded) => {
+            let phase: Phase = decode(&encoded).map_err(|_| unknown_call())?;
+            phase.check_shards(&placement.catalog)?;
+            let executing = router.executor.run_here(phase, deadline)?;
+            let answer = async move {
+                let mut executed = executing.await?;
+                add_missed_changes(&changelog, &known, &mut executed.updates).await;
+                let updates = executed.updates.iter().map(Into::into).collect();
+                Ok(reply::Kind::PhaseDone(peer::PhaseDone {
+                    result: encode(&executed.outcome).into(),
+                    updates,
+                }))
+            };
+            return Ok(Relayed::Handled(Handling::Write(answer.boxed())));
+        }
         relay::Kind::Parcel(wire) => {
-            let (term, batch) = (wire.term, IntentBatch::from_wire(wire, sharding)?);
+            let (term, batch) = (wire.term, intent_batch::from_wire(wire, sharding)?);
             // A replaced primary's intents may come from writes that were lost, so refuse them.
             if term < placement.of(batch.route.from).status.lock().newest_term().number {
                 return Err(no_primary());
             }
-            let delivery = router.dispatcher.receive(batch)?;
+            let delivery = router.executor.dispatcher.receive(batch)?;
             let answer = async move {
                 let (received, mut delivered) = delivery.await?;
                 add_missed_changes(&changelog, &known, &mut delivered.updates).await;

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::StreamExt;
 use futures_util::stream::BoxStream;
+use tao_model::{Cause, FeatureLevel};
 use tao_proto::peer::leader_service_server::LeaderService;
-use tao_proto::{Encoded, Frames, peer, to_status};
+use tao_proto::{Encoded, Frames, LEVEL_HEADER, peer, to_status};
 use tao_rpc::{Exchange, Multiplexer, Stop, check_cluster};
 use tao_server::CallContext;
 use tokio::sync::mpsc;
@@ -23,9 +25,21 @@ pub struct Service {
 
 impl Service {
     fn admit<T>(&self, request: Request<T>) -> Result<T, Status> {
-        let cluster = self.changelog.cache.catalog().cluster;
-        check_cluster(&request, cluster).map(|()| request.into_inner())
+        let catalog = self.changelog.cache.catalog();
+        check_cluster(&request, catalog.cluster)?;
+        if level_of(&request) < catalog.level {
+            let message =
+                "the cluster has been finalized for a newer release than this server's; upgrade it";
+            return Err(to_status(Cause::WrongServer.because(message)));
+        }
+        Ok(request.into_inner())
     }
+}
+
+/// The highest feature level that the caller supports. The first release sends no header.
+fn level_of<T>(request: &Request<T>) -> FeatureLevel {
+    let level = request.metadata().get(LEVEL_HEADER).and_then(|it| it.to_str().ok()?.parse().ok());
+    level.map_or(FeatureLevel::FIRST, FeatureLevel)
 }
 
 #[tonic::async_trait]
@@ -63,9 +77,14 @@ impl LeaderService for Service {
         request: Request<Streaming<Frames>>,
     ) -> Result<Response<Self::ExchangeStream>, Status> {
         let account = CallContext::of(request.extensions()).account;
+        let (level, cache) = (level_of(&request), Arc::clone(&self.changelog.cache));
+        // An older caller that is connected when the cluster is finalized loses its stream.
+        let calls = self
+            .admit(request)?
+            .take_while(move |_| std::future::ready(level >= cache.catalog().level));
         // Stopping ends this stream but not the subscription. A follower drops its waiting calls
         // when either stream ends, so the subscription must stay open until they are answered.
-        let calls = self.stop.ends(self.admit(request)?);
+        let calls = self.stop.ends(calls);
         Ok(Response::new(Exchange::serve(Arc::clone(&self.calls), account, calls)))
     }
 }

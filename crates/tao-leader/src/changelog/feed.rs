@@ -209,7 +209,12 @@ mod tests {
 
     #[test]
     fn p5_the_cache_is_given_no_change_that_the_feed_has_left_out() {
-        let change = Change::Object { id: Id(0), otype: Otype(0), state: ObjectState::Deleted };
+        let change = Change::Object {
+            id: Id(0),
+            otype: Otype(0),
+            state: ObjectState::Deleted,
+            commit: None,
+        };
         let at = |position| Mark { shard: Shard(0), position: Position(position) };
         let after = |position| Update::complete(at(position), vec![change.clone()]);
         let given = Feed::new(Sharding::default(), 1 << 20).record_own(vec![after(0), after(2)]);
@@ -218,8 +223,12 @@ mod tests {
 
     #[test]
     fn p2_only_an_item_that_no_later_change_touches_is_unchanged() {
-        let delete =
-            |id| Change::Object { id: Id(id), otype: Otype(0), state: ObjectState::Deleted };
+        let delete = |id| Change::Object {
+            id: Id(id),
+            otype: Otype(0),
+            state: ObjectState::Deleted,
+            commit: None,
+        };
         let at = |position| Mark { shard: Shard(0), position: Position(position) };
         let feed = Feed::new(Sharding::default(), 1 << 20);
         let start =

@@ -20,6 +20,7 @@ use crate::changelog::tailer::Tailer;
 use crate::changelog::{Changelog, trimmer};
 use crate::replication::remote_leaders::RemoteLeaders;
 use crate::replication::{heartbeat, remote_tailer, restored};
+use crate::write::commit::recovery;
 use crate::write::router::Router;
 use crate::write::{reconcile, redelivery};
 
@@ -133,7 +134,8 @@ impl CatalogWatcher {
         let (changelog, router) = (|| Arc::clone(&self.changelog), self.router.clone());
         jobs.spawn(tailer.run());
         jobs.spawn(trimmer::run(all(), this(), options.clone()));
-        jobs.spawn(redelivery::run(all(), router.dispatcher.clone(), this()));
+        jobs.spawn(redelivery::run(all(), router.executor.dispatcher.clone(), this()));
+        jobs.spawn(recovery::run((*router.executor).clone(), this()));
         jobs.spawn(reconcile::run(all(), changelog(), router, this(), options.log_retention));
         jobs.spawn(remote_tailer::run(all(), changelog(), this()));
         jobs.spawn(heartbeat::run(all(), this()));

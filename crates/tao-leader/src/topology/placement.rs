@@ -86,6 +86,8 @@ impl Placement {
             running_queries: database.limiter.load().1 as u32,
             pending_repairs: database.outbox.overdue_routes.load(Ordering::Relaxed),
             repaired_intents: database.outbox.redelivered.load(Ordering::Relaxed),
+            overdue_commits: database.outbox.overdue_commits.load(Ordering::Relaxed),
+            recovered_commits: database.outbox.recovered_commits.load(Ordering::Relaxed),
             role: <&str>::from(database.role()).into(),
             lag_ms: match database.role() {
                 Role::Primary | Role::Unusable => 0,

@@ -1,6 +1,6 @@
 //! Changes the schema of a running cluster. Other servers adopt it when they next read the catalog.
 //!
-//! An inverse may change only on a type without data. A barrier closes this race:
+//! Only a type without data may change its inverse or get a unique field. A barrier closes this race:
 //!
 //! 1. The type is found empty, and gets an inverse.
 //! 2. A leader that still has the old schema adds an association of that type.
@@ -9,11 +9,13 @@
 //! So every database first refuses the type's writes under older schemas, and only then is the type
 //! checked for data again. A barrier is never removed: writes under the next schema pass it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tao_model::{Atype, Catalog, Error, Reason, Result, Schema, Shard};
+use tao_model::schema::Restricted;
+use tao_model::{Catalog, Cause, Error, Reason, Result, Schema, Shard};
 use tao_proto::peer::{relay, reply};
 use tao_proto::v1;
 use tao_rpc::Deadline;
@@ -27,6 +29,9 @@ use crate::topology::database::Database;
 pub const DDL_PAUSE: Duration = Duration::from_secs(3);
 
 const SHARDS_AT_ONCE: usize = 4;
+const COMMIT_PAUSE: Duration = Duration::from_millis(50);
+/// Longer than recovery takes to finish a commit that has lost its coordinator.
+const COMMIT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn apply(
     databases: Arc<Databases>,
@@ -53,10 +58,11 @@ pub async fn apply(
         save(catalog_database, &old, &old.schema).await?;
         (old.version, version) = (old.version + 1, version + 1);
     }
-    let (schema, rewired) = old.schema.evolve_with_inverses(&request.source).map_err(refused)?;
-    if !rewired.is_empty() {
+    let (schema, restricted) = old.schema.evolve_live(&request.source).map_err(refused)?;
+    schema.check_level(old.level)?;
+    if !restricted.is_empty() {
         check_primaries(&placement, &old)?;
-        check_empty(&placement, &old.schema, &rewired).await?;
+        check_empty(&placement, &old.schema, &restricted).await?;
     }
     if !request.dry_run && request.source != old.schema.source() {
         // Prepare all tables before saving, so that a locked table leaves the old schema in force.
@@ -68,11 +74,11 @@ pub async fn apply(
             return Err(Error::expired());
         }
         let saved = async {
-            raise_barriers(&placement, &old, &rewired).await?;
+            raise_barriers(&placement, &old, &restricted).await?;
             save(catalog_database, &old, &schema).await
         };
         if let Err(error) = saved.await {
-            if !rewired.is_empty() {
+            if !restricted.is_empty() {
                 _ = save(catalog_database, &old, &old.schema).await;
             }
             return Err(error);
@@ -99,21 +105,24 @@ fn check_primaries(placement: &Placement, catalog: &Catalog) -> Result<()> {
     match placement.databases.iter().find(|database| database.check_primary().is_err()) {
         None => Ok(()),
         Some(database) => Err(refused(format!(
-            "an inverse can change only while every primary is up and in one region, and that of {} is not",
+            "an inverse or a unique field can change only while every primary is up and in one region, and that of {} is not",
             placement.title(database)
         ))),
     }
 }
 
-async fn check_empty(placement: &Placement, schema: &Schema, atypes: &[Atype]) -> Result<()> {
-    for &atype in atypes {
-        let name = &schema.assoc_type(atype)?.name;
+async fn check_empty(placement: &Placement, schema: &Schema, changes: &[Restricted]) -> Result<()> {
+    for &change in changes {
         let check = |shard| async move {
             let database = placement.of(shard);
-            if database.run(database.store.has_assocs(shard, atype)).await? {
+            let has_data = match change {
+                Restricted::Inverse(atype) => database.store.has_assocs(shard, atype),
+                Restricted::Unique(otype) => database.store.has_objects(shard, otype),
+            };
+            if database.run(has_data).await? {
                 return Err(refused(format!(
-                    "assocs.{name}: its inverse cannot change, as the type has data; \
-                     add a new type, and export and import the data"
+                    "{}, as the type has data; add a new type, and export and import the data",
+                    change.refusal(schema)
                 )));
             }
             Ok(())
@@ -126,8 +135,7 @@ async fn check_empty(placement: &Placement, schema: &Schema, atypes: &[Atype]) -
 
 /// Whether an interrupted apply has left a barrier behind, which blocks all writes of its type.
 async fn has_stray_barrier(placement: &Placement, catalog: &Catalog) -> Result<bool> {
-    let schema_barriers = catalog.schema.assoc_types().iter().map(|atype| atype.number).collect();
-    let needs = Needs { schema_barriers, ..Needs::default() };
+    let needs = Needs::default();
     for database in placement.databases.iter().filter(|database| database.check_primary().is_ok()) {
         let look = async {
             let mut transaction = database.store.begin(&Default::default()).await?;
@@ -141,11 +149,36 @@ async fn has_stray_barrier(placement: &Placement, catalog: &Catalog) -> Result<b
     Ok(false)
 }
 
-async fn raise_barriers(placement: &Placement, old: &Catalog, atypes: &[Atype]) -> Result<()> {
-    for database in placement.databases.iter().filter(|_| !atypes.is_empty()) {
-        database.run(database.store.raise_schema_barrier(atypes, old.schema_version() + 1)).await?;
+async fn raise_barriers(
+    placement: &Placement,
+    old: &Catalog,
+    changes: &[Restricted],
+) -> Result<()> {
+    let keys: Vec<_> = changes.iter().map(|change| change.barrier_key()).collect();
+    let databases = placement.databases.iter().filter(|_| !keys.is_empty());
+    for database in databases.clone() {
+        database.run(database.store.raise_schema_barrier(&keys, old.schema_version() + 1)).await?;
     }
-    check_empty(placement, &old.schema, atypes).await
+    for database in databases {
+        wait_for_decisions(database).await?;
+    }
+    check_empty(placement, &old.schema, changes).await
+}
+
+/// A commit that was decided before the barriers may still bring rows to another database.
+async fn wait_for_decisions(database: &Database) -> Result<()> {
+    let decisions = async || database.run(database.store.unfinished()).await.map(|it| it.decisions);
+    let (earlier, deadline) =
+        (BTreeSet::from_iter(decisions().await?), Deadline::after(COMMIT_TIMEOUT));
+    while decisions().await?.iter().any(|attempt| earlier.contains(attempt)) {
+        if deadline.has_passed() {
+            return Err(
+                Cause::DatabaseBusy.because("a commit over several databases is unfinished; retry")
+            );
+        }
+        tokio::time::sleep(COMMIT_PAUSE).await;
+    }
+    Ok(())
 }
 
 /// Bypasses the limiter, whose timeout is too short for creating tables.

@@ -9,14 +9,14 @@
 
 use std::sync::Arc;
 
-use tao_model::{Cause, Error, Event, Result, Route, Sequence, Update};
+use tao_model::{Cause, Error, Event, IntentBatch, Result, Route, Sequence, Update};
 use tao_rpc::Deadline;
 use tao_store::INTENT_PAGE;
 
 use super::group::FollowUp;
-use super::intent_batch::IntentBatch;
+
 use super::job::{Committed, SentIntents};
-use super::plan::Outcome;
+use super::outcome::Outcome;
 use super::task::Task;
 use super::writer::Writer;
 use crate::topology::databases::Databases;
@@ -51,7 +51,7 @@ impl Dispatcher {
             let Outcome::Delivered { received, applied } = outcome else {
                 return Err(Error::wrong_reply());
             };
-            if let Some(sent) = sent {
+            for sent in sent {
                 updates.extend(dispatcher.complete(sent).await?.updates);
             }
             Ok((received, Delivered { updates, applied }))

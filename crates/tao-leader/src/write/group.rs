@@ -4,13 +4,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_model::{Error, Event};
+use tao_model::{Error, Event, IntentBatch};
 use tao_rpc::{Deadline, trace};
 use tao_store::{Lock, Locked, StoreError};
 use tokio::time::Instant;
 
 use super::health::Attempt;
-use super::intent_batch::IntentBatch;
+
 use super::job::{Committed, Job, SentIntents};
 use super::lanes::Blocked;
 use super::plan::{Plan, Planned};
@@ -72,7 +72,7 @@ impl GroupCommit<'_> {
                 transaction::commit(&permit, self.database, &catalog, (&seen, wait), &tasks).await;
             self.note_health(committed.as_ref().err(), began);
             match committed {
-                Ok(plan) => parts.push(self.acknowledge(jobs, plan)),
+                Ok(plan) => self.acknowledge(jobs, plan),
                 Err(ref error @ StoreError::Moving(ref shards)) => {
                     tracing::debug!("writes wait for a shard that is moving");
                     let is_moving =
@@ -133,23 +133,15 @@ impl GroupCommit<'_> {
         }
     }
 
-    /// Publishes the changes and then replies. Returns the jobs that must run again with a new id.
-    fn acknowledge(&self, jobs: Vec<Job>, plan: Plan) -> Vec<Job> {
-        let updates = plan.tasks.iter().flatten().flat_map(|planned| planned.updates.clone());
-        self.changelog.publish(updates.collect());
-
-        let mut again = Vec::new();
-        for (mut job, planned) in jobs.into_iter().zip(plan.tasks) {
-            if let Some(Planned { outcome, updates, intents }) = planned {
-                // Send intents here, not in each caller, so that a route's intents leave in order.
-                let sent = intents.map(|batch| self.follow_up.send_intents(batch));
-                _ = job.reply_to.send(Ok(Committed { outcome, updates, sent }));
-            } else {
-                let sharding = job.sharding;
-                job.task.redraw_ids(|shard| sharding.allocate(shard, rand::random()));
-                again.push(job);
-            }
+    /// Publishes the changes and then replies.
+    fn acknowledge(&self, jobs: Vec<Job>, plan: Plan) {
+        self.changelog
+            .publish(plan.tasks.iter().flat_map(|planned| planned.updates.clone()).collect());
+        for (job, Planned { outcome, updates, intents }) in jobs.into_iter().zip(plan.tasks) {
+            // Send intents here, not in each caller, so that a route's intents leave in order.
+            let sent =
+                intents.into_iter().map(|batch| self.follow_up.send_intents(batch)).collect();
+            _ = job.reply_to.send(Ok(Committed { outcome, updates, sent }));
         }
-        again
     }
 }

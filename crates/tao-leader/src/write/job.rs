@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use tao_model::{Error, Result, Shard, Sharding, Update};
+use tao_model::{Error, IntentBatch, Result, Shard, Sharding, Update};
 use tao_rpc::Deadline;
 use tao_store::Lock;
 use tokio::sync::{OwnedSemaphorePermit, oneshot};
 use tracing::Span;
 
-use super::intent_batch::IntentBatch;
-use super::plan::Outcome;
+use super::outcome::Outcome;
 use super::queue::Queued;
 use super::task::Task;
 use crate::pending_reply::PendingReply;
@@ -31,8 +30,8 @@ pub struct Job {
 pub struct Committed {
     pub outcome: Outcome,
     pub updates: Vec<Update>,
-    /// The intents that the task left for another shard.
-    pub sent: Option<SentIntents>,
+    /// The intents that the task left for other shards.
+    pub sent: Vec<SentIntents>,
 }
 
 /// Intents that are on their way to the far shard, unless its queue has refused them.

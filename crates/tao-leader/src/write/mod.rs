@@ -7,11 +7,16 @@
 //! 4. If an inverse belongs in another database, the transaction also stores an intent in the
 //!    [`outbox`], and the [`dispatcher`] delivers it before the caller gets a reply.
 //!
+//! A write that must be atomic over several databases, or that meets the lock of such a write, goes
+//! through the [`commit`] module instead, whose phases are tasks too.
+//!
 //! In the background, [`redelivery`] finishes intents that a crash left behind, and [`reconcile`]
 //! repairs pairs after a database has lost writes.
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
+mod acknowledged;
+pub mod commit;
 pub mod dispatcher;
 mod group;
 pub mod health;
@@ -19,6 +24,7 @@ pub mod intent_batch;
 mod job;
 pub mod lanes;
 pub mod outbox;
+mod outcome;
 mod plan;
 mod queue;
 pub mod reconcile;

@@ -1,13 +1,11 @@
-//! What a leader keeps in memory about the intents that one database stores.
+//! What a leader keeps in memory about the intents and decisions that one database stores.
 
 use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use parking_lot::Mutex;
-use tao_model::{Route, Sequence};
+use tao_model::{Attempt, IntentBatch, Route, Sequence};
 
-use super::intent_batch::IntentBatch;
-
-/// Delivered intents beyond this many are not recorded. Redelivery later finds them as stalled.
+/// Intents or decisions beyond this many are not recorded. They are later found as left behind.
 const MAX_DELIVERED: usize = 1 << 17;
 
 #[derive(Default)]
@@ -18,6 +16,12 @@ pub struct Outbox {
     pub redelivered: AtomicU64,
     /// How many routes the last pass of redelivery could not finish.
     pub overdue_routes: AtomicU32,
+    /// The attempts whose every part is applied, and whose decisions can be deleted.
+    finished: Mutex<Vec<Attempt>>,
+    /// How many attempts recovery has finished or undone.
+    pub recovered_commits: AtomicU64,
+    /// How many attempts the last pass of recovery could neither finish nor undo.
+    pub overdue_commits: AtomicU32,
 }
 
 impl Outbox {
@@ -26,6 +30,21 @@ impl Outbox {
         if delivered.len() < MAX_DELIVERED {
             delivered.extend(batch.intents.iter().map(|intent| (batch.route, intent.sequence)));
         }
+    }
+
+    pub fn mark_finished(&self, attempt: Attempt, intents: Vec<(Route, Sequence)>) {
+        let (mut finished, mut delivered) = (self.finished.lock(), self.delivered.lock());
+        if finished.len().max(delivered.len()) < MAX_DELIVERED {
+            finished.push(attempt);
+            delivered.extend(intents);
+        }
+    }
+
+    /// Returns the attempts in table order, like [`Self::take_delivered`].
+    pub fn take_finished(&self) -> Vec<Attempt> {
+        let mut finished = std::mem::take(&mut *self.finished.lock());
+        finished.sort_unstable();
+        finished
     }
 
     /// Returns the keys in table order, so that two leaders that delete them cannot deadlock.

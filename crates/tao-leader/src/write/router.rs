@@ -1,22 +1,23 @@
 //! Sends a write to the primary of its home shard, here or in another region, and waits until the
 //! whole write is durable, inverses included.
 
-use std::collections::BTreeMap;
 use std::iter;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use prost::Message;
-use tao_model::{AssocKey, Cause, Error, Id, Mark, Mutation, Result, Token, Update, Write};
+use tao_model::{AssocKey, Catalog, Error, Id, Mutation, Result, Shard, Write};
 use tao_proto::peer::{relay, reply};
-use tao_proto::v1::outcome::Reply;
-use tao_proto::{peer, routing, updates_within, v1, write};
+use tao_proto::{updates_within, v1, write};
 use tao_rpc::Deadline;
 
+use super::acknowledged::{Acknowledged, Writing};
+use super::commit::coordinator;
+use super::commit::executor::{Executed, Executor};
+use super::commit::phase::{Phase, Proposal};
 use super::dispatcher::Dispatcher;
-use super::plan::Outcome;
-use super::task::Task;
+use super::outcome::Outcome;
+use super::task::{self, Task};
 use super::writer::Writer;
 use crate::changelog::Changelog;
 use crate::topology::databases::{Databases, Primary};
@@ -25,38 +26,37 @@ use crate::topology::databases::{Databases, Primary};
 pub struct Router {
     databases: Arc<Databases>,
     changelog: Arc<Changelog>,
-    writer: Arc<Writer>,
-    pub dispatcher: Dispatcher,
+    pub executor: Arc<Executor>,
 }
 
-/// The result of a write that reached the database, even if it was refused there.
-pub struct Acknowledged {
-    pub reply: Reply,
-    /// For each of the write's shards, the write's changes, or just the position if it made none.
-    pub updates: Vec<Update>,
+struct Parsed {
+    write: Arc<Write>,
+    /// The size of the request.
+    bytes: usize,
+    catalog: Arc<Catalog>,
 }
 
-/// A write that is already on its way, whether or not this future is polled.
-pub type Writing = BoxFuture<'static, Result<Acknowledged>>;
-
-impl From<Acknowledged> for reply::Kind {
-    fn from(Acknowledged { reply, updates }: Acknowledged) -> Self {
-        let outcome = Some(v1::Outcome { tag: 0, reply: Some(reply) });
-        Self::Written(peer::Written { outcome, updates: updates.iter().map(Into::into).collect() })
+impl Parsed {
+    fn proposal(&self, databases: &Databases) -> Result<Proposal> {
+        let now_us = databases.placement().catalog_database().clock.unix_us();
+        let request = (Arc::clone(&self.write), self.bytes);
+        Proposal::new(request, self.catalog.schema_version(), &self.catalog, now_us)
     }
 }
 
 impl Router {
     pub fn new(databases: &Arc<Databases>, changelog: &Arc<Changelog>) -> Self {
-        let writer = Writer::new(databases, changelog);
-        let dispatcher =
-            Dispatcher { databases: Arc::clone(databases), writer: Arc::clone(&writer) };
-        Self {
+        let dispatcher = Dispatcher {
             databases: Arc::clone(databases),
-            changelog: Arc::clone(changelog),
-            writer,
+            writer: Writer::new(databases, changelog),
+        };
+        let (databases, changelog) = (Arc::clone(databases), Arc::clone(changelog));
+        let executor = Executor {
+            databases: Arc::clone(&databases),
+            changelog: Arc::clone(&changelog),
             dispatcher,
-        }
+        };
+        Self { databases, changelog, executor: Arc::new(executor) }
     }
 
     pub fn write(&self, operation: v1::Operation, deadline: Deadline) -> Result<Writing> {
@@ -67,46 +67,61 @@ impl Router {
         self.route(self.parse(operation.clone())?, relay::Kind::Write(operation), deadline)
     }
 
-    /// As [`Self::write`], but refuses a write whose primary is in another region.
+    /// As [`Self::write`], but never relays the write as a whole.
     pub fn write_here(&self, operation: v1::Operation, deadline: Deadline) -> Result<Writing> {
         self.submit(self.parse(operation)?, deadline)
     }
 
     pub fn reconcile(&self, key: AssocKey) -> Result<Writing> {
         let pair = write::encode_pair(&self.databases.placement().catalog.schema, key)?;
-        self.route(self.reconciliation(key)?, relay::Kind::Mend(pair), Deadline::NONE)
+        self.route(self.reconciliation(key), relay::Kind::Mend(pair), Deadline::NONE)
     }
 
     /// As [`Self::reconcile`], but refuses a pair whose primary is in another region.
     pub fn reconcile_here(&self, key: AssocKey, deadline: Deadline) -> Result<Writing> {
-        self.submit(self.reconciliation(key)?, deadline)
+        self.submit(self.reconciliation(key), deadline)
     }
 
-    fn reconciliation(&self, key: AssocKey) -> Result<Task> {
-        let write = Write::of(Mutation::ReconcilePair { key });
-        Task::write(write, size_of::<AssocKey>(), &self.databases.placement().catalog)
+    fn reconciliation(&self, key: AssocKey) -> Parsed {
+        let write = Arc::new(Write::of(Mutation::ReconcilePair { key }));
+        Parsed {
+            write,
+            bytes: size_of::<AssocKey>(),
+            catalog: Arc::clone(&self.databases.placement().catalog),
+        }
     }
 
-    fn parse(&self, operation: v1::Operation) -> Result<Task> {
+    fn parse(&self, operation: v1::Operation) -> Result<Parsed> {
         let (placement, bytes) = (self.databases.placement(), operation.encoded_len());
         // An object that may go on any shard goes on one whose primary is in this region.
         let is_here = |id: &Id| placement.of(placement.catalog.shard(*id)).check_primary().is_ok();
         let anywhere =
             || iter::repeat_with(|| Id(rand::random())).take(32).find(is_here).unwrap_or(Id(0));
         let call = operation.call.ok_or_else(write::not_a_write)?;
-        let write = write::parse(call, &placement.catalog, anywhere, rand::random())?;
-        Task::write(write, bytes, &placement.catalog)
+        let write = Arc::new(write::parse(call, &placement.catalog, anywhere, rand::random())?);
+        Ok(Parsed { write, bytes, catalog: Arc::clone(&placement.catalog) })
     }
 
-    /// `call` is the form in which the task travels if its primary is in another region.
-    fn route(&self, task: Task, call: relay::Kind, deadline: Deadline) -> Result<Writing> {
-        let Primary::Remote(remote) = self.databases.primary_of_shard(task.home)? else {
-            return self.submit(task, deadline);
+    /// `call` is the form in which the write travels if its primary is in another region.
+    fn route(&self, parsed: Parsed, call: relay::Kind, deadline: Deadline) -> Result<Writing> {
+        let Parsed { write, catalog, .. } = &parsed;
+        let Primary::Remote(remote) =
+            self.databases.primary_of_shard(catalog.shard(write.home(&catalog.schema)))?
+        else {
+            return self.submit(parsed, deadline);
         };
+        let shards = tao_model::Footprint::of(write, &catalog.schema).shards(catalog);
+        // From here, such a commit crosses regions once. From its home, it would come back twice.
+        let is_here = |shard: &Shard| self.databases.of(*shard).check_primary().is_ok();
+        if !task::is_plain(write, catalog) && shards.iter().any(is_here) {
+            return self.submit(parsed, deadline);
+        }
         let changelog = Arc::clone(&self.changelog);
-        let shards = task.shards.iter().copied().chain(task.far_route().map(|route| route.to));
-        let sent =
-            remote.relay(call, shards.map(|it| changelog.cache.mark(it)).collect(), deadline);
+        let sent = remote.relay(
+            call,
+            shards.into_iter().map(|it| changelog.cache.mark(it)).collect(),
+            deadline,
+        );
         let acknowledged = async move {
             let reply::Kind::Written(written) = sent.await? else {
                 return Err(Error::wrong_reply());
@@ -119,38 +134,38 @@ impl Router {
         Ok(acknowledged.boxed())
     }
 
-    fn submit(&self, task: Task, deadline: Deadline) -> Result<Writing> {
+    /// Tries the write as one task if it can be one. Only a write that needs more gets a coordinator.
+    fn submit(&self, parsed: Parsed, deadline: Deadline) -> Result<Writing> {
+        let Parsed { write, bytes, catalog } = &parsed;
+        let task = if task::is_plain(write, catalog) {
+            Task::write(Arc::clone(write), *bytes, catalog)
+        } else {
+            let proposal = parsed.proposal(&self.databases)?;
+            let deciding = self.databases.of(proposal.owner.attempt.home);
+            let is_near = |shard| self.databases.placement().holds(&deciding, shard);
+            if !proposal.footprint.shards(catalog).into_iter().all(is_near)
+                || deciding.check_primary().is_err()
+            {
+                return Ok(coordinator::start(&self.executor, proposal, None, deadline));
+            }
+            Task::phase(Phase::Decide(proposal), catalog).ok_or_else(Error::wrong_reply)?
+        };
         // Do not write one side of a pair while the other side is known to be unwritable.
         if let Some(route) = task.far_route() {
             self.databases.primary_of_shard(route.to)?;
         }
-        let (dispatcher, cluster) =
-            (self.dispatcher.clone(), self.changelog.cache.catalog().cluster);
-        let reply = self.writer.submit(task, deadline)?;
-        let acknowledged = async move {
-            let committed = reply.wait().await?;
-            let (Outcome::Reply(mut reply), mut updates) = (committed.outcome, committed.updates)
-            else {
-                return Err(Error::wrong_reply());
-            };
-            let Some(sent) = committed.sent else { return Ok(Acknowledged { reply, updates }) };
-            let delivered = dispatcher.complete(sent).await.map_err(|error| {
-                Cause::PartlyApplied.because(format!(
-                    "the inverse is not written yet, but will be; retry with the same request_id: {error}"
-                ))
-            })?;
-            updates.extend(delivered.updates);
-            if let Some(token) = routing::token_of(&mut reply) {
-                *token = Token { cluster, marks: last_marks(&updates) }.encode();
+        let (executing, executor) =
+            (self.executor.submit(task, deadline)?, Arc::clone(&self.executor));
+        Ok(Box::pin(async move {
+            let Executed { outcome, updates } = executing.await.map_err(coordinator::too_large)?;
+            if let Outcome::Reply(reply) = outcome {
+                return Ok(Acknowledged { reply, updates });
             }
-            Ok(Acknowledged { reply, updates })
-        };
-        Ok(acknowledged.boxed())
+            // The other possible outcome is a replay, which the coordinator gets again and completes.
+            let obstacle =
+                if let Outcome::Blocked(obstacle) = outcome { Some(obstacle) } else { None };
+            coordinator::start(&executor, parsed.proposal(&executor.databases)?, obstacle, deadline)
+                .await
+        }))
     }
-}
-
-/// The last position of each shard. `updates` must be in the order in which they were committed.
-fn last_marks(updates: &[Update]) -> Vec<Mark> {
-    let by_shard: BTreeMap<_, _> = updates.iter().map(|u| (u.shard, u.head_mark())).collect();
-    by_shard.into_values().collect()
 }

@@ -1,14 +1,12 @@
-//! A write or a batch of intents, together with the shards that its transaction must lock.
+//! A write, a batch of intents or a commit's phase, with the shards that its transaction must lock.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use tao_model::{
-    Catalog, Id, IfTaken, Intent, Layout, Mutation, NewObject, Reason, Result, Route, Shard,
-    Target, Write,
+    Catalog, FeatureLevel, Id, Intent, IntentBatch, Mutation, Route, Shard, Target, Write,
 };
 
-use super::intent_batch::IntentBatch;
+use super::commit::phase::Phase;
 
 pub struct Task {
     pub work: Work,
@@ -16,40 +14,52 @@ pub struct Task {
     pub home: Shard,
     /// Every shard that the task may change in its home's database, in order.
     pub shards: Vec<Shard>,
-    /// The route from the home to the shard of the inverses, if they are on another shard.
+    /// The route from the home to the shard of the inverses, if they are on another shard. A phase
+    /// may have many routes, and keeps them itself.
     pub route: Option<Route>,
     pub bytes: usize,
-    /// The version of the schema that was used to find the task's shards.
-    pub schema_version: u64,
 }
 
 pub enum Work {
-    Write(Write),
+    /// A plain write, and the version of the schema that was used to find its shards.
+    Write(Arc<Write>, u64),
     Intents(Arc<IntentBatch>),
+    Phase(Box<Phase>),
+}
+
+/// Whether a write needs only the rows of its home shard, and inverses that an intent can carry.
+/// A plain write that turns out to change a unique value is blocked, and then runs as a commit.
+pub fn is_plain(write: &Write, catalog: &Catalog) -> bool {
+    let ([mutation], None, schema) = (write.mutations.as_slice(), write.commit, &catalog.schema)
+    else {
+        return false;
+    };
+    if let Mutation::AddObject(new) = mutation {
+        return schema.unique_values(new.otype, &new.fields).is_ok_and(|values| values.is_empty());
+    }
+    // A pair that is written away from its home would pass by the locks of commits.
+    if let Mutation::ChangeAssocType { key, new_atype } = *mutation
+        && catalog.level >= FeatureLevel::COMMITS
+        && [key, key.with_type(new_atype)]
+            .iter()
+            .any(|it| schema.home_side(*it).list.id1 != write.home(schema))
+    {
+        return false;
+    }
+    mutation.added_assoc().is_none_or(|key| schema.ends(key).next().is_none())
 }
 
 impl Task {
-    /// `bytes` is the size of the request.
-    pub fn write(write: Write, bytes: usize, catalog: &Catalog) -> Result<Self> {
+    /// The write must be [plain](is_plain). `bytes` is the size of the request.
+    pub fn write(write: Arc<Write>, bytes: usize, catalog: &Catalog) -> Self {
         let home = catalog.shard(write.home(&catalog.schema));
         let rows = write.targets().flat_map(|target| target.with_inverse(&catalog.schema));
-        let away: Vec<_> = rows.filter(|row| catalog.shard(row.id()) != home).collect();
-        let others: BTreeSet<_> = away.iter().map(|row| catalog.shard(row.id())).collect();
-        // An intent carries only associations, and a task has one route.
-        if others.len() > 1 || away.iter().any(|row| matches!(row, Target::Object(_))) {
-            return Err(Reason::Malformed
-                .because("a write may change its own shard, and associations on one other shard"));
-        }
-        let mut task = Self {
-            work: Work::Write(write),
-            home,
-            shards: vec![home],
-            route: others.first().map(|&to| Route { from: home, to }),
-            bytes,
-            schema_version: catalog.schema_version(),
-        };
-        task.choose_shards(&catalog.layout);
-        Ok(task)
+        let away = rows.map(|row| catalog.shard(row.id())).find(|shard| *shard != home);
+        let (work, route) =
+            (Work::Write(write, catalog.schema_version()), away.map(|to| Route { from: home, to }));
+        let mut task = Self { work, home, shards: vec![home], route, bytes };
+        task.choose_shards(catalog);
+        task
     }
 
     /// Applies intents at their far shard, which is this task's home.
@@ -60,34 +70,41 @@ impl Task {
             shards: vec![route.from],
             route: Some(route),
             bytes: batch.intents.iter().map(Intent::weight_bytes).sum(),
-            schema_version: u64::MAX,
             work: Work::Intents(batch),
         }
     }
 
-    /// A write locks both of its shards if the layout has them in one database.
-    pub fn choose_shards(&mut self, layout: &Layout) {
-        if let (Work::Write(_), Some(Route { from, to })) = (&self.work, self.route) {
-            let is_near = layout.database_of(from) == layout.database_of(to);
-            self.shards = if is_near { vec![from.min(to), from.max(to)] } else { vec![from] };
+    /// `None` if the phase needs shards of several databases.
+    pub fn phase(phase: Phase, catalog: &Catalog) -> Option<Self> {
+        let (bytes, work) = (phase.weight_bytes(), Work::Phase(Box::new(phase)));
+        let mut task = Self { work, home: Shard(0), shards: Vec::new(), route: None, bytes };
+        task.choose_shards(catalog).then_some(task)
+    }
+
+    /// A write or a decision locks those of its shards that the layout has in its home's database.
+    /// Returns false if another phase has shards in several databases.
+    pub fn choose_shards(&mut self, catalog: &Catalog) -> bool {
+        let is_near =
+            |one, other| catalog.layout.database_of(one) == catalog.layout.database_of(other);
+        match (&self.work, self.route) {
+            (Work::Write(..), Some(Route { from, to })) => {
+                self.shards =
+                    if is_near(from, to) { vec![from.min(to), from.max(to)] } else { vec![from] };
+            }
+            (Work::Phase(phase), _) => {
+                let (home, all) = phase.shards(catalog);
+                self.home = home;
+                self.shards = all.iter().copied().filter(|shard| is_near(home, *shard)).collect();
+                return self.shards.len() == all.len() || matches!(**phase, Phase::Decide(_));
+            }
+            (Work::Write(..), None) | (Work::Intents(_), _) => {}
         }
+        true
     }
 
     /// The task's route, if it leads to a shard that the task does not lock.
     pub fn far_route(&self) -> Option<Route> {
         self.route.filter(|route| !self.shards.contains(&route.to))
-    }
-
-    /// Every row that the task may read or change on the shards that it locks.
-    pub fn rows(&self, catalog: &Catalog) -> Vec<Target> {
-        let mut rows: Vec<_> = match &self.work {
-            Work::Write(write) => {
-                write.targets().flat_map(|target| target.with_inverse(&catalog.schema)).collect()
-            }
-            Work::Intents(batch) => batch.sides().map(|side| Target::Assoc(side.key)).collect(),
-        };
-        rows.retain(|row| self.shards.contains(&catalog.shard(row.id())));
-        rows
     }
 
     /// Every id that the task names. Each of its rows is stored under one of these.
@@ -97,7 +114,7 @@ impl Task {
             Target::Assoc(key) => [key.list.id1, key.id2],
         };
         match &self.work {
-            Work::Write(write) => write
+            Work::Write(write, _) => write
                 .targets()
                 .flat_map(ends)
                 .chain(write.request_id.map(|id| id.key.anchor))
@@ -105,18 +122,7 @@ impl Task {
             Work::Intents(batch) => {
                 batch.sides().flat_map(|it| ends(Target::Assoc(it.key))).collect()
             }
-        }
-    }
-
-    /// Replaces each id that was drawn at random with one from `draw`.
-    pub fn redraw_ids(&mut self, draw: impl Fn(Shard) -> Id) {
-        let Work::Write(write) = &mut self.work else { return };
-        for mutation in &mut write.mutations {
-            if let Mutation::AddObject(NewObject { id, if_taken: IfTaken::DrawAgain, .. }) =
-                mutation
-            {
-                *id = draw(self.home);
-            }
+            Work::Phase(phase) => phase.ids(),
         }
     }
 }

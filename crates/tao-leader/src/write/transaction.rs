@@ -6,7 +6,7 @@ use std::time::Duration;
 use tao_model::{Catalog, Event, Mark, Shard};
 use tao_store::{Effects, Store, StoreError, Transaction};
 
-use super::plan::{self, Plan, Planner};
+use super::plan::{self, Plan};
 use super::task::Task;
 use crate::topology::database::Database;
 use crate::topology::limiter::Permit;
@@ -57,8 +57,9 @@ async fn prepare(
     if transaction.marks().iter().zip(seen).any(|(found, seen)| found.position < seen.position) {
         return Err(StoreError::Unavailable("it has gone back in time".into()));
     }
-    let planner = Planner::new(catalog, transaction.marks(), rows, clock.unix_ms(), rand::random());
-    let plan = planner.plan(tasks);
+    let effects =
+        Effects { commit_id: rand::random(), now_ms: clock.unix_ms(), ..Effects::default() };
+    let plan = plan::plan(catalog, transaction.marks(), rows, effects, tasks);
     transaction.apply(catalog, &plan.effects).await?;
     Ok((transaction, plan))
 }

@@ -5,17 +5,17 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_model::{Error, Result, Sequence, Shard};
+use tao_model::{Error, IntentBatch, Result, Sequence, Shard};
 use tao_proto::peer::{relay, reply};
 use tao_proto::updates_within;
 use tao_rpc::{Deadline, trace};
 use tao_store::Lock;
 
 use super::group::{FollowUp, GroupCommit};
-use super::intent_batch::IntentBatch;
+use super::intent_batch;
 use super::job::{Committed, Job, SentIntents};
 use super::lanes::{Blocked, Lanes};
-use super::plan::Outcome;
+use super::outcome::Outcome;
 use super::task::Task;
 use crate::changelog::Changelog;
 use crate::pending_reply::PendingReply;
@@ -94,8 +94,11 @@ impl Writer {
         let (term, changelog) =
             (self.databases.of(batch.route.from).term(), Arc::clone(&self.changelog));
         let known = vec![changelog.cache.mark(batch.route.to)];
-        let sent =
-            remote.relay(relay::Kind::Parcel(batch.to_wire(term.number)), known, Deadline::NONE);
+        let sent = remote.relay(
+            relay::Kind::Parcel(intent_batch::to_wire(batch, term.number)),
+            known,
+            Deadline::NONE,
+        );
         let (reply_to, reply) = self.databases.of(batch.route.to).pending_reply(Deadline::NONE);
         let committed = async move {
             let reply::Kind::Delivered(done) = sent.await? else {
@@ -104,7 +107,11 @@ impl Writer {
             let updates = updates_within(done.updates, changelog.cache.catalog().sharding)?;
             changelog.publish(updates.clone());
             let (received, applied) = (Sequence(done.received), done.applied as usize);
-            Ok(Committed { outcome: Outcome::Delivered { received, applied }, updates, sent: None })
+            Ok(Committed {
+                outcome: Outcome::Delivered { received, applied },
+                updates,
+                sent: Vec::new(),
+            })
         };
         tokio::spawn(async move { _ = reply_to.send(committed.await) });
         reply
@@ -130,10 +137,10 @@ impl FollowUp for Arc<Writer> {
                 // If the new primary is in another region, fail: the caller's retry is relayed.
                 if deadline.has_passed()
                     || writer.databases.of(job.task.home).check_primary().is_err()
+                    || !job.task.choose_shards(&writer.databases.placement().catalog)
                 {
                     job.fail(&error);
                 } else {
-                    job.task.choose_shards(&writer.databases.placement().catalog.layout);
                     _ = writer.enqueue(job);
                 }
             }

@@ -30,7 +30,7 @@ impl Schema {
 
     /// The object types, the association types and the object arena. Types are in number order.
     fn sections(&self) -> [Vec<Section<'_>>; 3] {
-        let assocs = self.assocs.iter().map(|atype| self.assoc_section(atype));
+        let assocs = self.declared_assoc_types().map(|atype| self.assoc_section(atype));
         // The default share is derived from the association types, so do not report it changing.
         let share = Some(self.object_arena.share)
             .filter(|share| *share != Self::default_object_share(&self.assocs));
@@ -46,8 +46,13 @@ impl Schema {
 
     fn assoc_section<'a>(&self, atype: &'a AssocType) -> Section<'a> {
         let inverse = self.inverse_of(atype).map_or(NONE, |inverse| &inverse.name);
+        let [from, to] = atype.ends.map(|end| {
+            end.and_then(|it| self.object_type(it).ok()).map_or(NONE, |it| &it.name).to_owned()
+        });
         let own = [
             ("inverse", inverse.to_owned()),
+            ("from", from),
+            ("to", to),
             ("limit", atype.limit.to_string()),
             staleness(atype.max_staleness),
         ];
@@ -57,7 +62,8 @@ impl Schema {
 }
 
 fn object_section(otype: &ObjectType) -> Section<'_> {
-    let settings = vec![staleness(otype.max_staleness)];
+    let unique = Some(Vec::from_iter(otype.fields.unique()).join(", ")).filter(|it| !it.is_empty());
+    let settings = vec![staleness(otype.max_staleness), ("unique", unique.unwrap_or(NONE.into()))];
     Section { title: format!("objects.{}", otype.name), fields: Some(&otype.fields), settings }
 }
 

@@ -1,23 +1,55 @@
 //! Decides whether a new schema may replace the one that data was stored under.
 
 use super::{FieldRules, Schema, SchemaError};
-use crate::Atype;
+use crate::{Atype, Otype};
+
+/// A type that gets a change which is allowed only while the type has no data.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restricted {
+    /// The object type gets a unique field.
+    Unique(Otype),
+    /// The association type's inverse changes.
+    Inverse(Atype),
+}
+
+impl Restricted {
+    /// The key of the type's schema barrier. Object types take the upper half of the keys.
+    pub fn barrier_key(self) -> Atype {
+        match self {
+            Self::Unique(otype) => Atype(otype.0 | 1 << 15),
+            Self::Inverse(atype) => atype,
+        }
+    }
+
+    /// The start of a message that refuses the change.
+    pub fn refusal(self, schema: &Schema) -> String {
+        match self {
+            Self::Unique(otype) => {
+                let name = schema.object_type(otype).map_or("", |it| &it.name);
+                format!("objects.{name}: it cannot get a unique field")
+            }
+            Self::Inverse(atype) => {
+                let name = schema.assoc_type(atype).map_or("", |it| &it.name);
+                format!("assocs.{name}: its inverse cannot change")
+            }
+        }
+    }
+}
 
 impl Schema {
     /// Parses `source`, and refuses it if it would change the meaning of data stored under `self`.
     pub fn evolve(&self, source: &str) -> Result<Self, SchemaError> {
-        let (next, rewired) = self.evolve_with_inverses(source)?;
-        let Some(atype) = rewired.first() else { return Ok(next) };
+        let (next, restricted) = self.evolve_live(source)?;
+        let Some(first) = restricted.first() else { return Ok(next) };
         Err(SchemaError(format!(
-            "assocs.{}: its inverse cannot change at start; while the type has no data, \
-                `tao schema apply` can change it",
-            self.assocs[usize::from(atype.0)].name
+            "{} at start; while the type has no data, `tao schema apply` can change it",
+            first.refusal(self)
         )))
     }
 
-    /// Like [`Self::evolve`], but inverses may change. Also returns the types whose inverse
-    /// changes, because the caller must check that they have no data.
-    pub fn evolve_with_inverses(&self, source: &str) -> Result<(Self, Vec<Atype>), SchemaError> {
+    /// Like [`Self::evolve`], but allows restricted changes. The caller must check that the types
+    /// which it returns have no data.
+    pub fn evolve_live(&self, source: &str) -> Result<(Self, Vec<Restricted>), SchemaError> {
         let next = Self::parse(source, &self.numbering())?;
         let refuse = |group: &str, name: &str, problem: String| {
             SchemaError(format!("{group}.{name}: {problem}, as that would alter stored data"))
@@ -35,8 +67,13 @@ impl Schema {
         }
         let rewired =
             self.assocs.iter().zip(&next.assocs).filter(|(old, new)| old.inverse != new.inverse);
-        let rewired = rewired.map(|(old, _)| old.number).collect();
-        Ok((next, rewired))
+        let stricter = self.objects.iter().zip(&next.objects);
+        let stricter = stricter.filter(|(old, new)| !old.fields.unique().eq(new.fields.unique()));
+        let restricted = rewired
+            .map(|(old, _)| Restricted::Inverse(old.number))
+            .chain(stricter.map(|(old, _)| Restricted::Unique(old.number)))
+            .collect();
+        Ok((next, restricted))
     }
 }
 
@@ -51,6 +88,9 @@ fn field_conflict(old: &FieldRules, new: &FieldRules) -> Option<String> {
         }
         Some(is) if is.default != was.default => {
             Some(format!("the default of field {name} cannot change"))
+        }
+        Some(is) if was.is_unique && !is.is_unique => {
+            Some(format!("field {name} cannot stop being unique"))
         }
         Some(_) => None,
     })

@@ -35,6 +35,8 @@ pub struct ObjectSection {
 pub struct AssocSection {
     pub fields: Option<FieldsSection>,
     pub inverse: Option<Name>,
+    pub from: Option<Name>,
+    pub to: Option<Name>,
     #[serde(skip)]
     pub is_implied: bool,
     pub limit: Option<u32>,
@@ -92,6 +94,12 @@ impl TryFrom<toml::Value> for Span {
 #[derive(Clone, PartialEq, Deserialize)]
 pub struct FieldsSection(BTreeMap<Name, Field>);
 
+impl FieldsSection {
+    pub fn has_unique(&self) -> bool {
+        self.0.values().any(|field| field.0.is_unique)
+    }
+}
+
 impl From<FieldsSection> for FieldRules {
     fn from(section: FieldsSection) -> Self {
         Self::declare(section.0.into_iter().map(|(name, field)| (name.0, field.0)).collect())
@@ -107,24 +115,32 @@ impl TryFrom<toml::Value> for Field {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        let (kind, default) = match value {
+        let (kind, default, unique) = match value {
             toml::Value::Table(mut table) => {
-                let parts = (table.remove("type"), table.remove("default"));
+                let parts = (table.remove("type"), table.remove("default"), table.remove("unique"));
                 if let Some(key) = table.keys().next() {
                     return Err(format!(
-                        "a field takes `type` and `default`, not {}",
+                        "a field takes `type`, `default` and `unique`, not {}",
                         Excerpt(key)
                     ));
                 }
                 parts
             }
-            other => (Some(other), None),
+            other => (Some(other), None, None),
         };
         let kind = kind.and_then(|kind| kind.as_str()?.parse().ok());
         let kind =
             kind.ok_or(r#"a field's type is "string", "int", "float", "bool" or "bytes""#)?;
         let default = default.map(|value| default_value(kind, value)).transpose()?;
-        Ok(Self(FieldRule { kind, default }))
+        let is_unique = unique.map_or(Some(false), |it| it.as_bool());
+        let is_unique = is_unique.ok_or("write `unique = true` or `unique = false`")?;
+        if is_unique && matches!(kind, Kind::Float | Kind::Bool) {
+            return Err(format!("a {kind} cannot be unique; only a string, int or bytes can"));
+        }
+        if is_unique && default.is_some() {
+            return Err("a unique field cannot have a default, since objects would share it".into());
+        }
+        Ok(Self(FieldRule { kind, default, is_unique }))
     }
 }
 

@@ -14,9 +14,13 @@ mod tests;
 
 use std::time::Duration;
 
+pub use evolve::Restricted;
 pub use rules::{FieldRule, FieldRules};
 
-use crate::{AssocKey, Atype, Cause, Error, Excerpt, Otype, Reason, Result};
+use crate::{AssocKey, Atype, Cause, Error, Excerpt, FeatureLevel, Id, Otype, Reason, Result};
+
+/// The association type that holds the claims of unique values. No schema can declare this name.
+const CLAIM_TYPE: &str = "(unique)";
 
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
@@ -24,6 +28,7 @@ pub struct Schema {
     objects: Vec<ObjectType>,
     assocs: Vec<AssocType>,
     object_arena: ArenaPolicy,
+    claim_type: Option<Atype>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,6 +49,8 @@ pub struct AssocType {
     pub inverse: Option<Atype>,
     /// True if this type declares no inverse, but another type names it as its inverse.
     pub is_implied: bool,
+    /// The object types that `id1` and `id2` must have.
+    pub ends: [Option<Otype>; 2],
     /// The most entries in one answer.
     pub limit: u32,
     pub arena: ArenaPolicy,
@@ -90,8 +97,28 @@ impl Schema {
         &self.objects
     }
 
+    /// In the order of their numbers, including the type of claims.
     pub fn assoc_types(&self) -> &[AssocType] {
         &self.assocs
+    }
+
+    /// The association types that callers can name.
+    pub fn declared_assoc_types(&self) -> impl Iterator<Item = &AssocType> {
+        self.assocs.iter().filter(|atype| Some(atype.number) != self.claim_type)
+    }
+
+    /// The type of [claims](crate::UniqueValue), if the schema has a unique field.
+    pub fn claim_type(&self) -> Option<Atype> {
+        self.claim_type
+    }
+
+    /// Fails if the schema uses a feature that a cluster at this level lacks.
+    pub fn check_level(&self, level: FeatureLevel) -> Result<()> {
+        let has_ends = self.assocs.iter().any(|atype| atype.ends != [None, None]);
+        if self.claim_type.is_some() || has_ends {
+            level.require(FeatureLevel::COMMITS, "a schema with `unique`, `from` or `to`")?;
+        }
+        Ok(())
     }
 
     pub fn object_arena(&self) -> ArenaPolicy {
@@ -114,8 +141,9 @@ impl Schema {
 
     /// Looks up a type by `name`. `field` is the request's field to blame in the error.
     pub fn assoc_type_named(&self, field: &str, name: &str) -> Result<&AssocType> {
-        let found = self.assocs.iter().find(|t| t.name == name);
-        found.ok_or_else(|| unknown_type(field, name, self.numbering().assocs))
+        let found = self.declared_assoc_types().find(|t| t.name == name);
+        let known = || self.declared_assoc_types().map(|t| t.name.clone()).collect();
+        found.ok_or_else(|| unknown_type(field, name, known()))
     }
 
     pub fn inverse_of(&self, atype: &AssocType) -> Option<&AssocType> {
@@ -131,6 +159,17 @@ impl Schema {
         let atype = self.assocs.get(usize::from(key.list.atype.0)).and_then(|t| t.inverse);
         let inverse = atype.map(|atype| AssocKey::new(key.id2, atype, key.list.id1));
         [key].into_iter().chain(inverse.filter(|inverse| *inverse != key))
+    }
+
+    /// The side at which a pair's writes are ordered and judged: the one in the smaller id's list.
+    pub fn home_side(&self, key: AssocKey) -> AssocKey {
+        self.sides(key).min().unwrap_or(key)
+    }
+
+    /// The ends of an association that must be objects, each with its type.
+    pub fn ends(&self, key: AssocKey) -> impl Iterator<Item = (Id, Otype)> + use<> {
+        let types = self.assoc_type(key.list.atype).map_or([None; 2], |atype| atype.ends);
+        [key.list.id1, key.id2].into_iter().zip(types).filter_map(|(id, otype)| Some((id, otype?)))
     }
 }
 

@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, HashSet};
 use std::time::Duration;
 
 use super::file::{AssocSection, Name, ObjectSection, SchemaFile, Span};
-use super::{ArenaPolicy, AssocType, FieldRules, Numbering, ObjectType, Schema, SchemaError};
+use super::{
+    ArenaPolicy, AssocType, CLAIM_TYPE, FieldRules, Numbering, ObjectType, Schema, SchemaError,
+};
 use crate::{Atype, Otype};
 
 const MAX_TYPES: usize = 1000;
@@ -12,12 +14,18 @@ const DEFAULT_LIMIT: u32 = 6000;
 const MAX_LIMIT: u32 = 100_000;
 /// MySQL's row size allows a little under 200 text columns.
 const MAX_COLUMNS: usize = 128;
+/// A write that changes all three touches seven shards, the most that older clients' tokens hold.
+const MAX_UNIQUE: usize = 3;
 
 impl Schema {
     /// Types in `known` keep their numbers and must all be present. New ones get the next numbers.
     pub fn parse(source: &str, known: &Numbering) -> Result<Self, SchemaError> {
         let mut file = SchemaFile::parse(source)?;
         declare_inverses(&mut file.assocs)?;
+        let has_unique = file.objects.values().flat_map(|it| &it.fields).any(|it| it.has_unique());
+        if has_unique || known.assocs.iter().any(|name| name == CLAIM_TYPE) {
+            file.assocs.insert(Name(CLAIM_TYPE.into()), AssocSection::default());
+        }
 
         let objects = in_number_order("objects", file.objects, &known.objects)?;
         let objects = (0..).zip(objects).map(|(number, (name, section))| {
@@ -30,7 +38,7 @@ impl Schema {
         let numbers: BTreeMap<_, _> =
             sections.iter().zip(0..).map(|((name, _), n)| (name.clone(), Atype(n))).collect();
         let assocs = (0..).zip(sections).map(|(number, (name, section))| {
-            assoc_type(Atype(number), &name, section, &numbers)
+            assoc_type(Atype(number), &name, section, &numbers, &objects)
                 .map_err(at(format!("assocs.{name}")))
         });
         let assocs = assocs.collect::<Result<Vec<_>, _>>()?;
@@ -39,7 +47,8 @@ impl Schema {
         let object_arena =
             arena(file.object_arena.share.or(Some(half)), file.object_arena.lifetime)
                 .map_err(at("object_arena".into()))?;
-        Ok(Self { source: source.to_owned(), objects, assocs, object_arena })
+        let claim_type = numbers.get(CLAIM_TYPE).copied();
+        Ok(Self { source: source.to_owned(), objects, assocs, object_arena, claim_type })
     }
 
     /// By default, objects get as much memory as all association types together.
@@ -52,7 +61,7 @@ fn at(section: String) -> impl FnOnce(String) -> SchemaError {
     move |problem| SchemaError(format!("{section}: {problem}"))
 }
 
-/// Makes each inverse point back and have the same fields, whether or not it has a section.
+/// Makes each inverse point back and have the same fields and ends, whether or not it has a section.
 fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), SchemaError> {
     for (name, section) in assocs.clone() {
         let Some(inverse) = section.inverse else { continue };
@@ -74,7 +83,20 @@ fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), Sch
             (ours, theirs) => ours.or(theirs),
         };
         other.fields.clone_from(&fields);
-        assocs.entry(name).or_default().fields = fields;
+        for (ours, theirs) in [(section.from, &mut other.to), (section.to, &mut other.from)] {
+            match (ours, theirs) {
+                (Some(ours), Some(theirs)) if ours != *theirs => {
+                    return Err(fail(format!(
+                        "its inverse {} must have `from` and `to` the other way round",
+                        inverse.0
+                    )));
+                }
+                (ours, theirs) => *theirs = ours.or(theirs.take()),
+            }
+        }
+        let (from, to) = (other.to.clone(), other.from.clone());
+        let own = assocs.entry(name).or_default();
+        (own.fields, own.from, own.to) = (fields, from, to);
     }
     Ok(())
 }
@@ -103,6 +125,9 @@ fn in_number_order<T>(
 
 fn object_type(number: Otype, name: &str, section: ObjectSection) -> Result<ObjectType, String> {
     let fields = section.fields.map(FieldRules::from).unwrap_or_default();
+    if fields.unique().count() > MAX_UNIQUE {
+        return Err(format!("a type may have at most {MAX_UNIQUE} unique fields"));
+    }
     let table = section.table.map(|table| table.0);
     if let Some(table) = &table {
         check_table(table, &fields)?;
@@ -116,7 +141,19 @@ fn assoc_type(
     name: &str,
     section: AssocSection,
     numbers: &BTreeMap<String, Atype>,
+    objects: &[ObjectType],
 ) -> Result<AssocType, String> {
+    let fields = section.fields.map(FieldRules::from).unwrap_or_default();
+    if let Some(field) = fields.unique().next() {
+        return Err(format!("field {field} cannot be unique; only an object's field can"));
+    }
+    let end = |key: &str, name: Option<Name>| {
+        let Some(Name(name)) = name else { return Ok(None) };
+        let found = objects.iter().find(|otype| otype.name == name);
+        found
+            .map(|otype| Some(otype.number))
+            .ok_or(format!("`{key}` is {name}, but there is no [objects.{name}]"))
+    };
     let limit = section.limit.unwrap_or(DEFAULT_LIMIT);
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(format!("limit must be from 1 to {MAX_LIMIT}"));
@@ -124,7 +161,8 @@ fn assoc_type(
     Ok(AssocType {
         number,
         name: name.to_owned(),
-        fields: section.fields.map(FieldRules::from).unwrap_or_default(),
+        fields,
+        ends: [end("from", section.from)?, end("to", section.to)?],
         inverse: section.inverse.and_then(|inverse| numbers.get(&inverse.0).copied()),
         is_implied: section.is_implied,
         limit,

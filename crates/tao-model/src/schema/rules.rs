@@ -16,6 +16,7 @@ pub struct FieldRules {
 pub struct FieldRule {
     pub kind: Kind,
     pub default: Option<Value>,
+    pub is_unique: bool,
 }
 
 impl FieldRules {
@@ -33,6 +34,16 @@ impl FieldRules {
     /// The declared fields, in the order of their names.
     pub fn declared(&self) -> impl Iterator<Item = (&str, &FieldRule)> {
         self.declared.iter().flatten().map(|(name, rule)| (name.as_str(), rule))
+    }
+
+    /// The names of the unique fields.
+    pub fn unique(&self) -> impl Iterator<Item = &str> {
+        self.declared().filter(|(_, rule)| rule.is_unique).map(|(name, _)| name)
+    }
+
+    /// What a read shows for a field: its value in `fields`, or else its default.
+    pub fn value_in<'a>(&'a self, fields: &'a FieldMap, name: &str) -> Option<&'a Value> {
+        fields.get(name).or_else(|| self.get(name)?.default.as_ref())
     }
 
     pub fn get(&self, field: &str) -> Option<&FieldRule> {

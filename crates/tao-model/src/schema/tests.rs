@@ -123,7 +123,7 @@ fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
         .replace("name =", "age = 'int'\nname =")
         .replace("inverse = \"friend\"", "inverse = 'friend_of'\nlimit = 9");
     let (new, rewired) = old
-        .evolve_with_inverses(&format!("{source}[objects.page]\n[object_arena]\nlifetime = '1h'"))
+        .evolve_live(&format!("{source}[objects.page]\n[object_arena]\nlifetime = '1h'"))
         .unwrap();
     let expected = [
         "+ objects.user.fields.age: int",
@@ -135,9 +135,12 @@ fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
     ];
     assert_eq!(
         (old.changes_to(&new), rewired),
-        (expected.map(String::from).into(), vec![Atype(0)])
+        (expected.map(String::from).into(), vec![super::Restricted::Inverse(Atype(0))])
     );
     let parted =
         BASE.replace("inverse = \"liked_by\"", "") + "[assocs.liked_by.fields]\nweight = 'float'";
-    assert_eq!(old.evolve_with_inverses(&parted).unwrap().1, [Atype(1), Atype(2)]);
+    assert_eq!(
+        old.evolve_live(&parted).unwrap().1,
+        [Atype(1), Atype(2)].map(super::Restricted::Inverse)
+    );
 }

@@ -50,10 +50,11 @@ fn change() -> impl Strategy<Value = Change> {
         id: Id(id),
         otype: Otype(otype),
         state,
+        commit: None,
     });
     let assoc = (side(), any::<(Option<i64>, u64)>()).prop_map(|(side, (old_time, count))| {
         let new = side.state.map(|(time, fields)| Assoc { id2: side.key.id2, time, fields });
-        Change::Assoc(AssocChange { key: side.key, old_time, new, count })
+        Change::Assoc(AssocChange { key: side.key, old_time, new, count, commit: None })
     });
     let recounted = (side(), any::<u64>())
         .prop_map(|(side, count)| Change::Recounted { list: side.key.list, count });
@@ -107,7 +108,7 @@ proptest! {
     #[test]
     fn an_intent_reads_back(sides in vec(side(), 0..3), damage in damage(any::<u8>())) {
         let sequence = Sequence(1);
-        let intent = Intent { sequence, sides };
+        let intent = Intent { sequence, sides, commit: None };
         let stored = intent.encode();
         prop_assert_eq!(Intent::decode(sequence, &stored)?, intent);
         if let Ok(other) = Intent::decode(sequence, &damage.done_to(&stored)) {

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use futures_util::{Stream, StreamExt};
-use tao_model::{Address, ClusterId, Error, Result};
+use tao_model::{Address, ClusterId, Error, FeatureLevel, Result};
 use tao_proto::peer::follower_service_client::FollowerServiceClient;
 use tao_proto::peer::leader_service_client::LeaderServiceClient;
 use tao_proto::peer::{call, reply};
-use tao_proto::{CLUSTER_HEADER, CallClass, PEER_HEADER, PEER_MESSAGE_BYTES, peer};
+use tao_proto::{CLUSTER_HEADER, CallClass, LEVEL_HEADER, PEER_HEADER, PEER_MESSAGE_BYTES, peer};
 use tokio::time::{Instant, sleep};
 use tonic::{Request, Streaming};
 
@@ -75,6 +75,7 @@ impl<S: Default + 'static> Peer<S> {
         let mut request = Request::new(message);
         let headers = request.metadata_mut();
         headers.insert(CLUSTER_HEADER, cluster.to_string().parse().map_err(connection_error)?);
+        headers.insert(LEVEL_HEADER, FeatureLevel::NEWEST.0.into());
         headers.insert(PEER_HEADER, self.address.as_str().parse().map_err(connection_error)?);
         Ok(request)
     }

@@ -70,6 +70,8 @@ impl Figures {
                 ("tao_relayed_calls_total", "Calls sent to the primary's region", db.relayed_calls as f64),
                 ("tao_pending_repairs", "Pairs of shards with overdue inverses", db.pending_repairs.into()),
                 ("tao_repairs_total", "Inverses that the repair job finished", db.repaired_intents as f64),
+                ("tao_overdue_commits", "Abandoned commits that cannot be settled", db.overdue_commits.into()),
+                ("tao_recovered_commits_total", "Abandoned commits finished or undone", db.recovered_commits as f64),
             ]);
         }
     }

@@ -234,7 +234,7 @@ pub fn save(script: &mut Script<'_>, catalog: &Catalog, effects: &Effects) {
     let (mut assocs, mut counts) = (BTreeMap::new(), BTreeMap::new());
     for (_, change) in &effects.log {
         let (list, count) = match change {
-            Change::Assoc(AssocChange { key, old_time, new, count }) => {
+            Change::Assoc(AssocChange { key, old_time, new, count, .. }) => {
                 let values =
                     |new: &Assoc| vec![Param::Int(new.time), Param::sealed(new.fields.as_bytes())];
                 // Rows go in the order of the primary key, which keeps MySQL on the same pages.

@@ -8,7 +8,7 @@ use super::connection::Connection;
 use super::param::Param;
 use super::row::Row;
 use super::table::Table;
-use super::{log, membership, objects};
+use super::{log, membership, migrate, objects};
 use crate::{Result, StoreError};
 
 const CLUSTER: Table = Table {
@@ -71,8 +71,8 @@ pub async fn load_without_layout(connection: &mut Connection) -> Result<Option<C
     }
     let schema = Schema::parse(&source.unwrap_or_default(), &numbering)
         .map_err(|error| too_new("schema", error))?;
-    let layout = Layout::default();
-    Ok(Some(Catalog { cluster: ClusterId(cluster), sharding, version, schema, layout }))
+    let (layout, level) = (Layout::default(), migrate::level_of(connection).await?);
+    Ok(Some(Catalog { cluster: ClusterId(cluster), sharding, version, schema, layout, level }))
 }
 
 pub async fn require(connection: &mut Connection) -> Result<Catalog> {
@@ -118,7 +118,29 @@ pub async fn adopt(connection: &mut Connection, source: Option<&str>) -> Result<
         return Ok(());
     }
     let schema = old.as_ref().map_or(&empty, |old| &old.schema).evolve(source)?;
+    match &old {
+        Some(old) => {
+            schema.check_level(old.level).map_err(|error| StoreError::Refused(error.message))?
+        }
+        None => _ = migrate::finalize(connection).await?,
+    }
     save_schema(connection, old.as_ref(), &schema).await
+}
+
+/// Raises the database to the newest feature level. If it holds the catalog, the schema is stored
+/// again as a new version, which makes every server load the catalog and see the level.
+pub async fn finalize(connection: &mut Connection) -> Result<()> {
+    migrate::run(connection).await?;
+    if migrate::finalize(connection).await?
+        && let Some(old) = load(connection).await?
+    {
+        let row = vec![
+            Param::Unsigned(old.schema_version() + 1),
+            Param::Text(old.schema.source().into()),
+        ];
+        SCHEMAS.insert(connection, vec![row]).await?;
+    }
+    Ok(())
 }
 
 /// Whether a schema was applied to the running cluster since `source` was last in force.

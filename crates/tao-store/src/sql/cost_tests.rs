@@ -30,7 +30,7 @@ fn effects(numbers: std::ops::Range<u64>, is_added: bool) -> Effects {
         let (key, new) =
             (AssocKey { list: LIST, id2: Id(number) }, is_added.then(|| entry(number)));
         let mark = Mark { shard: Shard(1), position: Position(number) };
-        (mark, Change::Assoc(AssocChange { key, old_time: None, new, count: LEN }))
+        (mark, Change::Assoc(AssocChange { key, old_time: None, new, count: LEN, commit: None }))
     };
     Effects { log: numbers.map(change).collect(), ..Effects::default() }
 }
@@ -188,7 +188,7 @@ async fn mysql_takes_one_round_trip_for_a_miss_and_three_for_a_write() {
             counts: [LIST].into(),
             receipts: [key].into(),
             routes: [Route { from: Shard(1), to: Shard(2) }].into(),
-            schema_barriers: [LIST.atype].into(),
+            locks: [Shard(1), Shard(2)].into(),
             ..Needs::default()
         };
         let shards = (&[Shard(1), Shard(2)].into(), std::time::Duration::from_secs(1));

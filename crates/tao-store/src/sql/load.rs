@@ -12,12 +12,12 @@ use super::objects::{self, Loading};
 use super::row::Row;
 use super::script::Script;
 use super::table::{Suffix, Table, Tuple};
-use super::{assocs, intents, receipts, schema_barriers, session};
+use super::{assocs, commits, intents, receipts, schema_barriers, session};
 use crate::{Needs, Result, Rows, StoreError};
 
-/// The table of routes is empty unless the cluster has had several databases. So a group that needs
-/// more routes than this first asks whether the table has any rows.
-const FEW_ROUTES: usize = 16;
+/// The tables of routes and locks are empty unless the cluster has had several databases. So a group
+/// that needs more keys of one than this first asks whether that table has any rows.
+const FEW_KEYS: usize = 16;
 
 #[derive(Clone, Copy)]
 enum Part {
@@ -29,6 +29,9 @@ enum Part {
     Count,
     Route,
     AnyRoute,
+    Locks,
+    AnyLocks,
+    Decision,
 }
 
 #[derive(Default)]
@@ -36,6 +39,7 @@ struct Found {
     positions: Positions,
     is_read_only: bool,
     has_routes: bool,
+    has_locks: bool,
     objects: Loading,
     rows: Rows,
 }
@@ -58,6 +62,9 @@ impl Found {
             Part::Count => rows.counts.extend([assocs::keyed_count(row)?]),
             Part::Route => rows.routes.extend([intents::keyed_route(row)?]),
             Part::AnyRoute => self.has_routes = true,
+            Part::Locks => rows.locks.extend([commits::keyed_locks(row)?]),
+            Part::AnyLocks => self.has_locks = true,
+            Part::Decision => rows.decisions.extend([commits::keyed_decision(row)?]),
         }
         Ok(())
     }
@@ -93,8 +100,18 @@ pub async fn load(
     // These rows are not locked: they are only read, and all shards share the schema barriers.
     let receipts = keys(&needs.receipts, |key| receipts::tuple(catalog.shard(key.anchor), &key));
     script.select(Part::Receipt, receipts::RECEIPTS, &receipts, Suffix::default());
-    let atypes = keys(&needs.schema_barriers, |atype| vec![atype.into()]);
-    script.select(Part::Barrier, schema_barriers::BY_TYPE, &atypes, Suffix::default());
+    script.select_all(Part::Barrier, schema_barriers::BARRIERS);
+    let attempts = keys(&needs.decisions, |it| commits::key(it.home, it.id));
+    script.select(Part::Decision, commits::DECISIONS, &attempts, Suffix::default());
+    let read_locks = |script: &mut Script<'static, Part>| {
+        let shards = keys(&needs.locks, |shard| vec![shard.into()]);
+        script.select(Part::Locks, commits::LOCKS_BY_SHARD, &shards, Suffix::default());
+    };
+    if needs.locks.len() <= FEW_KEYS {
+        read_locks(&mut script);
+    } else {
+        script.select_any(Part::AnyLocks, commits::LOCKS);
+    }
     read(
         &mut script,
         Part::Object,
@@ -114,7 +131,7 @@ pub async fn load(
         &keys(&needs.counts, |list| assocs::list_tuple(catalog, list)),
     );
     let routes = || keys(&needs.routes, |route| intents::tuple(route, []));
-    if needs.routes.len() <= FEW_ROUTES {
+    if needs.routes.len() <= FEW_KEYS {
         read(&mut script, Part::Route, intents::ROUTES, &routes());
     } else {
         script.select_any(Part::AnyRoute, intents::ROUTES);
@@ -131,11 +148,14 @@ pub async fn load(
     if let Some((shards, _)) = lock {
         found.positions = log::require_all(shards, found.positions)?;
     }
+    let mut script = Script::new(connection);
     if found.has_routes {
-        let mut script = Script::new(connection);
         read(&mut script, Part::Route, intents::ROUTES, &routes());
-        script.read(connection, &mut |part, row| found.add(part, row)).await?;
     }
+    if found.has_locks {
+        read_locks(&mut script);
+    }
+    script.read(connection, &mut |part, row| found.add(part, row)).await?;
     let mode = if lock.is_some() { objects::Mode::Locking } else { objects::Mode::Plain };
     let (objects, _) = found.objects.finish(connection, catalog, mode).await?;
     Ok((found.positions, Rows { objects, ..found.rows }))

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tao_model::{Change, Gap, Mark, Position, Shard, Update, UpdateBody};
+use tao_model::{Change, FeatureLevel, Gap, Mark, Position, Shard, Update, UpdateBody};
 
 use super::connection::{Connection, Dialect};
 use super::locking::FOR_UPDATE;
@@ -73,7 +73,21 @@ pub async fn all_positions(connection: &mut Connection) -> Result<Vec<(Shard, Po
 }
 
 pub async fn set_positions(connection: &mut Connection, positions: Positions) -> Result<()> {
-    SHARDS.upsert(connection, shard_rows(positions)).await
+    let (table, rows) = whole_rows(connection, positions).await?;
+    table.upsert(connection, rows).await
+}
+
+/// Rows that can be inserted, whether or not the database has been finalized.
+async fn whole_rows(
+    connection: &mut Connection,
+    positions: Positions,
+) -> Result<(Table<'static>, Vec<Tuple<'static>>)> {
+    let mut rows = shard_rows(positions);
+    if !super::migrate::has_level_column(connection).await? {
+        return Ok((SHARDS, rows));
+    }
+    rows.iter_mut().for_each(|row| row.push(Param::Unsigned(FeatureLevel::NEWEST.0.into())));
+    Ok((Table { values: &["position", "feature_level"], ..SHARDS }, rows))
 }
 
 fn shard_rows(positions: Positions) -> Vec<Tuple<'static>> {
@@ -81,8 +95,9 @@ fn shard_rows(positions: Positions) -> Vec<Tuple<'static>> {
 }
 
 pub async fn add_shards(connection: &mut Connection, shards: Vec<Shard>) -> Result<()> {
-    let rows = shards.into_iter().map(|shard| vec![shard.into(), Position(0).into()]);
-    SHARDS.insert(connection, rows.collect()).await
+    let positions = shards.into_iter().map(|shard| (shard, Position(0))).collect();
+    let (table, rows) = whole_rows(connection, positions).await?;
+    table.insert(connection, rows).await
 }
 
 pub async fn delete_shards(connection: &mut Connection, shards: &[Shard]) -> Result<()> {

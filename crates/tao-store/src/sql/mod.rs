@@ -4,6 +4,7 @@
 
 mod assocs;
 pub mod catalog;
+mod commits;
 pub mod connection;
 #[cfg(test)]
 mod cost_tests;
@@ -14,6 +15,7 @@ mod load;
 mod locked_tables;
 pub mod locking;
 pub mod log;
+mod lone_statement;
 pub mod membership;
 mod migrate;
 mod mysql_pool;

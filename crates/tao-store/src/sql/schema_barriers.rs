@@ -1,4 +1,4 @@
-//! Schema barriers: for each association type, the oldest schema under which it may be written.
+//! Schema barriers: for each type, the oldest schema under which it may be written.
 
 use tao_model::Atype;
 
@@ -9,9 +9,8 @@ use super::row::Row;
 use super::table::Table;
 use crate::Result;
 
-const BARRIERS: Table =
+pub(super) const BARRIERS: Table =
     Table { name: "tao_fences", key: &["atype", "schema_version"], values: &[] };
-pub const BY_TYPE: Table = Table { key: &["atype"], values: &["schema_version"], ..BARRIERS };
 
 pub async fn raise(
     connection: &mut Connection,

@@ -96,10 +96,16 @@ impl<'a, T: Copy + Send + Sync> Script<'a, T> {
 
     /// Reads one row if the table has any.
     pub fn select_any(&mut self, tag: T, table: Table<'_>) {
-        let (sql, target) = (
-            format!("SELECT 1 FROM {} LIMIT 1", table.name),
-            Target::new(table, Access::Read, &[]),
-        );
+        self.select_unkeyed(tag, table, format!("SELECT 1 FROM {} LIMIT 1", table.name));
+    }
+
+    /// Reads the whole of a small table.
+    pub fn select_all(&mut self, tag: T, table: Table<'_>) {
+        self.select_unkeyed(tag, table, format!("SELECT {} FROM {}", table.columns(), table.name));
+    }
+
+    fn select_unkeyed(&mut self, tag: T, table: Table<'_>, sql: String) {
+        let target = Target::new(table, Access::Read, &[]);
         self.steps.push(Step { sql, params: Vec::new(), target, kind: Kind::Read(tag) });
     }
 
@@ -188,17 +194,23 @@ impl<'a> Script<'a> {
     /// Changes rows that exist, in a table with one key column and one value. MySQL does this at
     /// three quarters of the cost of an upsert.
     pub fn update(&mut self, table: Table<'_>, rows: Vec<Tuple<'a>>) {
-        let (Table { name, key: [key], values: [value] }, Dialect::MySql) = (table, self.dialect)
-        else {
-            return self.upsert(table, rows);
-        };
-        for batch in rows.chunks(MAX_ROWS) {
+        let (name, key, value) = (table.name, table.key[0], table.values[0]);
+        let most = if self.dialect == Dialect::MySql { MAX_ROWS } else { 1 };
+        for batch in rows.chunks(most) {
             let list = vec!["?"; batch.len()].join(",");
-            let sql = format!(
-                "UPDATE {name} FORCE INDEX (PRIMARY) SET {value} = ELT(FIELD({key}, {list}), {list}) WHERE {key} IN ({list})"
-            );
-            let column = |index: usize| batch.iter().map(move |row| row[index].clone());
-            let params = [0, 1, 0].into_iter().flat_map(column).collect();
+            let (sql, columns): (_, &[usize]) = match self.dialect {
+                Dialect::MySql => (
+                    format!(
+                        "UPDATE {name} FORCE INDEX (PRIMARY) SET {value} = ELT(FIELD({key}, {list}), {list}) WHERE {key} IN ({list})"
+                    ),
+                    &[0, 1, 0],
+                ),
+                Dialect::Sqlite => {
+                    (format!("UPDATE {name} SET {value} = ? WHERE {key} = ?"), &[1, 0])
+                }
+            };
+            let column = |&index: &usize| batch.iter().map(move |row| row[index].clone());
+            let params = columns.iter().flat_map(column).collect();
             let target = Target::new(table, Access::Write, batch);
             self.steps.push(Step { sql, params, target, kind: Kind::Change });
         }

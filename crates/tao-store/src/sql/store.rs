@@ -6,20 +6,20 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{
-    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
-    Scanned, Schema, Sequence, Shard, Update,
+    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Otype, Position, Query, Reading,
+    Route, Scan, Scanned, Schema, Sequence, Shard, Update,
 };
 
 use super::pool::Pools;
 use super::primary::Succession;
 use super::transaction::SqlTransaction;
 use super::{
-    assocs, catalog, intents, items, log, membership, migrate, objects, primary, read, scan,
-    schema_barriers, skim, trim,
+    assocs, catalog, commits, intents, items, log, membership, migrate, objects, primary, read,
+    scan, schema_barriers, skim, trim,
 };
 use crate::{
     CatalogStore, DatabaseUrl, GraphStore, Needs, ReplicationStatus, ReplicationStore, Result,
-    Rows, Skimmed, Store, StoreError, Tally, Term, Transaction,
+    Rows, Skimmed, Store, StoreError, Tally, Term, Transaction, Unfinished,
 };
 
 pub struct SqlStore {
@@ -127,6 +127,13 @@ impl GraphStore for SqlStore {
         snapshot.commit().await.map(|()| exist)
     }
 
+    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool> {
+        let mut snapshot = self.pools.snapshot().await?;
+        log::positions(&mut snapshot, &[shard].into()).await?;
+        let exist = objects::exist(&mut snapshot, shard, otype).await;
+        snapshot.end_with(exist).await
+    }
+
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
         Ok(Box::new(SqlTransaction::begin(&self.pools, shards).await?))
     }
@@ -204,6 +211,18 @@ impl GraphStore for SqlStore {
         connection.end_with(routes).await
     }
 
+    async fn unfinished(&self) -> Result<Unfinished> {
+        let mut connection = self.pools.single_reads().await?;
+        let unfinished = commits::unfinished(&mut connection).await;
+        connection.end_with(unfinished).await
+    }
+
+    async fn delete_decisions(&self, attempts: &[Attempt]) -> Result<()> {
+        let mut connection = self.pools.transaction().await?;
+        let deleted = commits::delete_decisions(&mut connection, attempts).await;
+        connection.end_with(deleted).await
+    }
+
     async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
         let mut connection = self.pools.transaction().await?;
         intents::delete(&mut connection, keys).await?;
@@ -247,6 +266,12 @@ impl CatalogStore for SqlStore {
         let mut connection = self.pools.transaction().await?;
         schema_barriers::raise(&mut connection, atypes, schema_version).await?;
         connection.commit().await
+    }
+
+    async fn finalize(&self) -> Result<()> {
+        let mut connection = self.pools.setup().await?;
+        catalog::finalize(&mut connection).await?;
+        connection.finish_setup().await
     }
 
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {

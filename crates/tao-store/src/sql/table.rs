@@ -1,11 +1,7 @@
-//! Statements on many rows at once, by primary key. Each method here takes a round trip of its own,
-//! and a [script](super::script) combines them.
+//! A table's columns, and the SQL that matches many of its rows by primary key.
 
-use super::connection::{Connection, Dialect};
+use super::connection::Dialect;
 use super::param::Param;
-use super::row::Row;
-use super::script::Script;
-use crate::Result;
 
 #[derive(Clone, Copy)]
 pub struct Table<'a> {
@@ -32,40 +28,6 @@ impl<'a> Suffix<'a> {
 }
 
 impl Table<'_> {
-    /// The rows with the given distinct keys: key columns first, then the values.
-    pub async fn select<T: Send>(
-        self,
-        connection: &mut Connection,
-        keys: Vec<Tuple<'_>>,
-        suffix: Suffix<'_>,
-        mut convert: impl FnMut(&Row) -> Result<T> + Send,
-    ) -> Result<Vec<T>> {
-        let (mut script, mut rows) = (Script::new(connection), Vec::new());
-        script.select((), self, &keys, suffix);
-        script.read(connection, &mut |(), row| convert(row).map(|row| rows.push(row))).await?;
-        Ok(rows)
-    }
-
-    pub async fn delete(self, connection: &mut Connection, keys: Vec<Tuple<'_>>) -> Result<()> {
-        let mut script = Script::new(connection);
-        script.delete(self, &keys);
-        script.write(connection).await
-    }
-
-    /// See [`Script::insert`].
-    pub async fn insert(self, connection: &mut Connection, rows: Vec<Tuple<'_>>) -> Result<()> {
-        let mut script = Script::new(connection);
-        script.insert(self, rows);
-        script.write(connection).await
-    }
-
-    /// See [`Script::upsert`].
-    pub async fn upsert(self, connection: &mut Connection, rows: Vec<Tuple<'_>>) -> Result<()> {
-        let mut script = Script::new(connection);
-        script.upsert(self, rows);
-        script.write(connection).await
-    }
-
     pub fn columns(self) -> String {
         [self.key, self.values].concat().join(", ")
     }

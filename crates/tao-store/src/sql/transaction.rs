@@ -11,7 +11,7 @@ use super::load::load;
 use super::log::Positions;
 use super::pool::Pools;
 use super::script::Script;
-use super::{assocs, intents, log, objects, read, receipts};
+use super::{assocs, commits, intents, log, objects, read, receipts};
 use crate::{Effects, Needs, Result, Rows, Transaction};
 
 pub struct SqlTransaction {
@@ -53,6 +53,7 @@ impl SqlTransaction {
         assocs::save(&mut script, catalog, effects);
         receipts::save(&mut script, catalog, effects);
         intents::save(&mut script, effects);
+        commits::save(&mut script, effects);
         log::append(&mut script, effects);
         script.write(&mut self.connection).await
     }

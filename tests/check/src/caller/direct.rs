@@ -2,10 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::rc::Rc;
+
 use std::time::Duration;
 
-use tao_model::{Address, AssocKey, Id, ListKey, Query, Reason, Result, Schema, Token, Value};
+use tao_model::{
+    Address, AssocKey, Catalog, FeatureLevel, Id, ListKey, Query, Reason, Result, Token, Value,
+};
 use tao_proto::v1;
 use tao_proto::v1::obj_add_request::Placement;
 use tao_proto::v1::operation::Call;
@@ -24,17 +26,17 @@ pub struct Direct {
     pub follower: Address,
     pub tier: String,
     network: Network,
-    schema: Rc<Schema>,
+    catalog: Box<Catalog>,
     channel: RefCell<Option<Channel>>,
 }
 
 impl Direct {
-    pub fn new(network: Network, follower: Address, tier: &str, schema: &Rc<Schema>) -> Self {
+    pub fn new(network: Network, follower: Address, tier: &str, catalog: &Catalog) -> Self {
         Self {
             follower,
             tier: tier.into(),
             network,
-            schema: Rc::clone(schema),
+            catalog: catalog.clone().into(),
             channel: None.into(),
         }
     }
@@ -42,7 +44,10 @@ impl Direct {
     pub(crate) async fn call(&self, op: &Op, stamp: Stamp) -> (Outcome, bool) {
         let (call, attempts) = match op {
             Op::Read(read) => (self.read(read), 1),
-            Op::Write(write) => (self.write(*write, stamp), rand::random_range(1..=MAX_ATTEMPTS)),
+            Op::Write(write) => (
+                self.maybe_in_commit(self.write(*write, stamp)),
+                rand::random_range(1..=MAX_ATTEMPTS),
+            ),
         };
         let mut has_stray_attempt = false;
         for _ in 0..attempts {
@@ -95,7 +100,7 @@ impl Direct {
     }
 
     fn name(&self, list: ListKey) -> String {
-        self.schema.assoc_types()[usize::from(list.atype.0)].name.clone()
+        self.catalog.schema.assoc_types()[usize::from(list.atype.0)].name.clone()
     }
 
     fn read(&self, Read { query, freshness, no_fill }: &Read) -> Call {
@@ -138,6 +143,18 @@ impl Direct {
         }
     }
 
+    /// Some writes go as commits, with a condition that always holds on some shard.
+    fn maybe_in_commit(&self, mut call: Call) -> Call {
+        if self.catalog.level < FeatureLevel::COMMITS || !rand::random_bool(0.2) {
+            return call;
+        }
+        let request_id =
+            tao_proto::routing::request_id_of(&mut call).map(std::mem::take).unwrap_or_default();
+        let unused = v1::ObjectCondition { id: Some(rand::random()), absent: true, version: 0 };
+        let require = vec![v1::Condition { kind: Some(v1::condition::Kind::Object(unused)) }];
+        Call::Commit(v1::CommitRequest { require, writes: vec![call.into()], request_id })
+    }
+
     fn write(&self, write: Write, stamp: Stamp) -> Call {
         let fields = BTreeMap::from([(STAMP.into(), Value::Int(stamp).into())]);
         let request_id = uuid::Uuid::new_v4().to_string();
@@ -163,7 +180,7 @@ impl Direct {
                     fields,
                     if_version,
                     request_id,
-                    remove: vec![],
+                    ..Default::default()
                 })
             }
             Write::DeleteObject(id) => {
@@ -171,7 +188,15 @@ impl Direct {
             }
             Write::AddAssoc { key, time } => {
                 let ((id1, atype, id2), time) = (parts(key), Some(time));
-                Call::AssocAdd(v1::AssocAddRequest { id1, atype, id2, time, fields, request_id })
+                Call::AssocAdd(v1::AssocAddRequest {
+                    id1,
+                    atype,
+                    id2,
+                    time,
+                    fields,
+                    request_id,
+                    if_absent: false,
+                })
             }
             Write::DeleteAssoc(key) => {
                 let (id1, atype, id2) = parts(key);
@@ -214,6 +239,18 @@ fn outcome(reply: Reply, is_read: bool) -> Outcome {
         Reply::AssocAdd(it) => wrote(it.created, None, &it.token),
         Reply::AssocDelete(it) => wrote(it.deleted, None, &it.token),
         Reply::AssocChangeType(it) => wrote(it.changed, None, &it.token),
+        Reply::Commit(mut commit) => {
+            match commit.results.pop().and_then(|it| it.reply).map(Reply::from) {
+                Some(mut only) => {
+                    tao_proto::routing::token_of(&mut only)
+                        .into_iter()
+                        .for_each(|it| it.clone_from(&commit.token));
+                    outcome(only, is_read)
+                }
+                None => Outcome::Failed(Reason::Malformed),
+            }
+        }
+        Reply::AssocUpdate(_) | Reply::ObjLookup(_) => Outcome::Failed(Reason::Malformed),
         Reply::ObjGet(it) => {
             let seen =
                 it.object.map(|it| Seen { stamp: stamp_in(&it.fields), version: it.version });

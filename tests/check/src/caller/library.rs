@@ -13,7 +13,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Library {
     pub tier: String,
-    client: Client,
+    pub(crate) client: Client,
     schema: Rc<Schema>,
 }
 

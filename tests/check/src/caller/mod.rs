@@ -32,7 +32,7 @@ impl Caller {
                     network.clone(),
                     follower.clone(),
                     name,
-                    &schema,
+                    catalog,
                 )));
             }
             let seeds = tier.followers.iter().map(Address::as_str);
@@ -40,6 +40,10 @@ impl Caller {
             callers.push(Self::Library(Library::new(&client, name, &schema)));
         }
         Ok(callers)
+    }
+
+    pub(crate) fn client(&self) -> Option<&tao_client::Client> {
+        if let Self::Library(library) = self { Some(&library.client) } else { None }
     }
 
     pub(crate) fn origin(&self) -> Origin {

@@ -62,8 +62,9 @@ fn broken(
         cluster: token(0).cluster,
         sharding: Sharding::default(),
         version: 1,
-        schema: Schema::default().evolve(SCHEMA).unwrap(),
+        schema: Schema::default().evolve("[objects.thing]").unwrap(),
         layout: Layout::default(),
+        level: tao_model::FeatureLevel::NEWEST,
     };
     let ledger = Ledger::new(catalog, (1..).zip(logged).map(record).collect(), forks);
     let mut calls = vec![

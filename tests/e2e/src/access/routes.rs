@@ -33,10 +33,11 @@ fn allowed(path: &str) -> &'static [&'static str] {
     match path.rsplit('/').next().unwrap() {
         "ObjGet" | "AssocGet" | "AssocCount" | "AssocRange" | "AssocTimeRange" | "Batch"
         | "Pipeline" => &ROLES[..3],
-        "Query" | "Watch" | "Export" | "GetRoutes" | "GetSchema" => &ROLES[..3],
+        "ObjLookup" | "Query" | "Watch" | "Export" | "GetRoutes" | "GetSchema" => &ROLES[..3],
         "ObjAdd" | "ObjUpdate" | "ObjDelete" | "AssocAdd" | "AssocDelete" | "AssocChangeType" => {
             &ROLES[1..3]
         }
+        "AssocUpdate" | "Commit" | "NewIds" => &ROLES[1..3],
         "ApplySchema" => &["admin"],
         "ListItems" | "Inspect" => &["admin", "peer"],
         "Describe" | "Subscribe" | "Exchange" | "Lend" => &["peer"],

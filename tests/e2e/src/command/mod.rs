@@ -1,6 +1,7 @@
 //! The `tao` commands that talk to a follower.
 
 mod calls;
+mod commits;
 mod export;
 mod import;
 

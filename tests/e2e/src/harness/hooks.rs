@@ -9,12 +9,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tao_model::{
-    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
-    Scanned, Schema, Sequence, Shard, Update,
+    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Otype, Position, Query, Reading,
+    Route, Scan, Scanned, Schema, Sequence, Shard, Update,
 };
 use tao_store::{
     CatalogStore, Effects, GraphStore, Needs, ReplicationStatus, ReplicationStore, Result, Rows,
-    Skimmed, Store, StoreError, Tally, Term, Transaction,
+    Skimmed, Store, StoreError, Tally, Term, Transaction, Unfinished,
 };
 use tokio::sync::watch;
 
@@ -41,6 +41,9 @@ pub struct Hooks {
     pub fail_reads: AtomicBool,
     pub next_commit: Mutex<Option<CommitFault>>,
     pub is_down: AtomicBool,
+    pub stops_recovery: AtomicBool,
+    /// Holds groups of writes before their transactions begin, so without any shard's lock.
+    pub begins: Latch,
     /// Keeps running leaders at the catalog that they have.
     pub hide_catalog: AtomicBool,
     /// The most calls and transactions that were ever under way at once.
@@ -185,6 +188,20 @@ impl GraphStore for Hooked {
         self.run(self.inner.has_assocs(shard, atype)).await
     }
 
+    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool> {
+        self.run(self.inner.has_objects(shard, otype)).await
+    }
+
+    /// Hides everything while recovery is switched off.
+    async fn unfinished(&self) -> Result<Unfinished> {
+        let found = self.run(self.inner.unfinished()).await?;
+        Ok(if self.hooks.stops_recovery.load(SeqCst) { Unfinished::default() } else { found })
+    }
+
+    async fn delete_decisions(&self, attempts: &[Attempt]) -> Result<()> {
+        self.run(self.inner.delete_decisions(attempts)).await
+    }
+
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
         let running = self.hooks.enter()?;
         Ok(Box::new(HookedTransaction { inner: self.inner.begin(shards).await?, running }))
@@ -196,6 +213,7 @@ impl GraphStore for Hooked {
         shards: (&BTreeSet<Shard>, Duration),
         needs: &Needs,
     ) -> Result<(Box<dyn Transaction>, Rows)> {
+        self.hooks.begins.pass().await;
         let running = self.hooks.enter()?;
         let (inner, rows) = self.inner.try_begin(catalog, shards, needs).await?;
         Ok((Box::new(HookedTransaction { inner, running }), rows))
@@ -267,6 +285,10 @@ impl CatalogStore for Hooked {
     async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
         self.hooks.schema_barriers.pass().await;
         self.run(self.inner.raise_schema_barrier(atypes, schema_version)).await
+    }
+
+    async fn finalize(&self) -> Result<()> {
+        self.run(self.inner.finalize()).await
     }
 
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {

@@ -23,7 +23,7 @@ pub use certificates::Authority;
 pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
-pub use hooks::{CommitFault, Hooks};
+pub use hooks::{CommitFault, Hooks, Latch};
 pub use node::{LONG_TIMEOUT, long_timeout_options};
 pub use pair::Pair;
 pub use process::{Process, Ran, failure_of, outcome_of, output_of, run};

@@ -35,12 +35,21 @@ pub struct Shape {
     pub has_backup: bool,
     pub max_queries: usize,
     pub options: LeaderOptions,
+    pub schema: &'static str,
 }
 
 impl Default for Shape {
     fn default() -> Self {
         let (options, has_gutter, has_backup) = (long_timeout_options(ROOMY), false, false);
-        Self { leaders: 2, followers: 3, has_gutter, has_backup, max_queries: 16, options }
+        Self {
+            leaders: 2,
+            followers: 3,
+            has_gutter,
+            has_backup,
+            max_queries: 16,
+            options,
+            schema: SCHEMA,
+        }
     }
 }
 
@@ -137,9 +146,12 @@ impl Tiers {
     }
 
     pub async fn apply(&self, file: &str) {
-        tao_admin::apply_layout(&self.databases[0].open(Some(SCHEMA)).await.unwrap(), file)
-            .await
-            .unwrap();
+        tao_admin::apply_layout(
+            &self.databases[0].open(Some(self.shape.schema)).await.unwrap(),
+            file,
+        )
+        .await
+        .unwrap();
     }
 
     pub async fn launch(&mut self, role: Role) {
@@ -159,7 +171,7 @@ impl Tiers {
         let mut options = self.shape.options.clone();
         options.membership = Membership { address: Some(self.name(role)), ..options.membership };
         let (node, ready) = if let Role::Leader(_) = role {
-            (Node::leader(&self.databases[0].url, SCHEMA, hooks, options).await, None)
+            (Node::leader(&self.databases[0].url, self.shape.schema, hooks, options).await, None)
         } else {
             let LeaderOptions { memory_bytes, membership, warm, .. } = options;
             let leaders = self.names(|role| matches!(role, Role::Leader(_)));

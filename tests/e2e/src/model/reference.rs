@@ -38,7 +38,7 @@ pub fn normalise(reply: &mut Reply) -> Option<String> {
         Reply::Error(error) => *reply = refuse(&error.reason.clone()),
         Reply::ObjGet(ObjGetResponse { object: Some(object), .. }) => object.version = 0,
         Reply::ObjAdd(ObjAddResponse { version, token, .. })
-        | Reply::ObjUpdate(ObjUpdateResponse { version, token }) => {
+        | Reply::ObjUpdate(ObjUpdateResponse { version, token, .. }) => {
             *version = 0;
             return Some(std::mem::take(token));
         }
@@ -56,6 +56,9 @@ pub fn normalise(reply: &mut Reply) -> Option<String> {
 impl Model {
     pub fn apply(&mut self, call: Call) -> Reply {
         match call {
+            Call::ObjLookup(_) | Call::AssocUpdate(_) | Call::Commit(_) => {
+                unreachable!("it is not generated")
+            }
             Call::ObjAdd(ObjAddRequest { otype, fields, placement, created, .. }) => {
                 let Some(Placement::Id(id)) = placement else {
                     panic!("the model allocates no ids")

@@ -170,7 +170,7 @@ async fn an_epoch_jumps_ahead_and_records_the_gap(fixture: Fixture) {
 
 async fn intents_come_back_in_order_until_they_are_deleted(fixture: Fixture) {
     let sides = vec![SideWrite { key: AssocKey { list: LIST, id2: Id(1) }, state: None }];
-    let intent = |number| Intent { sequence: Sequence(number), sides: sides.clone() };
+    let intent = |number| Intent { sequence: Sequence(number), sides: sides.clone(), commit: None };
     let intents = (1..=40).rev().map(|number| (ROUTE, intent(number))).collect();
     let effects = Effects { now_ms: 5, intents, ..Effects::default() };
     fixture.stage(vec![addition(0)], effects).await.commit().await.unwrap();
@@ -276,7 +276,13 @@ async fn a_scan_brings_each_row_once_at_any_page_size(fixture: Fixture) {
         lists.flat_map(|list| [0, 5, u64::MAX].map(|id2| (list, entry(id2)))).collect();
     let added = assocs.iter().map(|(list, new)| {
         let key = AssocKey { list: *list, id2: new.id2 };
-        Change::Assoc(AssocChange { key, old_time: None, new: Some(new.clone()), count: 3 })
+        Change::Assoc(AssocChange {
+            key,
+            old_time: None,
+            new: Some(new.clone()),
+            count: 3,
+            commit: None,
+        })
     });
     let effects = Effects {
         objects: objects.clone().map(|it| (it.id, Some(it))).collect(),
@@ -318,7 +324,7 @@ async fn a_schema_is_saved_once_and_a_fence_only_rises(
     for version in [10, 10, 9] {
         store.raise_schema_barrier(&[Atype(0), Atype(1)], version).await.unwrap();
     }
-    let needs = Needs { schema_barriers: [Atype(1), Atype(2)].into(), ..Needs::default() };
+    let needs = Needs::default();
     let rows = store.begin(&[shard].into()).await.unwrap().load(&catalog, &needs).await.unwrap();
-    assert_eq!(rows.schema_barriers, [(Atype(1), 10)].into());
+    assert_eq!(rows.schema_barriers, [(Atype(0), 10), (Atype(1), 10)].into());
 }

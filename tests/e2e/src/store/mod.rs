@@ -37,6 +37,7 @@ impl Fixture {
             version: 1,
             schema: Schema::default().evolve(SCHEMA).unwrap(),
             layout: Layout::default(),
+            level: tao_model::FeatureLevel::NEWEST,
         };
         let store = tao_sim::lone_store(&catalog).unwrap();
         Self { rival: Arc::clone(&store), store, shard: catalog.shard(LIST.id1), catalog }
@@ -76,5 +77,11 @@ fn entry(number: u64) -> Assoc {
 
 fn addition(number: u64) -> Change {
     let key = AssocKey { list: LIST, id2: Id(number) };
-    Change::Assoc(AssocChange { key, old_time: None, new: Some(entry(number)), count: number + 1 })
+    Change::Assoc(AssocChange {
+        key,
+        old_time: None,
+        new: Some(entry(number)),
+        count: number + 1,
+        commit: None,
+    })
 }

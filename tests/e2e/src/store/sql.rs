@@ -108,6 +108,7 @@ async fn an_object_moves_between_tables_with_its_type(backend: Backend) {
             id,
             otype: old.otype,
             state: ObjectState::Deleted,
+            commit: None,
         });
         let changes = deletion.into_iter().chain([Change::written(new.clone())]).collect();
         let effects = Effects { objects: [(id, Some(new.clone()))].into(), ..Effects::default() };

@@ -65,6 +65,7 @@ fn additions(list: ListKey, len: u64) -> impl Iterator<Item = Change> {
             old_time: None,
             new,
             count: n + 1,
+            commit: None,
         })
     })
 }
@@ -137,6 +138,7 @@ async fn a_page_with_large_fields_is_found_heavy_without_being_read(backend: Bac
             old_time: None,
             new,
             count: n + 1,
+            commit: None,
         })
     });
     fixture.commit(changes.collect(), Vec::new(), 0).await;

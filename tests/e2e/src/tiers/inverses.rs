@@ -68,14 +68,15 @@ async fn p6_a_crash_between_the_sides_of_a_type_change_is_repaired(backend: Back
         assert_eq!(client.list(FAR, "friend", 9).await[0].time, 5);
         outboxes_empty(&tiers).await;
 
-        // The old type has no inverse, so this one starts at the side that is not the pair's home.
+        // The old type has no inverse, so this one runs as a commit, which the crash undoes.
         client.ok(add(FAR, "viewed", NEAR, 6)).await;
         let change = Call::AssocChangeType(change_type(FAR, "viewed", NEAR, "likes"));
         crash_between_sides(&mut tiers, change, 0).await;
         tiers.hooks[0].commits.open();
         let lists = [(FAR, "viewed"), (FAR, "likes"), (NEAR, "liked_by")];
-        let is_whole = async || lengths(&client, lists).await == [0, 0, 1, 1, 1, 1];
-        eventually("the inverse is repaired", is_whole).await;
+        assert_eq!(lengths(&client, lists).await, [1, 1, 0, 0, 0, 0]);
+        assert!(client.ok(change_type(FAR, "viewed", NEAR, "likes")).await.changed);
+        assert_eq!(lengths(&client, lists).await, [0, 0, 1, 1, 1, 1]);
         outboxes_empty(&tiers).await;
     }
 }

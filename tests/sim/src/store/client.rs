@@ -8,12 +8,12 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rand::{random_bool, random_range};
 use tao_model::{
-    Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route, Scan,
-    Scanned, Schema, Sequence, Shard, Update, UpdateBody,
+    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Otype, Position, Query, Reading,
+    Route, Scan, Scanned, Schema, Sequence, Shard, Sweep, Update, UpdateBody,
 };
 use tao_store::{
     CatalogStore, Effects, GraphStore, INTENT_PAGE, Needs, ReplicationStatus, ReplicationStore,
-    Result, Rows, Skimmed, Store, StoreError, Tally, Term, Transaction,
+    Result, Rows, Skimmed, Store, StoreError, Tally, Term, Transaction, Unfinished,
 };
 
 use super::Fleet;
@@ -190,6 +190,11 @@ impl GraphStore for Client {
         Ok(self.items(shard).await?.iter().any(is_of_type))
     }
 
+    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool> {
+        let all = Scan { shard, sweep: Sweep::Objects { after: None }, limit: u32::MAX };
+        self.look(|tables| Ok(tables.scan(all)?.objects.iter().any(|it| it.otype == otype))).await
+    }
+
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
         self.open(shards, None).await
     }
@@ -272,6 +277,21 @@ impl GraphStore for Client {
         .await
     }
 
+    async fn unfinished(&self) -> Result<Unfinished> {
+        self.look(|tables| {
+            let locks = tables.locks.iter().map(|((shard, _), locks)| (*shard, locks.clone()));
+            Ok(Unfinished {
+                locks: locks.collect(),
+                decisions: tables.decisions.keys().copied().collect(),
+            })
+        })
+        .await
+    }
+
+    async fn delete_decisions(&self, attempts: &[Attempt]) -> Result<()> {
+        self.write(Event::Finished(attempts.to_vec())).await
+    }
+
     async fn delete_intents(&self, keys: &[(Route, Sequence)]) -> Result<()> {
         self.write(Event::Delivered(keys.to_vec())).await
     }
@@ -306,6 +326,11 @@ impl CatalogStore for Client {
         let shards = self.look(|tables| Ok(tables.positions.keys().copied().collect())).await?;
         let _locked = self.begin(&shards).await?;
         self.write(Event::SchemaBarrier { atypes: atypes.to_vec(), schema_version }).await
+    }
+
+    /// Every simulated cluster is created at the newest level.
+    async fn finalize(&self) -> Result<()> {
+        self.call(async { self.server.check_writable() }).await
     }
 
     fn sibling(&self, url: &str) -> Result<Arc<dyn Store>> {

@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use tao_model::{
-    Answer, Assoc, AssocKey, Atype, Catalog, Change, Gap, Id, Intent, Item, ListKey, Mark, Object,
-    Position, Query, Reading, ReceiptKey, Route, Scan, Scanned, Sequence, Shard, Sweep, Update,
-    UpdateBody,
+    Answer, Assoc, AssocKey, Attempt, Atype, Catalog, Change, Decision, Gap, Id, Intent, Item,
+    ListKey, Locks, Mark, Object, Position, Query, Reading, ReceiptKey, Route, Scan, Scanned,
+    Sequence, Shard, Sweep, Update, UpdateBody,
 };
 use tao_store::{
     Effects, MAX_FIRST_REPLAY, Needs, Receipt, Result, RouteState, Rows, StoreError, Term,
@@ -38,6 +38,7 @@ pub enum Event {
         receipts_before_ms: i64,
     },
     Delivered(Vec<(Route, Sequence)>),
+    Finished(Vec<Attempt>),
 }
 
 #[derive(Clone)]
@@ -64,6 +65,8 @@ pub struct Tables {
     receipts: BTreeMap<ReceiptKey, (Receipt, i64)>,
     routes: BTreeMap<Route, RouteState>,
     schema_barriers: BTreeSet<(Atype, u64)>,
+    pub locks: BTreeMap<(Shard, uuid::Uuid), Locks>,
+    pub decisions: BTreeMap<Attempt, Decision>,
 }
 
 fn set<K: Ord, V>(table: &mut BTreeMap<K, V>, key: K, value: Option<V>) {
@@ -97,6 +100,8 @@ impl Tables {
             receipts,
             routes,
             schema_barriers,
+            locks: BTreeMap::new(),
+            decisions: BTreeMap::new(),
         }
     }
 
@@ -125,6 +130,7 @@ impl Tables {
                     *at_ms >= receipts_before_ms || self.catalog.shard(key.anchor) != shard
                 });
             }
+            Event::Finished(keys) => keys.iter().for_each(|key| _ = self.decisions.remove(key)),
             Event::Delivered(keys) => keys.iter().for_each(|key| _ = self.intents.remove(key)),
         }
     }
@@ -155,6 +161,8 @@ impl Tables {
         effects.objects.iter().for_each(|(id, object)| set(&mut self.objects, *id, object.clone()));
         self.receipts.extend(effects.receipts.iter().map(|(key, it)| (*key, (it.clone(), at_ms))));
         self.routes.extend(&effects.routes);
+        effects.locks.iter().for_each(|(key, locks)| set(&mut self.locks, *key, locks.clone()));
+        self.decisions.extend(effects.decisions.clone());
         let intents = effects.intents.iter();
         self.intents
             .extend(intents.map(|(route, it)| ((*route, it.sequence), (it.clone(), at_ms))));
@@ -164,6 +172,7 @@ impl Tables {
     pub fn check_unique(&self, effects: &Effects) -> Result<()> {
         let is_taken =
             effects.log.iter().any(|(it, _)| self.log.contains_key(&(it.shard, it.position)))
+                || effects.decisions.keys().any(|key| self.decisions.contains_key(key))
                 || effects.receipts.keys().any(|key| self.receipts.contains_key(key));
         if is_taken { Err(StoreError::Fault("duplicate entry".into())) } else { Ok(()) }
     }
@@ -181,12 +190,14 @@ impl Tables {
             counts: pick(&self.counts, &needs.counts),
             receipts: receipts.map(|(key, (receipt, _))| (key, receipt)).collect(),
             routes: pick(&self.routes, &needs.routes),
-            schema_barriers: self
-                .schema_barriers
-                .iter()
-                .copied()
-                .filter(|(it, _)| needs.schema_barriers.contains(it))
+            schema_barriers: self.schema_barriers.iter().copied().collect(),
+            locks: self
+                .locks
+                .clone()
+                .into_iter()
+                .filter(|((shard, _), _)| needs.locks.contains(shard))
                 .collect(),
+            decisions: pick(&self.decisions, &needs.decisions),
         }
     }
 

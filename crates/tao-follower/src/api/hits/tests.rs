@@ -28,7 +28,14 @@ const LENS: [u64; 8] = [3, 0, 1, 10, 64, 65, 200, 8];
 fn follower(rng: &mut StdRng) -> RequestContext {
     let (schema, sharding) = (Schema::default().evolve(SCHEMA).unwrap(), Sharding::default());
     let cluster = "00000000-0000-0000-0000-000000000001".parse().unwrap();
-    let catalog = Catalog { cluster, sharding, version: 1, schema, layout: Layout::default() };
+    let catalog = Catalog {
+        cluster,
+        sharding,
+        version: 1,
+        schema,
+        layout: Layout::default(),
+        level: tao_model::FeatureLevel::NEWEST,
+    };
     let Parts { tier, cache, local, reader, writer, .. } =
         Parts::new(catalog, &[], 1 << 24, Default::default(), Default::default());
     sharding.shards().for_each(|shard| tier.served.start_with(shard));

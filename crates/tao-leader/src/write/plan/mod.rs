@@ -1,14 +1,27 @@
-//! Decides what a group of tasks changes, given the rows that they depend on. It does no I/O.
+//! Decides what a group of tasks changes, given the rows that they [`needs`]. It does no I/O.
 //!
-//! The [`planner`] takes the tasks one after another. It runs each write's conditions and mutations
-//! against a [`stage`], using the rules for [`objects`] and [`pairs`]. It then keeps or drops all
-//! of the write's staged effects together.
+//! The [`planner`] takes the tasks one after another. A write's [`conditions`] and [`mutations`]
+//! run against a [`stage`], by the rules for [`objects`], [`claims`] and [`pairs`]. Only if all of
+//! them pass are the staged rows written to the group's [`workspace`], or left for other databases.
+//! That is done by [`plain`] for a plain write, and by [`decide`] and [`participant`] for a commit.
 
+mod claims;
+mod conditions;
+mod decide;
+mod locks;
+mod mutations;
+mod needs;
 mod objects;
 mod pairs;
+mod participant;
+mod patch;
+mod plain;
 mod planner;
+mod receipts;
 mod stage;
 #[cfg(test)]
 mod tests;
+mod workspace;
 
-pub use planner::{Outcome, Plan, Planned, Planner, needs};
+pub use needs::needs;
+pub use planner::{Plan, Planned, plan};

@@ -1,26 +1,29 @@
 //! The rules for objects.
 
-use std::collections::BTreeSet;
+use tao_model::{Error, Id, IfTaken, NewObject, Object, Patch, Reason, Result, RowWrite, Version};
 
-use tao_model::{Error, FieldMap, Id, IfTaken, NewObject, Object, Reason, Result, Version};
-
+use super::claims;
+use super::patch::{self, Incremented};
 use super::stage::Stage;
 
-pub fn check_version(stage: &Stage<'_>, id: Id, expected: Version) -> Result<()> {
+fn check_version(stage: &Stage<'_>, id: Id, expected: Option<Version>) -> Result<()> {
+    let Some(expected) = expected else { return Ok(()) };
     let found = stage.object(id).ok_or_else(|| Error::no_object(id))?.version;
-    if found != expected {
-        return Err(Reason::VersionMismatch.because(format!(
-            "if_version is {}, but object {id} is at version {}; read it again and retry",
-            expected.0, found.0
-        )));
-    }
-    Ok(())
+    let why = if stage.staged_object(id).is_some() {
+        format!("an earlier write of the commit changes object {id}; set it only on the first")
+    } else if found != expected {
+        format!("object {id} is at version {}; read it again and retry", found.0)
+    } else {
+        return Ok(());
+    };
+    Err(Reason::VersionMismatch.because(format!("if_version is {}, but {why}", expected.0)))
 }
 
 /// Replacing an object with an equal one logs nothing, and keeps its version.
 pub fn add(stage: &mut Stage<'_>, new: &NewObject) -> Result<Version> {
     let &NewObject { id, if_taken, otype, ref fields, created_ms } = new;
-    let old = stage.object(id);
+    let old = stage.object(id).cloned();
+    let old = old.as_ref();
     if let Some(old) = old.filter(|old| if_taken != IfTaken::Replace || old.otype != otype) {
         let holder = stage.catalog.schema.object_type(old.otype).map_or("newer", |it| &it.name);
         return Err(Reason::IdTaken.because(format!(
@@ -30,23 +33,30 @@ pub fn add(stage: &mut Stage<'_>, new: &NewObject) -> Result<Version> {
     let created_ms = created_ms.or(old.map(|old| old.created_ms)).unwrap_or(stage.now_ms);
     let version = old.map_or(Version(0), |old| old.version);
     let new = Object { id, otype, version, created_ms, fields: fields.clone() };
+    claims::update(stage, id, old, Some(&new))?;
     Ok(if old == Some(&new) { version } else { stage.put_object(new) })
 }
 
 pub fn update(
     stage: &mut Stage<'_>,
     id: Id,
-    set: &FieldMap,
-    remove: &BTreeSet<String>,
-) -> Result<Version> {
-    let old = stage.object(id).ok_or_else(|| Error::no_object(id))?;
+    patch: &Patch,
+    if_version: Option<Version>,
+) -> Result<(Version, Incremented)> {
+    check_version(stage, id, if_version)?;
+    let old = stage.object(id).cloned().ok_or_else(|| Error::no_object(id))?;
     let otype = stage.catalog.schema.object_type(old.otype)?;
-    let mut fields = old.fields.decode()?;
-    for name in remove {
-        otype.fields.rule(&otype.name, name)?;
-        fields.remove(name);
-    }
-    fields.extend(set.clone());
-    let new = Object { fields: otype.encode(fields)?, ..*old };
-    Ok(stage.put_object(new))
+    let (fields, incremented) = patch::apply(patch, &old.fields, &otype.name, &otype.fields)?;
+    let new = Object { fields: otype.encode(fields)?, ..old };
+    claims::update(stage, id, Some(&old), Some(&new))?;
+    Ok((stage.put_object(new), incremented))
+}
+
+/// Returns whether the object existed.
+pub fn delete(stage: &mut Stage<'_>, id: Id, if_version: Option<Version>) -> Result<bool> {
+    check_version(stage, id, if_version)?;
+    let Some(old) = stage.object(id).cloned() else { return Ok(false) };
+    claims::update(stage, id, Some(&old), None)?;
+    stage.writes.push(RowWrite::Object(id, None));
+    Ok(true)
 }

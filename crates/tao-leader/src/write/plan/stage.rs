@@ -1,99 +1,117 @@
-//! The effects of one task, held apart from the rows until the planner decides to keep them.
+//! The rows that one write would leave behind, held apart until all of the write has passed.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use tao_model::{
-    Assoc, AssocChange, AssocKey, Catalog, Change, Id, Mark, Object, ObjectState, Position, Shard,
-    SideWrite, Version,
+    AssocKey, Catalog, Fields, Id, ListKey, LockMode, Lockable, Object, RowWrite, Shard, SideWrite,
+    Version,
 };
 use tao_store::Rows;
 
-/// Reads through a stage see its own effects on top of the rows.
+use super::workspace::Workspace;
+use crate::write::commit::phase::{Prepared, Proposal};
+use crate::write::outcome::Versions;
+
+/// Reads through a stage see its own writes on top of the rows.
 pub struct Stage<'a> {
     pub catalog: &'a Catalog,
     pub now_ms: i64,
-    pub rows: &'a Rows,
-    pub positions: &'a BTreeMap<Shard, Position>,
-    /// The shard that this task can change only by an intent.
+    rows: &'a Rows,
+    /// The shards that `rows` covers. The rows of the others come with the proposal.
+    shards: &'a [Shard],
+    proposal: Option<&'a Proposal>,
+    /// The shard that a plain write can change only by an intent, and cannot read.
     pub far_shard: Option<Shard>,
-    pub staged: Staged,
+    pub writes: Vec<RowWrite>,
+    /// The claims that the write has read.
+    pub claims: BTreeSet<AssocKey>,
+    /// Whether the write has needed a row that it has not locked, so that its result is worthless.
+    pub lacks_locks: bool,
 }
 
-#[derive(Default)]
-pub struct Staged {
-    pub log: Vec<(Mark, Change)>,
-    /// The new state of each object, since the log leaves large objects out.
-    pub objects: BTreeMap<Id, Option<Object>>,
-    /// What the far shard must do.
-    pub far_sides: Vec<SideWrite>,
-}
-
-impl Stage<'_> {
-    pub fn object(&self, id: Id) -> Option<&Object> {
-        self.staged.objects.get(&id).map_or_else(|| self.rows.objects.get(&id), Option::as_ref)
-    }
-
-    /// Stores the object under its next version, and returns that version.
-    pub fn put_object(&mut self, mut object: Object) -> Version {
-        let version = Version(self.next_mark(object.id).position.0);
-        object.version = version;
-        self.staged.objects.insert(object.id, Some(object.clone()));
-        self.log(Change::written(object));
-        version
-    }
-
-    /// Returns false if there is no such object.
-    pub fn delete_object(&mut self, id: Id) -> bool {
-        let Some(&Object { otype, .. }) = self.object(id) else { return false };
-        self.staged.objects.insert(id, None);
-        self.log(Change::Object { id, otype, state: ObjectState::Deleted });
-        true
-    }
-
-    pub fn is_far(&self, key: AssocKey) -> bool {
-        self.far_shard == Some(self.catalog.shard(key.list.id1))
-    }
-
-    /// One side of a pair, which must not be on the far shard.
-    pub fn side(&self, key: AssocKey) -> Option<&Assoc> {
-        let staged = self.assoc_changes().find(|change| change.key == key);
-        staged.map_or_else(|| self.rows.assocs.get(&key), |change| change.new.as_ref())
-    }
-
-    /// Sets or deletes one side of a pair, and updates the count. An unchanged side logs nothing.
-    pub fn put_side(&mut self, side: SideWrite) {
-        if self.is_far(side.key) {
-            return self.staged.far_sides.push(side);
+impl<'a> Stage<'a> {
+    pub fn new(
+        workspace: &'a Workspace<'_>,
+        shards: &'a [Shard],
+        proposal: Option<&'a Proposal>,
+    ) -> Self {
+        let (catalog, now_ms, rows) =
+            (workspace.catalog, workspace.effects.now_ms, &workspace.rows);
+        let (writes, claims) = Default::default();
+        Self {
+            catalog,
+            now_ms,
+            rows,
+            shards,
+            proposal,
+            far_shard: None,
+            writes,
+            claims,
+            lacks_locks: false,
         }
-        let SideWrite { key, state } = side;
-        let (old, new) =
-            (self.side(key), state.map(|(time, fields)| Assoc { id2: key.id2, time, fields }));
-        if old == new.as_ref() {
-            return;
-        }
-        let staged = self.assoc_changes().find(|change| change.key.list == key.list);
-        let count = staged.map(|change| &change.count).or(self.rows.counts.get(&key.list));
-        let count = count.copied().unwrap_or(0) + u64::from(new.is_some());
-        let (count, old_time) =
-            (count.saturating_sub(old.is_some().into()), old.map(|old| old.time));
-        self.log(Change::Assoc(AssocChange { key, old_time, new, count }));
     }
 
-    /// The staged changes to associations, newest first.
-    fn assoc_changes(&self) -> impl Iterator<Item = &AssocChange> {
-        self.staged.log.iter().rev().filter_map(|(_, change)| {
-            if let Change::Assoc(change) = change { Some(change) } else { None }
+    /// Whether the write has locked an item that only the stored rows or a newer schema reveal.
+    pub fn require_lock(&mut self, what: Lockable, mode: LockMode) -> bool {
+        let held = self.proposal.and_then(|proposal| proposal.footprint.locks.get(&what));
+        let is_held = held.is_some_and(|held| [mode, LockMode::Exclusive].contains(held));
+        self.lacks_locks |= !is_held;
+        is_held
+    }
+
+    fn prepared(&self, id: Id) -> Option<&'a Prepared> {
+        let proposal = self.proposal.filter(|_| !self.shards.contains(&self.catalog.shard(id)))?;
+        Some(&proposal.prepared)
+    }
+
+    /// The object as this write has left it so far, if the write has changed it.
+    pub fn staged_object(&self, id: Id) -> Option<Option<&Object>> {
+        self.writes.iter().rev().find_map(|write| match write {
+            RowWrite::Object(written, object) => (*written == id).then_some(object.as_ref()),
+            RowWrite::Side(_) => None,
         })
     }
 
-    fn next_mark(&self, id: Id) -> Mark {
-        let shard = self.catalog.shard(id);
-        let last = self.staged.log.iter().rfind(|(mark, _)| mark.shard == shard);
-        let position = last.map_or_else(|| self.positions[&shard], |(mark, _)| mark.position);
-        Mark { shard, position: position.plus(1) }
+    pub fn object(&self, id: Id) -> Option<&Object> {
+        let stored = || self.prepared(id).map_or(&self.rows.objects, |it| &it.objects).get(&id);
+        self.staged_object(id).unwrap_or_else(stored)
     }
 
-    fn log(&mut self, change: Change) {
-        self.staged.log.push((self.next_mark(change.item().id()), change));
+    /// Returns the object's provisional version.
+    pub fn put_object(&mut self, object: Object) -> Version {
+        let version = Versions::provisional(self.writes.len());
+        self.writes.push(RowWrite::Object(object.id, Some(Object { version, ..object })));
+        version
+    }
+
+    /// The time and fields of one side of a pair, which must not be on the far shard.
+    pub fn side(&self, key: AssocKey) -> Option<(i64, Fields)> {
+        let staged = self.writes.iter().rev().find_map(|write| match write {
+            RowWrite::Side(side) => (side.key == key).then_some(&side.state),
+            RowWrite::Object(..) => None,
+        });
+        staged.cloned().unwrap_or_else(|| {
+            let stored =
+                self.prepared(key.list.id1).map_or(&self.rows.assocs, |it| &it.assocs).get(&key)?;
+            Some((stored.time, stored.fields.clone()))
+        })
+    }
+
+    pub fn put_side(&mut self, key: AssocKey, state: Option<(i64, Fields)>) {
+        self.writes.push(RowWrite::Side(SideWrite { key, state }));
+    }
+
+    /// The length of a list before the write.
+    pub fn stored_count(&self, list: ListKey) -> u64 {
+        self.prepared(list.id1)
+            .map_or(&self.rows.counts, |it| &it.counts)
+            .get(&list)
+            .copied()
+            .unwrap_or(0)
+    }
+
+    /// The oldest version of the schema under which a type may be written.
+    pub fn schema_barrier(&self, key: tao_model::Atype) -> u64 {
+        self.rows.schema_barriers.get(&key).copied().unwrap_or(0)
     }
 }

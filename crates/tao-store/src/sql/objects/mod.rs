@@ -5,10 +5,11 @@ mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Version};
+use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Shard, Version};
 
 pub use self::ddl::{create_tables, prepare_tables};
 use self::typed::TypedTable;
+pub use self::typed::{LIGHT_OBJECT_BYTES, Mode};
 use super::connection::Connection;
 use super::param::Param;
 use super::row::Row;
@@ -16,8 +17,6 @@ use super::script::Script;
 use super::table::{Suffix, Table, Tuple};
 use crate::{Effects, Result, StoreError};
 
-/// A query for an object that is larger than this is heavy.
-pub const LIGHT_OBJECT_BYTES: usize = 16 << 10;
 pub const OBJECTS: Table = Table {
     name: "tao_objects",
     key: &["shard", "id"],
@@ -34,17 +33,6 @@ pub fn key(catalog: &Catalog, id: Id) -> Tuple<'static> {
 
 /// The objects that were left out, each with its size if that is known.
 pub type Large = BTreeMap<Id, Option<usize>>;
-
-/// How the rows of types' own tables are read.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Plain,
-    /// Locks the rows, without waiting.
-    Locking,
-    /// Leaves large objects out. It needs no snapshot, since it also leaves out an object that has
-    /// changed since its row in `tao_objects` was read.
-    Light,
-}
 
 /// Objects whose rows in `tao_objects` have been read.
 #[derive(Default)]
@@ -120,11 +108,18 @@ pub async fn load(
     Ok(loading.finish(connection, catalog, Mode::Plain).await?.0)
 }
 
+/// It may read all of the shard's objects, since no index has their type.
+pub async fn exist(connection: &mut Connection, shard: Shard, otype: Otype) -> Result<bool> {
+    let sql = "SELECT 1 FROM tao_objects WHERE shard = ? AND otype = ? LIMIT 1";
+    let params = [shard.into(), Param::Unsigned(otype.0.into())];
+    Ok(!connection.select(sql, &params, |_| Ok(())).await?.is_empty())
+}
+
 pub fn save(script: &mut Script<'_>, catalog: &Catalog, effects: &Effects) -> Result<()> {
     // Take deletions from the log, because an id may be deleted and then added as another type.
     let mut typed = BTreeMap::<Otype, (Vec<Tuple>, Vec<(Tuple, &Object)>)>::new();
     for (_, change) in &effects.log {
-        if let Change::Object { id, otype, state: ObjectState::Deleted } = change {
+        if let Change::Object { id, otype, state: ObjectState::Deleted, .. } = change {
             typed.entry(*otype).or_default().0.push(key(catalog, *id));
         }
     }

@@ -6,13 +6,26 @@ use std::time::Duration;
 use tao_model::schema::{FieldRules, ObjectType};
 use tao_model::{Catalog, FieldMap, Fields, Id, Kind, Object, Otype, Value, Version};
 
-use super::{LIGHT_OBJECT_BYTES, Mode};
 use crate::sql::connection::Connection;
 use crate::sql::param::Param;
 use crate::sql::row::Row;
 use crate::sql::script::Script;
 use crate::sql::table::{Suffix, Table, Tuple};
 use crate::{Result, StoreError};
+
+/// A query for an object that is larger than this is heavy.
+pub const LIGHT_OBJECT_BYTES: usize = 16 << 10;
+
+/// How the rows of types' own tables are read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Plain,
+    /// Locks the rows, without waiting.
+    Locking,
+    /// Leaves large objects out. It needs no snapshot, since it also leaves out an object that has
+    /// changed since its row in `tao_objects` was read.
+    Light,
+}
 
 pub const WIDTHS: Table = Table { name: "tao_widths", key: &["otype", "fields"], values: &[] };
 

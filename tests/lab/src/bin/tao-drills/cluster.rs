@@ -97,6 +97,11 @@ impl Cluster {
         Ok(())
     }
 
+    /// Runs this build's `tao cluster finalize`.
+    pub async fn finalize(&self) -> anyhow::Result<()> {
+        Workshop::new(SCHEMA)?.tao(&["cluster", "finalize", &db_flag(self.catalog)]).await.map(drop)
+    }
+
     /// Fails if `tao audit` finds a difference.
     pub async fn audit(&self) -> anyhow::Result<()> {
         let address = format!("--addr={}", self.followers[0].address);

@@ -3,6 +3,7 @@
 //! It fails if a promise is broken. Times and ratios are only reported.
 
 mod cluster;
+mod commits;
 mod crowd;
 mod growth;
 mod load;
@@ -29,6 +30,8 @@ enum Drill {
     KillFollower,
     StopLeader,
     StopFollower,
+    KillCoordinator,
+    StopCoordinator,
     Stampede,
     HotObject,
     ColdStart,
@@ -98,6 +101,13 @@ impl Drill {
             }
             Self::StopLeader => ("A leader hangs", loss::run(cluster, Leader, "STOP").await?),
             Self::StopFollower => ("A follower hangs", loss::run(cluster, Follower, "STOP").await?),
+            Self::KillCoordinator => (
+                "`kill -9` a leader during commits over two databases",
+                commits::run(cluster, "KILL").await?,
+            ),
+            Self::StopCoordinator => {
+                ("A leader hangs during such commits", commits::run(cluster, "STOP").await?)
+            }
             Self::Stampede => {
                 ("1,000 readers on three followers miss one key", crowd::stampede(cluster).await?)
             }

@@ -5,7 +5,7 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use anyhow::ensure;
-use tao_client::{Client, Error, NewAssoc, NewObject};
+use tao_client::{Client, Commit, Error, NewAssoc, NewObject};
 use tao_lab::workshop::{Workshop, stats};
 use tao_lab::{Delay, Process, free_address};
 use tokio::time::{Instant, sleep};
@@ -53,6 +53,21 @@ pub async fn run() -> anyhow::Result<()> {
     regions.cost("A write to a local primary", async || add(WEST).await).await?;
     regions.cost("A write to a remote primary", async || add(EAST).await).await?;
     regions.cost("The same with an inverse in this region", async || like().await).await?;
+    let commit = async |regions: [usize; 2]| {
+        let [user, post] = regions.map(id_in);
+        let commit = Commit::new()
+            .write(NewObject::new("user").id(user))
+            .write(NewObject::new("user").id(post));
+        west.commit(commit.write(NewAssoc::new(user, "likes", post))).await.map(drop)
+    };
+    regions
+        .cost("A commit over both regions, whose first write is local", async || {
+            commit([WEST, EAST]).await
+        })
+        .await?;
+    regions
+        .cost("The same, if its first write is remote", async || commit([EAST, WEST]).await)
+        .await?;
     regions.visibility().await?;
     regions.partition().await
 }

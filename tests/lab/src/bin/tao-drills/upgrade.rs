@@ -13,7 +13,7 @@ use crate::cluster::{Cluster, USERS};
 use crate::load::{self, any_user};
 
 const RATE: u64 = 1000;
-const SECONDS: u64 = 45;
+const SECONDS: u64 = 75;
 const BETWEEN_SERVERS: Duration = Duration::from_secs(3);
 const WRITE_EVERY: u64 = 10;
 /// The ids of liked things, which are no users.
@@ -32,9 +32,16 @@ pub async fn run(release: &Path) -> anyhow::Result<()> {
         let roll = async {
             for server in servers {
                 sleep(BETWEEN_SERVERS).await;
+                ensure!(
+                    cluster.finalize().await.is_err(),
+                    "it was finalized with an old server running"
+                );
                 cluster.upgrade(server).await?;
             }
-            ensure!(!has_ended.get(), "the load ended before the last server was replaced");
+            // The release's own command, as an operator's scripts would still run it.
+            cluster.audit().await?;
+            cluster.finalize().await?;
+            ensure!(!has_ended.get(), "the load ended before the cluster was finalized");
             Ok(())
         };
         let (samples, ()) = tokio::try_join!(calls, roll)?;
@@ -42,8 +49,7 @@ pub async fn run(release: &Path) -> anyhow::Result<()> {
         let likes = count_likes(&client).await?;
         let expected = RATE * SECONDS / WRITE_EVERY;
         ensure!(likes == expected, "{expected} likes were written, but {likes} are counted");
-        // The release's own command, as an operator's scripts would still run it.
-        cluster.audit().await?;
+        client.obj_increment(any_user(), "views", 1).await?;
         println!(
             "| A rolling upgrade, {order} first | None of {} calls failed; p99 {:.0} ms |",
             samples.len(),

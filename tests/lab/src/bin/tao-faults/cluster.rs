@@ -86,7 +86,7 @@ impl Cluster {
             standby: start_mysql(5, Some(pairs[0][0].address.get())).await?.into(),
             databases: pairs.into_iter().flatten().collect(),
             long_wires,
-            workshop: Workshop::new(tao_check::SCHEMA)?,
+            workshop: Workshop::new(&tao_check::schema())?,
             logs: logs.into(),
             servers: String::new(),
         };

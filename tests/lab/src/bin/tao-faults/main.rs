@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use clap::Parser;
-use tao_check::{Caller, Ledger, Recorder, Workload, settle, verify};
+use tao_check::{App, Caller, Ledger, Recorder, Workload, settle, verify};
 use tao_lab::workshop::database_url;
 use tao_model::Shard;
 use tao_rpc::Network;
@@ -67,9 +67,11 @@ async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<Strin
     let callers = Caller::for_every_tier(&catalog, |_| Network::default()).await?;
     let (started, recorder) = (SystemTime::now(), Recorder::new(Instant::now(), SKEW));
     recorder.excuse_unserved(&catalog);
+    let app = App::start(&catalog, &SHARDS, &recorder, &callers).await?;
     let workload = Workload::new(&catalog, &SHARDS, &recorder, &callers);
     let faults = timeout(duration + HEALING, faults::run(&cluster, &recorder, duration));
-    let (faults, ()) = tokio::join!(faults, workload.run(duration, PAUSE));
+    let (faults, (), ()) =
+        tokio::join!(faults, workload.run(duration, PAUSE), app.run(duration, PAUSE * 2));
     let faults = faults.context("the faults did not heal in time").flatten().inspect_err(|_| {
         _ = std::fs::write(logs.join("history"), recorder.finish().to_string());
     })?;
@@ -80,11 +82,16 @@ async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<Strin
     if let Err(violation) = verify(&history, &ledger).and(settled) {
         bail!(violation.account(&history, &ledger));
     }
+    app.check(&home()?, &Network::default(), false, SETTLING).await?;
     cluster.check_logs()?;
+    let (applied, made) = app.tally();
+    ensure!(applied > 0, "none of the application's {made} writes was applied");
     let (calls, answered) = (history.calls.len(), history.answered());
     ensure!(
         100 * answered >= MIN_ANSWERED_PERCENT * calls,
         "only {answered} of {calls} calls were answered"
     );
-    Ok(format!("{faults}; {answered} of {calls} calls were answered"))
+    Ok(format!(
+        "{faults}; {answered} of {calls} calls were answered; {applied} of the application's {made} writes applied"
+    ))
 }

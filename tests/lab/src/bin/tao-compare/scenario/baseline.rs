@@ -1,9 +1,10 @@
-//! What hits cost in `tao dev`, against the same in another commit.
+//! What hits and writes cost in `tao dev`, against the same in another commit.
 
 use tao_bench::{Dataset, Mix, Op, Pace, Workload};
 use tao_lab::tao_binary;
 
 use super::ROOMY;
+use super::writes::new_edges;
 use crate::lab::{Lab, node};
 use crate::measure::{PIPELINED, cost_us};
 use crate::report::Report;
@@ -32,7 +33,7 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         ));
     }
     let (ops, time) = (&mut Workload::new(Mix::TaoReads, dataset.nodes, 1)?, lab.round() / 4);
-    let mut ratios = [Vec::new(), Vec::new()];
+    let mut ratios = [Vec::new(), Vec::new(), Vec::new()];
     for _ in 0..TURNS {
         let (mut pipelined, mut single) = (Vec::new(), Vec::new());
         for (pid, pipeline, ..) in &mut servers {
@@ -45,11 +46,29 @@ pub async fn run(lab: &Lab, report: &mut Report) -> anyhow::Result<()> {
         ratios[0].push(pipelined[0] / pipelined[1]);
         ratios[1].push(single[0] / single[1]);
     }
-    for (kind, mut ratios) in ["Pipelined", "Single-call"].into_iter().zip(ratios) {
+    // Writes come last, since they would lengthen the lists that the hits read.
+    let mut edges = new_edges(dataset, |random| random % dataset.nodes);
+    for _ in 0..TURNS {
+        let mut costs = Vec::new();
+        for ([pid], pipeline, ..) in &mut servers {
+            costs.push(
+                cost_us(
+                    &[*pid, lab.mysql_pid],
+                    pipeline,
+                    &mut edges,
+                    Pace::flat_out(1, 256).lasting(time),
+                )
+                .await?,
+            );
+        }
+        ratios[2].push(costs[0] / costs[1]);
+    }
+    let kinds = [("Pipelined hits", 1.03), ("Single-call hits", 1.03), ("Writes", 1.05)];
+    for ((kind, most), mut ratios) in kinds.into_iter().zip(ratios) {
         ratios.sort_by(f64::total_cmp);
         let [low, median, high] = [1, 2, 3].map(|quartile| ratios[TURNS * quartile / 4]);
-        let name = format!("{kind} hits, CPU against the baseline");
-        report.add(&name, &format!("quartiles {low:.2} and {high:.2}"), median, "x", AtMost(1.03));
+        let name = format!("{kind}, CPU against the baseline");
+        report.add(&name, &format!("quartiles {low:.2} and {high:.2}"), median, "x", AtMost(most));
     }
     Ok(())
 }

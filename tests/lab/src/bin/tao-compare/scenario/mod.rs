@@ -1,6 +1,7 @@
 //! What is measured. `docs/performance.md` explains each scenario.
 
 mod baseline;
+mod commits;
 mod eviction;
 mod import;
 mod latency;
@@ -32,6 +33,7 @@ pub enum Scenario {
     Latency,
     RoundTrips,
     Writes,
+    Commits,
     Memory,
     Pause,
     Resident,
@@ -58,6 +60,7 @@ impl Scenario {
             Self::Unary => reads::unary(lab, report).await,
             Self::Latency => latency::run(lab, report).await,
             Self::Writes => writes::run(lab, report).await,
+            Self::Commits => commits::run(lab, report).await,
             Self::Memory => memory::run(lab, report).await,
             Self::Resident => eviction::resident(lab, report).await,
             Self::Scan => eviction::scan_resistance(lab, report).await,

@@ -2,32 +2,37 @@
 //!
 //! Ids 1 to 511 are in one database, and ids 512 to 1023 in another. Each is on a shard of its own.
 
-use std::collections::BTreeSet;
+mod commits;
+
 use std::sync::Arc;
 
 use tao_model::{
-    AssocKey, Catalog, Change, ClusterId, Condition, Fields, Id, IfTaken, Layout, Mark, Mutation,
-    NewObject, ObjectState, Position, ReceiptKey, RequestId, Schema, Sharding, Token, Value,
-    Version, Write,
+    AssocKey, Catalog, Change, ClusterId, FeatureLevel, Fields, Id, IfTaken, IntentBatch, Layout,
+    Mark, Mutation, NewObject, ObjectState, Patch, Position, ReceiptKey, RequestId, Schema,
+    Sharding, Token, Value, Version, Write,
 };
 use tao_proto::routing;
 use tao_proto::v1::outcome::Reply;
-use tao_store::Rows;
+use tao_store::{Effects, Rows};
 use uuid::Uuid;
 
-use super::{Outcome, Plan, Planned, Planner, needs};
-use crate::write::intent_batch::IntentBatch;
-use crate::write::task::Task;
+use super::{Plan, Planned, needs};
+use crate::write::commit::phase::{Phase, Proposal};
+use crate::write::outcome::{Obstacle, Outcome};
+use crate::write::task::{Task, is_plain};
 
 const SCHEMA: &str = "
     [objects.user]
-    fields = { karma = 'int' }
+fields = { karma = 'int', lives = { type = 'int', default = 9 }, handle = { type = 'string', unique = true } }
     [objects.post]
     [assocs.likes]
     inverse = 'liked_by'
     [assocs.friend]
     inverse = 'friend'
     [assocs.saw]
+[assocs.wrote]
+from = 'user'
+to = 'post'
 ";
 const LAYOUT: &str = "
     [regions.east]
@@ -50,7 +55,14 @@ fn catalog() -> Catalog {
     let (sharding, schema) = (Sharding::default(), Schema::default().evolve(SCHEMA).unwrap());
     let mut layout = Layout::parse(LAYOUT, sharding).unwrap();
     layout.version = 1;
-    Catalog { cluster: ClusterId(Uuid::nil()), sharding, version: 2, schema, layout }
+    Catalog {
+        cluster: ClusterId(Uuid::nil()),
+        sharding,
+        version: 2,
+        schema,
+        layout,
+        level: FeatureLevel::NEWEST,
+    }
 }
 
 fn key(id1: u64, atype: &str, id2: u64) -> AssocKey {
@@ -70,15 +82,24 @@ fn user(id: u64) -> Mutation {
 
 fn update(id: u64, field: &str) -> Mutation {
     let set = [(field.to_owned(), Value::Int(1))].into();
-    Mutation::UpdateObject { id: Id(id), set, remove: BTreeSet::new() }
+    Mutation::UpdateObject {
+        id: Id(id),
+        patch: Patch { set, ..Patch::default() },
+        if_version: None,
+    }
 }
 
 fn delete_object(id: u64) -> Mutation {
-    Mutation::DeleteObject { id: Id(id) }
+    Mutation::DeleteObject { id: Id(id), if_version: None }
 }
 
 fn add(id1: u64, atype: &str, id2: u64, time: Option<i64>) -> Mutation {
-    Mutation::AddAssoc { key: key(id1, atype, id2), time, fields: Fields::default() }
+    Mutation::AddAssoc {
+        key: key(id1, atype, id2),
+        time,
+        fields: Fields::default(),
+        if_absent: false,
+    }
 }
 
 fn delete(id1: u64, atype: &str, id2: u64) -> Mutation {
@@ -93,20 +114,27 @@ fn change_type(id1: u64, atype: &str, id2: u64, new_atype: &str) -> Mutation {
 }
 
 fn task(write: Write) -> Task {
-    Task::write(write, 0, &catalog()).unwrap()
+    Task::write(write.into(), 0, &catalog())
 }
 
+/// A commit within one database.
 fn list<const N: usize>(mutations: [Mutation; N]) -> Task {
-    task(Write { mutations: mutations.into(), ..Write::default() })
+    let write = Write { mutations: mutations.into(), ..Write::default() };
+    let proposal = Proposal::new((write.into(), 0), 1, &catalog(), 0).unwrap();
+    Task::phase(Phase::Decide(proposal), &catalog()).unwrap()
 }
 
 fn one(mutation: Mutation) -> Task {
-    list([mutation])
+    task(Write::of(mutation))
 }
 
-fn at_version(id: u64, version: u64, mutation: Mutation) -> Task {
-    let condition = Condition::ObjectVersion { id: Id(id), version: Version(version) };
-    task(Write { conditions: vec![condition], ..Write::of(mutation) })
+fn at_version(version: u64, mut mutation: Mutation) -> Task {
+    if let Mutation::UpdateObject { if_version, .. } | Mutation::DeleteObject { if_version, .. } =
+        &mut mutation
+    {
+        *if_version = Some(Version(version));
+    }
+    one(mutation)
 }
 
 fn with_request_id(fingerprint: u8, mutation: Mutation) -> Task {
@@ -121,7 +149,8 @@ fn with_request_id(fingerprint: u8, mutation: Mutation) -> Task {
 fn plan_on(rows: Rows, tasks: &[Task]) -> Plan {
     let catalog = catalog();
     let marks = catalog.sharding.shards().map(|shard| Mark { shard, position: Position(0) });
-    Planner::new(&catalog, &Vec::from_iter(marks), rows, NOW_MS, 0).plan(&Vec::from_iter(tasks))
+    let effects = Effects { now_ms: NOW_MS, ..Effects::default() };
+    super::plan(&catalog, &Vec::from_iter(marks), rows, effects, &Vec::from_iter(tasks))
 }
 
 fn plan(tasks: &[Task]) -> Plan {
@@ -132,21 +161,44 @@ fn name(AssocKey { list, id2 }: AssocKey) -> String {
     format!("{} {} {id2}", list.id1, catalog().schema.assoc_type(list.atype).unwrap().name)
 }
 
+#[expect(clippy::wildcard_enum_match_arm)]
+fn describe_reply(reply: &Reply) -> String {
+    match reply {
+        Reply::Error(error) => {
+            let details = error.metadata.iter().map(|(key, value)| format!(" {key} {value}"));
+            [error.reason.clone()].into_iter().chain(details).collect()
+        }
+        Reply::ObjAdd(it) => format!("version {}", it.version),
+        Reply::ObjUpdate(it) if it.incremented.is_empty() => format!("version {}", it.version),
+        Reply::ObjUpdate(it) => format!("{:?}", it.incremented),
+        Reply::ObjDelete(it) => it.deleted.to_string(),
+        Reply::AssocAdd(it) => format!("{} at {}", it.created, it.time),
+        Reply::AssocUpdate(it) => format!("{:?} at {}", it.incremented, it.time),
+        Reply::AssocDelete(it) => it.deleted.to_string(),
+        Reply::AssocChangeType(it) => it.changed.to_string(),
+        Reply::Commit(it) => {
+            describe_reply(&it.results.last().unwrap().reply.clone().unwrap().into())
+        }
+        other => format!("{other:?}"),
+    }
+}
+
 /// The reply, then each change, then each side that is left to an intent.
-fn describe(planned: &Option<Planned>) -> String {
-    let Some(Planned { outcome, updates, intents }) = planned else { return "draw again".into() };
+fn describe(Planned { outcome, updates, intents }: &Planned) -> String {
     let reply = match outcome {
         Outcome::Delivered { received, applied } => {
             format!("applied {applied} up to {}", received.0)
         }
-        Outcome::Reply(Reply::Error(error)) => error.reason.clone(),
-        Outcome::Reply(Reply::ObjAdd(it)) => format!("version {}", it.version),
-        Outcome::Reply(Reply::ObjUpdate(it)) => format!("version {}", it.version),
-        Outcome::Reply(Reply::ObjDelete(it)) => it.deleted.to_string(),
-        Outcome::Reply(Reply::AssocAdd(it)) => format!("{} at {}", it.created, it.time),
-        Outcome::Reply(Reply::AssocDelete(it)) => it.deleted.to_string(),
-        Outcome::Reply(Reply::AssocChangeType(it)) => it.changed.to_string(),
-        Outcome::Reply(other) => format!("{other:?}"),
+        Outcome::Reply(reply) => describe_reply(reply),
+        Outcome::Decided(..) => "decided".into(),
+        Outcome::Replayed(..) => "replayed".into(),
+        Outcome::Blocked(Obstacle::IdTaken) => "draw again".into(),
+        Outcome::Blocked(obstacle) => format!("{obstacle:?}").split('(').take(1).collect(),
+        Outcome::Prepared(_) => "prepared".into(),
+        Outcome::Resolved(decision) => format!("has a decision: {}", decision.is_some()),
+        Outcome::Applied(it) if it.is_lost => "lost".into(),
+        Outcome::Applied(it) if it.holds_lists => "holds lists".into(),
+        Outcome::Applied(_) | Outcome::Done => "done".into(),
     };
     let sign = |is_there| if is_there { '+' } else { '-' };
     let changes = updates.iter().flat_map(|update| update.changes()).map(|change| match change {
@@ -188,11 +240,11 @@ fn objects_are_added_updated_and_deleted() {
 #[test]
 fn a_condition_is_checked_against_the_writes_before_it() {
     check([
-        (vec![at_version(1, 1, delete_object(1))], "NO_OBJECT"),
-        (vec![one(user(1)), at_version(1, 1, update(1, "karma"))], "version 2, +1"),
-        (vec![one(user(1)), at_version(1, 2, delete_object(1))], "VERSION_MISMATCH"),
+        (vec![at_version(1, delete_object(1))], "NO_OBJECT"),
+        (vec![one(user(1)), at_version(1, update(1, "karma"))], "version 2, +1"),
+        (vec![one(user(1)), at_version(2, delete_object(1))], "VERSION_MISMATCH"),
         (
-            vec![one(user(1)), one(update(1, "karma")), at_version(1, 1, delete_object(1))],
+            vec![one(user(1)), one(update(1, "karma")), at_version(1, delete_object(1))],
             "VERSION_MISMATCH",
         ),
     ]);
@@ -207,22 +259,26 @@ fn the_mutations_of_a_write_see_each_other_and_are_kept_or_dropped_together() {
             vec![list([add(1, "saw", 2, None), add(1, "saw", 3, None), delete(1, "saw", 2)])],
             "true, +1 saw 2 of 1, +1 saw 3 of 2, -1 saw 2 of 1",
         ),
-        (vec![refused()], "UNKNOWN_FIELD"),
+        (vec![refused()], "UNKNOWN_FIELD write 2"),
         (vec![refused(), one(user(1))], "version 1, +1"),
         (vec![refused(), one(add(1, "saw", 2, None))], "true at 50, +1 saw 2 of 1"),
-        (vec![list([add(1, "likes", 600, None), update(1, "karma")])], "NO_OBJECT"),
+        (vec![list([add(1, "likes", 2, None), update(1, "karma")])], "NO_OBJECT write 1"),
     ]);
-    let effects =
-        plan(&[refused(), list([add(1, "likes", 600, None), update(1, "karma")])]).effects;
+    let effects = plan(&[refused(), list([add(1, "likes", 2, None), update(1, "karma")])]).effects;
     assert!(effects.log.is_empty() && effects.objects.is_empty() && effects.intents.is_empty());
 }
 
 #[test]
-fn a_write_that_would_need_several_routes_is_refused() {
-    for mutations in
-        [vec![user(1), user(600)], vec![add(1, "likes", 2, None), add(1, "likes", 3, None)]]
-    {
-        assert!(Task::write(Write { mutations, ..Write::default() }, 0, &catalog()).is_err());
+fn only_a_write_that_one_shard_can_judge_is_plain() {
+    let released = Catalog { level: FeatureLevel::FIRST, ..catalog() };
+    let away = || Write::of(change_type(600, "saw", 1, "likes"));
+    assert!(
+        is_plain(&away(), &released)
+            && is_plain(&Write::of(change_type(1, "saw", 600, "likes")), &catalog())
+    );
+    let several = Write { mutations: vec![user(1), user(2)], ..Write::default() };
+    for write in [away(), several, Write::of(add(1, "wrote", 2, None))] {
+        assert!(!is_plain(&write, &catalog()), "{write:?}");
     }
 }
 
@@ -310,7 +366,7 @@ fn p6_the_side_in_another_database_is_left_to_an_intent() {
 #[test]
 fn p6_intents_apply_once_and_in_order() {
     let batches = |tasks: &[Task]| -> Vec<_> {
-        plan(tasks).tasks.into_iter().filter_map(|it| it?.intents).map(Arc::new).collect()
+        plan(tasks).tasks.into_iter().flat_map(|it| it.intents).map(Arc::new).collect()
     };
     let sent = batches(&[one(add(1, "likes", 600, None)), one(delete(1, "likes", 600))]);
     let deliver =
@@ -364,9 +420,7 @@ fn p4_a_token_names_each_locked_shard_at_its_position_after_the_write() {
     let tasks = [one(user(1)), one(add(1, "likes", 2, None)), one(add(1, "likes", 600, None))];
     let expected: [&[(u16, u64)]; 3] = [&[(1, 1)], &[(1, 2), (2, 1)], &[(1, 3)]];
     for (planned, expected) in plan(&tasks).tasks.into_iter().zip(expected) {
-        let Some(Planned { outcome: Outcome::Reply(mut reply), .. }) = planned else {
-            panic!("no reply")
-        };
+        let Outcome::Reply(mut reply) = planned.outcome else { panic!("no reply") };
         let token = Token::decode(routing::token_of(&mut reply).unwrap()).unwrap();
         assert_eq!(
             Vec::from_iter(token.marks.iter().map(|it| (it.shard.0, it.position.0))),

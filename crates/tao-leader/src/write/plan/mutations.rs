@@ -1,0 +1,101 @@
+//! Stages a whole write, and builds its reply.
+
+use tao_model::schema::Restricted;
+use tao_model::{Cause, IfTaken, Mutation, NewObject, Result, RowWrite, Target, Write};
+use tao_proto::v1;
+use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::write_result::Reply as Written;
+
+use super::stage::Stage;
+use super::{conditions, objects, pairs};
+use crate::write::outcome::{Halt, Obstacle};
+
+/// Returns the reply, with provisional versions and no token. `schema_version` is the version that
+/// the write was parsed under.
+pub fn stage(stage: &mut Stage<'_>, write: &Write, schema_version: u64) -> Result<Reply, Halt> {
+    let has_drawn_a_taken_id = write.mutations.iter().any(|mutation| {
+        matches!(mutation, Mutation::AddObject(NewObject { id, if_taken: IfTaken::DrawAgain, .. }) if stage.object(*id).is_some())
+    });
+    if has_drawn_a_taken_id {
+        return Err(Obstacle::IdTaken.into());
+    }
+    let reply = run(stage, write);
+    check_schema_barriers(stage, write, schema_version)?;
+    if stage.lacks_locks {
+        return Err(Obstacle::Replan(std::mem::take(&mut stage.claims)).into());
+    }
+    Ok(reply?)
+}
+
+fn run(stage: &mut Stage<'_>, write: &Write) -> Result<Reply> {
+    if let ([mutation], None) = (write.mutations.as_slice(), write.commit) {
+        return apply(stage, mutation).map(Reply::from);
+    }
+    for (index, condition) in write.conditions.iter().enumerate() {
+        conditions::check(stage, condition).map_err(|error| error.in_commit("condition", index))?;
+    }
+    let results = write.mutations.iter().enumerate().map(|(index, mutation)| {
+        let reply = apply(stage, mutation).map_err(|error| error.in_commit("write", index))?;
+        Ok(v1::WriteResult { reply: Some(reply) })
+    });
+    Ok(Reply::Commit(v1::CommitResponse {
+        results: results.collect::<Result<_>>()?,
+        token: String::new(),
+    }))
+}
+
+fn apply(stage: &mut Stage<'_>, mutation: &Mutation) -> Result<Written> {
+    let token = String::new();
+    Ok(match *mutation {
+        Mutation::AddObject(ref new) => {
+            let version = objects::add(stage, new)?.0;
+            Written::ObjAdd(v1::ObjAddResponse { id: new.id.0, version, token })
+        }
+        Mutation::UpdateObject { id, ref patch, if_version } => {
+            let (version, incremented) = objects::update(stage, id, patch, if_version)?;
+            Written::ObjUpdate(v1::ObjUpdateResponse { version: version.0, token, incremented })
+        }
+        Mutation::DeleteObject { id, if_version } => Written::ObjDelete(v1::ObjDeleteResponse {
+            deleted: objects::delete(stage, id, if_version)?,
+            token,
+        }),
+        Mutation::AddAssoc { key, time, ref fields, if_absent } => {
+            let (time, created) = pairs::add(stage, key, (time, fields), if_absent)?;
+            Written::AssocAdd(v1::AssocAddResponse { created, time, token })
+        }
+        Mutation::UpdateAssoc { key, time, ref patch } => {
+            let (time, incremented) = pairs::update(stage, key, time, patch)?;
+            Written::AssocUpdate(v1::AssocUpdateResponse { time, token, incremented })
+        }
+        Mutation::DeleteAssoc { key } => Written::AssocDelete(v1::AssocDeleteResponse {
+            deleted: pairs::delete(stage, key),
+            token,
+        }),
+        Mutation::ChangeAssocType { key, new_atype } => {
+            let changed = pairs::change_type(stage, key, new_atype)?;
+            Written::AssocChangeType(v1::AssocChangeTypeResponse { changed, token })
+        }
+        Mutation::ReconcilePair { key } => {
+            pairs::reconcile(stage, key);
+            Written::AssocDelete(Default::default())
+        }
+    })
+}
+
+/// Refuses a write if one of its types has had a restricted change since the write was parsed.
+fn check_schema_barriers(stage: &Stage<'_>, write: &Write, schema_version: u64) -> Result<()> {
+    let atypes = write.targets().filter_map(|target| match target {
+        Target::Assoc(key) => Some(Restricted::Inverse(key.list.atype)),
+        Target::Object(_) => None,
+    });
+    let otypes = stage.writes.iter().filter_map(|write| match write {
+        RowWrite::Object(_, object) => Some(Restricted::Unique(object.as_ref()?.otype)),
+        RowWrite::Side(_) => None,
+    });
+    if atypes.chain(otypes).any(|it| stage.schema_barrier(it.barrier_key()) > schema_version) {
+        return Err(Cause::SchemaChanging.because(
+            "the type's inverse or unique fields are being changed; retry, and if this lasts, run `tao schema apply` again",
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,116 @@
+//! The rows that the planner must be given for a group of tasks.
+
+use tao_model::{Catalog, Footprint, Id, Lockable, Route, Target};
+use tao_store::Needs;
+
+use crate::write::commit::phase::Phase;
+use crate::write::task::{Task, Work};
+
+pub fn needs(catalog: &Catalog, tasks: &[&Task]) -> Needs {
+    let mut needs = Needs::default();
+    for task in tasks {
+        Collector { catalog, task, needs: &mut needs }.collect();
+    }
+    needs
+}
+
+/// Adds the rows of one task, and leaves out those that are not on the task's shards.
+struct Collector<'a> {
+    catalog: &'a Catalog,
+    task: &'a Task,
+    needs: &'a mut Needs,
+}
+
+impl Collector<'_> {
+    fn collect(&mut self) {
+        let Self { catalog, task, .. } = *self;
+        task.route.into_iter().for_each(|route| self.route(route));
+        match &task.work {
+            Work::Write(write, _) => {
+                write
+                    .targets()
+                    .flat_map(|it| it.with_inverse(&catalog.schema))
+                    .for_each(|row| self.row(row));
+                self.needs.receipts.extend(write.request_id.map(|id| id.key));
+            }
+            // Deliveries ignore locks.
+            Work::Intents(batch) => {
+                return batch.sides().for_each(|side| self.row(Target::Assoc(side.key)));
+            }
+            Work::Phase(phase) => self.phase(phase),
+        }
+        self.needs.locks.extend(&task.shards);
+    }
+
+    fn phase(&mut self, phase: &Phase) {
+        let sharding = self.catalog.sharding;
+        match phase {
+            Phase::Prepare(locks, routes) => {
+                locks.held.keys().for_each(|what| self.locked(*what));
+                routes.iter().for_each(|route| self.route(*route));
+            }
+            Phase::Decide(proposal) => {
+                let (Footprint { locks, far_sides }, attempt) =
+                    (&proposal.footprint, proposal.owner.attempt);
+                locks.keys().for_each(|what| self.locked(*what));
+                far_sides.iter().for_each(|side| self.row(Target::Assoc(*side)));
+                proposal
+                    .footprint
+                    .routes(self.catalog)
+                    .into_iter()
+                    .for_each(|route| self.route(route));
+                self.needs.receipts.extend(proposal.write.request_id.map(|id| id.key));
+                self.needs.receipts.extend(
+                    proposal.has_locks().then(|| attempt.receipt_key(attempt.home, sharding)),
+                );
+            }
+            Phase::Resolve(attempt) => {
+                self.needs.decisions.insert(*attempt);
+                self.needs.receipts.insert(attempt.receipt_key(attempt.home, sharding));
+            }
+            Phase::Apply { attempt, part, .. } => {
+                part.writes.iter().for_each(|(_, write)| self.row(write.target()));
+                part.routes.iter().for_each(|route| self.route(*route));
+                for batch in &part.intents {
+                    self.route(batch.route);
+                    batch.sides().for_each(|side| self.row(Target::Assoc(side.key)));
+                }
+                self.needs
+                    .receipts
+                    .extend(part.shards.iter().map(|it| attempt.receipt_key(*it, sharding)));
+            }
+            Phase::Flush(route) => self.route(*route),
+            Phase::Release(..) | Phase::Forget(..) => {}
+        }
+    }
+
+    fn has(&self, id: Id) -> bool {
+        self.task.shards.contains(&self.catalog.shard(id))
+    }
+
+    fn row(&mut self, row: Target) {
+        match row {
+            Target::Object(id) => self.locked(Lockable::Object(id)),
+            Target::Assoc(key) => {
+                self.locked(Lockable::Assoc(key));
+                self.locked(Lockable::Count(key.list));
+            }
+        }
+    }
+
+    fn locked(&mut self, what: Lockable) {
+        if self.has(what.item().id()) {
+            match what {
+                Lockable::Object(id) => self.needs.objects.insert(id),
+                Lockable::Assoc(key) => self.needs.assocs.insert(key),
+                Lockable::Count(list) => self.needs.counts.insert(list),
+            };
+        }
+    }
+
+    /// Each end of a route has its own state.
+    fn route(&mut self, route: Route) {
+        let ends = [route, route.reversed()].into_iter();
+        self.needs.routes.extend(ends.filter(|it| self.task.shards.contains(&it.from)));
+    }
+}
