@@ -58,7 +58,10 @@ impl Transaction for Open {
     }
 
     async fn load(&mut self, _: &Catalog, needs: &Needs) -> Result<Rows> {
-        self.client.fit(needs.receipts.len())?;
+        // A single task may need the receipts of two ids: its request's and its attempt's.
+        let ids: std::collections::BTreeSet<_> =
+            needs.receipts.iter().map(|key| key.request_id).collect();
+        self.client.fit(ids.len().div_ceil(2))?;
         self.look(|tables| Ok(tables.load(needs))).await
     }
 
