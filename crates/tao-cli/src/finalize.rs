@@ -13,15 +13,15 @@ pub async fn run(
     force: bool,
 ) -> anyhow::Result<String> {
     let (cluster, level) = (primaries.catalog.cluster, FeatureLevel::NEWEST.0);
-    if primaries.catalog.level >= FeatureLevel::NEWEST {
-        return Ok(format!("cluster {cluster} is already at feature level {level}\n"));
-    }
-    if !force {
+    let is_finalized = primaries.catalog.level >= FeatureLevel::NEWEST;
+    if !force && !is_finalized {
         let remedy = "upgrade and start every server, or give --force to shut the others out";
         check_servers(target, primaries).await.map_err(|error| anyhow!("{error:#}; {remedy}"))?;
     }
+    // Even then, a database may have been restored from an earlier backup.
     primaries.finalize().await?;
-    Ok(format!("cluster {cluster} is now at feature level {level}\n"))
+    let state = if is_finalized { "already" } else { "now" };
+    Ok(format!("cluster {cluster} is {state} at feature level {level}\n"))
 }
 
 async fn check_servers(target: &Connection, primaries: &Primaries) -> anyhow::Result<()> {

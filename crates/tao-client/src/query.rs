@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
+use tao_model::FeatureLevel;
 use tao_proto::v1::query_service_client::QueryServiceClient;
 use tao_proto::v1::step::Read;
 use tao_proto::{PEER_MESSAGE_BYTES, v1};
 
 use crate::reads::inclusive;
 use crate::retry::CallKind;
-use crate::{Association, Client, Object, Result, Value};
+use crate::{Association, Client, Error, Object, Result, Value};
 
 /// Up to 32 named steps. A step takes ids, reads something for each, and yields ids to later steps.
 ///
@@ -217,6 +218,14 @@ impl Client {
     /// reads has lost one of the session's writes. The session keeps that token until a plain read
     /// of the shard reports it, so start a new session.
     pub async fn query(&self, query: Query) -> Result<BTreeMap<String, StepResult>> {
+        if query.0.iter().any(|step| matches!(step.read, Some(Read::Lookup(_)))) {
+            self.shared
+                .tier
+                .map()
+                .level()
+                .require(FeatureLevel::COMMITS, "lookup")
+                .map_err(Error::new)?;
+        }
         let options = self.options_for_any_shard();
         let request = v1::QueryRequest { steps: query.0, options: Some(options) };
         let send = |channel, request| async move {

@@ -36,8 +36,11 @@ macro_rules! writes {
 
 writes!(ObjAdd, ObjUpdate, ObjDelete, AssocAdd, AssocUpdate, AssocDelete, AssocChangeType);
 
+/// No response within the limits on increments is larger.
+const MAX_RESPONSE_BYTES: usize = 64 << 10;
+
 /// An upper bound on the size of a successful write's response.
-pub fn max_reply_bytes(call: &Call) -> usize {
+fn max_reply_bytes(call: &Call) -> usize {
     /// Two numbers, and a token's share for the seven shards that one write can touch.
     const RESULT_BYTES: usize = 160;
     /// A number with its framing, or a token's share for one shard.
@@ -61,21 +64,26 @@ pub fn max_reply_bytes(call: &Call) -> usize {
     }
 }
 
-/// An `Operation`, of which only the number of a commit's writes is decoded.
+/// An `Operation`, of which only the kind is decoded, if it is one whose response can be large.
 #[derive(Message)]
 struct Skimmed {
+    #[prost(message, optional, tag = "8")]
+    obj_update: Option<()>,
+    #[prost(message, optional, tag = "16")]
+    assoc_update: Option<()>,
     #[prost(message, optional, tag = "17")]
-    commit: Option<SkimmedCommit>,
+    commit: Option<()>,
 }
 
-#[derive(Message)]
-struct SkimmedCommit {
-    #[prost(message, repeated, tag = "2")]
-    writes: Vec<()>,
-}
-
-/// How many operations of a batch an encoded one counts as. One that will be refused counts as one.
-pub fn operations_in(operation: &[u8]) -> usize {
-    let writes = Skimmed::decode(operation).ok().and_then(|it| it.commit).map(|it| it.writes.len());
-    writes.filter(|len| (1..=limits::COMMIT_LEN).contains(len)).unwrap_or(1)
+/// For an encoded commit or update, how many of a batch's operations it counts as, and the most bytes
+/// that its response takes. `None` for other operations, and for a commit that will be refused.
+pub fn weight_in_batch(operation: &[u8]) -> Option<(usize, usize)> {
+    crate::request::check_size(operation.len()).ok()?;
+    let Skimmed { obj_update, assoc_update, commit } = Skimmed::decode(operation).ok()?;
+    obj_update.or(assoc_update).or(commit)?;
+    let call = v1::Operation::decode(operation).ok()?.call?;
+    let count = if let Call::Commit(commit) = &call { commit.writes.len() } else { 1 };
+    (1..=limits::COMMIT_LEN)
+        .contains(&count)
+        .then(|| (count, max_reply_bytes(&call).min(MAX_RESPONSE_BYTES)))
 }

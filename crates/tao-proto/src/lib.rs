@@ -17,7 +17,6 @@ pub mod wire;
 pub mod write;
 
 pub use codec::{Encoded, FramedQuery, Frames, Incoming, ServerCodec};
-pub use commit::max_reply_bytes;
 pub use convert::{marks_within, shard_within, updates_within};
 pub use generated::tao::peer::v1 as peer;
 pub use generated::tao::v1;

@@ -35,6 +35,8 @@ pub trait Transaction: Send {
 #[derive(Debug, Default)]
 pub struct Needs {
     pub objects: BTreeSet<Id>,
+    /// Further objects, which are loaded without their fields.
+    pub bare_objects: BTreeSet<Id>,
     pub assocs: BTreeSet<AssocKey>,
     pub counts: BTreeSet<ListKey>,
     pub receipts: BTreeSet<ReceiptKey>,
@@ -43,6 +45,8 @@ pub struct Needs {
     /// The shards whose locks are needed.
     pub locks: BTreeSet<Shard>,
     pub decisions: BTreeSet<Attempt>,
+    /// The group cannot be split if its rows are too large, so it may load more than others.
+    pub is_one_task: bool,
 }
 
 /// The rows in [`Needs`] that exist.

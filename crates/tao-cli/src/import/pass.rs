@@ -67,7 +67,7 @@ impl Pass {
         {
             match row {
                 Err(problem) => self.report(problem, Reason::Malformed),
-                Ok(row) if self.goal == Goal::Check && !self.rules.note(row.key) => {
+                Ok(row) if self.goal == Goal::Check && !self.rules.note(&row) => {
                     self.progress.rows.fetch_add(1, Ordering::Relaxed);
                 }
                 Ok(row) => {

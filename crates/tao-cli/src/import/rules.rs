@@ -15,8 +15,8 @@ const ID_REMEDY: &str = "ids are unique across types, so give --id-offset, and t
 pub struct Rules {
     client: Client,
     schema: Schema,
-    /// The objects of the types that are some association's `from` or `to`.
-    ends: Mutex<HashMap<Id, Otype>>,
+    /// The objects of the types that are some association's `from` or `to`, each with its first line.
+    ends: Mutex<HashMap<(Id, Otype), u64>>,
     /// For each unique value's claim, its object and line.
     claims: Mutex<HashMap<AssocKey, (Id, u64)>>,
 }
@@ -32,18 +32,20 @@ impl Rules {
     }
 
     /// Call this for each row, in the file's order. Returns whether [`Self::check`] must see the row.
-    pub fn note(&self, key: Key) -> bool {
-        match key {
+    pub fn note(&self, row: &Row) -> bool {
+        match row.key {
             Key::Object(id, otype) => {
                 if self.schema.assoc_types().iter().any(|atype| atype.ends.contains(&Some(otype))) {
-                    self.ends.lock().insert(id, otype);
+                    self.ends.lock().entry((id, otype)).or_insert(row.line);
                 }
                 true
             }
-            Key::Assoc(key) => {
-                self.schema.ends(key).any(|(id, otype)| self.ends.lock().get(&id) != Some(&otype))
-            }
+            Key::Assoc(key) => !self.schema.ends(key).all(|end| self.is_before(end, row.line)),
         }
+    }
+
+    fn is_before(&self, end: (Id, Otype), line: u64) -> bool {
+        self.ends.lock().get(&end).is_some_and(|first| *first < line)
     }
 
     pub async fn check(&self, row: &Row) -> Result<()> {
@@ -52,7 +54,7 @@ impl Rules {
                 self.check_id(id, otype).await?;
                 self.check_unique(row, id, otype).await
             }
-            Key::Assoc(key) => self.check_ends(key).await,
+            Key::Assoc(key) => self.check_ends(key, row.line).await,
         }
     }
 
@@ -83,11 +85,10 @@ impl Rules {
         Ok(())
     }
 
-    async fn check_ends(&self, key: AssocKey) -> Result<()> {
+    async fn check_ends(&self, key: AssocKey, line: u64) -> Result<()> {
         for (id, otype) in self.schema.ends(key) {
             let name = &self.schema.object_type(otype)?.name;
-            if self.ends.lock().get(&id) != Some(&otype)
-                && self.type_of(id).await?.as_ref() != Some(name)
+            if !self.is_before((id, otype), line) && self.type_of(id).await?.as_ref() != Some(name)
             {
                 return Err(Reason::NoObject.because(format!(
                     "there is no {name} with id {id}; import the objects first"

@@ -8,7 +8,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{FutureExt, StreamExt};
 use parking_lot::Mutex;
 use tao_model::{Reason, Result, limits};
-use tao_proto::commit::{max_reply_bytes, operations_in};
+use tao_proto::commit::weight_in_batch;
 use tao_proto::{Encoded, Frames};
 use tao_rpc::budget::{Charge, SMALL_REPLY_BYTES};
 
@@ -25,8 +25,11 @@ struct ReplySpace {
 
 impl ReplySpace {
     fn new(count: usize, charge: Charge) -> Self {
-        let spare_bytes = limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES;
-        Self { spare_bytes: spare_bytes.into(), charge: charge.into() }
+        Self { spare_bytes: Self::all_spare_bytes(count).into(), charge: charge.into() }
+    }
+
+    fn all_spare_bytes(count: usize) -> usize {
+        limits::REPLY_BYTES - count * SMALL_OUTCOME_BYTES
     }
 
     fn spare_bytes(&self) -> usize {
@@ -37,11 +40,11 @@ impl ReplySpace {
         SMALL_OUTCOME_BYTES + self.spare_bytes()
     }
 
-    /// Sets room aside for a write's outcome, which must be reported whatever its size.
-    fn try_reserve(&self, outcome_bytes: usize) -> bool {
-        let fits = outcome_bytes <= self.max_outcome_bytes();
+    /// Sets room aside for writes' outcomes, which must be reported whatever their size.
+    fn try_reserve(&self, bytes: usize) -> bool {
+        let fits = bytes <= self.spare_bytes();
         if fits {
-            self.spend(outcome_bytes.max(SMALL_OUTCOME_BYTES));
+            self.spend(SMALL_OUTCOME_BYTES + bytes);
         }
         fits
     }
@@ -110,6 +113,14 @@ fn answer_at_once(request: &RequestContext, operations: &Frames) -> Option<Encod
     Some(hits.merge(others))
 }
 
+/// How many operations the batch counts as, and the spare bytes that its writes' outcomes may need.
+fn weigh(operations: &Frames, hits: &Hits) -> (usize, usize) {
+    let weights = hits.left.iter().filter_map(|(index, _)| weight_in_batch(operations.get(*index)));
+    weights.fold((operations.len(), 0), |(total, spare), (count, bytes)| {
+        (total + count - 1, spare + bytes.saturating_sub(SMALL_OUTCOME_BYTES))
+    })
+}
+
 /// Runs a batch. The batch can fail as a whole only before any operation has begun.
 pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded> {
     let (account, count) = (&request.call.account, operations.len());
@@ -123,13 +134,19 @@ pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded
     if hits.left.is_empty() {
         return Ok(Encoded(hits.outcomes));
     }
-    let more: usize =
-        hits.left.iter().map(|(index, _)| operations_in(operations.get(*index)) - 1).sum();
-    if count + more > limits::BATCH_OPERATIONS {
-        let total = count + more;
+    let (total, write_bytes) = weigh(&operations, &hits);
+    if total > limits::BATCH_OPERATIONS {
         return Err(Reason::OverLimit.because(format!(
             "the batch has {total} operations, counting each write of a commit; send 1,000 at most"
         )));
+    }
+    // Reads give way to writes, so start again if the hits have taken the writes' room.
+    if !space.try_reserve(write_bytes) {
+        space.spare_bytes.store(ReplySpace::all_spare_bytes(count), Ordering::Relaxed);
+        if !space.try_reserve(write_bytes) {
+            return Err(render::too_large());
+        }
+        hits = Hits::answer(request, &operations, space);
     }
     hits.outcomes.shrink_to(2 * hits.outcomes.len());
 
@@ -145,12 +162,7 @@ pub async fn run(request: &RequestContext, operations: Frames) -> Result<Encoded
         // Free the capacity left by a reply that was rendered and then discarded.
         *out = Vec::new();
         let is_write = matches!(rest.work, Work::Write(..));
-        if let Work::Write(_, call) = &rest.work
-            && !space.try_reserve(max_reply_bytes(call))
-        {
-            rest.refuse(out, render::too_large());
-            continue;
-        }
+
         let deadline = request.deadline_of(&rest, Duration::ZERO);
         let outcome = match rest.work {
             Work::Read(read) => {

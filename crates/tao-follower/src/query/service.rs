@@ -42,6 +42,9 @@ impl Queries {
         let Parts { cache, reader, .. } = self.0.get()?;
         let catalog = Arc::clone(&cache.catalog());
         let mut steps = plan::parse(&catalog.schema, &request.steps)?;
+        if steps.iter().any(|step| matches!(step.action, plan::Action::Lookup(_))) {
+            catalog.level.require(tao_model::FeatureLevel::COMMITS, "lookup")?;
+        }
         let ids: usize = steps.iter().map(|step| step.ids.len()).sum();
         let first_reads = MAX_FIRST_READS_BYTES.min(ids * READ_BYTES);
         if !account.has_room_for_work(first_reads) {

@@ -35,6 +35,8 @@ pub struct Delivered {
     pub updates: Vec<Update>,
     /// How many intents took effect.
     pub applied: usize,
+    /// The last intent that the far shard has applied on the first batch's route.
+    pub received: Sequence,
 }
 
 impl Dispatcher {
@@ -54,7 +56,7 @@ impl Dispatcher {
             for sent in sent {
                 updates.extend(dispatcher.complete(sent).await?.updates);
             }
-            Ok((received, Delivered { updates, applied }))
+            Ok((received, Delivered { updates, applied, received }))
         })
     }
 
@@ -67,6 +69,7 @@ impl Dispatcher {
     /// Waits until the intents are applied. Also delivers any earlier intents that the far shard
     /// lacks, and any further intents that they cause.
     pub(super) async fn complete(&self, first: SentIntents) -> Result<Delivered> {
+        let route = first.batch.route;
         let (mut open, mut delivered) = (vec![first], Delivered::default());
         for _ in 0..MAX_BATCHES {
             let Some(SentIntents { batch, reply }) = open.pop() else { return Ok(delivered) };
@@ -83,6 +86,9 @@ impl Dispatcher {
             };
             delivered.updates.extend(committed.updates.into_iter().map(brief));
             delivered.applied += applied;
+            if batch.route == route {
+                delivered.received = received;
+            }
             open.extend(committed.sent);
             if received < batch.until {
                 tracing::debug!(name: Event::EarlierIntentsMissing.into_str(), "a far shard lacks earlier intents");

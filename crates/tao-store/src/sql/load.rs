@@ -25,6 +25,7 @@ enum Part {
     Receipt,
     Barrier,
     Object,
+    BareObject,
     Assoc,
     Count,
     Route,
@@ -58,6 +59,7 @@ impl Found {
                 *highest = row.unsigned(1)?.max(*highest);
             }
             Part::Object => self.objects.add(row)?,
+            Part::BareObject => rows.objects.extend([objects::keyed_bare(row)?]),
             Part::Assoc => rows.assocs.extend([assocs::keyed_assoc(row)?]),
             Part::Count => rows.counts.extend([assocs::keyed_count(row)?]),
             Part::Route => rows.routes.extend([intents::keyed_route(row)?]),
@@ -101,6 +103,8 @@ pub async fn load(
     let receipts = keys(&needs.receipts, |key| receipts::tuple(catalog.shard(key.anchor), &key));
     script.select(Part::Receipt, receipts::RECEIPTS, &receipts, Suffix::default());
     script.select_all(Part::Barrier, schema_barriers::BARRIERS);
+    let bare = keys(&needs.bare_objects, |id| objects::key(catalog, id));
+    script.select(Part::BareObject, objects::BARE, &bare, Suffix::default());
     let attempts = keys(&needs.decisions, |it| commits::key(it.home, it.id));
     script.select(Part::Decision, commits::DECISIONS, &attempts, Suffix::default());
     let read_locks = |script: &mut Script<'static, Part>| {
@@ -158,5 +162,6 @@ pub async fn load(
     script.read(connection, &mut |part, row| found.add(part, row)).await?;
     let mode = if lock.is_some() { objects::Mode::Locking } else { objects::Mode::Plain };
     let (objects, _) = found.objects.finish(connection, catalog, mode).await?;
-    Ok((found.positions, Rows { objects, ..found.rows }))
+    found.rows.objects.extend(objects);
+    Ok((found.positions, found.rows))
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use async_trait::async_trait;
-use tao_model::{Catalog, ListKey, Mark, Shard};
+use tao_model::{Catalog, ListKey, Mark, Shard, limits};
 
 use super::connection::Connection;
 use super::load::load;
@@ -13,6 +13,10 @@ use super::pool::Pools;
 use super::script::Script;
 use super::{assocs, commits, intents, log, objects, read, receipts};
 use crate::{Effects, Needs, Result, Rows, Transaction};
+
+/// A commit that has been decided must never be too large to apply. Its part loads both sides of
+/// each pair, and those take twice the commit's limit.
+const ONE_TASK_BYTES: usize = 8 * limits::COMMIT_BYTES;
 
 pub struct SqlTransaction {
     connection: Connection,
@@ -36,7 +40,7 @@ impl SqlTransaction {
         needs: &Needs,
     ) -> Result<(Self, Rows)> {
         let mut connection = pools.write_transaction(true).await?;
-        connection.limit_reads(read::BATCH_BYTES);
+        connection.limit_reads(if needs.is_one_task { ONE_TASK_BYTES } else { read::BATCH_BYTES });
         let loaded = load(&mut connection, catalog, Some((shards, wait)), needs).await;
         let (positions, rows) = connection.roll_back_after(loaded).await?;
         Ok((Self::new(connection, positions), rows))

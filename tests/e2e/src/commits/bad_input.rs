@@ -146,6 +146,32 @@ async fn a_commit_may_be_as_large_as_its_limits(backend: Backend) {
             "OVER_LIMIT"
         );
     }
+    // Objects that are only required do not count, and reads in a batch leave room for a commit.
+    let small = CommitRequest {
+        require: [2, 3, 701, 702, 703].map(exists).into(),
+        ..commit((0..50).map(|_| increment(NEAR, "coins", 1)))
+    };
+    client.ok(obj_add(4, "post", sized(4000))).await;
+    client.ok(obj_get(4)).await;
+    let reads = [2, 3, 701].into_iter().chain([4; 900]).map(|id| Call::ObjGet(obj_get(id)));
+    assert!(matches!(
+        client.batch(reads.chain([Call::Commit(small)])).await.unwrap().pop(),
+        Some(Reply::Commit(_))
+    ));
+
+    // The second database must load both sides of these pairs to apply its part.
+    let note = field("note", Value::String("x".repeat(60_000)));
+    client
+        .load(
+            10,
+            (710..750)
+                .map(|id| AssocAddRequest { fields: note.clone(), ..add(id, "follows", 800, 0) }),
+        )
+        .await;
+    let unfollows = (710..750).map(|id| Call::AssocDelete(delete(id, "follows", 800)));
+    client.ok(commit([increment(NEAR, "coins", 1)].into_iter().chain(unfollows))).await;
+    assert_eq!(client.count(800, "followed_by").await, 0);
+
     let long_names = |id| {
         let increment = (0..50).map(|n| (format!("{n:0200}"), i64::MIN)).collect();
         Call::ObjUpdate(ObjUpdateRequest { increment, ..obj_update(id, FieldMap::new()) })

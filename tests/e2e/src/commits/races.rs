@@ -13,6 +13,7 @@ on_every_backend!(
     p9_commits_that_lock_in_opposite_orders_all_succeed,
     commits_that_only_read_a_hot_object_hold_it_together,
     p9_racing_renames_leave_one_claim,
+    a_route_whose_far_end_has_lost_its_count_does_not_block_commits,
     a_commit_takes_one_transaction_in_one_database_and_three_in_two,
 );
 
@@ -73,6 +74,21 @@ async fn p9_racing_renames_leave_one_claim(backend: Backend) {
     assert_eq!(client.obj_lookup("user", "handle", handle).await.unwrap().unwrap().id, NEAR);
     let [near, far] = &tiers.databases;
     assert_eq!(near.rows_in("tao_assocs").await + far.rows_in("tao_assocs").await, 1);
+}
+
+async fn a_route_whose_far_end_has_lost_its_count_does_not_block_commits(backend: Backend) {
+    let (tiers, client) = start_without_recovery(backend).await;
+    client.assoc_add(NewAssoc::new(NEAR, "follows", FAR)).await.unwrap();
+    eventually("the intent is deleted", async || {
+        tiers.databases[0].rows_in("tao_intents").await == 0
+    })
+    .await;
+    tiers.databases[1].sql("DELETE FROM tao_routes").await;
+    client
+        .commit(transfer(FAR, NEAR).write(tao_client::DeleteAssoc::new(NEAR, "follows", FAR)))
+        .await
+        .unwrap();
+    assert_eq!(client.assoc_count(FAR, "followed_by").await, Ok(0));
 }
 
 async fn a_commit_takes_one_transaction_in_one_database_and_three_in_two(backend: Backend) {

@@ -10,6 +10,7 @@ use crate::harness::outcome_of;
 on_every_backend!(
     changes_name_their_commit_and_claims_stay_hidden,
     only_a_type_without_data_gets_a_unique_field,
+    a_leader_with_an_older_schema_does_not_store_a_part_without_its_new_column,
     the_audit_finds_and_repairs_claims_that_differ_from_their_objects,
 );
 
@@ -79,6 +80,24 @@ async fn only_a_type_without_data_gets_a_unique_field(backend: Backend) {
             .err()
     };
     assert_eq!((tag().await, tag().await), (None, Some(Reason::NotUnique)));
+}
+
+async fn a_leader_with_an_older_schema_does_not_store_a_part_without_its_new_column(
+    backend: Backend,
+) {
+    use tao_model::{Fields, Id, Object, Otype, Shard, Value, Version};
+    use tao_store::{CatalogStore, Effects, GraphStore, StoreError};
+    let database = crate::harness::Database::new(backend);
+    let store = database
+        .open(Some("[objects.place]\ntable = 'places'\nfields = { name = 'string' }"))
+        .await
+        .unwrap();
+    let catalog = store.catalog(None).await.unwrap().unwrap();
+    let fields = Fields::encode([("stars".into(), Value::Int(5))].into());
+    let object = Object { id: Id(1), otype: Otype(0), version: Version(1), created_ms: 0, fields };
+    let effects = Effects { objects: [(object.id, Some(object))].into(), ..Effects::default() };
+    let saved = store.begin(&[Shard(1)].into()).await.unwrap().apply(&catalog, &effects).await;
+    assert!(matches!(saved, Err(StoreError::Outdated)), "{saved:?}");
 }
 
 async fn the_audit_finds_and_repairs_claims_that_differ_from_their_objects(backend: Backend) {

@@ -184,8 +184,11 @@ impl Tables {
 
     pub fn load(&self, needs: &Needs) -> Rows {
         let receipts = pick(&self.receipts, &needs.receipts).into_iter();
+        let mut objects = pick(&self.objects, &needs.bare_objects);
+        objects.values_mut().for_each(|object| object.fields = Default::default());
+        objects.extend(pick(&self.objects, &needs.objects));
         Rows {
-            objects: pick(&self.objects, &needs.objects),
+            objects,
             assocs: pick(&self.assocs, &needs.assocs),
             counts: pick(&self.counts, &needs.counts),
             receipts: receipts.map(|(key, (receipt, _))| (key, receipt)).collect(),

@@ -42,10 +42,19 @@ impl Executor {
     }
 
     pub async fn flush(&self, routes: &[Route]) -> Result<Vec<Update>> {
-        let flush = |&route: &Route| {
-            self.run_parts(vec![route.from], Deadline::NONE, move |_| Phase::Flush(route))
+        let run = |route: Route, is_forced| {
+            self.run_parts(vec![route.from], Deadline::NONE, move |_| Phase::Flush {
+                route,
+                is_forced,
+            })
         };
-        let done = try_join_all(routes.iter().map(flush)).await?;
+        // A far database that has lost writes may have forgotten intents which the home has deleted
+        // since. Only a new intent brings its count up to date.
+        let flush = async |&route: &Route| match run(route, false).await? {
+            done if done.iter().all(|(_, it)| matches!(it.outcome, Outcome::Done)) => Ok(done),
+            _ => run(route, true).await,
+        };
+        let done = try_join_all(Vec::from_iter(routes.iter().map(&flush))).await?;
         Ok(done.into_iter().flatten().flat_map(|(_, executed)| executed.updates).collect())
     }
 

@@ -42,6 +42,9 @@ struct Coordinator {
     /// After meeting a lock, a write locks the deciding database's items too. Otherwise it would
     /// have no place in the queue for them, and a stream of other writes could starve it.
     locks_every_shard: bool,
+    /// Whether the last request for a decision has had no clear answer. The attempt may then have
+    /// committed, and only the deciding database can say whether its locks may be released.
+    is_in_doubt: bool,
     /// The attempts that were in the way in the last round.
     blockers: BTreeSet<Attempt>,
     /// What the shards were like when this attempt locked them.
@@ -64,6 +67,7 @@ pub fn start(
         claims,
         locked,
         locks_every_shard: false,
+        is_in_doubt: false,
         blockers,
         updates,
     };
@@ -100,8 +104,14 @@ fn reconcile(executor: &Executor, pairs: &[AssocKey]) {
 impl Coordinator {
     async fn run(mut self, obstacle: Option<Obstacle>) -> Result<Acknowledged> {
         let result = self.commit(obstacle).await;
-        // Recovery releases the locks if this fails.
-        _ = self.release().await;
+        // Recovery deals with the locks if either of these fails.
+        if self.is_in_doubt && !self.locked.is_empty() {
+            let (executor, attempt, shards) =
+                (self.executor, self.proposal.owner.attempt, Vec::from_iter(self.locked));
+            tokio::spawn(async move { settle(&executor, attempt, shards).await });
+        } else {
+            _ = self.release().await;
+        }
         result.map(|reply| Acknowledged { reply, updates: self.updates }).map_err(too_large)
     }
 
@@ -170,18 +180,11 @@ impl Coordinator {
     async fn decide(&mut self) -> Result<Result<Reply, Obstacle>> {
         let (executor, own) = (self.executor.clone(), self.proposal.owner.attempt);
         let term = executor.term_of(own);
-        let executed =
-            match executor.run(Phase::Decide(self.proposal.clone()), self.deadline)?.await {
-                Ok(executed) => executed,
-                Err(error) => {
-                    // The attempt may have committed, so only its decision can say what its locks are for.
-                    if error.reason.is_in_doubt() && !self.locked.is_empty() {
-                        let shards = Vec::from_iter(std::mem::take(&mut self.locked));
-                        tokio::spawn(async move { settle(&executor, own, shards).await });
-                    }
-                    return Err(error);
-                }
-            };
+        let deciding = executor.run(Phase::Decide(self.proposal.clone()), self.deadline)?;
+        self.is_in_doubt = true;
+        let executed = deciding.await?;
+        // A transaction whose reply was lost is run again, and its shard may have moved in between.
+        self.is_in_doubt = matches!(executed.outcome, Outcome::Blocked(Obstacle::Moved));
         let (mut reply, attempt, decision) = match executed.outcome {
             Outcome::Blocked(obstacle) => return Ok(Err(obstacle)),
             Outcome::Reply(reply) => {
@@ -211,7 +214,7 @@ impl Coordinator {
             | Outcome::Resolved(_)
             | Outcome::Applied(_)
             | Outcome::Done => {
-                self.locked.clear();
+                self.is_in_doubt = true;
                 return Err(Error::wrong_reply());
             }
         };

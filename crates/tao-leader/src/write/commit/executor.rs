@@ -101,6 +101,7 @@ impl Executor {
             let committed = reply.wait().await?;
             let (mut outcome, mut updates) = (committed.outcome, committed.updates);
             for sent in committed.sent {
+                let (route, until) = (sent.batch.route, sent.batch.until);
                 let delivered = dispatcher.complete(sent).await.map_err(|error| {
                     Cause::PartlyApplied.because(format!(
                         "the inverse is not written yet, but will be; retry with the same request_id: {error}"
@@ -108,6 +109,8 @@ impl Executor {
                 })?;
                 if let Outcome::Reply(reply) = &mut outcome {
                     extend_token(reply, &delivered.updates);
+                } else if matches!(outcome, Outcome::Done) && delivered.received < until {
+                    outcome = Outcome::Blocked(Obstacle::IntentsUnderWay(vec![route]));
                 }
                 updates.extend(delivered.updates);
             }

@@ -28,8 +28,11 @@ pub enum Phase {
         term: u64,
     },
     Release(Attempt, Vec<Shard>),
-    /// Delivers the intents that a route has sent so far.
-    Flush(Route),
+    /// Delivers the intents that a route has sent so far. `is_forced` sends an empty one after them.
+    Flush {
+        route: Route,
+        is_forced: bool,
+    },
     /// Says that every part is applied, so the decision and these intents can be deleted.
     Forget(Attempt, Vec<(Route, Sequence)>),
 }
@@ -153,7 +156,7 @@ impl Phase {
             }
             Self::Resolve(Attempt { home: shard, .. })
             | Self::Forget(Attempt { home: shard, .. }, _)
-            | Self::Flush(Route { from: shard, .. }) => first_of([*shard].into()),
+            | Self::Flush { route: Route { from: shard, .. }, .. } => first_of([*shard].into()),
         }
     }
 
@@ -165,7 +168,7 @@ impl Phase {
                 let routes = part.intents.iter().map(|it| &it.route).chain(&part.routes);
                 shards.extend(routes.flat_map(|it| [it.from, it.to]).chain([attempt.home]));
             }
-            Self::Flush(route) => _ = shards.insert(route.to),
+            Self::Flush { route, .. } => _ = shards.insert(route.to),
             Self::Prepare(..)
             | Self::Decide(_)
             | Self::Resolve(_)
@@ -189,7 +192,9 @@ impl Phase {
                 let writes = part.writes.iter().map(|(_, write)| write.target().id());
                 writes.chain(sides.map(|side| side.key.list.id1)).collect()
             }
-            Self::Resolve(_) | Self::Release(..) | Self::Flush(_) | Self::Forget(..) => Vec::new(),
+            Self::Resolve(_) | Self::Release(..) | Self::Flush { .. } | Self::Forget(..) => {
+                Vec::new()
+            }
         }
     }
 
@@ -203,7 +208,7 @@ impl Phase {
                 writes.chain(intents.map(|it| it.weight_bytes())).sum()
             }
             Self::Prepare(locks, _) => locks.held.len() * size_of::<RowWrite>(),
-            Self::Resolve(_) | Self::Release(..) | Self::Flush(_) | Self::Forget(..) => 0,
+            Self::Resolve(_) | Self::Release(..) | Self::Flush { .. } | Self::Forget(..) => 0,
         };
         size_of::<Self>() + rows
     }

@@ -12,6 +12,7 @@ pub fn update(
     new: Option<&Object>,
 ) -> Result<()> {
     let schema = &stage.catalog.schema;
+    stage.otypes.extend(old.or(new).map(|object| object.otype));
     let values = |object: Option<&Object>| {
         object.map_or(Ok(Vec::new()), |it| schema.unique_values(it.otype, &it.fields))
     };

@@ -1,7 +1,7 @@
 //! Stages a whole write, and builds its reply.
 
 use tao_model::schema::Restricted;
-use tao_model::{Cause, IfTaken, Mutation, NewObject, Result, RowWrite, Target, Write};
+use tao_model::{Cause, IfTaken, Mutation, NewObject, Result, Target, Write};
 use tao_proto::v1;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::write_result::Reply as Written;
@@ -88,10 +88,7 @@ fn check_schema_barriers(stage: &Stage<'_>, write: &Write, schema_version: u64) 
         Target::Assoc(key) => Some(Restricted::Inverse(key.list.atype)),
         Target::Object(_) => None,
     });
-    let otypes = stage.writes.iter().filter_map(|write| match write {
-        RowWrite::Object(_, object) => Some(Restricted::Unique(object.as_ref()?.otype)),
-        RowWrite::Side(_) => None,
-    });
+    let otypes = stage.otypes.iter().copied().map(Restricted::Unique);
     if atypes.chain(otypes).any(|it| stage.schema_barrier(it.barrier_key()) > schema_version) {
         return Err(Cause::SchemaChanging.because(
             "the type's inverse or unique fields are being changed; retry, and if this lasts, run `tao schema apply` again",

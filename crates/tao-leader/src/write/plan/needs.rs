@@ -1,16 +1,19 @@
 //! The rows that the planner must be given for a group of tasks.
 
-use tao_model::{Catalog, Footprint, Id, Lockable, Route, Target};
+use std::collections::BTreeMap;
+
+use tao_model::{Catalog, Footprint, Id, LockMode, Lockable, Route, Target};
 use tao_store::Needs;
 
 use crate::write::commit::phase::Phase;
 use crate::write::task::{Task, Work};
 
 pub fn needs(catalog: &Catalog, tasks: &[&Task]) -> Needs {
-    let mut needs = Needs::default();
+    let mut needs = Needs { is_one_task: tasks.len() == 1, ..Needs::default() };
     for task in tasks {
         Collector { catalog, task, needs: &mut needs }.collect();
     }
+    needs.bare_objects.retain(|id| !needs.objects.contains(id));
     needs
 }
 
@@ -46,13 +49,13 @@ impl Collector<'_> {
         let sharding = self.catalog.sharding;
         match phase {
             Phase::Prepare(locks, routes) => {
-                locks.held.keys().for_each(|what| self.locked(*what));
+                self.all_locked(&locks.held);
                 routes.iter().for_each(|route| self.route(*route));
             }
             Phase::Decide(proposal) => {
                 let (Footprint { locks, far_sides }, attempt) =
                     (&proposal.footprint, proposal.owner.attempt);
-                locks.keys().for_each(|what| self.locked(*what));
+                self.all_locked(locks);
                 far_sides.iter().for_each(|side| self.row(Target::Assoc(*side)));
                 proposal
                     .footprint
@@ -79,7 +82,7 @@ impl Collector<'_> {
                     .receipts
                     .extend(part.shards.iter().map(|it| attempt.receipt_key(*it, sharding)));
             }
-            Phase::Flush(route) => self.route(*route),
+            Phase::Flush { route, .. } => self.route(*route),
             Phase::Release(..) | Phase::Forget(..) => {}
         }
     }
@@ -94,6 +97,18 @@ impl Collector<'_> {
             Target::Assoc(key) => {
                 self.locked(Lockable::Assoc(key));
                 self.locked(Lockable::Count(key.list));
+            }
+        }
+    }
+
+    /// Conditions and typed ends do not look at an object's fields.
+    fn all_locked(&mut self, locks: &BTreeMap<Lockable, LockMode>) {
+        for (&what, mode) in locks {
+            match (what, mode) {
+                (Lockable::Object(id), LockMode::Shared) if self.has(id) => {
+                    _ = self.needs.bare_objects.insert(id)
+                }
+                _ => self.locked(what),
             }
         }
     }

@@ -73,8 +73,13 @@ fn plan_phase(workspace: &mut Workspace<'_>, task: &Task, phase: &Phase) -> Outc
             locks::release(workspace, *attempt, shards, |_| false);
             Outcome::Done
         }
-        Phase::Flush(route) => {
-            workspace.send(*route, Vec::new(), None);
+        &Phase::Flush { route, is_forced } => {
+            if is_forced {
+                let batch = workspace.append_intent(route, Vec::new(), None);
+                workspace.outgoing.push(batch);
+            } else {
+                workspace.send(route, Vec::new(), None);
+            }
             Outcome::Done
         }
         // It needs no transaction, so the executor has dealt with it.

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use tao_model::{
-    AssocKey, Catalog, Fields, Id, ListKey, LockMode, Lockable, Object, RowWrite, Shard, SideWrite,
-    Version,
+    AssocKey, Catalog, Fields, Id, ListKey, LockMode, Lockable, Object, Otype, RowWrite, Shard,
+    SideWrite, Version,
 };
 use tao_store::Rows;
 
@@ -23,6 +23,8 @@ pub struct Stage<'a> {
     /// The shard that a plain write can change only by an intent, and cannot read.
     pub far_shard: Option<Shard>,
     pub writes: Vec<RowWrite>,
+    /// The types of the objects that the write adds, updates or deletes.
+    pub otypes: Vec<Otype>,
     /// The claims that the write has read.
     pub claims: BTreeSet<AssocKey>,
     /// Whether the write has needed a row that it has not locked, so that its result is worthless.
@@ -37,7 +39,7 @@ impl<'a> Stage<'a> {
     ) -> Self {
         let (catalog, now_ms, rows) =
             (workspace.catalog, workspace.effects.now_ms, &workspace.rows);
-        let (writes, claims) = Default::default();
+        let (writes, otypes, claims) = Default::default();
         Self {
             catalog,
             now_ms,
@@ -46,6 +48,7 @@ impl<'a> Stage<'a> {
             proposal,
             far_shard: None,
             writes,
+            otypes,
             claims,
             lacks_locks: false,
         }

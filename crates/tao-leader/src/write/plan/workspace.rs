@@ -106,11 +106,21 @@ impl<'a> Workspace<'a> {
         sides: Vec<SideWrite>,
         commit: Option<CommitId>,
     ) -> IntentBatch {
-        let state = self.route(route);
-        let after = state.sent;
         if sides.is_empty() {
+            let after = self.route(route).sent;
             return IntentBatch { route, after, intents: Vec::new(), until: after };
         }
+        self.append_intent(route, sides, commit)
+    }
+
+    pub fn append_intent(
+        &mut self,
+        route: Route,
+        sides: Vec<SideWrite>,
+        commit: Option<CommitId>,
+    ) -> IntentBatch {
+        let state = self.route(route);
+        let after = state.sent;
         // The sequence follows the shard's position, which jumps when an epoch begins. So a
         // restored database never uses a sequence twice.
         let sequence = Sequence(self.position(route.from).0.max(after.0.saturating_add(1)));

@@ -27,6 +27,15 @@ pub const OBJECTS: Table = Table {
 pub const WITH_SIZE: Table =
     Table { values: &["otype", "version", "created_ms", "fields", "LENGTH(fields)"], ..OBJECTS };
 
+pub const BARE: Table = Table { values: &["otype", "version", "created_ms"], ..OBJECTS };
+
+/// Takes a row of [`BARE`].
+pub fn keyed_bare(row: &Row) -> Result<(Id, Object)> {
+    let (id, otype, version) =
+        (Id(row.unsigned(1)?), Otype(row.small(2)?), Version(row.unsigned(3)?));
+    Ok((id, Object { id, otype, version, created_ms: row.int(4)?, fields: Default::default() }))
+}
+
 pub fn key(catalog: &Catalog, id: Id) -> Tuple<'static> {
     vec![catalog.shard(id).into(), id.into()]
 }

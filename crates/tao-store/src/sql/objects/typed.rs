@@ -138,6 +138,10 @@ impl<'a> TypedTable<'a> {
             row.extend(
                 self.fields.declared().map(|(name, _)| map.remove(name).map_or(Param::Null, param)),
             );
+            // Another leader has planned this part of a commit, under a schema with more columns.
+            if !map.is_empty() {
+                return Err(StoreError::Outdated);
+            }
             rows.push(row);
         }
         let columns = self.columns();

@@ -386,10 +386,20 @@ fn p9_a_list_stays_locked_until_the_side_on_its_way_has_landed() {
 fn a_type_that_gets_a_unique_field_takes_no_write_under_an_older_schema() {
     let otype = catalog().schema.object_type_named("post").unwrap().number;
     let schema_barriers = [(tao_model::schema::Restricted::Unique(otype).barrier_key(), 2)].into();
-    let tasks = [one(add_object(1, "post", IfTaken::Refuse)), one(user(1))];
-    let planned = plan_on(Rows { schema_barriers, ..Rows::default() }, &tasks);
+    let post = tao_model::Object {
+        id: Id(2),
+        otype,
+        version: Version(1),
+        created_ms: 0,
+        fields: Fields::default(),
+    };
+    let tasks = [one(add_object(1, "post", IfTaken::Refuse)), one(delete_object(2)), one(user(1))];
+    let planned = plan_on(
+        Rows { schema_barriers, objects: [(post.id, post)].into(), ..Rows::default() },
+        &tasks,
+    );
     assert_eq!(
         Vec::from_iter(planned.tasks.iter().map(describe)),
-        ["UNREACHABLE", "version 1, +1"]
+        ["UNREACHABLE", "UNREACHABLE", "version 1, +1"]
     );
 }
