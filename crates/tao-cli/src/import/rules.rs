@@ -38,6 +38,13 @@ impl Rules {
                 if self.schema.assoc_types().iter().any(|atype| atype.ends.contains(&Some(otype))) {
                     self.ends.lock().entry((id, otype)).or_insert(row.line);
                 }
+                let unique =
+                    self.schema.object_type(otype).into_iter().flat_map(|it| it.fields.unique());
+                for (field, value) in unique.filter_map(|name| row.fields.get_key_value(name)) {
+                    if let Ok(value) = self.schema.unique_value(otype, field, value.clone()) {
+                        self.claims.lock().entry(value.claim).or_insert((id, row.line));
+                    }
+                }
                 true
             }
             Key::Assoc(key) => !self.schema.ends(key).all(|end| self.is_before(end, row.line)),
@@ -70,8 +77,9 @@ impl Rules {
                 Err(Reason::NotUnique.because(message).with_detail("field", field))
             };
             let claim = schema.unique_value(otype, field, value.clone())?.claim;
-            let (first, line) = *self.claims.lock().entry(claim).or_insert((id, row.line));
-            if first != id {
+            if let Some(&(first, line)) = self.claims.lock().get(&claim)
+                && first != id
+            {
                 return taken(format!("line {line}"));
             }
             let holder =
