@@ -18,7 +18,7 @@ const INTERVAL: Duration = Duration::from_millis(500);
 /// An attempt that has been seen for less than this most likely still has its coordinator. It is
 /// measured here, so that another leader's clock does not matter.
 const ABANDONED_AFTER: Duration = Duration::from_millis(1500);
-const ATTEMPTS_AT_ONCE: usize = 256;
+const ATTEMPTS_AT_ONCE: usize = 1024;
 const DELETE_ROWS: usize = 1024;
 
 pub async fn run(executor: Executor, database: Arc<Database>) {

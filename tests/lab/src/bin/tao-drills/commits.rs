@@ -78,13 +78,12 @@ pub async fn run(cluster: &mut Cluster, blow: &str) -> anyhow::Result<String> {
     ))
 }
 
+/// The attempts that still have a part to apply or undo. Such a part keeps its lock row.
 async fn unfinished(stores: &[SqlStore]) -> anyhow::Result<BTreeSet<Attempt>> {
     let mut attempts = BTreeSet::new();
     for store in stores {
         let found = store.unfinished().await?;
-        attempts.extend(
-            found.locks.iter().map(|(_, locks)| locks.owner.attempt).chain(found.decisions),
-        );
+        attempts.extend(found.locks.iter().map(|(_, locks)| locks.owner.attempt));
     }
     Ok(attempts)
 }
