@@ -6,6 +6,14 @@ pub struct Claim {
     pub used_bytes: usize,
 }
 
+/// One claim that stands for several.
+pub fn joint(claims: impl IntoIterator<Item = Claim>) -> Claim {
+    claims.into_iter().fold(Claim { share: 0.0, used_bytes: 0 }, |sum, claim| Claim {
+        share: sum.share + claim.share,
+        used_bytes: sum.used_bytes + claim.used_bytes,
+    })
+}
+
 /// The claim that is furthest beyond its share, and so must give way first.
 pub fn greediest(claims: impl IntoIterator<Item = Claim>) -> Option<usize> {
     let used = claims.into_iter().enumerate().filter(|(_, claim)| claim.used_bytes > 0);

@@ -1,7 +1,5 @@
 //! A stripe is what one lock guards: some shards' positions, leases and part of every arena.
 
-use std::iter;
-
 use tao_model::{
     Assoc, Atype, Change, Gap, Id, Item, ObjectState, Position, Query, Schema, TimeSpan,
 };
@@ -16,6 +14,10 @@ use crate::{Key, Now, View, Visit};
 
 /// A step of a sweep ends with the page that takes it past this many entries.
 pub const STEP_ENTRIES: usize = 512;
+
+/// The indexes in [`Stripe::claims`].
+const OBJECTS: usize = 0;
+const ASSOCS: usize = 1;
 
 /// Aligned, so that a hit reads one line of the processor's cache for it.
 #[derive(Clone, Default)]
@@ -255,37 +257,40 @@ impl Stripe {
     }
 
     pub fn used_bytes(&self) -> usize {
-        self.claims().map(|claim| claim.used_bytes).sum()
+        self.claims().iter().map(|claim| claim.used_bytes).sum()
     }
 
     /// Evicts until the stripe is within its budget, always from the arena most over its share.
     pub fn make_room(&mut self) {
         let passed_bytes = &mut 0;
         while self.used_bytes() > self.budget_bytes {
-            match share::greediest(self.claims()).and_then(|index| index.checked_sub(1)) {
+            let atype = share::greediest(self.assocs.iter().map(AssocArena::claim));
+            match atype.filter(|_| share::greediest(self.claims()) == Some(ASSOCS)) {
                 Some(atype) => self.assocs[atype].shrink(passed_bytes),
                 None => self.objects.shrink(passed_bytes),
             }
         }
     }
 
-    /// The object arena's claim, then those of the association types.
-    fn claims(&self) -> impl Iterator<Item = Claim> {
-        iter::once(self.objects.claim()).chain(self.assocs.iter().map(AssocArena::claim))
+    /// The claim of the objects, and that of all association types together. Memory is divided between
+    /// these two first, so that the share of an idle association type goes to the busy ones. If objects
+    /// took most of it, each of them would displace many lists.
+    fn claims(&self) -> [Claim; 2] {
+        [self.objects.claim(), share::joint(self.assocs.iter().map(AssocArena::claim))]
     }
 
     /// `None` if the item's type has no arena yet.
     fn room(&self, item: Item, now: Now) -> Option<Room> {
-        let claims: Vec<_> = self.claims().collect();
-        let asker = match item {
-            Item::Object(_) => 0,
-            Item::List(list) => usize::from(list.atype.0) + 1,
+        let allowance = |asker| share::allowance(self.budget_bytes, &self.claims(), asker);
+        let arena_bytes = match item {
+            Item::Object(_) => allowance(OBJECTS),
+            Item::List(list) => {
+                self.arena(list.atype)?;
+                let types: Vec<_> = self.assocs.iter().map(AssocArena::claim).collect();
+                share::allowance(allowance(ASSOCS), &types, list.atype.0.into())
+            }
         };
-        (asker < claims.len()).then(|| Room {
-            now,
-            arena_bytes: share::allowance(self.budget_bytes, &claims, asker),
-            item_bytes: self.item_bytes(),
-        })
+        Some(Room { now, arena_bytes, item_bytes: self.item_bytes() })
     }
 
     fn item_bytes(&self) -> usize {

@@ -83,7 +83,7 @@ impl AssocArena {
         [
             Claim { share: 4.0, used_bytes: self.short.bytes() },
             Claim { share: 4.0, used_bytes: self.heads.bytes() },
-            Claim { share: 1.0, used_bytes: self.counts.bytes() },
+            Claim { share: 4.0, used_bytes: self.counts.bytes() },
             Claim { share: 1.0, used_bytes: self.singles.bytes() },
         ]
     }

@@ -82,6 +82,17 @@ fn borrowed_memory_returns_to_its_owner() {
 }
 
 #[test]
+fn an_idle_association_types_share_goes_to_the_busy_ones_before_the_objects() {
+    let mut world = World::new(MEMORY_BYTES);
+    // More than the third of the memory that the shares of this type and the objects would give it.
+    Kind::Lists(0).read(&mut world, 0..440);
+    for _ in 0..2 {
+        Kind::Objects.read(&mut world, 0..2000);
+    }
+    assert_eq!(Kind::Lists(0).read(&mut world, 0..440), 1.0);
+}
+
+#[test]
 fn a_scan_leaves_what_is_in_use() {
     for kind in [Kind::Objects, Kind::Lists(0)] {
         let mut world = World::new(MEMORY_BYTES);
