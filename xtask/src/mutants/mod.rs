@@ -125,6 +125,7 @@ impl Copy {
         let test = |arg| self.cargo(&["test", suite[0], suite[1], arg]);
         let passes =
             || anyhow::Ok(test(name).env(URL_VARIABLE, server.url()).output()?.status.success());
+        build(test("--no-run"))?;
         ensure!(passes()?, "{name} fails without a mutant too");
         self.break_it(mutant)?;
         build(test("--no-run"))?;
