@@ -13,7 +13,7 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use xtask::{Flavour, SqlServer, root, target_dir};
 
-use self::table::{MUTANTS, Mutant, Suite};
+use self::table::{MUTANTS, Mutant, SYSTEM, Suite};
 use crate::sim::Seeds;
 use crate::{URL_VARIABLE, cargo};
 
@@ -123,12 +123,17 @@ impl Copy {
     ) -> anyhow::Result<Option<String>> {
         let server = SqlServer::start(Some(Flavour::Mysql))?;
         let test = |arg| self.cargo(&["test", suite[0], suite[1], arg]);
+        let rebuild = || match suite {
+            // Some of these tests run the binaries, which `cargo test` would not rebuild.
+            SYSTEM => build(self.cargo(&["build", suite[0], suite[1], "--bins"])),
+            _ => build(test("--no-run")),
+        };
         let passes =
             || anyhow::Ok(test(name).env(URL_VARIABLE, server.url()).output()?.status.success());
-        build(test("--no-run"))?;
+        rebuild()?;
         ensure!(passes()?, "{name} fails without a mutant too");
         self.break_it(mutant)?;
-        build(test("--no-run"))?;
+        rebuild()?;
         Ok((!passes()?).then(|| format!("The test `{name}`")))
     }
 }

@@ -5,7 +5,7 @@ pub type Suite = [&'static str; 2];
 
 const CACHE: Suite = ["--package=tao-cache", "--lib"];
 const LEADER: Suite = ["--package=tao-leader", "--lib"];
-const SYSTEM: Suite = ["--workspace", "--test=system"];
+pub const SYSTEM: Suite = ["--workspace", "--test=system"];
 
 pub struct Mutant {
     pub name: &'static str,
