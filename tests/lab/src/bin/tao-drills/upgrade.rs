@@ -5,15 +5,18 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::ensure;
+use futures_util::future::try_join;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tao_client::{Client, NewAssoc, Patch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::cluster::{Cluster, USERS};
 use crate::load::{self, any_user};
 
 const RATE: u64 = 1000;
-const SECONDS: u64 = 75;
+/// The load goes on in rounds of this length, until a whole round has followed the upgrade.
+const ROUND_SECONDS: u64 = 5;
+const UPGRADE_TIMEOUT: Duration = Duration::from_mins(5);
 const BETWEEN_SERVERS: Duration = Duration::from_secs(3);
 const WRITE_EVERY: u64 = 10;
 /// The ids of liked things, which are no users.
@@ -22,11 +25,15 @@ const FIRST_POST: u64 = 1 << 32;
 pub async fn run(release: &Path) -> anyhow::Result<()> {
     for (order, servers) in [("leaders", [0, 1, 2, 3, 4, 5]), ("followers", [2, 3, 4, 5, 0, 1])] {
         let mut cluster = Cluster::create_with(release).await?;
-        let (client, has_ended) = (cluster.warm_client().await?, Cell::new(false));
+        let (client, is_finalized) = (cluster.warm_client().await?, Cell::new(false));
         let calls = async {
-            let samples =
-                load::offer(RATE, SECONDS, async |number| call(&client, number).await).await;
-            has_ended.set(true);
+            let (mut samples, mut is_last) = (Vec::new(), false);
+            while !is_last {
+                is_last = is_finalized.get();
+                let first = samples.len() as u64;
+                let numbered = async |number| call(&client, first + number).await;
+                samples.extend(load::offer(RATE, ROUND_SECONDS, numbered).await);
+            }
             anyhow::Ok(samples)
         };
         let roll = async {
@@ -41,13 +48,13 @@ pub async fn run(release: &Path) -> anyhow::Result<()> {
             // The release's own command, as an operator's scripts would still run it.
             cluster.audit().await?;
             cluster.finalize().await?;
-            ensure!(!has_ended.get(), "the load ended before the cluster was finalized");
+            is_finalized.set(true);
             Ok(())
         };
-        let (samples, ()) = tokio::try_join!(calls, roll)?;
+        let (samples, ()) = timeout(UPGRADE_TIMEOUT, try_join(calls, roll)).await??;
         load::ensure_none_failed(&samples)?;
         let likes = count_likes(&client).await?;
-        let expected = RATE * SECONDS / WRITE_EVERY;
+        let expected = samples.len() as u64 / WRITE_EVERY;
         ensure!(likes == expected, "{expected} likes were written, but {likes} are counted");
         client.obj_increment(any_user(), "views", 1).await?;
         println!(
