@@ -77,7 +77,7 @@ async fn session(
     let replies = leader.calls.unless_silent(timeout * 2, open).await?;
     let note_terms = |pong: &peer::Pong, _| {
         let placement = databases.placement();
-        for primacy in &pong.primaries {
+        for primacy in pong.primaries.iter().chain(&pong.lost_primaries) {
             let Some(database) = placement.named(&primacy.database) else { continue };
             let mut status = database.status.lock();
             if status.is_replicated {

@@ -64,13 +64,18 @@ impl Placement {
     /// The answer to a ping. It lists the databases that are down and the primaries in this region.
     pub fn pong(&self) -> peer::Pong {
         let down = (0..).zip(&self.databases).filter(|(_, db)| db.limiter.check().is_err());
-        let primaries = self.databases.iter().filter(|db| db.role() == Role::Primary).map(|db| {
+        let primacy = |db: &Arc<Database>| {
             let (database, term) = (self.name(db).into(), db.term());
             peer::Primacy { database, term: term.number, forked_ms: term.forked_ms }
-        });
+        };
+        let primaries = self.databases.iter().filter(|db| db.role() == Role::Primary);
+        // A region that was cut off for the whole of a lost primary's term must still hear of that
+        // term. Otherwise it would take its own, older copy for the primary if someone opened it.
+        let lost = down.clone().map(|(_, db)| db).filter(|db| db.status.lock().is_primary());
         peer::Pong {
             down_databases: down.map(|(index, _)| index).collect(),
-            primaries: primaries.collect(),
+            primaries: primaries.map(primacy).collect(),
+            lost_primaries: lost.map(primacy).collect(),
             schema_version: self.catalog.schema_version(),
             ..Default::default()
         }

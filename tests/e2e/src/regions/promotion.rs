@@ -138,3 +138,23 @@ async fn p5_p6_a_forced_promotion_drops_lost_history_reconciles_pairs_and_fences
     regions.expect_roles([["primary", "unusable"], UNTOUCHED]).await;
     until_named(&clients[WEST], 1, "lost").await;
 }
+
+#[tokio::test]
+async fn p5_a_copy_that_has_missed_the_whole_term_of_a_lost_primary_is_fenced() {
+    let regions = Regions::start(tolerant(ROOMY)).await;
+    let copies = &regions.copies[0];
+    let west_is = async |role| {
+        eventually(role, async || regions.stats(0, WEST).await.role == role).await;
+    };
+    regions.partition();
+    copies[EAST].run("SET GLOBAL read_only = ON").await;
+    copies[WEST].run("STOP REPLICA; RESET REPLICA ALL; SET GLOBAL read_only = OFF").await;
+    west_is("primary").await;
+    copies[WEST].wire.cut();
+    west_is("unusable").await;
+
+    regions.heal();
+    copies[EAST].run("SET GLOBAL read_only = OFF").await;
+    let is_shut = async || copies[EAST].number("SELECT @@super_read_only").await == 1;
+    eventually("the outdated copy is shut", is_shut).await;
+}
