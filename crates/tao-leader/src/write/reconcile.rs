@@ -3,6 +3,12 @@
 //!
 //! Every pair that may be affected has a side in this database's log, from about the time of the
 //! loss or later. Each such pair is rewritten from its home side, which never harms an intact pair.
+//!
+//! A shard's log is read only after the writes that are queued for the shard, which closes this race:
+//!
+//! 1. An add commits on the old primary. Its intent is queued here, and waits for a lock.
+//! 2. The add is lost, and this database's log is read without the intent.
+//! 3. The intent lands, and leaves a one-sided pair for ever.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -10,7 +16,7 @@ use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tao_model::{Change, Event, Mark, Position, Result};
+use tao_model::{Change, Event, Mark, Position, Result, Shard};
 
 use super::router::Router;
 use crate::changelog::Changelog;
@@ -47,10 +53,8 @@ pub async fn run(
             tokio::time::sleep(SETTLING).await;
             let since_ms = term.forked_ms.saturating_sub(MARGIN_MS);
             let jobs = stream::iter(placement.shards_of(&database)).map(|shard| {
-                // Stop at the current position: later changes, such as this job's, follow the loss.
-                let (placement, end) =
-                    (Arc::clone(&databases.placement()), changelog.cache.mark(shard));
-                reconcile_shard(placement, &router, end, other, since_ms)
+                let placement = Arc::clone(&databases.placement());
+                reconcile_shard(placement, (&router, &changelog), shard, other, since_ms)
             });
             match jobs.buffer_unordered(SHARDS_AT_ONCE).try_collect().await {
                 Ok(()) => {
@@ -63,15 +67,18 @@ pub async fn run(
     }
 }
 
-/// Reconciles the pairs in the shard's log, from `since_ms` to `end`, that have a side in `other`.
+/// Reconciles the pairs in the shard's log, from `since_ms` on, that have a side in `other`.
 async fn reconcile_shard(
     placement: Arc<Placement>,
-    router: &Router,
-    end: Mark,
+    (router, changelog): (&Router, &Changelog),
+    shard: Shard,
     other: &Arc<Database>,
     since_ms: i64,
 ) -> Result<()> {
-    let (database, catalog) = (placement.of(end.shard), &placement.catalog);
+    router.executor.wait_for_queued(shard).await?;
+    // Stop at the current position: later changes, such as this job's, follow the loss.
+    let end = changelog.cache.mark(shard);
+    let (database, catalog) = (placement.of(shard), &placement.catalog);
     let mut after = Mark { position: Position(0), ..end };
     while after.position < end.position {
         let changes = database.run(database.store.logged_since(after, since_ms)).await?;

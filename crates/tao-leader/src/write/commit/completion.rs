@@ -6,6 +6,7 @@ use tao_model::{
     AssocKey, Attempt, Cause, Decision, Error, Result, Route, RowWrite, Schema, Shard, Update,
 };
 use tao_rpc::Deadline;
+use uuid::Uuid;
 
 use super::executor::Executor;
 use super::phase::Phase;
@@ -39,6 +40,11 @@ impl Executor {
     pub async fn release(&self, attempt: Attempt, shards: Vec<Shard>) -> Result<()> {
         let phase = |shards: &[Shard]| Phase::Release(attempt, shards.into());
         self.run_parts(shards, Deadline::NONE, phase).await.map(drop)
+    }
+
+    /// Waits for the writes that are queued for a shard, by queueing a task that changes nothing.
+    pub async fn wait_for_queued(&self, shard: Shard) -> Result<()> {
+        self.release(Attempt { home: shard, id: Uuid::nil() }, vec![shard]).await
     }
 
     pub async fn flush(&self, routes: &[Route]) -> Result<Vec<Update>> {
