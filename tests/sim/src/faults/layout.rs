@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::join_all;
 use rand::{random_bool, random_range};
 use tao_check::Excuse;
@@ -16,6 +15,8 @@ use crate::store::Event;
 /// the time that it takes to ask them.
 const MAX_SPREAD: Duration = Duration::from_millis(700);
 const HANDOVER: Duration = Duration::from_secs(4);
+/// Longer than any fault that could keep a leader from reading a new file.
+const LAUNCH_TIMEOUT: Duration = Duration::from_secs(20);
 /// In the name of a follower that no caller is tied to, and that can therefore leave again.
 const ADDED: &str = "added";
 
@@ -75,7 +76,7 @@ impl Faults<'_> {
                 copy.until(|state| state.tables.catalog.layout.version == version).await;
             }
             match &newcomer {
-                Some(host) => a_while().then(|()| cluster.launch(host)).await,
+                Some(host) => self.launch_newcomer(host).await,
                 None => Ok(()),
             }
         };
@@ -95,6 +96,18 @@ impl Faults<'_> {
             drop(server);
         }
         launched
+    }
+
+    /// A follower exits if its leader has not read the new file yet, and is then started again.
+    async fn launch_newcomer(&self, host: &str) -> anyhow::Result<()> {
+        let started = Instant::now();
+        loop {
+            a_while().await;
+            let launched = self.cluster.launch(host).await;
+            if launched.is_ok() || started.elapsed() > LAUNCH_TIMEOUT {
+                return launched;
+            }
+        }
     }
 
     async fn switch_time(&self, host: &str, version: u64) -> Instant {
