@@ -264,8 +264,9 @@ impl Stripe {
     pub fn make_room(&mut self) {
         let passed_bytes = &mut 0;
         while self.used_bytes() > self.budget_bytes {
-            let atype = share::greediest(self.assocs.iter().map(AssocArena::claim));
-            match atype.filter(|_| share::greediest(self.claims()) == Some(ASSOCS)) {
+            let assocs = self.assocs.iter().map(AssocArena::claim);
+            let are_assocs_greediest = share::greediest(self.claims()) == Some(ASSOCS);
+            match are_assocs_greediest.then(|| share::greediest(assocs)).flatten() {
                 Some(atype) => self.assocs[atype].shrink(passed_bytes),
                 None => self.objects.shrink(passed_bytes),
             }

@@ -130,8 +130,9 @@ impl CountTable {
     /// Gives up about a sixth of one page, keeping the most recently used.
     pub fn shrink(&mut self) {
         let (page, len) = (self.pages.victim(), self.len());
-        self.pages
-            .edit_page(page, |page| page.resize(fitting(page.buckets.len() * 3 / 4), |_| true));
+        self.pages.edit_page(page, |page| {
+            *page = page.resized(fitting(page.buckets.len() * 3 / 4), |_| true).0
+        });
         self.evictions += (len - self.len()) as u64;
     }
 
@@ -163,7 +164,7 @@ impl Page for CountPage {
             let belongs = |id: u64| scramble(id ^ seed) & bit == side;
             let ids = page.buckets.iter().flat_map(|bucket| &bucket.ids[..bucket.len()]);
             let len = ids.filter(|id| belongs(**id)).count();
-            page.resize(fitting((len + len / 12).div_ceil(WAYS)), belongs);
+            page.rehash((len + len / 12).div_ceil(WAYS), usize::MAX, belongs);
         }
         new
     }
@@ -184,14 +185,16 @@ impl CountPage {
             self.buckets[index].set(way, Slot { stamp, ..slot });
             return false;
         }
-        if self.place(slot) {
-            return false;
+        let max_bytes = self.bytes().saturating_add(spare_bytes);
+        loop {
+            if self.place(slot) {
+                return false;
+            }
+            if !self.rehash(self.buckets.len() + 1, max_bytes, |_| true) {
+                break;
+            }
         }
-        let grown = fitting(self.buckets.len() + 1);
-        if allocated(grown * size_of::<Bucket>()) <= self.bytes() + spare_bytes {
-            self.resize(grown, |_| true);
-        }
-        let must_evict = !self.place(slot) && !self.buckets.is_empty();
+        let must_evict = !self.buckets.is_empty();
         if must_evict {
             let [a, b] =
                 self.buckets_of(slot.id).map(|index| (self.buckets[index].read_len(), index));
@@ -244,18 +247,38 @@ impl CountPage {
         len < WAYS
     }
 
-    fn resize(&mut self, buckets: usize, keep: impl Fn(u64) -> bool) {
-        let old = std::mem::replace(&mut self.buckets, vec![Bucket::default(); buckets]);
-        self.len = 0;
+    /// Moves the ids that `keep` accepts into at least `buckets` buckets, and loses none. Now and then
+    /// too many ids choose the same buckets, and the next size is tried. Returns false, and changes
+    /// nothing, if that would take more than `max_bytes`.
+    fn rehash(&mut self, mut buckets: usize, max_bytes: usize, keep: impl Fn(u64) -> bool) -> bool {
+        loop {
+            buckets = fitting(buckets);
+            if allocated(buckets * size_of::<Bucket>()) > max_bytes {
+                return false;
+            }
+            if let (page, 0) = self.resized(buckets, &keep) {
+                *self = page;
+                return true;
+            }
+            buckets += 1;
+        }
+    }
+
+    /// A page with the ids that `keep` accepts, and the number of them that found no slot.
+    fn resized(&self, buckets: usize, keep: impl Fn(u64) -> bool) -> (Self, usize) {
+        let mut page = Self { buckets: vec![Bucket::default(); buckets], len: 0, ..*self };
+        let mut dropped = 0;
         // Reinsert way by way, so that the order of use survives and the coldest slots are dropped.
         for (read, way) in
             [READ, 0].into_iter().flat_map(|read| (0..WAYS).map(move |way| (read, way)))
         {
-            let slots = old.iter().map(|bucket| bucket.get(way)).filter(|slot| keep(slot.id));
+            let slots =
+                self.buckets.iter().map(|bucket| bucket.get(way)).filter(|slot| keep(slot.id));
             for slot in slots.filter(|slot| slot.stamp != 0 && slot.stamp & READ == read) {
-                self.place(slot);
+                dropped += usize::from(!page.place(slot));
             }
         }
+        (page, dropped)
     }
 
     #[inline]
@@ -299,6 +322,15 @@ mod tests {
             assert!(id < 2000 || table.bytes() < 16 * table.len(), "{} for {id}", table.bytes());
         }
         assert!((0..100_000).all(|id| table.get(Id(id), Now(0)) == Some((id as u16, LATER))));
+    }
+
+    #[test]
+    fn no_count_is_lost_while_there_is_room() {
+        for seed in 0..300 {
+            let mut table = CountTable::new(seed);
+            (0..5000).for_each(|id| table.insert(Id(id), 0, LATER, Now(0), usize::MAX));
+            assert_eq!(table.len(), 5000, "seed {seed}");
+        }
     }
 
     #[test]
