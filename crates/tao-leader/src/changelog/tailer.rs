@@ -12,7 +12,8 @@ use tao_store::{ReplicationStatus, StoreError, Term};
 use tokio::time::{Instant, sleep};
 
 use super::Changelog;
-use crate::replication::role::{Role, RoleChange};
+use crate::replication::reopened;
+use crate::replication::role::{KnownStatus, Role, RoleChange};
 use crate::topology::database::Database;
 use crate::topology::databases::Databases;
 
@@ -35,6 +36,8 @@ pub struct Tailer {
     failures: u32,
     /// The last term in which the replica was verified to have no writes that its primary lacks.
     trusted_term: Option<Term>,
+    /// The last term in which the copy was seen to be a writable primary.
+    open_term: Option<Term>,
     /// The role that was last logged.
     role: Role,
 }
@@ -54,6 +57,7 @@ impl Tailer {
             has_started: false,
             failures: 0,
             trusted_term: None,
+            open_term: None,
             role: Role::Primary,
         }
     }
@@ -110,7 +114,7 @@ impl Tailer {
     async fn settle_role(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
         let Database { store, limiter, status: known_status, clock, .. } = &*self.database;
         let seen = self.changelog.feed.seen(self.databases.sharding().shards());
-        let (status, heads) = self.read().await?;
+        let (status, heads) = self.read_and_confirm().await?;
         let mut known = *known_status.lock();
         known.local = status;
         let has_remote_primary = self.databases.remote_primary(&self.database, Shard(0)).is_some();
@@ -153,6 +157,35 @@ impl Tailer {
         self.read().await
     }
 
+    /// Reads the copy. A [`reopened`] primary takes no writes until the other regions have confirmed
+    /// its term. If they cannot be asked, it begins an epoch, as after a forced promotion.
+    async fn read_and_confirm(&self) -> Result<(ReplicationStatus, Vec<Mark>), StoreError> {
+        let Database { store, limiter, status: known_status, clock, .. } = &*self.database;
+        let is_reopened = |local: ReplicationStatus| {
+            let before = *known_status.lock();
+            before.is_replicated
+                && before.local.is_read_only
+                && self.open_term == Some(local.term)
+                && KnownStatus { local, ..before }.is_primary()
+        };
+        let found = self.read().await?;
+        if !is_reopened(found.0) {
+            return Ok(found);
+        }
+        let is_confirmed = reopened::learn_remote_terms(&self.databases).await;
+        let found = self.read().await?;
+        if is_confirmed || !is_reopened(found.0) {
+            return Ok(found);
+        }
+        tracing::warn!(
+            "{} is writable again, but another region may have replaced it; starting a new epoch",
+            self.title()
+        );
+        let timeout = self.membership.silence_timeout(1);
+        limiter.run_health_check(timeout, store.start_epoch(clock.unix_us())).await?;
+        self.read().await
+    }
+
     /// Records the status. At startup and in a new epoch it also resets all shards, which is faster
     /// than pulling. Only a reset reads the gaps between epochs, so polls stay cheap.
     async fn record_status(&mut self, status: ReplicationStatus) -> Result<(), StoreError> {
@@ -176,6 +209,9 @@ impl Tailer {
         known_status.lock().local = status;
         self.changelog.reset(&starts);
         self.has_started = true;
+        if status.is_writable_primary() {
+            self.open_term = Some(status.term);
+        }
         Ok(())
     }
 

@@ -5,5 +5,6 @@
 pub mod heartbeat;
 pub mod remote_leaders;
 pub mod remote_tailer;
+pub mod reopened;
 pub mod restored;
 pub mod role;

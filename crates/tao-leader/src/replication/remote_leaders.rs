@@ -75,16 +75,20 @@ async fn session(
     let (timeout, cluster) = (membership.peer_timeout, databases.placement().catalog.cluster);
     let open = leader.open_exchange(&membership.network, cluster);
     let replies = leader.calls.unless_silent(timeout * 2, open).await?;
-    let note_terms = |pong: &peer::Pong, _| {
-        let placement = databases.placement();
-        for primacy in pong.primaries.iter().chain(&pong.lost_primaries) {
-            let Some(database) = placement.named(&primacy.database) else { continue };
-            let mut status = database.status.lock();
-            if status.is_replicated {
-                status.remote_term = status.remote_term.max(term_of(primacy));
-            }
-        }
+    let on_pong = |pong: &peer::Pong, _| {
+        note_terms(databases, pong);
         Ok(())
     };
-    leader.run_exchange(replies, || timeout, Default::default, note_terms).await
+    leader.run_exchange(replies, || timeout, Default::default, on_pong).await
+}
+
+pub fn note_terms(databases: &Databases, pong: &peer::Pong) {
+    let placement = databases.placement();
+    for primacy in pong.primaries.iter().chain(&pong.lost_primaries) {
+        let Some(database) = placement.named(&primacy.database) else { continue };
+        let mut status = database.status.lock();
+        if status.is_replicated {
+            status.remote_term = status.remote_term.max(term_of(primacy));
+        }
+    }
 }

@@ -158,3 +158,19 @@ async fn p5_a_copy_that_has_missed_the_whole_term_of_a_lost_primary_is_fenced() 
     let is_shut = async || copies[EAST].number("SELECT @@super_read_only").await == 1;
     eventually("the outdated copy is shut", is_shut).await;
 }
+
+#[tokio::test]
+async fn p2_a_reopened_primary_begins_an_epoch_only_if_the_other_region_cannot_be_asked() {
+    let regions = Regions::start(tolerant(ROOMY)).await;
+    let copy = &regions.copies[0][EAST];
+    let reopen = async || {
+        for (read_only, role) in [("ON", "replica"), ("OFF", "primary")] {
+            copy.run(&format!("SET GLOBAL read_only = {read_only}")).await;
+            eventually(role, async || regions.stats(0, EAST).await.role == role).await;
+        }
+        copy.number("SELECT forked_ms FROM graph.tao_primary").await
+    };
+    assert_eq!(reopen().await, 0);
+    regions.partition();
+    assert_ne!(reopen().await, 0);
+}
