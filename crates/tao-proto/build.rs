@@ -8,8 +8,9 @@ use prost_build::{Service, ServiceGenerator};
 
 /// A link to the workspace's folder, which `cargo package` replaces with a copy.
 const ROOT: &str = "proto";
-const FILES: [&str; 8] = [
+const FILES: [&str; 9] = [
     "tao/v1/tao.proto",
+    "tao/v1/jobs.proto",
     "tao/v1/export.proto",
     "tao/v1/query.proto",
     "tao/v1/routing.proto",
@@ -23,7 +24,9 @@ const FILES: [&str; 8] = [
 const FRAMED: [&str; 3] = ["BatchRequest", "PipelineRequest", "ExchangeRequest"];
 
 /// To the console, and by `tao status --json`.
-const SHOWN_AS_JSON: [&str; 8] = [
+const SHOWN_AS_JSON: [&str; 10] = [
+    "ListJobsResponse",
+    "Job",
     "GetClusterStatsResponse",
     "ServerStats",
     "GetStatsResponse",

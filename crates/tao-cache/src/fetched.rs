@@ -4,12 +4,14 @@
 
 use tao_model::{Answer, Assoc, Object, Position, Query, Reading};
 
-use crate::list::Head;
+use crate::list::{Head, Tail};
 use crate::{Assocs, View};
 
 pub struct Fetched {
     pub(crate) query: Query,
     pub(crate) content: Content,
+    /// Set if the content is the first page from a list's oldest end.
+    pub(crate) tail: Option<Tail>,
     pub(crate) position: Position,
 }
 
@@ -31,7 +33,13 @@ impl Fetched {
             }
             Answer::Page { assocs, more } => Content::Page { assocs, more },
         };
-        Self { query, content, position: reading.position }
+        let tail = match &content {
+            Content::Page { assocs, more } if Tail::is_made_by(&query) => {
+                Some(Tail::new(assocs, *more))
+            }
+            _ => None,
+        };
+        Self { query, content, tail, position: reading.position }
     }
 
     /// The latest position at which the answer is known to be right.
@@ -47,6 +55,9 @@ impl Fetched {
             (Content::Head(head), _) => head.answer(query),
             (Content::Page { assocs, more }, _) if *query == self.query => {
                 Some(View::Page { assocs: Assocs::Fetched(assocs.iter()), more: *more })
+            }
+            (Content::Page { .. }, Query::Range { window, .. }) if window.oldest_first => {
+                self.tail.as_ref()?.page(window)
             }
             (Content::Page { assocs, .. }, Query::Assocs { list, id2s, span }) => {
                 let unbounded = Query::any_time(*list, id2s);

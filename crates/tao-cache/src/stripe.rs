@@ -8,6 +8,7 @@ use crate::arena::{AssocArena, Counters, Found, ObjectArena, PageNumber, Room};
 use crate::fetched::{Content, Fetched};
 use crate::hot_keys::HotKeys;
 use crate::lease::Leases;
+use crate::list::Tail;
 use crate::share::{self, Claim};
 use crate::table::Addresses;
 use crate::{Key, Now, View, Visit};
@@ -172,6 +173,11 @@ impl Stripe {
                 let mut head = head.clone();
                 assoc_changes.for_each(|change| head.apply(change));
                 self.assocs[usize::from(list.atype.0)].fill_head(list.id1, head, room);
+            }
+            (Item::List(list), Content::Page { .. }) if Tail::is_made_by(&fetched.query) => {
+                let Some(mut tail) = fetched.tail.clone() else { return };
+                assoc_changes.for_each(|change| tail.apply(change));
+                self.assocs[usize::from(list.atype.0)].fill_tail(list.id1, tail, room);
             }
             (Item::List(list), Content::Page { assocs, .. }) => {
                 let Query::Assocs { id2s, span: TimeSpan::ALL, .. } = &fetched.query else {

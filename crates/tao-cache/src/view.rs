@@ -15,10 +15,12 @@ pub enum View<'a> {
     Page { assocs: Assocs<'a>, more: bool },
 }
 
-/// Entries in list order.
+/// Entries in the order that the query asks for.
 pub enum Assocs<'a> {
     Encoded(EncodedAssocs<'a>),
     Packed(Entries<'a>),
+    /// The entries of a tail.
+    Mirrored(Entries<'a>),
     Single(Option<AssocRef<'a>>),
     Picked(vec::IntoIter<AssocRef<'a>>),
     Fetched(slice::Iter<'a, Assoc>),
@@ -32,6 +34,7 @@ impl<'a> Iterator for Assocs<'a> {
         match self {
             Self::Encoded(entries) => entries.next(),
             Self::Packed(entries) => entries.next(),
+            Self::Mirrored(entries) => entries.next().map(AssocRef::mirrored),
             Self::Single(entry) => entry.take(),
             Self::Picked(entries) => entries.next(),
             Self::Fetched(entries) => entries.next().map(Assoc::borrowed),
@@ -42,7 +45,7 @@ impl<'a> Iterator for Assocs<'a> {
     fn size_hint(&self) -> (usize, Option<usize>) {
         match self {
             Self::Encoded(entries) => entries.size_hint(),
-            Self::Packed(entries) => entries.size_hint(),
+            Self::Packed(entries) | Self::Mirrored(entries) => entries.size_hint(),
             Self::Single(entry) => entry.iter().size_hint(),
             Self::Picked(entries) => entries.size_hint(),
             Self::Fetched(entries) => entries.size_hint(),

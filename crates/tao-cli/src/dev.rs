@@ -30,6 +30,9 @@ pub struct DevSettings {
     #[arg(long, env = "TAO_DATA_DIR", value_name = "DIR", default_value = "tao-data")]
     data_dir: PathBuf,
 
+    /// Delete the SQLite database in --data-dir, and start afresh
+    #[arg(long, conflicts_with = "db")]
+    reset: bool,
     /// Another database: mysql://USER:PASSWORD@HOST:PORT/DATABASE or sqlite://PATH
     #[arg(long, env = "TAO_DB", value_name = "URL", hide_env_values = true)]
     db: Option<String>,
@@ -99,7 +102,17 @@ fn database_url(settings: &DevSettings) -> anyhow::Result<DatabaseUrl> {
         .with_context(|| format!("cannot create --data-dir {}", dir.display()))?;
     let own = dir.join("tao.db");
     let is_own = settings.leader.schema.is_some() || own.exists();
-    Ok(DatabaseUrl::sqlite(if is_own { own } else { dir.join("sample.db") }))
+    let file = if is_own { own } else { dir.join("sample.db") };
+    // SQLite keeps recent writes in two more files.
+    for suffix in ["", "-wal", "-shm"].into_iter().filter(|_| settings.reset) {
+        let mut path = file.clone().into_os_string();
+        path.push(suffix);
+        if std::fs::exists(&path)? {
+            std::fs::remove_file(&path)
+                .with_context(|| format!("cannot delete {}", path.display()))?;
+        }
+    }
+    Ok(DatabaseUrl::sqlite(file))
 }
 
 /// Opens the store. A database without a schema gets the sample's, unless `--schema` is given. The

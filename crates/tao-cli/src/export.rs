@@ -8,6 +8,7 @@ use tao_client::Association;
 use tao_files::json_out;
 
 use crate::arguments::Types;
+use crate::dates::Dates;
 use crate::remote::Connection;
 use crate::{checkpoint, exit, output};
 
@@ -35,10 +36,13 @@ pub async fn run(target: &Connection, settings: ExportSettings) -> anyhow::Resul
         Some(path) => Some((path, client.checkpoint().await.map_err(exit::refused)?)),
         None => None,
     };
+    let dates = Dates::of(&client).await?;
     let mut pages = client.export(settings.types.into()).await.map_err(exit::refused)?;
-    while let Some(page) =
+    while let Some(mut page) =
         pages.try_next().await.map_err(exit::refused).context("the export is not whole")?
     {
+        page.objects.iter_mut().for_each(|it| dates.in_object(&it.otype, &mut it.fields));
+        page.assocs.iter_mut().for_each(|it| dates.in_assoc(&it.atype, &mut it.fields));
         let assoc = |Association { id1, atype, id2, time, fields, .. }| {
             json_out::association(id1, &atype, id2, time, output::field_map(fields))
         };

@@ -9,20 +9,24 @@ mod check;
 mod checkpoint;
 mod cluster;
 mod commit;
+mod dates;
 mod dev;
 mod exit;
 mod export;
 mod finalize;
 mod import;
+mod jobs;
 mod obj;
 mod output;
 mod primaries;
+mod query;
 mod rebalance;
 mod remote;
 mod restore;
 mod sample;
 mod schema;
 mod status;
+mod views;
 mod watch;
 mod write;
 
@@ -55,6 +59,8 @@ enum Command {
     Assoc(assoc::AssocSettings),
     /// Make several writes together or not at all, if some conditions hold
     Commit(commit::CommitSettings),
+    /// Run a query from a file: a page's dependent reads in one round trip
+    Query(query::QuerySettings),
     /// Load objects or associations from CSV, TSV, an edge list or JSON Lines
     #[command(subcommand)]
     Import(import::ImportCommand),
@@ -63,6 +69,8 @@ enum Command {
     /// Show or change the graph's types while the cluster runs
     #[command(subcommand)]
     Schema(schema::SchemaCommand),
+    /// List the purges and backfills that run in the background, or wait for them
+    Jobs(jobs::JobsSettings),
     /// Print the graph's changes as they happen
     Watch(watch::WatchSettings),
     /// Show every server and database of the cluster, with its health, lag and hit rate
@@ -105,6 +113,8 @@ fn main() -> ExitCode {
             Command::Import(command) => import::run(&target, command).await,
             Command::Export(export) => export::run(&target, export).await,
             Command::Schema(command) => schema::run(&target, command).await,
+            Command::Query(query) => query::run(&target, query).await,
+            Command::Jobs(jobs) => jobs::run(&target, jobs).await,
             Command::Watch(watch) => watch::run(&target, watch).await,
             Command::Status(status) => status::run(&target, status).await,
             Command::Cluster(command) => cluster::run(&target, command).await,

@@ -5,6 +5,7 @@ use tao_files::json_out::integer;
 use tao_files::{time, value};
 
 use crate::arguments::{self, Assignments, Changes, Freshness, Retry};
+use crate::dates::Dates;
 use crate::exit;
 use crate::output::{self, Format};
 use crate::remote::Connection;
@@ -31,6 +32,11 @@ enum ObjCommand {
     #[command(after_help = "Examples:
   tao obj lookup user handle=mink")]
     Lookup(Lookup),
+    /// Print all objects of a type, in no useful order
+    #[command(
+        after_help = "Examples:\n  tao obj list user --limit 10\n  tao obj list user --all --json"
+    )]
+    List(List),
     /// Draw ids for objects that a commit is to add
     #[command(after_help = "Examples:
   tao obj new-ids 2 --near 1")]
@@ -56,9 +62,9 @@ pub enum WriteCommand {
   tao obj update 1 --remove karma
   tao obj update 1 --increment karma=5")]
     Update(Update),
-    /// Delete an object. Associations that name it stay
+    /// Delete an object. Associations that name it stay, unless it is purged
     #[command(after_help = "Examples:
-  tao obj delete 105")]
+  tao obj delete 105\n  tao obj delete 105 --purge")]
     Delete(Delete),
 }
 
@@ -92,6 +98,20 @@ struct Get {
 }
 
 #[derive(clap::Args)]
+struct List {
+    otype: String,
+    /// The most objects to print
+    #[arg(long, default_value_t = 100, value_parser = clap::value_parser!(u32).range(1..))]
+    limit: u32,
+    /// Print every object, a page after another
+    #[arg(long, conflicts_with = "limit")]
+    all: bool,
+    /// Go on where an earlier call has stopped
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<String>,
+}
+
+#[derive(clap::Args)]
 struct Lookup {
     otype: String,
     #[arg(value_name = "NAME=VALUE")]
@@ -117,6 +137,9 @@ pub struct Update {
 pub struct Delete {
     #[arg(value_parser = value::id)]
     id: u64,
+    /// Also delete its lists with their inverses, and what it owns, in the background
+    #[arg(long)]
+    purge: bool,
     #[command(flatten)]
     condition: Condition,
 }
@@ -141,6 +164,7 @@ pub async fn run(
         }
         ObjCommand::Get(get) => get.run(&client, format).await,
         ObjCommand::Lookup(lookup) => lookup.run(&client, format).await,
+        ObjCommand::List(list) => list.run(&client, format).await,
         ObjCommand::NewIds { count, near } => {
             let ids = client.new_ids(count, near).await.map_err(exit::refused)?;
             output::lines(
@@ -179,8 +203,9 @@ impl WriteCommand {
                 let patch = if if_version == 0 { patch } else { patch.if_version(if_version) };
                 patch.of(id).request_id(&retry.request_id).into()
             }
-            Self::Delete(Delete { id, condition: Condition { if_version, retry } }) => {
+            Self::Delete(Delete { id, purge, condition: Condition { if_version, retry } }) => {
                 let delete = DeleteObject::new(id).request_id(&retry.request_id);
+                let delete = if purge { delete.purge() } else { delete };
                 if if_version == 0 { delete } else { delete.if_version(if_version) }.into()
             }
         })
@@ -202,11 +227,37 @@ impl Lookup {
                 tao_model::Excerpt(&self.field)
             )));
         }
-        print(objects, format)
+        print(objects, &Dates::of(&client).await?, format)
     }
 }
 
-fn print(objects: Vec<Object>, format: Format) -> anyhow::Result<()> {
+impl List {
+    /// Reads pages until it has `limit` objects, since a page may be short. JSON is streamed.
+    async fn run(self, client: &Client, format: Format) -> anyhow::Result<()> {
+        let (Self { otype, mut limit, all, mut after }, mut held, dates) =
+            (self, Vec::new(), Dates::of(client).await?);
+        while limit > 0 {
+            let wanted = if all { u32::MAX } else { limit };
+            let page =
+                client.obj_list(&otype, after.as_deref(), wanted).await.map_err(exit::refused)?;
+            after = page.next;
+            limit = after.as_ref().map_or(0, |_| wanted.saturating_sub(page.objects.len() as u32));
+            if format.json {
+                print(page.objects, &dates, format)?
+            } else {
+                held.extend(page.objects)
+            }
+        }
+        print(held, &dates, format)?;
+        after
+            .into_iter()
+            .for_each(|after| output::remark(format!("more follow: go on with --after={after}")));
+        Ok(())
+    }
+}
+
+fn print(mut objects: Vec<Object>, dates: &Dates, format: Format) -> anyhow::Result<()> {
+    objects.iter_mut().for_each(|it| dates.in_object(&it.otype, &mut it.fields));
     if format.json || objects.is_empty() {
         return output::lines(objects.into_iter().map(|object| {
             let (version, mut json) = (object.version, output::object_json(object));
@@ -235,7 +286,7 @@ impl Get {
                 None => missing.push(id.to_string()),
             }
         }
-        print(objects, format)?;
+        print(objects, &Dates::of(&client).await?, format)?;
         match missing.as_slice() {
             [] => Ok(()),
             _ => {

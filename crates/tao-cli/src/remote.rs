@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 use tao_client::{Builder, Client};
-use tao_model::schema::Numbering;
+
 use tao_model::{Address, Cause, Error, Layout, Reason, Schema};
 use tao_proto::from_status;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
@@ -169,8 +169,5 @@ fn with_remedy(error: Error, has_tls: bool) -> anyhow::Error {
 
 /// The cluster's schema, for checking fields and rows before they are sent.
 pub async fn schema(client: &Client) -> anyhow::Result<Schema> {
-    let listing = client.schema().await.map_err(exit::refused)?;
-    let objects = listing.object_types.into_iter().map(|otype| otype.name).collect();
-    let assocs = listing.assoc_types.into_iter().map(|atype| atype.name).collect();
-    Ok(Schema::parse(&listing.source, &Numbering { objects, assocs })?)
+    Ok(Schema::default().evolve(&client.schema().await.map_err(exit::refused)?.source)?)
 }

@@ -10,6 +10,7 @@ use tao_files::json_out::{self, integer};
 use tao_files::value;
 
 use crate::arguments::Types;
+use crate::dates::Dates;
 use crate::output::{self, Format};
 use crate::remote::Connection;
 use crate::{checkpoint, exit};
@@ -41,10 +42,11 @@ pub async fn run(target: &Connection, settings: WatchSettings) -> anyhow::Result
     let checkpoint = path.as_deref().map(checkpoint::load).transpose()?.unwrap_or_default();
     let (client, watch) =
         (target.client().await?, Watch::new(types.into()).ids(ids).after(&checkpoint));
+    let dates = Dates::of(&client).await?;
     let (mut responses, mut is_first) =
         (client.timeout(TIMEOUT).watch(watch).await.map_err(exit::refused)?, true);
     while let Some(response) = responses.try_next().await.map_err(exit::refused)? {
-        output::lines(response.changes.into_iter().map(|change| line(change, format)))?;
+        output::lines(response.changes.into_iter().map(|change| line(change, &dates, format)))?;
         path.iter().try_for_each(|path| checkpoint::save(path, &response.checkpoint))?;
         if std::mem::take(&mut is_first) {
             output::remark("watching");
@@ -53,7 +55,11 @@ pub async fn run(target: &Connection, settings: WatchSettings) -> anyhow::Result
     Ok(())
 }
 
-fn line(change: Change, format: Format) -> String {
+fn line(mut change: Change, dates: &Dates, format: Format) -> String {
+    match change.kind {
+        ChangeKind::ObjectWritten => dates.in_object(&change.type_name, &mut change.fields),
+        _ => dates.in_assoc(&change.type_name, &mut change.fields),
+    }
     let kind: &str = change.kind.into();
     if format.json {
         return json_of(kind, change).to_string();

@@ -30,6 +30,7 @@ pub struct Client {
     pub(crate) tokens: Option<Arc<Mutex<Tokens>>>,
     max_staleness: Option<Duration>,
     no_fill: bool,
+    pub(crate) oldest_first: bool,
     pub(crate) draws_request_ids: bool,
     pub(crate) limits: Limits,
 }
@@ -126,6 +127,7 @@ impl Builder {
             tokens: None,
             max_staleness: None,
             no_fill: false,
+            oldest_first: false,
             draws_request_ids: true,
             limits: Limits::default(),
         })
@@ -167,6 +169,13 @@ impl Client {
     #[must_use]
     pub fn no_fill(&self) -> Self {
         Self { no_fill: true, ..self.clone() }
+    }
+
+    /// [`assoc_range`](Self::assoc_range), [`assoc_time_range`](Self::assoc_time_range) and
+    /// [`assoc_stream`](Self::assoc_stream) read lists in the opposite order.
+    #[must_use]
+    pub fn oldest_first(&self) -> Self {
+        Self { oldest_first: true, ..self.clone() }
     }
 
     /// The time limit for one call, including its retries. Servers are told the deadline too. With

@@ -67,6 +67,16 @@ pub struct Page {
     pub has_more: bool,
 }
 
+/// Some of the objects of a type.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct ObjectPage {
+    /// In no useful order.
+    pub objects: Vec<Object>,
+    /// Where the next page begins, if there is one.
+    pub next: Option<String>,
+}
+
 /// The result of [`Client::obj_add`](crate::Client::obj_add).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -29,6 +29,7 @@
 //! | Find an object by a unique field | [`Client::obj_lookup`] |
 //! | Convert fields to and from your own types | [`to_fields`] and [`from_fields`] |
 //! | Follow changes, or copy the graph | [`Client::watch`] and [`Client::export`] |
+//! | Erase an id with its lists, and see the job | [`DeleteObject::purge`] and [`Client::jobs`] |
 //! | Read or change the schema | [`Client::schema`] and [`Client::apply_schema`] |
 
 #![warn(missing_docs)]
@@ -41,6 +42,7 @@ mod error;
 mod export;
 mod graph;
 mod hot;
+mod jobs;
 mod map;
 mod mutations;
 mod query;
@@ -61,7 +63,8 @@ pub use commit::{AnyWrite, Commit, WriteResult};
 pub use condition::Condition;
 pub use error::{Error, Reason, Result};
 pub use export::{ExportPage, Types};
-pub use graph::{AddedAssoc, AddedObject, Assoc, Association, Cursor, Object, Page};
+pub use graph::{AddedAssoc, AddedObject, Assoc, Association, Cursor, Object, ObjectPage, Page};
+pub use jobs::{Job, Jobs};
 pub use mutations::{
     ChangeAssocType, DeleteAssoc, DeleteObject, NewAssoc, NewObject, Patch, UpdateAssoc,
     UpdateObject, Write,

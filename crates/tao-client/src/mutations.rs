@@ -184,6 +184,13 @@ impl DeleteObject {
         Self(v1::ObjDeleteRequest { id: Some(id), ..Default::default() }, None)
     }
 
+    /// Also deletes every list of the id with its inverses, and purges the objects that it owns. The
+    /// write returns once that [job](crate::Client::jobs) is durable.
+    pub fn purge(mut self) -> Self {
+        self.0.purge = true;
+        self
+    }
+
     /// Deletes the object only if it is at this version.
     pub fn if_version(mut self, version: u64) -> Self {
         self.1 = Some(version);

@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::ops::RangeBounds;
 
-use tao_model::FeatureLevel;
 use tao_proto::v1::query_service_client::QueryServiceClient;
 use tao_proto::v1::step::Read;
-use tao_proto::{PEER_MESSAGE_BYTES, v1};
+use tao_proto::{PEER_MESSAGE_BYTES, features, v1};
 
 use crate::reads::inclusive;
 use crate::retry::CallKind;
@@ -66,9 +65,9 @@ pub struct StepResult {
     pub ids: Vec<u64>,
     /// From [`Step::objects`] and [`Step::lookup`].
     pub objects: BTreeMap<u64, Object>,
-    /// From [`Step::count`].
+    /// From [`Step::count`] and [`Step::rank`].
     pub counts: BTreeMap<u64, u64>,
-    /// From [`Step::get`] and [`Step::range`], list by list, or from [`Step::merge`], newest first.
+    /// From [`Step::get`] and [`Step::range`], list by list, or from [`Step::merge`], by time.
     pub assocs: Vec<Association>,
     /// Where the next page begins: one cursor for a merge that has more, or one for each list of a
     /// range that has more.
@@ -163,7 +162,34 @@ impl Step {
         self
     }
 
-    /// Leaves the step out of the results, so that it only feeds other steps.
+    /// Keeps only the objects or associations that have this value in a field.
+    pub fn where_equal(self, field: &str, value: impl Into<Value>) -> Self {
+        self.test(field, value.into(), false)
+    }
+
+    /// Keeps only the objects or associations that do not have this value in a field.
+    pub fn where_not_equal(self, field: &str, value: impl Into<Value>) -> Self {
+        self.test(field, value.into(), true)
+    }
+
+    fn test(mut self, field: &str, value: Value, negate: bool) -> Self {
+        self.0.r#where.push(v1::FieldFilter {
+            field: field.into(),
+            equals: Some(value.into_wire()),
+            negate,
+        });
+        self
+    }
+
+    /// Yields only this many ids: those that the most of the step's lists hold. The result has their
+    /// numbers of lists as its counts.
+    pub fn rank(mut self, ids: u32) -> Self {
+        self.0.rank = ids;
+        self
+    }
+
+    /// Leaves the step out of the results, so that it only feeds other steps. If the step is cut
+    /// short, it has a result with nothing but [`next`](StepResult::next).
     pub fn omit(mut self) -> Self {
         self.0.omit = true;
         self
@@ -179,6 +205,12 @@ impl Paging {
     /// Starts after a cursor from [`StepResult::next`].
     pub fn after(mut self, PageCursor { time, id2, id1 }: PageCursor) -> Self {
         self.0.after = Some(v1::PageCursor { time, id2, id1 });
+        self
+    }
+
+    /// Reads in the opposite order.
+    pub fn oldest_first(mut self) -> Self {
+        self.0.oldest_first = true;
         self
     }
 
@@ -218,14 +250,12 @@ impl Client {
     /// reads has lost one of the session's writes. The session keeps that token until a plain read
     /// of the shard reports it, so start a new session.
     pub async fn query(&self, query: Query) -> Result<BTreeMap<String, StepResult>> {
-        if query.0.iter().any(|step| matches!(step.read, Some(Read::Lookup(_)))) {
-            self.shared
-                .tier
-                .map()
-                .level()
-                .require(FeatureLevel::COMMITS, "lookup")
-                .map_err(Error::new)?;
-        }
+        let level = self.shared.tier.map().level();
+        query
+            .0
+            .iter()
+            .try_for_each(|step| features::check_step(step, level))
+            .map_err(Error::new)?;
         let options = self.options_for_any_shard();
         let request = v1::QueryRequest { steps: query.0, options: Some(options) };
         let send = |channel, request| async move {

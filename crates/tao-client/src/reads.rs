@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use futures_util::future::join;
 use futures_util::{Stream, TryStreamExt, stream};
+use tao_model::FeatureLevel;
 use tao_proto::v1;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
+use tao_proto::v1::tao_service_client::TaoServiceClient;
 
 use crate::retry::CallKind;
-use crate::{Assoc, Client, Cursor, Error, Object, Page, Reason, Result, Value};
+use crate::{Assoc, Client, Cursor, Error, Object, ObjectPage, Page, Reason, Result, Value};
 
 /// Many readers of a stream stop early, so its pages start small and grow.
 const STREAM_PAGES: std::ops::Range<u32> = 100..6000;
@@ -65,6 +67,36 @@ impl Client {
             Err(error) if error.reason == Reason::NoObject => Ok(None),
             Err(error) => Err(error),
         }
+    }
+
+    /// A page of all objects of a type, from the databases. `after` is the [`next`](ObjectPage::next) of
+    /// the page before. A limit of 0 means 100, and the most is 1,000.
+    pub async fn obj_list(
+        &self,
+        otype: &str,
+        after: Option<&str>,
+        limit: u32,
+    ) -> Result<ObjectPage> {
+        self.shared
+            .tier
+            .map()
+            .level()
+            .require(FeatureLevel::JOBS, "ObjList")
+            .map_err(Error::new)?;
+        let request = v1::ObjListRequest {
+            otype: otype.into(),
+            limit,
+            after: after.unwrap_or_default().into(),
+        };
+        let send = |channel, request| async move {
+            TaoServiceClient::new(channel).obj_list(request).await
+        };
+        let v1::ObjListResponse { objects, next } =
+            self.unary(CallKind::Read, request, send).await?;
+        Ok(ObjectPage {
+            objects: objects.into_iter().map(Object::from_wire).collect(),
+            next: Some(next).filter(|it| !it.is_empty()),
+        })
     }
 
     /// The associations from `id1` to any of `id2s` whose time is within `times`, in list order.
@@ -133,8 +165,15 @@ impl Client {
     ) -> Result<Page> {
         let (atype, after) =
             (atype.into(), after.map(|Cursor { time, id2 }| v1::Cursor { time, id2 }));
-        let request =
-            |options| v1::AssocRangeRequest { id1: Some(id1), atype, pos, limit, after, options };
+        let request = |options| v1::AssocRangeRequest {
+            id1: Some(id1),
+            atype,
+            pos,
+            limit,
+            after,
+            options,
+            oldest_first: self.oldest_first,
+        };
         match self.read(id1, |options| Call::AssocRange(request(options))).await? {
             Reply::AssocRange(page) => Ok(Page::from_wire(page.assocs, page.has_more)),
             _ => Err(Error::wrong_reply()),
@@ -161,6 +200,7 @@ impl Client {
             limit,
             after,
             options,
+            oldest_first: self.oldest_first,
         };
         match self.read(id1, |options| Call::AssocTimeRange(request(options))).await? {
             Reply::AssocTimeRange(page) => Ok(Page::from_wire(page.assocs, page.has_more)),

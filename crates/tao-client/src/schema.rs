@@ -34,6 +34,12 @@ pub struct ObjectType {
     pub max_staleness: Option<Duration>,
     /// The SQL table that holds the type's fields as columns, if it has one.
     pub table: Option<String>,
+    /// The number that stands for the type in the databases' tables.
+    pub number: u32,
+    /// The field to show as an object's title.
+    pub label: Option<String>,
+    /// How long after its creation an object is purged.
+    pub expires_after: Option<Duration>,
 }
 
 /// One type of association.
@@ -54,6 +60,14 @@ pub struct AssocType {
     pub from: Option<String>,
     /// The object type that `id2` must have, if the schema demands one.
     pub to: Option<String>,
+    /// The number that stands for the type in the databases' tables.
+    pub number: u32,
+    /// Whether purging `id1` purges the objects that its list leads to.
+    pub owns: bool,
+    /// The cap on the length of a list.
+    pub keep: Option<u64>,
+    /// How long after its time an association is deleted.
+    pub expires_after: Option<Duration>,
 }
 
 /// A declared field.
@@ -62,7 +76,7 @@ pub struct AssocType {
 pub struct Field {
     /// The field's key in [`Fields`](crate::Fields).
     pub name: String,
-    /// As the schema spells it: `string`, `int`, `float`, `bool` or `bytes`.
+    /// As the schema spells it: `string`, `int`, `float`, `bool`, `bytes`, `time` or `json`.
     pub kind: String,
     /// What a read shows if the field is not set.
     pub default: Option<Value>,
@@ -83,6 +97,12 @@ pub struct AppliedSchema {
     pub changes: Vec<String>,
     /// The version that is in force now.
     pub version: u64,
+    /// What the change does to stored rows, one line each, for people.
+    pub costs: Vec<String>,
+    /// Whether the change needs [`SchemaChange::allow_data_loss`].
+    pub loses_data: bool,
+    /// Whether a [job](Client::jobs) must finish the change.
+    pub needs_backfill: bool,
 }
 
 impl SchemaChange {
@@ -94,6 +114,12 @@ impl SchemaChange {
     /// Checks and compares the schema, but changes nothing.
     pub fn dry_run(mut self) -> Self {
         self.0.dry_run = true;
+        self
+    }
+
+    /// Allows a change that deletes stored data.
+    pub fn allow_data_loss(mut self) -> Self {
+        self.0.allow_data_loss = true;
         self
     }
 
@@ -117,6 +143,9 @@ impl Client {
             fields: fields(it.any_fields, it.fields),
             max_staleness: it.max_staleness.and_then(|bound| bound.try_into().ok()),
             table: Some(it.table).filter(|name| !name.is_empty()),
+            number: it.number,
+            label: Some(it.label).filter(|name| !name.is_empty()),
+            expires_after: it.expires_after.and_then(|age| age.try_into().ok()),
         };
         let assoc_type = |it: v1::AssocType| AssocType {
             name: it.name,
@@ -124,6 +153,10 @@ impl Client {
             max_staleness: it.max_staleness.and_then(|bound| bound.try_into().ok()),
             inverse: Some(it.inverse).filter(|name| !name.is_empty()),
             limit: it.limit,
+            number: it.number,
+            owns: it.owns,
+            keep: Some(it.keep).filter(|keep| *keep > 0),
+            expires_after: it.expires_after.and_then(|age| age.try_into().ok()),
             from: Some(it.from).filter(|name| !name.is_empty()),
             to: Some(it.to).filter(|name| !name.is_empty()),
         };
@@ -135,8 +168,8 @@ impl Client {
         })
     }
 
-    /// Replaces the cluster's schema while it serves. This takes an admin key. A change that would
-    /// alter the meaning of stored data fails as [`SchemaRefused`](crate::Reason::SchemaRefused).
+    /// Replaces the cluster's schema while it serves. This takes an admin key. A change that the
+    /// stored data does not allow fails as [`SchemaRefused`](crate::Reason::SchemaRefused).
     ///
     /// While a table that must be altered is in use, the call waits and tries again. Give it a long
     /// [`timeout`](Self::timeout) for that. It is never sent again after an unknown outcome.
@@ -148,8 +181,9 @@ impl Client {
                 }
             })
         };
-        let applied = self.unary(CallKind::UnrepeatableWrite, change.0, send).await?;
-        Ok(AppliedSchema { changes: applied.changes, version: applied.version })
+        let v1::ApplySchemaResponse { changes, version, costs, loses_data, needs_backfill } =
+            self.unary(CallKind::UnrepeatableWrite, change.0, send).await?;
+        Ok(AppliedSchema { changes, version, costs, loses_data, needs_backfill })
     }
 }
 

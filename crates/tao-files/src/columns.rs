@@ -40,10 +40,12 @@ pub fn field_named(
         .and_then(|(name, kind)| Some((name.trim(), kind.trim().to_lowercase().parse().ok()?)));
     let (name, kind) = given.map_or((title.trim(), None), |(name, kind)| (name, Some(kind)));
     match (declared(type_name, rules, name)?, kind) {
-        ((name, Some(declared)), Some(kind)) if declared != kind => Err(format!(
-            "field {} of {type_name} is of type {declared}, not {kind}",
-            Excerpt(&name)
-        )),
+        ((name, Some(declared)), Some(kind)) if declared != kind && declared.stored() != kind => {
+            Err(format!(
+                "field {} of {type_name} is of type {declared}, not {kind}",
+                Excerpt(&name)
+            ))
+        }
         ((name, declared), _) => Ok((name, declared.or(kind).unwrap_or(Kind::String))),
     }
 }

@@ -79,13 +79,13 @@ pub fn row(line: &Line, assembler: &mut Assembler<'_>) -> Result<Option<Row>, Pr
                 let Members(fields) = serde_json::from_str(raw.get())
                     .map_err(|error| problem(key, error.to_string()))?;
                 for (name, raw) in fields {
-                    set_field(&mut draft, row_type, &name, raw)
+                    set_field(assembler, &mut draft, row_type, &name, raw)
                         .map_err(|cause| problem(&name, cause))?;
                 }
                 Ok(())
             }
             Role::Field if nested.is_some() && key == "version" => Ok(()),
-            Role::Field => set_field(&mut draft, row_type, key, raw),
+            Role::Field => set_field(assembler, &mut draft, row_type, key, raw),
             _ if !seen.insert(role) => Err(repeated()),
             _ if raw.get() == "null" => Ok(()),
             _ => text_of(raw).and_then(|text| assembler.set(&mut draft, role, &text)),
@@ -113,6 +113,7 @@ fn text_of(raw: &RawValue) -> Result<Cow<'_, str>, String> {
 }
 
 fn set_field(
+    assembler: &mut Assembler<'_>,
     draft: &mut Draft,
     row_type: Type<'_>,
     name: &str,
@@ -123,12 +124,19 @@ fn set_field(
     }
     let (type_name, rules) = row_type.name_and_rules();
     let (name, declared) = columns::declared(type_name, rules, name)?;
-    let value = value_of(raw, declared)?;
+    let value = value_of(assembler, raw, declared)?;
     draft.fields.insert(name, value).map_or(Ok(()), |_| Err(repeated()))
 }
 
-fn value_of(raw: &RawValue, declared: Option<Kind>) -> Result<Value, String> {
+fn value_of(
+    assembler: &mut Assembler<'_>,
+    raw: &RawValue,
+    declared: Option<Kind>,
+) -> Result<Value, String> {
     let json = raw.get();
+    if declared == Some(Kind::Json) && !json.starts_with('"') {
+        return Ok(Value::String(json.into()));
+    }
     if json.starts_with('{')
         && let Ok(Members(members)) = serde_json::from_str(json)
         && let [(tag, raw)] = members.as_slice()
@@ -142,5 +150,5 @@ fn value_of(raw: &RawValue, declared: Option<Kind>) -> Result<Value, String> {
         _ if json.contains(['.', 'e', 'E']) => Kind::Float,
         _ => Kind::Int,
     };
-    value::parse(declared.unwrap_or(own_kind), &text_of(raw)?)
+    assembler.value(declared.unwrap_or(own_kind), &text_of(raw)?)
 }

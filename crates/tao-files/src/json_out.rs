@@ -6,7 +6,8 @@
 use serde_json::{Value as Json, json};
 use tao_model::{FieldMap, Value};
 
-use crate::value::{self, EXACT_IN_FLOAT};
+use crate::integer::EXACT_IN_FLOAT;
+use crate::value;
 
 pub fn integer(number: impl Into<i128>) -> Json {
     let number = number.into();

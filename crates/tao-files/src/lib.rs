@@ -7,6 +7,7 @@
 
 mod cells;
 mod columns;
+mod integer;
 mod json_in;
 pub mod json_out;
 mod lines;

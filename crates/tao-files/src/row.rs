@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 
 use tao_model::schema::{AssocType, FieldRules, ObjectType};
-use tao_model::{AssocKey, FieldMap, Id, Kind, Otype, Schema};
+use tao_model::{AssocKey, FieldMap, Id, Kind, Otype, Schema, Value};
 
 use crate::columns::Role;
-use crate::time::Form;
+use crate::time::{Form, Times};
 use crate::{Options, Subject, value};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -145,15 +145,30 @@ impl<'a> Assembler<'a> {
         if is_unit_open && *self.has_integer_times.get_or_insert(is_integer) != is_integer {
             return Err("the file has both integer and ISO 8601 times; give the integers' unit as --time-unit".into());
         }
+        self.note_zone(form);
+        Ok(time)
+    }
+
+    /// Parses a field's value. A `time` field is always in milliseconds, whatever `--time-unit` says.
+    pub fn value(&mut self, kind: Kind, text: &str) -> Result<Value, String> {
+        if kind != Kind::Time {
+            return value::parse(kind, text);
+        }
+        let (time, form) =
+            Times { unit: None, zone: self.options.times.zone.clone() }.parse(text)?;
+        self.note_zone(form);
+        Ok(Value::Int(time))
+    }
+
+    fn note_zone(&mut self, form: Form) {
         if form == Form::Local
-            && times.zone.is_none()
+            && self.options.times.zone.is_none()
             && !std::mem::replace(&mut self.has_local_times, true)
         {
             self.notes.push(
                 "times without an offset are taken as UTC; --time-zone says otherwise".into(),
             );
         }
-        Ok(time)
     }
 }
 

@@ -136,10 +136,9 @@ impl<'a> Table<'a> {
         for (index, (column, cell)) in self.columns[type_name].iter().zip(&cells).enumerate() {
             let taken = match column {
                 Column::Part(role) => assembler.set(&mut draft, *role, cell),
-                Column::Field(name, kind) if !value::is_unset(*kind, cell) => {
-                    value::parse(*kind, cell)
-                        .map(|value| _ = draft.fields.insert(name.clone(), value))
-                }
+                Column::Field(name, kind) if !value::is_unset(*kind, cell) => assembler
+                    .value(*kind, cell)
+                    .map(|value| _ = draft.fields.insert(name.clone(), value)),
                 Column::Unusable(cause) if !cell.trim().is_empty() => Err(cause.clone()),
                 _ => Ok(()),
             };

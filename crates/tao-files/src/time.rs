@@ -5,7 +5,7 @@ use jiff::civil::DateTime;
 pub use jiff::tz::TimeZone;
 use tao_model::Excerpt;
 
-use crate::value;
+use crate::integer;
 
 /// How ISO 8601 times become integers.
 #[derive(Clone, Debug, Default)]
@@ -36,7 +36,7 @@ pub enum Form {
 impl Times {
     pub fn parse(&self, text: &str) -> Result<(i64, Form), String> {
         let (text, shown) = (text.trim(), Excerpt(text));
-        let not_whole = match value::int(text) {
+        let not_whole = match integer::int(text) {
             Ok(number) => return Ok((number, Form::Integer)),
             Err(cause) => cause,
         };
@@ -79,4 +79,9 @@ impl Times {
 pub fn show_ms(ms: i64) -> String {
     Timestamp::from_millisecond(ms)
         .map_or_else(|_| ms.to_string(), |instant| format!("{instant:.0}"))
+}
+
+/// Formats Unix milliseconds so that [`Times::parse`] gives the same number again.
+pub fn show_exact_ms(ms: i64) -> String {
+    Timestamp::from_millisecond(ms).map_or_else(|_| ms.to_string(), |instant| instant.to_string())
 }

@@ -1,47 +1,16 @@
-//! Ids and the values of fields, from text. Whatever could be read in two ways is an error.
+//! The values of fields, from text. Whatever could be read in two ways is an error.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use tao_model::{Excerpt, Kind, Value};
 
-/// Below this, a program that holds numbers as floats has lost no digit.
-pub(crate) const EXACT_IN_FLOAT: u64 = 1 << 53;
-
-pub fn id(text: &str) -> Result<u64, String> {
-    whole(text, "an id", "a whole number from 0 to 18446744073709551615")
-}
-
-pub fn int(text: &str) -> Result<i64, String> {
-    whole(text, "an int", "a whole number that fits in 64 bits")
-}
-
-fn whole<T: TryFrom<i128>>(text: &str, what: &str, wanted: &str) -> Result<T, String> {
-    let text = text.trim();
-    // Accept `42.0`: pandas writes nullable integers as floats.
-    let as_float = || {
-        let (digits, zeros) = text.split_once('.')?;
-        let number = digits.parse::<i128>().ok().filter(|_| zeros == "0" || zeros == "00")?;
-        (number.unsigned_abs() < EXACT_IN_FLOAT.into()).then_some(number)
-    };
-    let number =
-        text.parse().ok().or_else(as_float).and_then(|number: i128| number.try_into().ok());
-    number.ok_or_else(|| {
-        let is_rounded = text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok();
-        match Excerpt(text) {
-            _ if text.is_empty() => format!("it is empty, but must be {what}"),
-            shown if is_rounded => format!(
-                "{shown} is in scientific notation, so a spreadsheet may have rounded it; \
-                 take the column from its source again, as text"
-            ),
-            shown => format!("{shown} is not {what}; write {wanted}"),
-        }
-    })
-}
+pub use crate::integer::{id, int};
 
 pub fn parse(kind: Kind, text: &str) -> Result<Value, String> {
     let (trimmed, shown) = (text.trim(), Excerpt(text));
     Ok(match kind {
-        Kind::String => Value::String(text.to_owned()),
+        Kind::String | Kind::Json => Value::String(text.to_owned()),
+        Kind::Time => Value::Int(crate::time::Times::default().parse(text)?.0),
         Kind::Int => Value::Int(int(text)?),
         Kind::Float => Value::Float(float(trimmed)?),
         Kind::Bool => match trimmed.to_ascii_lowercase().as_str() {

@@ -8,6 +8,7 @@ use tao_model::{Address, limits};
 use tao_proto::PEER_MESSAGE_BYTES;
 use tao_proto::peer::follower_service_server::FollowerServiceServer;
 use tao_proto::v1::export_service_server::{self, ExportServiceServer};
+use tao_proto::v1::job_service_server::{self, JobServiceServer};
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::query_service_server::{self, QueryServiceServer};
@@ -22,6 +23,7 @@ use tonic::codec::CompressionEncoding::Gzip;
 use tonic::service::Routes;
 
 use crate::api::export::Exports;
+use crate::api::jobs::Jobs;
 use crate::api::neighbours::Neighbours;
 use crate::api::report::Reports;
 use crate::api::schema::Schemas;
@@ -32,7 +34,8 @@ use crate::tier::topology_manager::TopologyManager;
 use crate::tier::{discovery, join};
 use crate::watch::Watches;
 
-const PUBLIC_SERVICES: [&str; 6] = [
+const PUBLIC_SERVICES: [&str; 7] = [
+    job_service_server::SERVICE_NAME,
     tao_service_server::SERVICE_NAME,
     export_service_server::SERVICE_NAME,
     query_service_server::SERVICE_NAME,
@@ -145,6 +148,7 @@ impl Follower {
             )
             .add_service(RoutingServiceServer::new(Reports(parts())).accept_compressed(Gzip))
             .add_service(stats_service(Arc::new(Reports(parts()))))
+            .add_service(JobServiceServer::new(Jobs(parts())).accept_compressed(Gzip))
             .add_service(neighbours)
             .add_service(inspection)
     }

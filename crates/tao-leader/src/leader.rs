@@ -17,6 +17,7 @@ use crate::api::exchange::Calls;
 use crate::api::service::Service;
 use crate::changelog::Changelog;
 use crate::changelog::feed::Feed;
+use crate::jobs::scheduler;
 use crate::read::source::DatabaseSource;
 use crate::topology::catalog_watcher::CatalogWatcher;
 use crate::topology::databases::Databases;
@@ -58,6 +59,13 @@ impl Leader {
         let (owned, others) = watcher.owned_shards_and_peers(&changelog.cache.catalog());
         let mut watching = JoinSet::new();
         watching.spawn(watcher.run());
+        let address = membership.address.clone();
+        watching.spawn(scheduler::run(
+            Arc::clone(&databases),
+            Arc::clone(&changelog),
+            router.clone(),
+            address,
+        ));
         let (_tasks, stop) = ([watching, warmer.start(owned, others).await], Stop::default());
         Ok(Arc::new(Self { databases, changelog, router, warmer, membership, stop, _tasks }))
     }

@@ -11,6 +11,7 @@
 mod api;
 mod changelog;
 mod clock;
+mod jobs;
 mod leader;
 mod options;
 mod pending_reply;

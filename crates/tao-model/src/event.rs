@@ -32,6 +32,11 @@ pub enum Event {
     YoungerAttemptAborted,
     AbandonedCommitFinished,
     AbandonedCommitUndone,
+    // Jobs.
+    EvictedWithWrite,
+    TimerFired,
+    PurgeFinished,
+    JobTakenOver,
     // Caches.
     LeaseReplayed,
     LeaseVoided,

@@ -10,7 +10,9 @@ impl FeatureLevel {
     pub const FIRST: Self = Self(0);
     /// Commits, increments, association updates, unique fields and typed ends.
     pub const COMMITS: Self = Self(1);
-    pub const NEWEST: Self = Self::COMMITS;
+    /// Background jobs and what needs them, reads from the oldest end of a list, and richer queries.
+    pub const JOBS: Self = Self(2);
+    pub const NEWEST: Self = Self::JOBS;
 
     /// Fails unless this level is at least `needed`, the level that brought `feature`.
     pub fn require(self, needed: Self, feature: &str) -> Result<()> {

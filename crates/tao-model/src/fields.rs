@@ -27,7 +27,9 @@ pub enum Value {
     Bytes(Vec<u8>),
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::EnumString,
+)]
 #[strum(serialize_all = "lowercase")]
 pub enum Kind {
     String,
@@ -35,6 +37,22 @@ pub enum Kind {
     Float,
     Bool,
     Bytes,
+    /// An int of Unix milliseconds.
+    Time,
+    /// A string that holds one JSON value.
+    Json,
+}
+
+impl Kind {
+    /// The kind of the values that a field of this kind holds.
+    #[must_use]
+    pub fn stored(self) -> Self {
+        match self {
+            Self::Time => Self::Int,
+            Self::Json => Self::String,
+            other => other,
+        }
+    }
 }
 
 impl Value {

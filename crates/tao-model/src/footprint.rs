@@ -55,6 +55,7 @@ impl Footprint {
             let read = match *condition {
                 Condition::Object { id, .. } | Condition::NoObject { id } => Lockable::Object(id),
                 Condition::Assoc { key, .. } | Condition::NoAssoc { key } => {
+                    footprint.lock_far_side(key, LockMode::Shared, schema);
                     Lockable::Assoc(schema.home_side(key))
                 }
                 Condition::Count { list, .. } => Lockable::Count(list),
@@ -85,9 +86,19 @@ impl Footprint {
         };
         let home = schema.home_side(key);
         self.lock(Lockable::Assoc(home), LockMode::Exclusive);
+        self.lock_far_side(key, LockMode::Exclusive, schema);
         for side in schema.sides(key) {
             self.lock(Lockable::Count(side.list), LockMode::Increment);
             self.far_sides.extend(Some(side).filter(|side| *side != home));
+        }
+    }
+
+    /// While an inverse is being filled, a pair may have only its far side, so that side is read too.
+    /// Its list stays locked while an intent is on its way there, which keeps that read from being stale.
+    fn lock_far_side(&mut self, key: AssocKey, mode: LockMode, schema: &Schema) {
+        if let Some(far) = schema.sides(key).max().filter(|_| schema.is_filling(key.list.atype)) {
+            self.lock(Lockable::Assoc(far), mode);
+            self.lock(Lockable::Count(far.list), mode);
         }
     }
 

@@ -73,6 +73,13 @@ impl ObjectRef<'_> {
     }
 }
 
+impl ListKey {
+    /// The keys of all entries that the list could have.
+    pub fn keys(self) -> std::ops::RangeInclusive<AssocKey> {
+        AssocKey { list: self, id2: Id(0) }..=AssocKey { list: self, id2: Id(u64::MAX) }
+    }
+}
+
 impl AssocKey {
     pub fn new(id1: Id, atype: Atype, id2: Id) -> Self {
         Self { list: ListKey { id1, atype }, id2 }
@@ -94,7 +101,21 @@ impl Assoc {
     }
 }
 
+impl Cursor {
+    /// Reverses the order of cursors, so that code for a list's newest end also serves its oldest.
+    #[must_use]
+    pub fn mirrored(self) -> Self {
+        Self { time: !self.time, id2: Id(!self.id2.0) }
+    }
+}
+
 impl AssocRef<'_> {
+    #[must_use]
+    pub fn mirrored(self) -> Self {
+        let Cursor { time, id2 } = self.cursor().mirrored();
+        Self { id2, time, ..self }
+    }
+
     pub fn cursor(&self) -> Cursor {
         Cursor { time: self.time, id2: self.id2 }
     }

@@ -36,6 +36,8 @@ pub struct Window {
     pub span: TimeSpan,
     pub skip: u64,
     pub limit: u32,
+    /// Reads the list in the opposite order, which `after`, `skip` and the answer follow.
+    pub oldest_first: bool,
 }
 
 /// Inclusive bounds on an association's time.
@@ -53,7 +55,7 @@ pub enum Answer {
         assocs: Vec<Assoc>,
         count: u64,
     },
-    /// Answers [`Query::Range`] and [`Query::Assocs`], in list order.
+    /// Answers [`Query::Range`] and [`Query::Assocs`], in list order unless the window reverses it.
     Page {
         assocs: Vec<Assoc>,
         more: bool,
@@ -122,7 +124,38 @@ impl Answer {
 
 impl Window {
     pub fn first(limit: u32) -> Self {
-        Self { after: None, span: TimeSpan::ALL, skip: 0, limit }
+        Self { after: None, span: TimeSpan::ALL, skip: 0, limit, oldest_first: false }
+    }
+
+    pub fn oldest(limit: u32) -> Self {
+        Self { oldest_first: true, ..Self::first(limit) }
+    }
+
+    /// The same entries in a list whose cursors are all [mirrored](Cursor::mirrored).
+    #[must_use]
+    pub fn mirrored(self) -> Self {
+        let (after, span) = (
+            self.after.map(Cursor::mirrored),
+            TimeSpan { low: !self.span.high, high: !self.span.low },
+        );
+        Self { after, span, oldest_first: !self.oldest_first, ..self }
+    }
+
+    /// Whether an entry lies in the span and follows the cursor.
+    pub fn admits(&self, entry: Cursor) -> bool {
+        let follows = |after| if self.oldest_first { entry > after } else { entry < after };
+        self.span.contains(entry.time) && self.after.is_none_or(follows)
+    }
+
+    /// The page of a whole list, whose entries are given newest first.
+    pub fn page_of(&self, list: &[Assoc]) -> Answer {
+        let mut inside: Vec<_> = list.iter().filter(|it| self.admits(it.cursor())).collect();
+        if self.oldest_first {
+            inside.reverse();
+        }
+        let mut rest = inside.into_iter().skip(self.skip.try_into().unwrap_or(usize::MAX));
+        let assocs = rest.by_ref().take(self.limit as usize).cloned().collect();
+        Answer::Page { assocs, more: rest.next().is_some() }
     }
 }
 

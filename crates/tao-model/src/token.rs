@@ -18,9 +18,10 @@ pub struct Token {
 }
 
 impl Token {
-    /// The count of shards takes one byte. Released clients refuse a token that names more than
-    /// seven, so the writes that they can make must stay within seven shards.
+    /// The count of shards takes one byte.
     pub const MAX_SHARDS: usize = u8::MAX as usize;
+    /// Released clients refuse a token that names more, so the writes that they can make stay within this.
+    pub const SINGLE_WRITE_SHARDS: usize = 7;
 
     /// The token must name no more than [`Self::MAX_SHARDS`] shards.
     pub fn encode(&self) -> String {

@@ -14,6 +14,8 @@ pub struct UniqueValue {
     pub field: String,
     pub value: Value,
     pub claim: AssocKey,
+    /// The names under which rows may still store the field.
+    former_names: Vec<String>,
 }
 
 impl Schema {
@@ -28,22 +30,24 @@ impl Schema {
                 declared.name
             )));
         };
-        let entry = [(field.to_owned(), value.clone())].into();
-        declared.fields.check(&declared.name, &entry)?;
+        declared.fields.check(&declared.name, &[(field.to_owned(), value.clone())].into())?;
+        let entry = [(declared.fields.claim_name(field).to_owned(), value.clone())].into();
         let hasher = Sha256::new().chain_update(otype.0.to_be_bytes());
         let hash = hasher.chain_update(Fields::encode(entry).as_bytes()).finalize();
         let hash = u128::from_be_bytes(hash.first_chunk().copied().unwrap_or_default());
         let claim = AssocKey::new(Id((hash >> 64) as u64), atype, Id(hash as u64));
-        Ok(UniqueValue { otype, field: field.into(), value, claim })
+        let former_names = declared.fields.former_names(field).map(Into::into).collect();
+        Ok(UniqueValue { otype, field: field.into(), value, claim, former_names })
     }
 
     /// The values that an object with these fields must hold the claims of.
     pub fn unique_values(&self, otype: Otype, fields: &Fields) -> Result<Vec<UniqueValue>> {
-        let mut names = self.object_type(otype)?.fields.unique().peekable();
+        let rules = &self.object_type(otype)?.fields;
+        let mut names = rules.unique().peekable();
         if names.peek().is_none() {
             return Ok(Vec::new());
         }
-        let mut fields = fields.decode()?;
+        let mut fields = rules.read(fields)?;
         let set = names.filter_map(|name| Some((name, fields.remove(name)?)));
         set.map(|(name, value)| self.unique_value(otype, name, value)).collect()
     }
@@ -61,8 +65,14 @@ impl UniqueValue {
     }
 
     pub fn is_in(&self, otype: Otype, fields: &Fields) -> bool {
-        let has_it = |fields: crate::FieldMap| fields.get(&self.field) == Some(&self.value);
+        let mut names = self.former_names.iter().chain([&self.field]);
+        let has_it =
+            |fields: crate::FieldMap| names.any(|name| fields.get(name) == Some(&self.value));
         otype == self.otype && fields.decode().is_ok_and(has_it)
+    }
+
+    pub fn describe_duplicate(&self, [one, other]: [Id; 2]) -> String {
+        format!("objects {} and {} have the same {}", one.min(other), one.max(other), self.field)
     }
 
     pub fn not_found(&self) -> Error {

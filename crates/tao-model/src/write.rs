@@ -61,6 +61,8 @@ pub enum Mutation {
     DeleteObject {
         id: Id,
         if_version: Option<Version>,
+        /// The row of the job that is to delete the id's lists.
+        purge: Option<AssocKey>,
     },
     AddAssoc {
         key: AssocKey,
@@ -83,6 +85,23 @@ pub enum Mutation {
     /// Makes the far side of a pair equal to its home side, which is the side of the smaller id.
     ReconcilePair {
         key: AssocKey,
+    },
+    /// Deletes a pair for a job, unless its time has changed. If it does, it also purges the object
+    /// at `id2`, for which `purge` is the job's row.
+    EvictAssoc {
+        key: AssocKey,
+        time: i64,
+        purge: Option<AssocKey>,
+    },
+    /// Stores an object as the schema now wants it, and claims its unique values. An object of a
+    /// dropped type is deleted.
+    RewriteObject {
+        id: Id,
+    },
+    /// Purges an object if it has expired. `purge` is the job's row.
+    ExpireObject {
+        id: Id,
+        purge: AssocKey,
     },
 }
 
@@ -141,6 +160,13 @@ impl Write {
         Self { mutations: vec![mutation], ..Self::default() }
     }
 
+    /// The mutation, if the write is no more than that.
+    pub fn as_single(&self) -> Option<&Mutation> {
+        self.mutations.first().filter(|_| {
+            self.mutations.len() == 1 && self.conditions.is_empty() && self.commit.is_none()
+        })
+    }
+
     /// The id on whose shard the write is ordered, which its first mutation decides.
     pub fn home(&self, schema: &Schema) -> Id {
         self.mutations.first().map_or(Id(0), |first| first.home(schema))
@@ -174,6 +200,9 @@ impl Mutation {
             | Self::DeleteObject { .. }
             | Self::UpdateAssoc { .. }
             | Self::DeleteAssoc { .. }
+            | Self::EvictAssoc { .. }
+            | Self::ExpireObject { .. }
+            | Self::RewriteObject { .. }
             | Self::ReconcilePair { .. } => None,
         }
     }
@@ -182,9 +211,16 @@ impl Mutation {
         match *self {
             Self::AddObject(NewObject { id, .. })
             | Self::UpdateObject { id, .. }
-            | Self::DeleteObject { id, .. } => vec![Target::Object(id)],
+            | Self::RewriteObject { id }
+            | Self::DeleteObject { id, purge: None, .. } => vec![Target::Object(id)],
+            Self::DeleteObject { id, purge: Some(job), .. }
+            | Self::ExpireObject { id, purge: job } => vec![Target::Object(id), Target::Assoc(job)],
+            Self::EvictAssoc { key, purge: Some(job), .. } => {
+                vec![Target::Assoc(key), Target::Object(key.id2), Target::Assoc(job)]
+            }
             Self::AddAssoc { key, .. }
             | Self::UpdateAssoc { key, .. }
+            | Self::EvictAssoc { key, purge: None, .. }
             | Self::DeleteAssoc { key }
             | Self::ReconcilePair { key } => {
                 vec![Target::Assoc(key)]

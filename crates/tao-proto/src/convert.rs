@@ -25,7 +25,7 @@ impl From<v1::Cursor> for Cursor {
 
 impl From<&Catalog> for peer::Catalog {
     fn from(catalog: &Catalog) -> Self {
-        let Numbering { objects: otypes, assocs: atypes } = catalog.schema.numbering();
+        let Numbering { objects: otypes, assocs: atypes, history } = catalog.schema.numbering();
         Self {
             cluster_id: catalog.cluster.to_string(),
             shard_count: catalog.sharding.count() as u64,
@@ -36,6 +36,7 @@ impl From<&Catalog> for peer::Catalog {
             layout: catalog.layout.source().to_owned(),
             layout_version: catalog.layout.version,
             feature_level: catalog.level.0,
+            schema_history: tao_model::encode(&history).into(),
         }
     }
 }
@@ -44,7 +45,11 @@ impl TryFrom<peer::Catalog> for Catalog {
     type Error = Error;
 
     fn try_from(catalog: peer::Catalog) -> Result<Self> {
-        let numbering = Numbering { objects: catalog.otypes, assocs: catalog.atypes };
+        let history = Some(&catalog.schema_history)
+            .filter(|it| !it.is_empty())
+            .map(|it| tao_model::decode(it));
+        let history = history.transpose().map_err(bad)?.unwrap_or_default();
+        let numbering = Numbering { objects: catalog.otypes, assocs: catalog.atypes, history };
         let sharding = Sharding::new(catalog.shard_count).ok_or_else(|| bad("its shard count"))?;
         let mut layout = match catalog.layout_version {
             0 => Layout::default(),
@@ -139,6 +144,7 @@ impl peer::Fetch {
                     high,
                     skip: window.skip,
                     limit: window.limit,
+                    oldest_first: window.oldest_first,
                 })
             }
             Query::Assocs { id2s, span, .. } => {
@@ -162,11 +168,17 @@ impl peer::Fetch {
             Wire::Object(_) => Query::Object(Id(self.id)),
             Wire::Count(_) => Query::Count(list),
             Wire::HeadLen(len) => Query::Head { list, len },
-            Wire::Range(peer::RangeQuery { after, low, high, skip, limit }) => {
+            Wire::Range(peer::RangeQuery { after, low, high, skip, limit, oldest_first }) => {
                 let span = TimeSpan::new(low, high);
                 Query::Range {
                     list,
-                    window: Window { after: after.map(Into::into), span, skip, limit },
+                    window: Window {
+                        after: after.map(Into::into),
+                        span,
+                        skip,
+                        limit,
+                        oldest_first,
+                    },
                 }
             }
             Wire::Assocs(wire) => {

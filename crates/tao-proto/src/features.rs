@@ -5,11 +5,22 @@
 
 use tao_model::{FeatureLevel, Result};
 
+use crate::v1;
 use crate::v1::operation::Call;
 
 /// Fails as `NOT_UPGRADED` if a cluster at this level must not get the call.
 pub fn check(call: &Call, level: FeatureLevel) -> Result<()> {
     let feature = match call {
+        Call::ObjDelete(delete) if delete.purge => {
+            return level.require(FeatureLevel::JOBS, "purge");
+        }
+        Call::AssocRange(v1::AssocRangeRequest { oldest_first: true, .. })
+        | Call::AssocTimeRange(v1::AssocTimeRangeRequest { oldest_first: true, .. }) => {
+            return level.require(FeatureLevel::JOBS, "oldest_first");
+        }
+        Call::Commit(commit) if commit.writes.iter().any(is_purge) => {
+            return level.require(FeatureLevel::JOBS, "Commit");
+        }
         Call::Commit(_) => "Commit",
         Call::AssocUpdate(_) => "AssocUpdate",
         Call::ObjLookup(_) => "ObjLookup",
@@ -28,4 +39,21 @@ pub fn check(call: &Call, level: FeatureLevel) -> Result<()> {
         | Call::AssocChangeType(_) => return Ok(()),
     };
     level.require(FeatureLevel::COMMITS, feature)
+}
+
+fn is_purge(write: &v1::Write) -> bool {
+    matches!(write.call, Some(v1::write::Call::ObjDelete(v1::ObjDeleteRequest { purge: true, .. })))
+}
+
+/// As [`check`], for a step of a query.
+pub fn check_step(step: &v1::Step, level: FeatureLevel) -> Result<()> {
+    use v1::step::Read::{Lookup, Merge, Range};
+    let is_reversed = matches!(&step.read, Some(Range(page) | Merge(page)) if page.oldest_first);
+    if is_reversed || step.rank > 0 || !step.r#where.is_empty() {
+        level.require(FeatureLevel::JOBS, "a step with `oldest_first`, `rank` or `where`")?;
+    }
+    if let Some(Lookup(_)) = step.read {
+        level.require(FeatureLevel::COMMITS, "lookup")?;
+    }
+    Ok(())
 }

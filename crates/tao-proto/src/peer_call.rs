@@ -32,6 +32,7 @@ impl call::Kind {
             | Self::Recall(_)
             | Self::ApplySchema(_)
             | Self::Witness(_)
+            | Self::ListJobs(_)
             | Self::Cancel(_) => (CallClass::Other, "exchange"),
         }
     }
@@ -42,9 +43,12 @@ impl relay::Kind {
         match self {
             Self::Fetch(_) => CallClass::Read,
             Self::Write(_) | Self::Mend(_) | Self::Parcel(_) | Self::Phase(_) => CallClass::Write,
-            Self::Pull(_) | Self::HeadsOf(_) | Self::Scan(_) | Self::ApplySchema(_) => {
-                CallClass::Other
-            }
+            Self::Pull(_)
+            | Self::HeadsOf(_)
+            | Self::SchemaBarrier(_)
+            | Self::JobsOf(_)
+            | Self::Scan(_)
+            | Self::ApplySchema(_) => CallClass::Other,
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Conversions between the model and the messages of a scan.
 
-use tao_model::{AssocKey, Atype, Error, Id, ListKey, Result, Scan, Scanned, Sharding, Sweep};
+use tao_model::{
+    AssocKey, Atype, Error, Id, ListKey, Otype, Result, Scan, Scanned, Sharding, Sweep,
+};
 
 use crate::convert::small;
 use crate::{peer, shard_within};
@@ -9,13 +11,17 @@ impl From<Scan> for peer::Scan {
     fn from(Scan { shard, sweep, limit }: Scan) -> Self {
         let wire = Self { shard: shard.0.into(), limit, ..Self::default() };
         match sweep {
-            Sweep::Objects { after } => Self { after_id: after.map(|id| id.0), ..wire },
-            Sweep::Assocs { after: None } => Self { of_assocs: true, ..wire },
-            Sweep::Assocs { after: Some(AssocKey { list, id2 }) } => Self {
+            Sweep::Objects { only, after } => Self {
+                only_type: only.map(|it| it.0.into()),
+                after_id: after.map(|id| id.0),
+                ..wire
+            },
+            Sweep::Assocs { only, after } => Self {
                 of_assocs: true,
-                after_id: Some(list.id1.0),
-                after_atype: list.atype.0.into(),
-                after_id2: id2.0,
+                only_type: only.map(|it| it.0.into()),
+                after_id: after.map(|key| key.list.id1.0),
+                after_atype: after.map_or(0, |key| key.list.atype.0.into()),
+                after_id2: after.map_or(0, |key| key.id2.0),
                 ..wire
             },
         }
@@ -25,10 +31,14 @@ impl From<Scan> for peer::Scan {
 impl peer::Scan {
     pub fn within(self, sharding: Sharding) -> Result<Scan> {
         let (after, atype) = (self.after_id.map(Id), Atype(small(self.after_atype)?));
+        let only = self.only_type.map(small).transpose()?;
         let sweep = if self.of_assocs {
-            Sweep::Assocs { after: after.map(|id1| AssocKey::new(id1, atype, Id(self.after_id2))) }
+            Sweep::Assocs {
+                only: only.map(Atype),
+                after: after.map(|id1| AssocKey::new(id1, atype, Id(self.after_id2))),
+            }
         } else {
-            Sweep::Objects { after }
+            Sweep::Objects { only: only.map(Otype), after }
         };
         Ok(Scan { shard: shard_within(self.shard, sharding)?, sweep, limit: self.limit })
     }

@@ -11,7 +11,10 @@ impl From<&Catalog> for v1::GetSchemaResponse {
     fn from(catalog: &Catalog) -> Self {
         let schema = &catalog.schema;
         let bound = |bound: Option<Duration>| bound?.try_into().ok();
-        let objects = schema.object_types().iter().map(|otype| v1::ObjectType {
+        let objects = schema.declared_object_types().map(|otype| v1::ObjectType {
+            number: otype.number.0.into(),
+            label: otype.label.clone().unwrap_or_default(),
+            expires_after: bound(otype.expires_after),
             name: otype.name.clone(),
             any_fields: otype.fields.accepts_any(),
             fields: fields(&otype.fields),
@@ -26,6 +29,10 @@ impl From<&Catalog> for v1::GetSchemaResponse {
             max_staleness: bound(atype.max_staleness),
             inverse: schema.inverse_of(atype).map(|it| it.name.clone()).unwrap_or_default(),
             limit: atype.limit,
+            number: atype.number.0.into(),
+            owns: atype.owns,
+            keep: atype.keep.unwrap_or(0),
+            expires_after: bound(atype.expires_after),
             from: end(atype.ends[0]).unwrap_or_default(),
             to: end(atype.ends[1]).unwrap_or_default(),
         });

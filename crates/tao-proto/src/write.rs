@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 use tao_model::{
-    AssocKey, Catalog, CommitId, Condition, Error, Excerpt, Fields, Id, IfTaken, Mutation,
+    AssocKey, Catalog, CommitId, Condition, Error, Excerpt, Fields, Id, IfTaken, JobKind, Mutation,
     NewObject, Patch, Reason, ReceiptKey, RequestId, Result, Schema, Version, Write, limits,
     scramble,
 };
@@ -124,13 +124,15 @@ fn mutation(call: Call, catalog: &Catalog, anchor: Id, entropy: u64) -> Result<M
             Fields::encode(patch.set.clone()).within(limits::OBJECT_BYTES, "an object")?;
             Mutation::UpdateObject { id, patch, if_version: version(update.if_version) }
         }
-        Call::ObjDelete(delete) => Mutation::DeleteObject {
-            id: request::id("id", delete.id)?,
-            if_version: version(delete.if_version),
-        },
+        Call::ObjDelete(delete) => {
+            let id = request::id("id", delete.id)?;
+            let purge = delete.purge.then(|| JobKind::Purge.row(id, catalog.sharding));
+            Mutation::DeleteObject { id, if_version: version(delete.if_version), purge }
+        }
         Call::AssocAdd(add) => {
             let key = assoc_key(schema, add.id1, &add.atype, add.id2)?;
-            let fields = schema.assoc_type(key.list.atype)?.encode(request::fields(add.fields)?)?;
+            let fields =
+                schema.assoc_type(key.list.atype)?.encode_new(request::fields(add.fields)?)?;
             Mutation::AddAssoc { key, time: add.time, fields, if_absent: add.if_absent }
         }
         Call::AssocUpdate(update) => {
@@ -207,7 +209,7 @@ fn add_object(
     entropy: u64,
 ) -> Result<Mutation> {
     let otype = catalog.schema.object_type_named(&add.otype)?;
-    let fields = otype.encode(request::fields(add.fields)?)?;
+    let fields = otype.encode_new(request::fields(add.fields)?)?;
     let drawn_near = |id| catalog.sharding.allocate(catalog.shard(id), entropy);
     let (id, if_taken) = match (add.placement, add.replace) {
         (Some(Placement::Id(id)), true) => (Id(id), IfTaken::Replace),

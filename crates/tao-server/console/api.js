@@ -15,6 +15,9 @@
  * @typedef {{address: string, role: string, region: string, tier: string, stats: Stats | null, error: string}} Server
  * @typedef {{cluster_id: string, servers: Server[]}} Cluster
  *
+ * @typedef {{kind: string, subject: string, done: number, total: number, problems: string[]}} Job
+ * @typedef {{jobs: Job[], purges: number}} Jobs
+ *
  * @typedef {[string, string][]} Fields
  * @typedef {{id2: string, time: string, fields: Fields, otype: string, label: string}} Entry
  * @typedef {{entries: Entry[], has_more: boolean}} Page
@@ -48,6 +51,8 @@ async function get(path) {
 }
 
 export const getCluster = () => /** @type {Promise<Cluster>} */ (get("cluster"));
+
+export const getJobs = () => /** @type {Promise<Jobs>} */ (get("jobs"));
 
 /** @param {string} id */
 export const getObject = (id) => /** @type {Promise<Opened>} */ (get(`objects/${encodeURIComponent(id)}`));

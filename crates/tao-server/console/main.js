@@ -1,6 +1,6 @@
 // Asks for the cluster's state every second, and for a key whenever the server does.
 
-import { getCluster, hasKey, messageOf, Refusal, setKey } from "./api.js";
+import { getCluster, getJobs, hasKey, messageOf, Refusal, setKey } from "./api.js";
 import { chart } from "./charts.js";
 import { byId, compact, html, input, link, show, table } from "./dom.js";
 import { explore, open } from "./explorer.js";
@@ -11,6 +11,7 @@ import { drawTopology } from "./topology.js";
 
 const INTERVAL_MS = 1000;
 const MAX_HOT_KEYS = 12;
+const MAX_JOBS = 12;
 
 const rates = new Rates();
 
@@ -35,6 +36,31 @@ function hotKeys(servers) {
   return rows.length
     ? table(["Id", "Item", "Reads/s"], rows)
     : html("p", { class: "faint" }, "No item has stood out in the last seconds.");
+}
+
+async function jobs() {
+  try {
+    const { jobs, purges } = await getJobs();
+    if (!jobs.length) return html("p", { class: "faint" }, "No job is running.");
+    const rows = jobs
+      .slice(0, MAX_JOBS)
+      .map(({ kind, subject, done, total, problems }) => [
+        kind,
+        subject,
+        `${done} of ${total} ${kind === "purge" ? "associations" : "shards"}`,
+        problems.slice(0, 3).join("; "),
+      ]);
+    const note = html("p", { class: "faint" }, `Unfinished purges: ${purges}`);
+    return html("div", {}, table(["Job", "Of", "Done", "Problems"], rows), note);
+  } catch (error) {
+    return html("p", { class: "faint" }, `The jobs cannot be listed here: ${messageOf(error)}`);
+  }
+}
+
+// Listing the jobs asks the databases, which may be slow, so it must not hold up the other panels.
+async function pollJobs() {
+  if (!byId("panels").hidden) show("jobs", await jobs());
+  setTimeout(pollJobs, INTERVAL_MS);
 }
 
 /** @param {Cluster} cluster */
@@ -98,3 +124,4 @@ byId("open").addEventListener("submit", (event) => {
 });
 addEventListener("hashchange", explore);
 poll();
+pollJobs();

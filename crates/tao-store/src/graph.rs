@@ -1,12 +1,12 @@
 //! The graph in one database: its rows, and each shard's log, receipts and intents.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{
-    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Locks, Mark, Otype, Position, Query,
-    Reading, Route, Scan, Scanned, Sequence, Shard, Update,
+    Attempt, Catalog, Change, Id, Intent, Item, ListKey, Locks, Mark, Position, Query, Reading,
+    Route, Scan, Scanned, Sequence, Shard, Update,
 };
 
 use crate::{Needs, Result, Rows, Transaction};
@@ -46,11 +46,8 @@ pub trait GraphStore: Send + Sync {
     /// may stop after any list once it has counted many rows, so that the call stays short.
     async fn tallies(&self, catalog: &Catalog, lists: &[ListKey]) -> Result<Vec<Tally>>;
 
-    /// Whether a shard has any association of the type.
-    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool>;
-
-    /// Whether a shard has any object of the type.
-    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool>;
+    /// The lists of these ids that are not empty, with their counts.
+    async fn lists_of(&self, catalog: &Catalog, ids: &[Id]) -> Result<BTreeMap<ListKey, u64>>;
 
     /// Locks the shards against every other writer until the transaction ends.
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>>;

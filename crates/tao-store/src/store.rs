@@ -28,6 +28,9 @@ pub trait CatalogStore: Send + Sync {
     /// Writes in progress commit first, and later writes see [`crate::Rows::schema_barriers`].
     async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()>;
 
+    /// The highest schema version that any barrier asks for, or 0.
+    async fn highest_schema_barrier(&self) -> Result<u64>;
+
     /// Raises the database to the newest feature level, which shuts older leaders out of it. The
     /// cluster's level is that of the catalog's database, so that database must be the last.
     async fn finalize(&self) -> Result<()>;

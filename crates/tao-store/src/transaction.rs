@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use async_trait::async_trait;
 use tao_model::{
-    Assoc, AssocKey, Attempt, Atype, Catalog, Change, Decision, Id, Intent, ListKey, Locks, Mark,
-    Object, ReceiptKey, Route, Sequence, Shard,
+    Assoc, AssocKey, Attempt, Atype, Catalog, Change, Cursor, Decision, Id, Intent, ListKey, Locks,
+    Mark, Object, ReceiptKey, Route, Sequence, Shard,
 };
 use uuid::Uuid;
 
@@ -32,13 +32,15 @@ pub trait Transaction: Send {
 }
 
 /// The rows that a group of writes depends on.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Needs {
     pub objects: BTreeSet<Id>,
     /// Further objects, which are loaded without their fields.
     pub bare_objects: BTreeSet<Id>,
     pub assocs: BTreeSet<AssocKey>,
     pub counts: BTreeSet<ListKey>,
+    /// For some lists, how many of their oldest entries are needed.
+    pub oldest: BTreeMap<ListKey, usize>,
     pub receipts: BTreeSet<ReceiptKey>,
     /// Each route starts at a locked shard.
     pub routes: BTreeSet<Route>,
@@ -55,6 +57,8 @@ pub struct Rows {
     pub objects: BTreeMap<Id, Object>,
     pub assocs: BTreeMap<AssocKey, Assoc>,
     pub counts: BTreeMap<ListKey, u64>,
+    /// The oldest entries of a list, oldest first.
+    pub oldest: BTreeMap<ListKey, Vec<Cursor>>,
     pub receipts: BTreeMap<ReceiptKey, Receipt>,
     pub routes: BTreeMap<Route, RouteState>,
     /// By shard and attempt.

@@ -49,7 +49,7 @@ pub struct Ledger {
 impl Ledger {
     /// A shard may have one fork.
     pub fn new(catalog: Catalog, mut records: Vec<Record>, forks: &[Fork]) -> Self {
-        records.retain(|record| !crate::App::has_made(&catalog, &record.change));
+        records.retain(|record| crate::workload::has_made(&catalog.schema, &record.change));
         records.sort_by_key(|record| record.mark.position);
         let forks: BTreeMap<_, _> = forks.iter().map(|fork| (fork.shard, *fork)).collect();
         let mut by_item = BTreeMap::<Item, Vec<Record>>::new();

@@ -10,7 +10,8 @@ use futures_util::future::join;
 use futures_util::stream::FuturesUnordered;
 use rand::{random_bool, random_range};
 use tao_model::{
-    AssocKey, Atype, Catalog, Id, Item, ListKey, Query, Schema, Shard, TimeSpan, Token, Window,
+    AssocKey, Atype, Catalog, Change, Id, Item, ListKey, ObjectState, Query, Schema, Shard,
+    TimeSpan, Token, Window,
 };
 use tokio::time::{Instant, sleep, sleep_until};
 
@@ -45,9 +46,9 @@ const ACTIVE_IDS: usize = 4;
 const DRIFT: Duration = Duration::from_millis(700);
 const MAX_UNDER_WAY: usize = 48;
 
-/// The types of the workload and of the [application](crate::App).
+/// The types of the workload, of the [application](crate::App) and of the [jobs](crate::LifeCycle).
 pub fn schema() -> String {
-    [SCHEMA, crate::app::SCHEMA].concat()
+    [SCHEMA, crate::app::SCHEMA, crate::life_cycle::SCHEMA].concat()
 }
 
 /// Starts something every `pause` on average, and returns once all of it has ended.
@@ -68,6 +69,20 @@ pub(crate) async fn at_random_times<F: Future<Output = ()>>(
         }
     }
     under_way.count().await;
+}
+
+/// Whether a change in the log is one of the workload's.
+pub(crate) fn has_made(schema: &Schema, change: &Change) -> bool {
+    match (change, change.item()) {
+        (Change::Object { otype, state, .. }, _) => {
+            *state == ObjectState::Invalidated
+                || schema.object_type(*otype).is_ok_and(|it| it.name == OTYPE)
+        }
+        (_, Item::List(list)) => schema.assoc_type(list.atype).is_ok_and(|it| {
+            SCHEMA.contains(&format!(".{}]", it.name)) || SCHEMA.contains(&format!("'{}'", it.name))
+        }),
+        (_, Item::Object(_)) => false,
+    }
 }
 
 fn name(atype: Atype, schema: &Schema) -> &str {

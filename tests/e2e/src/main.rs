@@ -31,6 +31,7 @@ mod command;
 mod commits;
 mod faults;
 mod harness;
+mod life_cycle;
 mod lists;
 mod model;
 mod operations;

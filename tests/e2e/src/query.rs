@@ -110,14 +110,14 @@ async fn filters_apply_before_the_limit(backend: Backend) {
     let second = only(&client, mutual(2, Some(first.next[0]), blocked())).await;
     assert_eq!((second.ids, second.has_more), (vec![1200], false));
 
-    // Among 100 lists each may pass over 200 entries, so this page ends early, and says so.
+    // Among 100 lists each may pass over 200 entries more than its limit, so this page ends early, and says so.
     let short = only(
         &client,
         Step { ids: (1..=100).collect(), ..mutual(5, None, vec![list(2, "blocks")]) },
     )
     .await;
     assert_eq!(short.assocs.iter().filter(|assoc| assoc.id1 == 1).count(), 1);
-    assert_eq!(short.next[0], PageCursor { time: 2300, id2: 2300, id1: 1 });
+    assert_eq!(short.next[0], PageCursor { time: 2295, id2: 2295, id1: 1 });
 }
 
 async fn a_feed_over_2000_lists_is_paged_without_a_gap_or_a_repeat(backend: Backend) {
@@ -209,8 +209,8 @@ async fn p8_a_query_past_its_bounds_is_refused_before_any_read() {
     let first = || of("a", &[1], range_of("friend", 200));
     for (steps, reason, words) in [
         (vec![Step::default(); 500_000], "OVER_LIMIT", "32 at most"),
-        (vec![first(), from("b", "a", range_of("friend", 0))], "OVER_LIMIT", "could yield 20000"),
-        (vec![of("a", &Vec::from_iter(0..10_001), None)], "OVER_LIMIT", "could take 10001"),
+        (vec![Step { rank: 1, ..of("a", &[1], OBJECTS) }], "MALFORMED", "reads no lists"),
+        (vec![of("a", &Vec::from_iter(0..10_001), None)], "OVER_LIMIT", "takes 10001"),
         (vec![Step { exclude: vec![list(1, "blocks"); 5], ..first() }], "OVER_LIMIT", "four"),
         (vec![from("a", "a", None)], "MALFORMED", "not an earlier step"),
         (

@@ -184,10 +184,10 @@ async fn finalize(
     assert!(
         output_of(&["tao", "cluster", "finalize", db, addr])
             .await
-            .contains("is now at feature level 1")
+            .contains("is now at feature level 2")
     );
     assert!(output_of(&["tao", "cluster", "finalize", db, addr]).await.contains("is already"));
-    eventually("the follower has the level", async || client.routes().await.feature_level == 1)
+    eventually("the follower has the level", async || client.routes().await.feature_level == 2)
         .await;
     client.ok(commit()).await;
     client.apply_schema(&schema).await.unwrap();

@@ -11,7 +11,7 @@ on_every_backend!(
     a_new_type_and_a_new_column_are_usable_everywhere_when_apply_returns,
     an_unsafe_change_is_refused_with_its_reason_and_changes_nothing,
     p6_a_leader_that_has_not_heard_of_a_new_inverse_cannot_write_one_side,
-    p6_a_write_just_before_the_fence_keeps_the_inverse_from_changing,
+    p6_a_write_just_before_the_barrier_gets_its_inverse,
     p5_a_leader_that_has_not_heard_of_a_new_column_does_not_read_its_rows,
     a_leader_that_starts_with_its_old_file_does_not_undo_an_apply,
     any_apply_frees_a_type_that_an_interrupted_one_left_fenced,
@@ -73,8 +73,11 @@ async fn an_unsafe_change_is_refused_with_its_reason_and_changes_nothing(backend
             "field open cannot change from bool to int",
         ),
         (SCHEMA.replace("\"order\"", "'places'"), "its table cannot change"),
-        (with_inverse(), "assocs.viewed: its inverse cannot change, as the type has data"),
-        (format!("[assocs.seen_by]\ninverse = 'viewed'\n{SCHEMA}"), "assocs.viewed: its inverse"),
+        (SCHEMA.replace("limit = 7", "limit = 7\nkeep = 1"), "give --allow-data-loss"),
+        (
+            SCHEMA.replace("limit = 7", "limit = 7\nexpires_after = '1h'"),
+            "from 1 to 2 has the time 0",
+        ),
         (SCHEMA.replace("[objects.note]", ""), "objects.note is missing"),
         (
             format!("[objects.person]\ntable = 'people'\nfields = {{}}\n{SCHEMA}"),
@@ -116,7 +119,7 @@ async fn p6_a_leader_that_has_not_heard_of_a_new_inverse_cannot_write_one_side(b
     );
 }
 
-async fn p6_a_write_just_before_the_fence_keeps_the_inverse_from_changing(backend: Backend) {
+async fn p6_a_write_just_before_the_barrier_gets_its_inverse(backend: Backend) {
     let cluster = Cluster::start(backend, ROOMY).await;
     let (client, source) = (cluster.client(), with_inverse());
     cluster.hooks.schema_barriers.close();
@@ -125,13 +128,8 @@ async fn p6_a_write_just_before_the_fence_keeps_the_inverse_from_changing(backen
         client.ok(add(1, "viewed", 2, 0)).await;
         cluster.hooks.schema_barriers.open();
     };
-    let error = tokio::join!(client.apply_schema(&source), slip_in).0.unwrap_err();
-    assert!(error.message.contains("the type has data"), "{error:?}");
-    eventually("the type can be written again", async || {
-        client.try_to(add(1, "viewed", 3, 0)).await.is_ok()
-    })
-    .await;
-    assert_eq!(client.schema().await.source, SCHEMA);
+    assert!(tokio::join!(client.apply_schema(&source), slip_in).0.unwrap().needs_backfill);
+    eventually("the inverse is filled", async || client.count(2, "viewed_by").await == 1).await;
 }
 
 async fn p5_a_leader_that_has_not_heard_of_a_new_column_does_not_read_its_rows(backend: Backend) {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use futures_util::future::OptionFuture;
-use tao_check::{App, Caller, History, Ledger, Recorder, Workload, settle, verify};
+use tao_check::{App, Caller, History, Ledger, LifeCycle, Recorder, Workload, settle, verify};
 use tao_model::FeatureLevel;
 use tokio::time::{sleep, timeout};
 
 use crate::cluster::Cluster;
-use crate::faults::{Faults, draw_kinds};
+use crate::faults::{Faults, Kind, draw_kinds};
 use crate::plan::{MAX_QUERIES_PER_LEADER, Plan};
 
 const FAULTS: Duration = Duration::from_secs(4);
@@ -46,6 +46,10 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
         true => Some(App::start(&catalog, &plan.shards, &recorder, &callers).await?),
         false => None,
     };
+    let life_cycle = match plan.level >= FeatureLevel::JOBS && rand::random_bool(0.5) {
+        true => Some(LifeCycle::start(&catalog, &plan.shards, &callers).await?),
+        false => None,
+    };
     let workload = Workload::new(&catalog, &plan.shards, &recorder, &callers);
     let faults = Faults {
         cluster: &cluster,
@@ -54,8 +58,13 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
         is_operator_busy: false.into(),
     };
     let commits = OptionFuture::from(app.as_ref().map(|app| app.run(LOAD, PAUSE * 2)));
-    let both =
-        async { tokio::join!(faults.run(&kinds, FAULTS), workload.run(LOAD, PAUSE), commits).0 };
+    // A forced promotion could take the new schema back.
+    let adds_inverse = !kinds.contains(&Kind::ForcePromotion);
+    let jobs =
+        OptionFuture::from(life_cycle.as_ref().map(|it| it.run(LOAD, PAUSE * 3, adds_inverse)));
+    let both = async {
+        tokio::join!(faults.run(&kinds, FAULTS), workload.run(LOAD, PAUSE), commits, jobs).0
+    };
     let Ok(healed) = timeout(LONGEST_RUN, both).await else {
         bail!(
             "a server or a call is stuck, after this:\n{}",
@@ -73,8 +82,11 @@ pub async fn run(is_verbose: bool) -> anyhow::Result<Summary> {
     if let Err(violation) = verify(&history, &ledger).and(settled) {
         bail!(violation.account(&history, &ledger));
     }
+    let has_lost_writes = !chronicle.forks.lock().is_empty();
+    if let Some(life_cycle) = &life_cycle {
+        life_cycle.check(&cluster.home()?, &cluster.network(), has_lost_writes, SETTLING).await?;
+    }
     if let Some(app) = &app {
-        let has_lost_writes = !chronicle.forks.lock().is_empty();
         app.check(&cluster.home()?, &cluster.network(), has_lost_writes, SETTLING).await?;
     }
     check_bounds(&cluster, &plan).await?;

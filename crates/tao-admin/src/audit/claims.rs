@@ -24,7 +24,11 @@ impl Primaries {
     /// The links of the objects and lists of claims among `items`.
     pub(crate) async fn links(&self, items: &BTreeSet<Item>) -> anyhow::Result<BTreeSet<Link>> {
         let (schema, mut links) = (&self.catalog.schema, BTreeSet::new());
-        let Some(claim_type) = schema.claim_type() else { return Ok(links) };
+        // A backfill may still be adding or deleting claims.
+        let Some(claim_type) = schema.claim_type().filter(|_| schema.backfill().types.is_empty())
+        else {
+            return Ok(links);
+        };
         let query = |item: &Item| match *item {
             Item::Object(id) => Some(Query::Object(id)),
             Item::List(list) => (list.atype == claim_type)

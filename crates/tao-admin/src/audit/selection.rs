@@ -20,9 +20,10 @@ pub struct Pair {
 }
 
 impl Pair {
-    /// `None` if the association has no other side.
+    /// `None` if the association has no other side, or need not have one yet.
     pub fn of(key: AssocKey, schema: &Schema) -> Option<Self> {
-        let other = schema.sides(key).find(|side| *side != key)?;
+        let other =
+            schema.sides(key).find(|side| *side != key && !schema.is_filling(key.list.atype))?;
         Some(Self { home: key.min(other), far: key.max(other) })
     }
 }

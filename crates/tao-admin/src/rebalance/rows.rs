@@ -35,8 +35,8 @@ pub struct Sharded {
 impl From<Kind> for Cell {
     fn from(kind: Kind) -> Self {
         match kind {
-            Kind::String => Self::Text,
-            Kind::Int | Kind::Bool => Self::Int,
+            Kind::String | Kind::Json => Self::Text,
+            Kind::Int | Kind::Time | Kind::Bool => Self::Int,
             Kind::Float => Self::Float,
             Kind::Bytes => Self::Blob,
         }

@@ -25,10 +25,7 @@ impl Tables {
             let Some(name) = &otype.table else { continue };
             let mut typed = Sharded::new(name, &[("id", Unsigned)], &[]);
             typed.columns.extend(
-                otype
-                    .fields
-                    .declared()
-                    .map(|(field, rule)| (format!("`{field}`"), rule.kind.into())),
+                otype.fields.columns().map(|(field, kind)| (format!("`{field}`"), kind.into())),
             );
             objects.push(typed);
         }

@@ -1,5 +1,5 @@
-//! The arena of one association type: short lists, the heads of other lists, counts without any
-//! entries, and single associations.
+//! The arena of one association type: short lists, the heads and tails of other lists, counts without
+//! any entries, and single associations.
 
 use std::collections::BTreeMap;
 
@@ -8,7 +8,7 @@ use tao_model::{Answer, Assoc, AssocChange, AssocRef, Atype, Id, ListKey, Query}
 
 use super::{Counters, Found, PageNumber, Room};
 use crate::expiry::{Expiry, Lifetime};
-use crate::list::{Head, Short};
+use crate::list::{Head, Short, Tail};
 use crate::share::{self, Claim, allocated};
 use crate::table::{Addresses, CountTable, QueuedTable, RecordTable, Weighed};
 use crate::{ArenaStats, Key, Now, View, Visit};
@@ -16,6 +16,7 @@ use crate::{ArenaStats, Key, Now, View, Visit};
 const SHORT: usize = 0;
 const HEADS: usize = 1;
 const COUNTS: usize = 2;
+const SINGLES: usize = 3;
 
 /// A list is in at most one of `short`, `heads` and `counts`.
 pub struct AssocArena {
@@ -27,6 +28,8 @@ pub struct AssocArena {
     counts: CountTable,
     /// What `AssocGet` learned about entries beyond the head of a very long list, by id1 and id2.
     singles: QueuedTable<(Id, Id), Single>,
+    /// They are left out of snapshots and audits.
+    tails: QueuedTable<Id, Tail>,
 }
 
 /// The time and fields of an association, or `None` if it does not exist.
@@ -54,6 +57,12 @@ impl Weighed for Head {
     }
 }
 
+impl Weighed for Tail {
+    fn heap_bytes(&self) -> usize {
+        self.heap_bytes()
+    }
+}
+
 impl AssocArena {
     pub fn new(seed: u64) -> Self {
         Self {
@@ -63,14 +72,19 @@ impl AssocArena {
             heads: QueuedTable::new(),
             counts: CountTable::new(seed),
             singles: QueuedTable::new(),
+            tails: QueuedTable::new(),
         }
     }
 
     pub fn stats(&self) -> ArenaStats {
         let Counters { hits, misses } = self.counters;
-        let Self { short, heads, counts, singles, .. } = self;
-        let items = (short.len() + heads.len() + counts.len() + singles.len()) as u64;
-        let evictions = short.evictions + heads.evictions + counts.evictions + singles.evictions;
+        let Self { short, heads, counts, singles, tails, .. } = self;
+        let items = (short.len() + heads.len() + counts.len() + singles.len() + tails.len()) as u64;
+        let evictions = short.evictions
+            + heads.evictions
+            + counts.evictions
+            + singles.evictions
+            + tails.evictions;
         ArenaStats { hits, misses, evictions, items, bytes: self.claim().used_bytes as u64 }
     }
 
@@ -79,12 +93,13 @@ impl AssocArena {
         Claim { share: self.policy.share, used_bytes }
     }
 
-    fn claims(&self) -> [Claim; 4] {
+    fn claims(&self) -> [Claim; 5] {
         [
             Claim { share: 4.0, used_bytes: self.short.bytes() },
             Claim { share: 4.0, used_bytes: self.heads.bytes() },
             Claim { share: 4.0, used_bytes: self.counts.bytes() },
             Claim { share: 1.0, used_bytes: self.singles.bytes() },
+            Claim { share: 2.0, used_bytes: self.tails.bytes() },
         ]
     }
 
@@ -145,6 +160,17 @@ impl AssocArena {
             return Found::Hit { value: show(view), refresh };
         }
 
+        if let Query::Range { window, .. } = query
+            && window.oldest_first
+        {
+            let tail = self.tails.get(list.id1, now, visit == Visit::First);
+            return match tail.and_then(|(tail, expiry)| {
+                Some((tail.page(window)?, is_due(expiry).then(|| tail.refresh(list))))
+            }) {
+                Some((view, refresh)) => Found::Hit { value: show(view), refresh },
+                None => Found::Miss { fetch: Tail::plan(tail.map(|(tail, _)| tail), list, window) },
+            };
+        }
         let head = head.map(|(head, _)| head);
         if let Query::Assocs { id2s, span, .. } = query {
             let mut found = head.map_or_else(Vec::new, |head| head.find(id2s));
@@ -198,8 +224,10 @@ impl AssocArena {
 
     /// `None` if there is no such table.
     pub fn pages(&self, table: usize) -> Option<usize> {
-        let Self { short, heads, counts, singles, .. } = self;
-        [short.pages(), heads.pages(), counts.pages(), singles.pages()].get(table).copied()
+        let Self { short, heads, counts, singles, tails, .. } = self;
+        [short.pages(), heads.pages(), counts.pages(), singles.pages(), tails.pages()]
+            .get(table)
+            .copied()
     }
 
     pub fn keys(&self, atype: Atype, at: PageNumber, now: Now, found: &mut Vec<Key>) {
@@ -224,9 +252,12 @@ impl AssocArena {
                     .ranked(page)
                     .map(|(id1, expiry, rank)| key(first(id1, 0), expiry, rank)),
             ),
-            _ => found.extend(self.singles.ranked(page).map(|((id1, id2), _, expiry, rank)| {
-                key(Query::any_time(list(id1), &[id2]), expiry, rank)
-            })),
+            SINGLES => {
+                found.extend(self.singles.ranked(page).map(|((id1, id2), _, expiry, rank)| {
+                    key(Query::any_time(list(id1), &[id2]), expiry, rank)
+                }))
+            }
+            _ => {}
         }
     }
 
@@ -258,6 +289,15 @@ impl AssocArena {
                 self.counts.insert(id1, count, expiry, room.now, max_bytes);
             }
             _ => self.store_head(id1, head, expiry),
+        }
+    }
+
+    /// A tail that has the whole list is kept as a head, which answers every query.
+    pub fn fill_tail(&mut self, id1: Id, mut tail: Tail, room: Room) {
+        tail.trim(room.item_bytes);
+        match tail.as_whole_list() {
+            Some(head) => self.fill_head(id1, head, room),
+            None => self.tails.insert(id1, tail, self.lifetime().expiry(id1, room.now)),
         }
     }
 
@@ -296,6 +336,10 @@ impl AssocArena {
         self.singles
             .update((id1, change.key.id2), |single| *single = Single::new(change.new.as_ref()));
         self.heads.update(id1, patch);
+        self.tails.update(id1, |tail| {
+            tail.apply(change);
+            tail.trim(item_bytes);
+        });
         let short =
             self.short.peek(id1).map(|(payload, expiry)| (Short(payload).to_head(), expiry));
         let (mut head, expiry) = match (short, self.counts.peek(id1), u16::try_from(change.count)) {
@@ -314,6 +358,7 @@ impl AssocArena {
         self.heads.update(id1, |head| *head = Head::new(&[], count));
         self.short.remove(id1);
         self.counts.remove(id1);
+        self.tails.update(id1, |tail| *tail = Tail::new(&[], true));
         (0..self.singles.pages())
             .for_each(|page| _ = self.singles.retain(page, |key| key.0 != id1));
     }
@@ -328,7 +373,8 @@ impl AssocArena {
             SHORT => self.short.retain(page, keep),
             HEADS => self.heads.retain(page, keep),
             COUNTS => self.counts.retain(page, keep),
-            _ => self.singles.retain(page, |(id1, _)| keep(id1)),
+            SINGLES => self.singles.retain(page, |(id1, _)| keep(id1)),
+            _ => self.tails.retain(page, keep),
         }
     }
 
@@ -338,7 +384,8 @@ impl AssocArena {
             Some(SHORT) => self.short.shrink(passed_bytes),
             Some(HEADS) => self.heads.shrink(),
             Some(COUNTS) => self.counts.shrink(),
-            _ => self.singles.shrink(),
+            Some(SINGLES) => self.singles.shrink(),
+            _ => self.tails.shrink(),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use tao_model::{AssocRef, Id, ListKey, Query, TimeSpan, Window};
 
-use super::Head;
+use super::{Entries, Head};
 use crate::{Assocs, View};
 
 /// A first fetch brings at least this many entries, which is the whole of nearly every list.
@@ -22,7 +22,12 @@ impl Head {
                     count: self.count(),
                 })
             }
-            Query::Range { window, .. } => self.page(window),
+            Query::Range { window, .. } if window.oldest_first => {
+                self.is_complete().then(|| self.page_from_end(window))
+            }
+            Query::Range { window, .. } => self
+                .page(window)
+                .map(|(entries, more)| View::Page { assocs: Assocs::Packed(entries), more }),
             Query::Assocs { id2s, span, .. } if id2s.len() == 1 => {
                 let found = self.find_one(id2s[0]);
                 (found.is_some() || self.covers(*span)).then(|| View::single(found, *span))
@@ -63,8 +68,23 @@ impl Head {
         self.is_complete() || span.high < span.low || self.last().is_some_and(|c| c.time < span.low)
     }
 
+    /// The page for a window that reads oldest first. The head must be the whole list.
+    fn page_from_end(&self, window: &Window) -> View<'_> {
+        let first = self.rank(|cursor| cursor.time > window.span.high);
+        let end = self.rank(|cursor| {
+            cursor.time >= window.span.low && window.after.is_none_or(|after| cursor > after)
+        });
+        let left =
+            end.saturating_sub(first).saturating_sub(window.skip.try_into().unwrap_or(usize::MAX));
+        let len = left.min(window.limit as usize);
+        let mut entries: Vec<_> = self.entries(first + left - len, len).collect();
+        entries.reverse();
+        View::Page { assocs: Assocs::Picked(entries.into_iter()), more: len < left }
+    }
+
+    /// The entries of a window that reads newest first, and whether more follow.
     #[inline]
-    fn page(&self, window: &Window) -> Option<View<'_>> {
+    pub(super) fn page(&self, window: &Window) -> Option<(Entries<'_>, bool)> {
         let first = self.start_of(window);
         let stop = first.saturating_add(window.limit as usize);
         let end = match window.span.low {
@@ -81,8 +101,7 @@ impl Head {
         } else {
             return None;
         };
-        let entries = self.entries(first, stop.min(end).saturating_sub(first));
-        Some(View::Page { assocs: Assocs::Packed(entries), more })
+        Some((self.entries(first, stop.min(end).saturating_sub(first)), more))
     }
 
     /// The index of a window's first entry. Only a lower bound if it is beyond the head.

@@ -70,6 +70,7 @@ impl<'a> Short<'a> {
             {
                 View::Page { assocs: Assocs::Encoded(all), more: false }
             }
+            Query::Range { window, .. } if window.oldest_first => self.page_from_end(window),
             Query::Range { window, .. } => self.page(window),
             Query::Assocs { id2s, span, .. } => self.pick(id2s, *span),
         })
@@ -80,7 +81,17 @@ impl<'a> Short<'a> {
         EncodedAssocs(self.0.get(1..).unwrap_or_default())
     }
 
-    fn page(self, &Window { after, span, skip, limit }: &Window) -> View<'a> {
+    fn page_from_end(self, window: &Window) -> View<'a> {
+        let mut entries: Vec<_> = self.entries().filter(|it| window.admits(it.cursor())).collect();
+        entries
+            .truncate(entries.len().saturating_sub(window.skip.try_into().unwrap_or(usize::MAX)));
+        entries.reverse();
+        let more = entries.len() > window.limit as usize;
+        entries.truncate(window.limit as usize);
+        View::Page { assocs: Assocs::Picked(entries.into_iter()), more }
+    }
+
+    fn page(self, &Window { after, span, skip, limit, .. }: &Window) -> View<'a> {
         let is_before =
             |it: AssocRef<'_>| it.time > span.high || after.is_some_and(|at| it.cursor() >= at);
         let is_inside = |entry: AssocRef<'_>| entry.time >= span.low;

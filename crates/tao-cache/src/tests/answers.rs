@@ -99,6 +99,18 @@ fn lifetimes_are_jittered_and_an_entry_in_use_asks_for_a_refresh() {
 }
 
 #[test]
+fn the_oldest_page_of_a_long_list_is_a_hit_through_writes_at_both_ends() {
+    let (mut world, list) = (World::new(1 << 20), list(1, 0));
+    let oldest = Query::Range { list, window: Window::oldest(10) };
+    world.grow_list(list, 10_000);
+    world.read(&oldest);
+    for (id2, state) in [(0, None), (20_000, Some((i64::MIN, 0))), (20_001, Some((i64::MAX, 0)))] {
+        world.put_assoc(list, id2, state);
+        assert!(world.hits(&oldest));
+    }
+}
+
+#[test]
 fn a_list_that_has_lost_its_last_entry_is_renewed() {
     let (mut world, list) = (World::new(1 << 20), list(1, 0));
     world.grow_list(list, 1);
@@ -115,7 +127,13 @@ fn any_query(rng: &mut StdRng, list: ListKey, ids: u64) -> Query {
     let span = TimeSpan::new(bound(), bound());
     let after = bound().map(|time| Cursor { time, id2: Id(rng.random_range(0..ids)) });
     let mut near_edges = || *[0, 1, 2, 62, 63, 64, 127, 128, 129, 400].choose(rng).unwrap();
-    let window = Window { after, span, skip: near_edges(), limit: near_edges().max(1) as u32 };
+    let window = Window {
+        after,
+        span,
+        skip: near_edges(),
+        limit: near_edges().max(1) as u32,
+        oldest_first: rng.random_bool(0.4),
+    };
     match rng.random_range(0..6) {
         0 => Query::Object(Id(rng.random_range(0..40))),
         1 => Query::Count(list),

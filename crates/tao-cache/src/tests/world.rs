@@ -104,14 +104,7 @@ impl World {
                 all.truncate(*len as usize);
                 Answer::Head { assocs: all, count }
             }
-            Query::Range { window, .. } => {
-                all.retain(|a| {
-                    window.span.contains(a.time) && window.after.is_none_or(|c| a.cursor() < c)
-                });
-                let mut rest = all.into_iter().skip(window.skip as usize);
-                let assocs = rest.by_ref().take(window.limit as usize).collect();
-                Answer::Page { assocs, more: rest.next().is_some() }
-            }
+            Query::Range { window, .. } => window.page_of(&all),
             Query::Assocs { id2s, span, .. } => {
                 all.retain(|a| span.contains(a.time) && id2s.contains(&a.id2));
                 Answer::Page { assocs: all, more: false }

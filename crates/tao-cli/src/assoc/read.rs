@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::arguments::{self, Freshness};
+use crate::dates::Dates;
 use crate::exit;
 use crate::output::{self, Format};
 use serde_json::json;
@@ -81,6 +82,9 @@ pub(super) struct Paging {
     /// Print the whole list, a page after another
     #[arg(long, conflicts_with = "limit")]
     all: bool,
+    /// Read the list in the opposite order
+    #[arg(long)]
+    oldest_first: bool,
     /// Start after the entry with this time and id2
     #[arg(long, value_name = "TIME:ID2", value_parser = cursor, allow_hyphen_values = true)]
     after: Option<Cursor>,
@@ -105,6 +109,7 @@ pub(super) async fn run(
     command: ReadCommand,
     format: Format,
 ) -> anyhow::Result<()> {
+    let dates = Dates::of(client).await?;
     match command {
         ReadCommand::Get { list, id2s, span, freshness } => {
             let client = freshness.apply(client)?;
@@ -117,7 +122,7 @@ pub(super) async fn run(
                     "the list of {} {} has none of those",
                     list.id1, list.atype
                 ))),
-                found => print(&list, found, format),
+                found => print(&list, found, &dates, format),
             }
         }
         ReadCommand::Count { list, freshness } => {
@@ -126,7 +131,7 @@ pub(super) async fn run(
             output::lines([if format.json { json!({ "count": count }) } else { json!(count) }])
         }
         ReadCommand::Range { mut pos, paging } => {
-            let client = paging.freshness.apply(client)?;
+            let client = paging.client(client)?;
             let read = async |list: &List, after, limit| {
                 client
                     .assoc_range_after(
@@ -138,23 +143,30 @@ pub(super) async fn run(
                     )
                     .await
             };
-            paging.print(read, format).await
+            paging.print(read, &dates, format).await
         }
         ReadCommand::TimeRange { span, paging } => {
-            let client = paging.freshness.apply(client)?;
+            let client = paging.client(client)?;
             let read = async |list: &List, after, limit| {
                 client.assoc_time_range(list.id1, &list.atype, span.times(), after, limit).await
             };
-            paging.print(read, format).await
+            paging.print(read, &dates, format).await
         }
     }
 }
 
 impl Paging {
+    fn client(&self, client: &Client) -> anyhow::Result<Client> {
+        self.freshness
+            .apply(client)
+            .map(|it| if self.oldest_first { it.oldest_first() } else { it })
+    }
+
     /// Reads pages until it has `limit` entries, since a page may be short. JSON is streamed.
     async fn print(
         self,
         mut read: impl AsyncFnMut(&List, Option<Cursor>, u32) -> tao_client::Result<Page>,
+        dates: &Dates,
         format: Format,
     ) -> anyhow::Result<()> {
         let Self { list, mut limit, all, mut after, .. } = self;
@@ -166,9 +178,9 @@ impl Paging {
                 read(&list, after, wanted).await.map_err(exit::refused)?;
             after = assocs.last().map(Assoc::cursor);
             limit = wanted.saturating_sub(assocs.len() as u32);
-            if format.json { print(&list, assocs, format)? } else { held.extend(assocs) }
+            if format.json { print(&list, assocs, dates, format)? } else { held.extend(assocs) }
         }
-        print(&list, held, format)?;
+        print(&list, held, dates, format)?;
         if let Some(last) = after.filter(|_| has_more) {
             output::remark(format!("more follow: go on with --after={}:{}", last.time, last.id2));
         }
@@ -176,7 +188,8 @@ impl Paging {
     }
 }
 
-fn print(list: &List, assocs: Vec<Assoc>, format: Format) -> anyhow::Result<()> {
+fn print(list: &List, mut assocs: Vec<Assoc>, dates: &Dates, format: Format) -> anyhow::Result<()> {
+    assocs.iter_mut().for_each(|it| dates.in_assoc(&list.atype, &mut it.fields));
     if format.json {
         let json = |it: Assoc| {
             json_out::association(

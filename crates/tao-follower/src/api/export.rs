@@ -6,8 +6,7 @@ use std::time::Duration;
 use futures_util::{StreamExt, stream};
 use tao_coherence::ReadThrough;
 use tao_model::schema::AssocType;
-use tao_model::{Assoc, Catalog, Error, ListKey, Reason, Result, Scan, Scanned, Schema, Sweep};
-use tao_proto::peer::{call, reply};
+use tao_model::{Assoc, Catalog, ListKey, Object, Reason, Result, Scan, Scanned, Schema};
 use tao_proto::v1::export_service_server::ExportService;
 use tao_proto::{to_status, v1};
 use tao_rpc::{Backoff, Deadline, Stop};
@@ -44,6 +43,14 @@ impl Exports {
         let Parts { cache, leaders, .. } = self.parts.get()?;
         let first = Arc::clone(&cache.catalog());
         let selection = Selection::parse(&first.schema, &request.otypes, &request.atypes)?;
+        if first
+            .schema
+            .declared_assoc_types()
+            .any(|it| first.schema.is_filling(it.number) && selection.has_atype(it.number))
+        {
+            return Err(tao_model::Cause::SchemaChanging
+                .because("an inverse is still being filled; wait for that with `tao jobs wait`"));
+        }
         let export =
             Export { cache: Arc::clone(cache), leaders: Arc::clone(leaders), selection, first };
         Ok(self.streams.reserve(context)?.open(&self.stop, |sender| export.run(sender)))
@@ -76,11 +83,7 @@ type Page = (Vec<u8>, Option<Scan>);
 impl Export {
     async fn run(self, sender: StreamSender) -> Result<()> {
         let sharding = self.cache.catalog().sharding;
-        let sweeps = [
-            self.selection.has_objects().then_some(Sweep::Objects { after: None }),
-            self.selection.has_assocs().then_some(Sweep::Assocs { after: None }),
-        ];
-        for sweep in sweeps.into_iter().flatten() {
+        for sweep in self.selection.sweeps(self.first.level) {
             let scans = sharding.shards().map(move |shard| Scan { shard, sweep, limit: PAGE_ROWS });
             let mut firsts =
                 stream::iter(scans).map(|scan| self.page(scan)).buffered(SHARDS_AHEAD).boxed();
@@ -118,10 +121,7 @@ impl Export {
     }
 
     async fn try_page(&self, scan: Scan) -> Result<Page> {
-        let call = || call::Kind::Scan(scan.into());
-        let reply = self.leaders.ask(scan.shard, call, Deadline::NONE).await?;
-        let reply::Kind::Scanned(rows) = reply else { return Err(Error::wrong_reply()) };
-        let rows = Scanned::try_from(rows)?;
+        let rows = self.leaders.scan(scan).await?;
         // Grow the limit again, so that a few large rows do not slow the rest of the shard.
         let next =
             scan.after(&rows).map(|next| Scan { limit: PAGE_ROWS.min(next.limit * 2), ..next });
@@ -130,24 +130,26 @@ impl Export {
 
     fn render(&self, schema: &Schema, rows: &Scanned) -> Result<Vec<u8>> {
         let mut out = Vec::new();
-        for object in rows.objects.iter().filter(|object| self.selection.has_otype(object.otype)) {
+        for object in rows.objects.iter().filter(|object| {
+            self.selection.has_otype(object.otype) && !schema.is_dropped(object.otype)
+        }) {
             let otype = schema.object_type(object.otype)?;
+            let object = Object { fields: otype.fields.rewrite(&object.fields), ..*object };
             render::object(&mut out, 1, (&otype.name, &Default::default()), object.borrowed());
         }
         for (list, assoc) in
             rows.assocs.iter().filter(|(list, _)| self.selection.has_atype(list.atype))
         {
             let atype = schema.assoc_type(list.atype)?;
-            // Claims follow from their objects.
-            if Some(list.atype) != schema.claim_type()
-                && self.stands_for_pair(schema, atype, *list, assoc)
-            {
+            // Claims and timers follow from the other rows.
+            if schema.is_declared(list.atype) && self.stands_for_pair(schema, atype, *list, assoc) {
+                let assoc = Assoc { fields: atype.fields.rewrite(&assoc.fields), ..*assoc };
                 render::association(
                     &mut out,
                     2,
                     (&atype.name, &Default::default()),
                     list.id1,
-                    assoc,
+                    &assoc,
                 );
             }
         }

@@ -101,6 +101,7 @@ impl Dispatch for NeighbourCalls {
             | call::Kind::Scan(_)
             | call::Kind::Recall(_)
             | call::Kind::ApplySchema(_)
+            | call::Kind::ListJobs(_)
             | call::Kind::Witness(_)
             | call::Kind::Cancel(_) => Err(unknown_call()),
         }

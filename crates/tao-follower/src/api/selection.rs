@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use tao_model::{Atype, Otype, Result, Schema};
+use tao_model::{Atype, FeatureLevel, Otype, Result, Schema, Sweep};
 
 /// If no type is named, every type is selected, including types that are added later.
 pub struct Selection {
@@ -17,12 +17,24 @@ impl Selection {
         Ok(Self { otypes: otypes.collect::<Result<_>>()?, atypes: atypes.collect::<Result<_>>()? })
     }
 
-    pub fn has_objects(&self) -> bool {
-        self.atypes.is_empty() || !self.otypes.is_empty()
-    }
-
-    pub fn has_assocs(&self) -> bool {
-        self.otypes.is_empty() || !self.atypes.is_empty()
+    /// The scans that find the selected rows. Only a finalized cluster can scan one type alone.
+    pub fn sweeps(&self, level: FeatureLevel) -> Vec<Sweep> {
+        let by_type = level >= FeatureLevel::JOBS;
+        let objects = self
+            .otypes
+            .iter()
+            .map(|it| Sweep::Objects { only: by_type.then_some(*it), after: None });
+        let assocs = self
+            .atypes
+            .iter()
+            .map(|it| Sweep::Assocs { only: by_type.then_some(*it), after: None });
+        let mut sweeps = if self.is_all() {
+            vec![Sweep::OBJECTS, Sweep::ASSOCS]
+        } else {
+            objects.chain(assocs).collect()
+        };
+        sweeps.dedup();
+        sweeps
     }
 
     pub fn has_otype(&self, otype: Otype) -> bool {

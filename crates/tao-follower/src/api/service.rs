@@ -22,7 +22,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::call::{Unary, deadline, respond, timeout};
 use super::operation::RequestContext;
 use super::reply_memory::NoRoom;
-use super::{batch, new_ids, reply_memory};
+use super::{batch, new_ids, object_list, reply_memory};
 use crate::parts::{Parts, WhenReady};
 use crate::read::lookup::Lookup;
 use crate::read::render;
@@ -147,6 +147,17 @@ impl TaoService for Service {
 
     async fn obj_lookup(&self, request: Request<v1::ObjLookupRequest>) -> Unary {
         respond(self.look_up(request).await)
+    }
+
+    async fn obj_list(&self, request: Request<v1::ObjListRequest>) -> Unary {
+        let list = async {
+            let (deadline, Parts { cache, leaders, .. }) = (deadline(&request), self.parts.get()?);
+            let (catalog, account) =
+                (Arc::clone(&cache.catalog()), CallContext::of(request.extensions()).account);
+            let _memory = account.reserve(limits::REPLY_BYTES).await?;
+            deadline.bound(object_list::page(request.into_inner(), &catalog, leaders)).await
+        };
+        respond(list.await)
     }
 
     async fn commit(&self, request: Request<v1::CommitRequest>) -> Unary {

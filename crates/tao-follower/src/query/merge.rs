@@ -15,9 +15,10 @@ pub struct Page {
     pub max_read: u32,
     pub span: TimeSpan,
     pub after: Option<SortKey>,
+    pub oldest_first: bool,
 }
 
-/// An entry's sort key among several lists. A merge runs from the greatest to the least.
+/// An entry's sort key among several lists. A merge runs from the greatest to the least, or the other way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct SortKey {
     pub time: i64,
@@ -34,7 +35,7 @@ pub struct Entry {
 pub struct Merge {
     page: Page,
     lists: Vec<List>,
-    /// The sort key of the first buffered entry of each list that has any.
+    /// The [precedence](Page::precedence) of the first buffered entry of each list that has any.
     firsts: BinaryHeap<(SortKey, usize)>,
     /// The lists whose buffer is empty, but which may have more entries.
     dry: Vec<usize>,
@@ -54,16 +55,32 @@ impl Entry {
 }
 
 impl Page {
-    /// The first window to read from a list. If the list's id1 is less than the cursor's, the
+    /// A key that is greatest for the entry that comes first.
+    fn precedence(&self, key: SortKey) -> SortKey {
+        if self.oldest_first {
+            SortKey { time: !key.time, id2: Id(!key.id2.0), id1: Id(!key.id1.0) }
+        } else {
+            key
+        }
+    }
+
+    /// The first window to read from a list. If the list's id1 comes after the cursor's, the
     /// window includes an entry with the cursor's own time and id2.
     fn first_window(&self, id1: Id, limit: u32) -> Window {
-        let mut window = Window { span: self.span, ..Window::first(limit) };
-        if let Some(SortKey { time, id2, id1: last_id1 }) = self.after {
+        let mirror = |window: Window| if self.oldest_first { window.mirrored() } else { window };
+        let mut window = mirror(Window {
+            span: self.span,
+            oldest_first: self.oldest_first,
+            ..Window::first(limit)
+        });
+        if let Some(after) = self.after {
+            let (own, SortKey { time, id2, id1: last_id1 }) =
+                (self.precedence(SortKey { id1, ..after }), self.precedence(after));
             window.span.high = window.span.high.min(time);
-            let id2 = id2.0.checked_add((id1 < last_id1).into());
+            let id2 = id2.0.checked_add((own.id1 < last_id1).into());
             window.after = id2.map(|id2| Cursor { time, id2: Id(id2) });
         }
-        window
+        mirror(window)
     }
 }
 
@@ -124,9 +141,10 @@ impl Merge {
     fn rank(&mut self, index: usize) {
         let List { id1, buffered, next } = &self.lists[index];
         match buffered.front() {
-            Some(first) => {
-                self.firsts.push((SortKey { time: first.time, id2: first.id2, id1: *id1 }, index))
-            }
+            Some(first) => self.firsts.push((
+                self.page.precedence(SortKey { time: first.time, id2: first.id2, id1: *id1 }),
+                index,
+            )),
             None => self.dry.extend(next.map(|_| index)),
         }
     }
@@ -149,10 +167,11 @@ mod tests {
             let answer = |query| {
                 let Query::Range { list, window } = query else { panic!("not a range") };
                 let rest = all.iter().filter(|it| it.id1 == list.id1).map(|it| it.assoc.clone());
-                let mut rest = rest.filter(|it| {
-                    window.span.contains(it.time)
-                        && window.after.is_none_or(|after| it.cursor() < after)
-                });
+                let mut rest: Vec<_> = rest.filter(|it| window.admits(it.cursor())).collect();
+                if window.oldest_first {
+                    rest.reverse();
+                }
+                let mut rest = rest.into_iter();
                 let assocs: Vec<_> = rest.by_ref().take(window.limit as usize).collect();
                 read += assocs.len();
                 (assocs, rest.next().is_some())
@@ -191,6 +210,7 @@ mod tests {
                 atype: Atype(0),
                 limit: rng.random_range(1..6),
                 max_read: 5,
+                oldest_first: seed % 2 == 1,
                 span,
                 after: None,
             };
@@ -201,8 +221,11 @@ mod tests {
                 page.after = Some(last.sort_key());
                 joined.extend(found);
             }
-            let expected: Vec<_> =
+            let mut expected: Vec<_> =
                 all.into_iter().filter(|it| span.contains(it.assoc.time)).collect();
+            if page.oldest_first {
+                expected.reverse();
+            }
             assert_eq!(joined, expected, "seed {seed}");
         }
     }
@@ -214,8 +237,14 @@ mod tests {
             keys.map(|(id1, id2)| ((id1, id2), tao_model::scramble(id1 * 50 + id2).cast_signed()))
                 .collect(),
         );
-        let page =
-            Page { atype: Atype(0), limit: 20, max_read: 6000, span: TimeSpan::ALL, after: None };
+        let page = Page {
+            atype: Atype(0),
+            limit: 20,
+            max_read: 6000,
+            oldest_first: false,
+            span: TimeSpan::ALL,
+            after: None,
+        };
         let (found, read) = page_of(&all, &(0..200).map(Id).collect::<Vec<_>>(), page);
         assert_eq!(found, all[..20]);
         assert!(read <= 200 + 20 * 4, "{read}");

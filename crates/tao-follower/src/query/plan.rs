@@ -1,14 +1,16 @@
-//! Checks a query's steps, and refuses those that could grow past the bounds.
+//! Checks a query's steps.
 
 use bytes::Bytes;
 use prost::Message;
 use tao_model::schema::FieldRules;
 use tao_model::{
-    Atype, Error, Excerpt, Id, Kind, ListKey, Reason, Result, Schema, TimeSpan, UniqueValue,
+    Atype, Catalog, Error, Excerpt, Id, Kind, ListKey, Reason, Result, Schema, TimeSpan,
+    UniqueValue,
 };
 use tao_proto::v1::step::Read;
-use tao_proto::{request, v1};
+use tao_proto::{features, request, v1};
 
+use super::field_filter::{self, FieldFilter};
 use super::merge::{Page, SortKey};
 use crate::read::{lookup, request as read};
 
@@ -26,8 +28,9 @@ pub struct Step {
     pub action: Action,
     pub filters: Vec<Filter>,
     pub omit: bool,
-    /// The most ids that the step can yield.
-    max_yield: usize,
+    pub field_filters: Vec<FieldFilter>,
+    /// If set, the step yields only this many ids: those that the most lists hold.
+    pub rank: Option<usize>,
 }
 
 pub enum Action {
@@ -47,7 +50,7 @@ pub struct Filter {
     pub keeps_members: bool,
 }
 
-pub fn parse(schema: &Schema, encoded: &[Bytes]) -> Result<Vec<Step>> {
+pub fn parse(catalog: &Catalog, encoded: &[Bytes]) -> Result<Vec<Step>> {
     if encoded.len() > MAX_STEPS {
         let message = format!("steps has {} steps; send {MAX_STEPS} at most", encoded.len());
         return Err(Reason::OverLimit.because(message));
@@ -56,9 +59,22 @@ pub fn parse(schema: &Schema, encoded: &[Bytes]) -> Result<Vec<Step>> {
     for encoded in encoded {
         let step = v1::Step::decode(encoded.as_ref()).map_err(request::malformed)?;
         let name = step.name.clone();
-        steps.push(Step::parse(schema, step, &steps).map_err(|error| within(&name, error))?);
+        let parsed = features::check_step(&step, catalog.level)
+            .and_then(|()| Step::parse(&catalog.schema, step, &steps));
+        steps.push(parsed.map_err(|error| within(&name, error))?);
     }
     Ok(steps)
+}
+
+/// Refuses a step that `verb` too many ids.
+pub fn check_len(verb: &str, ids: usize) -> Result<()> {
+    if ids <= MAX_IDS {
+        return Ok(());
+    }
+    Err(Reason::OverLimit.because(format!(
+        "it {verb} {ids} ids, but 10,000 is the most; lower its limit or those of the steps that \
+         feed it (0 means 100), or use merge or rank"
+    )))
 }
 
 /// Says which step an error is about.
@@ -79,37 +95,31 @@ impl Step {
             );
         }
         let sources = sources(schema, &step, earlier)?;
-        let max_taken =
-            step.ids.len() + sources.iter().map(|index| earlier[*index].max_yield).sum::<usize>();
+        check_len("takes", step.ids.len())?;
         let filters = filters(schema, &step)?;
         let action = Action::parse(schema, step.read)?;
-        let max_yield = match &action {
-            Action::Gather | Action::Objects | Action::Count(_) => max_taken,
-            Action::Get(_, id2s) => max_taken.saturating_mul(id2s.len()),
-            Action::Range(page) => max_taken.saturating_mul(page.limit),
-            Action::Merge(page) => page.limit,
-            Action::Lookup(values) if max_taken == 0 && sources.is_empty() => values.len(),
-            Action::Lookup(_) => {
-                return Err(Reason::Malformed.because("lookup takes no ids; drop ids and ids_from"));
-            }
-        };
-        for (verb, most) in [("take", max_taken), ("yield", max_yield)] {
-            if most > MAX_IDS {
-                return Err(Reason::OverLimit.because(format!(
-                    "it could {verb} {most} ids, but 10,000 is the most; lower its limit or those \
-                     of the steps that feed it (0 means 100), or use merge"
-                )));
-            }
+        if matches!(action, Action::Lookup(_)) && !(step.ids.is_empty() && sources.is_empty()) {
+            return Err(Reason::Malformed.because("lookup takes no ids; drop ids and ids_from"));
+        }
+        if step.rank > 0 && action.listed_type().is_none() {
+            return Err(Reason::Malformed
+                .because("rank is set, but the step reads no lists; use get, range or merge"));
         }
         Ok(Self {
             name: step.name,
             ids: step.ids.into_iter().map(Id).collect(),
             id_field: Some(step.id_field).filter(|name| !name.is_empty()),
             omit: step.omit,
+            field_filters: field_filter::parse(
+                schema,
+                action.listed_type(),
+                matches!(action, Action::Objects | Action::Lookup(_)),
+                step.r#where,
+            )?,
+            rank: (step.rank > 0).then_some(step.rank as usize),
             sources,
             action,
             filters,
-            max_yield,
         })
     }
 }
@@ -166,13 +176,14 @@ impl Action {
 
     fn may_find_int(&self, schema: &Schema, field: &str) -> bool {
         let may_have = |rules: &FieldRules| {
-            rules.accepts_any() || rules.get(field).is_some_and(|rule| rule.kind == Kind::Int)
+            rules.accepts_any()
+                || rules.get(field).is_some_and(|rule| rule.kind.stored() == Kind::Int)
         };
         match self.listed_type() {
             Some(atype) => schema.assoc_type(atype).is_ok_and(|atype| may_have(&atype.fields)),
             None => {
                 matches!(self, Self::Objects | Self::Lookup(_))
-                    && schema.object_types().iter().any(|otype| may_have(&otype.fields))
+                    && schema.declared_object_types().any(|otype| may_have(&otype.fields))
             }
         }
     }
@@ -185,6 +196,7 @@ impl Action {
                 atype: atype.number,
                 limit: read::page(atype, page.limit, None).limit as usize,
                 max_read: atype.limit,
+                oldest_first: page.oldest_first,
                 span: TimeSpan::new(page.low, page.high),
                 after: page.after.map(|at| SortKey {
                     time: at.time,

@@ -26,7 +26,7 @@ pub const READ_BYTES: usize = 256;
 
 pub struct QueryReads<'a> {
     reader: &'a Reader,
-    catalog: &'a Catalog,
+    pub catalog: &'a Catalog,
     options: Options,
     deadline: Deadline,
     account: Account,

@@ -10,10 +10,15 @@ use crate::read::render;
 
 pub fn encode(schema: &Schema, steps: &[Step], results: &[Found]) -> Result<Encoded> {
     let mut out = Vec::new();
-    for (step, found) in steps.iter().zip(results).filter(|(step, _)| !step.omit) {
+    for (step, found) in
+        steps.iter().zip(results).filter(|(step, found)| !step.omit || !found.next.is_empty())
+    {
         wire::nested(&mut out, 1, usize::MAX, |out| {
             wire::string(out, 1, &step.name);
-            wire::nested(out, 2, usize::MAX, |out| result(out, schema, &step.action, found))
+            wire::nested(out, 2, usize::MAX, |out| {
+                cursors(out, found);
+                if step.omit { Ok(()) } else { result(out, schema, &step.action, found) }
+            })
         })?;
     }
     check_size(&out).map(|()| Encoded(out))
@@ -42,6 +47,10 @@ fn result(out: &mut Vec<u8>, schema: &Schema, action: &Action, found: &Found) ->
             check_size(out)?;
         }
     }
+    Ok(())
+}
+
+fn cursors(out: &mut Vec<u8>, found: &Found) {
     wire::varint(out, 5, (!found.next.is_empty()).into());
     for next in &found.next {
         wire::message(
@@ -50,7 +59,6 @@ fn result(out: &mut Vec<u8>, schema: &Schema, action: &Action, found: &Found) ->
             &v1::PageCursor { time: next.time, id2: next.id2.0, id1: next.id1.0 },
         );
     }
-    Ok(())
 }
 
 fn check_size(out: &[u8]) -> Result<()> {

@@ -1,21 +1,24 @@
 //! Runs a query's steps, each as soon as the steps that feed it are done.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tao_model::schema::Type;
 use tao_model::{
-    Answer, Atype, Error, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, TimeSpan,
-    UniqueValue, Value, Window,
+    Answer, Atype, Error, Excerpt, Fields, Id, ListKey, Object, Query, Reason, Result, Schema,
+    TimeSpan, UniqueValue, Value, Window,
 };
 use tokio::sync::SetOnce;
 
+use super::field_filter::{self, FieldFilter};
 use super::merge::{Entry, Merge, Page, SortKey};
-use super::plan::{Action, Filter, Step, within};
+use super::plan::{Action, Filter, Step, check_len, within};
 use super::reads::QueryReads;
 use crate::read::lookup;
 
-/// The most entries that one step may examine while it fills its pages.
+/// The most entries that one step may examine beyond those that fill its pages.
 const MAX_LOOKED_AT: usize = 20_000;
 /// The memory that paging through one list holds while it waits for reads.
 const RANGE_BYTES: usize = 2 << 10;
@@ -38,11 +41,23 @@ pub async fn run(reads: &QueryReads<'_>, steps: &[Step]) -> Result<Vec<Found>> {
     let run = async |step: &Step, result: &SetOnce<Found>| {
         let mut ids = step.ids.clone();
         for source in &step.sources {
-            ids.extend(results[*source].wait().await.ids_in(step.id_field.as_deref())?);
+            let found = results[*source].wait().await;
+            ids.extend(found.ids_in(
+                &reads.catalog.schema,
+                &steps[*source].action,
+                step.id_field.as_deref(),
+            )?);
         }
-        _ = result
-            .set(Run { reads, filters: &step.filters }.step(&step.action, distinct(ids)).await?);
-        Ok(())
+        let ids = distinct(ids);
+        check_len("takes", ids.len())?;
+        let found = Run { reads, filters: &step.filters, field_filters: &step.field_filters }
+            .step(&step.action, ids)
+            .await?;
+        let found = match step.rank {
+            Some(len) => found.ranked(len),
+            None => found,
+        };
+        check_len("yields", found.ids.len()).map(|()| _ = result.set(found))
     };
     let mut runs = Vec::new();
     for (step, result) in steps.iter().zip(&results) {
@@ -63,9 +78,25 @@ impl Found {
         Self { ids, entries, next, ..Self::default() }
     }
 
-    fn ids_in(&self, field: Option<&str>) -> Result<Vec<Id>> {
+    /// Keeps the ids that the most lists hold, with their numbers of lists.
+    fn ranked(self, len: usize) -> Self {
+        let mut lists = BTreeMap::<Id, u64>::new();
+        self.entries.iter().for_each(|entry| *lists.entry(entry.assoc.id2).or_default() += 1);
+        let mut ranked = Vec::from_iter(lists);
+        ranked.sort_by_key(|(_, lists)| Reverse(*lists));
+        let (ids, counts) = ranked.into_iter().take(len).unzip();
+        Self { ids, counts, next: self.next, ..Self::default() }
+    }
+
+    /// `action` is the one that found this.
+    fn ids_in(&self, schema: &Schema, action: &Action, field: Option<&str>) -> Result<Vec<Id>> {
         let Some(field) = field else { return Ok(self.ids.clone()) };
-        let id_in = |fields: &Fields| match fields.decode()?.remove(field) {
+        let id_in = |(of, fields): (Type, &Fields)| match schema
+            .rules(of)
+            .into_iter()
+            .fold(fields.decode()?, |fields, rules| rules.renamed(fields))
+            .remove(field)
+        {
             None => Ok(None),
             Some(Value::Int(id)) => Ok(Some(Id(id.cast_unsigned()))),
             Some(other) => Err(Reason::WrongKind.because(format!(
@@ -74,8 +105,12 @@ impl Found {
                 other.kind()
             ))),
         };
-        let objects = self.objects.iter().map(|object| &object.fields);
-        let all = objects.chain(self.entries.iter().map(|entry| &entry.assoc.fields));
+        let objects =
+            self.objects.iter().map(|object| (Type::Object(object.otype), &object.fields));
+        let all =
+            objects.chain(self.entries.iter().filter_map(|entry| {
+                Some((Type::Assoc(action.listed_type()?), &entry.assoc.fields))
+            }));
         all.filter_map(|fields| id_in(fields).transpose()).collect()
     }
 }
@@ -84,6 +119,7 @@ impl Found {
 struct Run<'a> {
     reads: &'a QueryReads<'a>,
     filters: &'a [Filter],
+    field_filters: &'a [FieldFilter],
 }
 
 impl Run<'_> {
@@ -100,16 +136,33 @@ impl Run<'_> {
             Action::Lookup(values) => self.lookup(values).await,
             Action::Range(page) => self.ranges(&ids, *page).await,
             Action::Merge(page) => {
-                let (entries, next) = self.page(&ids, *page, MAX_LOOKED_AT).await?;
+                let (entries, next) = self.page(&ids, *page, page.limit + MAX_LOOKED_AT).await?;
                 Ok(Found::of_entries(entries, next.into_iter().collect()))
             }
         }
     }
 
+    fn keeps_object(self, object: &Object) -> bool {
+        let otype = self.reads.catalog.schema.object_type(object.otype).ok();
+        // A type that this follower does not know yet fails the query when its reply is written.
+        otype.is_none_or(|it| {
+            !it.is_dropped && field_filter::passes(self.field_filters, &it.fields, &object.fields)
+        })
+    }
+
+    /// The entries that pass every filter.
+    async fn keep_entries(self, atype: Atype, mut entries: Vec<Entry>) -> Result<Vec<Entry>> {
+        let rules = &self.reads.catalog.schema.assoc_type(atype)?.fields;
+        entries
+            .retain(|entry| field_filter::passes(self.field_filters, rules, &entry.assoc.fields));
+        self.apply_filters(entries, |entry| entry.assoc.id2).await
+    }
+
     async fn objects(self, ids: Vec<Id>) -> Result<Found> {
         let answers = self.reads.answers(ids.into_iter().map(Query::Object).collect()).await?;
         let object = |answer| if let Answer::Object(object) = answer { object } else { None };
-        let objects: Vec<_> = answers.into_iter().filter_map(object).collect();
+        let objects: Vec<_> =
+            answers.into_iter().filter_map(object).filter(|it| self.keeps_object(it)).collect();
         Ok(Found {
             ids: objects.iter().map(|object| object.id).collect(),
             objects,
@@ -134,6 +187,7 @@ impl Run<'_> {
         for ((id, value), answer) in held.into_iter().zip(answers) {
             if let Answer::Object(Some(object)) = answer
                 && value.is_in(object.otype, &object.fields)
+                && self.keeps_object(&object)
                 && seen.insert(id)
             {
                 found.ids.push(id);
@@ -159,16 +213,12 @@ impl Run<'_> {
         let entries = id1s.iter().zip(pages).flat_map(|(&id1, (assocs, _))| {
             assocs.into_iter().map(move |assoc| Entry { id1, assoc })
         });
-        let entries: Vec<_> = entries.collect();
-        Ok(Found::of_entries(
-            self.apply_filters(entries, |entry| entry.assoc.id2).await?,
-            Vec::new(),
-        ))
+        Ok(Found::of_entries(self.keep_entries(atype, entries.collect()).await?, Vec::new()))
     }
 
     async fn ranges(self, id1s: &[Id], page: Page) -> Result<Found> {
         let _work = self.reads.reserve(id1s.len().min(RANGES_AT_ONCE) * RANGE_BYTES).await?;
-        let allowance = MAX_LOOKED_AT / id1s.len().max(1);
+        let allowance = page.limit + MAX_LOOKED_AT / id1s.len().max(1);
         let range = |id1: Id| async move {
             let after = page.after.map(|after| SortKey { id1, ..after });
             self.page(&[id1], Page { after, ..page }, allowance).await
@@ -192,7 +242,8 @@ impl Run<'_> {
     ) -> Result<(Vec<Entry>, Option<SortKey>)> {
         let (mut merge, mut kept, mut last) = (Merge::new(page, id1s), Vec::new(), None);
         // With filters, finding one entry beyond the limit is the only proof that more follow.
-        let enough = page.limit + usize::from(!self.filters.is_empty());
+        let enough =
+            page.limit + usize::from(!self.filters.is_empty() || !self.field_filters.is_empty());
         let mut batch_len = enough;
         while kept.len() < enough && allowance > 0 && !merge.has_ended() {
             let mut batch = Vec::new();
@@ -203,7 +254,7 @@ impl Run<'_> {
                 }
             }
             (allowance, last) = (allowance - batch.len(), batch.last().map(Entry::sort_key));
-            kept.extend(self.apply_filters(batch, |entry| entry.assoc.id2).await?);
+            kept.extend(self.keep_entries(page.atype, batch).await?);
             batch_len = LOOKUP_IDS.min(batch_len * 2);
         }
         if kept.len() > page.limit {

@@ -41,17 +41,15 @@ impl Queries {
     ) -> Result<Encoded> {
         let Parts { cache, reader, .. } = self.0.get()?;
         let catalog = Arc::clone(&cache.catalog());
-        let mut steps = plan::parse(&catalog.schema, &request.steps)?;
-        if steps.iter().any(|step| matches!(step.action, plan::Action::Lookup(_))) {
-            catalog.level.require(tao_model::FeatureLevel::COMMITS, "lookup")?;
-        }
+        let mut steps = plan::parse(&catalog, &request.steps)?;
+
         let ids: usize = steps.iter().map(|step| step.ids.len()).sum();
         let first_reads = MAX_FIRST_READS_BYTES.min(ids * READ_BYTES);
         if !account.has_room_for_work(first_reads) {
             // A plan is several times the size of its request, so free it while waiting for room.
             drop(steps);
             drop(account.reserve_work(first_reads).await?);
-            steps = plan::parse(&catalog.schema, &request.steps)?;
+            steps = plan::parse(&catalog, &request.steps)?;
         }
         let _plan = account.charge(ids * ID_BYTES);
         let reads = QueryReads::new(

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tao_cache::View;
 use tao_model::{
-    Answer, Catalog, Excerpt, FeatureLevel, Fields, Id, ObjectRef, Query, Reason, Result, Schema,
-    TimeSpan, UniqueValue,
+    Answer, Catalog, Cause, Excerpt, FeatureLevel, Fields, Id, ObjectRef, Query, Reason, Result,
+    Schema, TimeSpan, UniqueValue,
 };
 use tao_proto::{request, v1};
 
@@ -31,6 +31,12 @@ pub fn parse_value(
     value: Option<v1::Value>,
 ) -> Result<UniqueValue> {
     let otype = schema.object_type_named(otype)?.number;
+    if schema.unclaimed_fields(otype).any(|name| name == field) {
+        return Err(Cause::SchemaChanging.because(format!(
+            "field {} is still being made unique; wait for that with `tao jobs wait`",
+            Excerpt(field)
+        )));
+    }
     let missing = || {
         Reason::Malformed
             .because(format!("the value to find in field {} is missing", Excerpt(field)))

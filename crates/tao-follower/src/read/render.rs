@@ -4,7 +4,7 @@
 
 use tao_cache::{Assocs, View};
 use tao_model::schema::FieldRules;
-use tao_model::{Assoc, Error, Id, Item, ObjectRef, Query, Reason, Result, Schema};
+use tao_model::{Assoc, Error, Fields, Id, Item, ObjectRef, Query, Reason, Result, Schema};
 use tao_proto::wire;
 
 use super::request::{Read, TaggedRead};
@@ -62,6 +62,9 @@ pub fn response(
     let end = out.len() + max_bytes;
     match (view, read.query.item()) {
         (View::Count(count), _) => wire::varint(out, 1, count),
+        (View::Object { object: Some(object), .. }, _) if schema.is_dropped(object.otype) => {
+            return Err(Error::no_object(object.id));
+        }
         (View::Object { object: Some(object), is_hot }, _) => {
             if object.version.0 == read.known_version {
                 wire::varint(out, 2, 1);
@@ -131,7 +134,7 @@ pub fn association(
 #[inline]
 fn assocs(out: &mut Vec<u8>, rules: &FieldRules, assocs: Assocs<'_>, end: usize) -> bool {
     if let Assocs::Encoded(encoded) = &assocs
-        && !rules.has_defaults()
+        && rules.reads_as_stored()
         && out.len() + encoded.as_bytes().len() <= end
     {
         out.extend_from_slice(encoded.as_bytes());
@@ -154,6 +157,18 @@ fn assocs(out: &mut Vec<u8>, rules: &FieldRules, assocs: Assocs<'_>, end: usize)
 
 #[inline]
 pub fn fields(out: &mut Vec<u8>, rules: &FieldRules, stored: &[u8]) {
+    if rules.has_former_names(stored) {
+        return append_fields(
+            out,
+            rules,
+            rules.rewrite(&Fields::from_encoded(stored.to_vec())).as_bytes(),
+        );
+    }
+    append_fields(out, rules, stored);
+}
+
+#[inline]
+fn append_fields(out: &mut Vec<u8>, rules: &FieldRules, stored: &[u8]) {
     out.extend_from_slice(stored);
     rules.defaults_for(stored).for_each(|default| out.extend_from_slice(default));
 }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use tao_model::schema::AssocType;
 use tao_model::{
-    Catalog, Excerpt, ListKey, Mark, Position, Query, Reason, Result, Shard, TimeSpan, Token,
-    Window, limits,
+    Catalog, Excerpt, FeatureLevel, ListKey, Mark, Position, Query, Reason, Result, Shard,
+    TimeSpan, Token, Window, limits,
 };
 use tao_proto::{request, v1};
 
@@ -75,7 +75,11 @@ impl ReadRequest for v1::AssocRangeRequest {
 
     fn parse(self, catalog: &Catalog) -> Result<Read> {
         let (list, atype) = list(catalog, self.id1, &self.atype)?;
-        let window = Window { skip: self.pos, ..page(atype, self.limit, self.after) };
+        let window = Window {
+            skip: self.pos,
+            oldest_first: order(catalog, self.oldest_first)?,
+            ..page(atype, self.limit, self.after)
+        };
         Read::new(catalog, Query::Range { list, window }, atype.max_staleness, self.options)
     }
 }
@@ -87,10 +91,19 @@ impl ReadRequest for v1::AssocTimeRangeRequest {
         let (list, atype) = list(catalog, self.id1, &self.atype)?;
         let window = Window {
             span: TimeSpan::new(self.low, self.high),
+            oldest_first: order(catalog, self.oldest_first)?,
             ..page(atype, self.limit, self.after)
         };
         Read::new(catalog, Query::Range { list, window }, atype.max_staleness, self.options)
     }
+}
+
+/// Other servers must know `oldest_first` too, or they would answer newest first.
+fn order(catalog: &Catalog, oldest_first: bool) -> Result<bool> {
+    if oldest_first {
+        catalog.level.require(FeatureLevel::JOBS, "oldest_first")?;
+    }
+    Ok(oldest_first)
 }
 
 fn list<'a>(

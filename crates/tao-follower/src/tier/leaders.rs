@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use tao_coherence::Source;
-use tao_model::{Cause, Error, Mark, Position, Query, Reading, Result, Shard, Sharding, Update};
+use tao_model::{
+    Cause, Error, Mark, Position, Query, Reading, Result, Scan, Scanned, Shard, Sharding, Update,
+};
 use tao_proto::peer::{call, reply};
 use tao_proto::{peer, updates_within, v1};
 use tao_rpc::Deadline;
@@ -70,6 +72,14 @@ impl Leaders {
         match self.send_pull(after, None, true).await {
             Err(_) if !exact => self.send_pull(after, Some(Position(0)), true).await,
             restarted => restarted,
+        }
+    }
+
+    /// Reads a page of a shard's rows from its primary.
+    pub async fn scan(&self, scan: Scan) -> Result<Scanned> {
+        match self.ask(scan.shard, || call::Kind::Scan(scan.into()), Deadline::NONE).await? {
+            reply::Kind::Scanned(rows) => rows.try_into(),
+            _ => Err(Error::wrong_reply()),
         }
     }
 

@@ -100,9 +100,11 @@ impl Watcher {
     }
 
     fn wants(&self, schema: &Schema, change: &Change) -> bool {
-        let has_atype = |atype| Some(atype) != schema.claim_type() && self.types.has_atype(atype);
+        let has_atype = |atype| schema.is_declared(atype) && self.types.has_atype(atype);
         let has_type = match change {
-            Change::Object { otype, .. } => self.types.has_otype(*otype),
+            Change::Object { otype, .. } => {
+                !schema.is_dropped(*otype) && self.types.has_otype(*otype)
+            }
             Change::Assoc(change) => has_atype(change.key.list.atype),
             Change::Recounted { list, .. } => has_atype(list.atype),
         };

@@ -13,6 +13,7 @@ use tao_server::telemetry::metrics;
 
 use super::relay::{self, Relayed};
 use crate::changelog::{Changelog, history};
+use crate::jobs::listing;
 use crate::read::scan;
 use crate::topology::databases::Databases;
 use crate::topology::schema_change;
@@ -57,15 +58,18 @@ impl Dispatch for Calls {
                 }
             }
             call::Kind::Scan(scan) => {
-                Handling::Read(scan::page(Arc::clone(databases), scan).boxed())
+                Handling::Read(scan::answer(Arc::clone(databases), scan).boxed())
             }
             call::Kind::Recall(request) => {
                 let history = history::History::new(databases, changelog);
                 Handling::Read(history.answer(request).boxed())
             }
             call::Kind::ApplySchema(request) => Handling::Write(
-                schema_change::apply(Arc::clone(databases), request, deadline).boxed(),
+                schema_change::apply(Arc::clone(&router.executor), request, deadline).boxed(),
             ),
+            call::Kind::ListJobs(request) => {
+                Handling::Read(listing::answer(Arc::clone(databases), request).boxed())
+            }
             call::Kind::Ping(_) => {
                 Handling::Answered(reply::Kind::Pong(databases.placement().pong()))
             }

@@ -11,8 +11,10 @@ use tao_proto::{marks_within, peer, write};
 use tao_rpc::{Deadline, Handling, unknown_call};
 
 use crate::changelog::Changelog;
+use crate::jobs::listing;
 use crate::topology::database::no_primary;
 use crate::topology::databases::Databases;
+use crate::topology::schema_change::barriers;
 use crate::write::commit::phase::Phase;
 use crate::write::intent_batch;
 use crate::write::router::Router;
@@ -56,6 +58,21 @@ pub fn accept(
         relay::Kind::ApplySchema(request) => {
             placement.catalog_database().check_primary()?;
             return Ok(Relayed::AsIfLocal(call::Kind::ApplySchema(request)));
+        }
+        relay::Kind::SchemaBarrier(barrier) => {
+            let executor = Arc::clone(&router.executor);
+            let answer = async move {
+                barriers::raise(&executor, barrier)
+                    .await
+                    .map(|()| reply::Kind::Pong(Default::default()))
+            };
+            return Ok(Relayed::Handled(Handling::Write(answer.boxed())));
+        }
+        relay::Kind::JobsOf(call) => {
+            let databases = Arc::clone(&router.executor.databases);
+            let answer =
+                async move { listing::of_shards(&databases, call).await.map(reply::Kind::Jobs) };
+            return Ok(Relayed::Handled(Handling::Read(answer.boxed())));
         }
         relay::Kind::HeadsOf(name) => {
             let database = placement.named(&name).ok_or_else(no_primary)?;

@@ -13,12 +13,15 @@ use tao_model::{
 use tokio::sync::watch;
 use tokio::time::Instant;
 
+use super::agenda::Agenda;
+
 /// The size at which an update, or a list of updates, stops growing.
 pub const UPDATE_BYTES: usize = 1 << 20;
 
 pub struct Feed {
     recent: Mutex<Recent>,
     moved: watch::Sender<()>,
+    pub agenda: Agenda,
 }
 
 struct Recent {
@@ -45,7 +48,7 @@ impl Feed {
     pub fn new(sharding: Sharding, max_bytes: usize) -> Self {
         let shards = vec![ShardFeed::default(); sharding.count()];
         let recent = Mutex::new(Recent { shards, order: VecDeque::new(), bytes: 0, max_bytes });
-        Self { recent, moved: watch::Sender::new(()) }
+        Self { recent, moved: watch::Sender::new(()), agenda: Agenda::new(sharding) }
     }
 
     pub fn record(&self, updates: &[Update]) {
@@ -54,6 +57,7 @@ impl Feed {
             updates.iter().fold(false, |has_moved, update| recent.record(update) | has_moved);
         recent.trim();
         drop(recent);
+        updates.iter().for_each(|update| self.agenda.note(update));
         if has_moved {
             self.moved.send_replace(());
         }

@@ -61,7 +61,7 @@ impl Dispatcher {
     }
 
     /// Delivers every intent that is still stored for a route.
-    pub(super) async fn flush(&self, route: Route) -> Result<Delivered> {
+    pub async fn flush(&self, route: Route) -> Result<Delivered> {
         self.databases.primary_of_shard(route.to)?;
         self.complete(self.send_stored(route, Sequence(0), Sequence(u64::MAX)).await?).await
     }

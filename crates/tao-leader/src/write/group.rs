@@ -64,12 +64,17 @@ impl GroupCommit<'_> {
             }
             let _spans = trace::shared(jobs.iter().map(|job| &job.span), "SQL transaction");
             let tasks: Vec<_> = jobs.iter().map(|job| &job.task).collect();
-            let shards: BTreeSet<_> = tasks.iter().flat_map(|task| &task.shards).copied().collect();
-            let seen = self.changelog.feed.seen(shards);
+
             let (catalog, began) =
                 (Arc::clone(&self.databases.placement().catalog), Instant::now());
-            let committed =
-                transaction::commit(&permit, self.database, &catalog, (&seen, wait), &tasks).await;
+            let committed = transaction::commit(
+                &permit,
+                self.database,
+                &catalog,
+                (&self.changelog.feed, wait),
+                &tasks,
+            )
+            .await;
             self.note_health(committed.as_ref().err(), began);
             match committed {
                 Ok(plan) => self.acknowledge(jobs, plan),

@@ -16,6 +16,9 @@ use tao_proto::{routing, v1};
 
 use super::commit::phase::Prepared;
 
+/// The detail in which a write that met a schema barrier names the version that it must be parsed under.
+pub const NEEDED_SCHEMA: &str = "schema_version";
+
 #[derive(Serialize, Deserialize)]
 pub enum Outcome {
     /// The write is applied or refused, and no other database has a part to apply.
@@ -132,13 +135,20 @@ impl From<Halt> for Outcome {
 }
 
 /// Makes a reply's token cover the changes that later transactions made for the same write.
+///
+/// Only the inverses of evicted entries can take a write past the shards that its token may name.
+/// They come last in `updates`, and are then left out.
 pub fn extend_token(reply: &mut Reply, updates: &[Update]) {
+    let most =
+        if let Reply::Commit(_) = reply { Token::MAX_SHARDS } else { Token::SINGLE_WRITE_SHARDS };
     let Some(text) = routing::token_of(reply).filter(|_| !updates.is_empty()) else { return };
     let Some(Token { cluster, marks }) = Token::decode(text) else { return };
     let mut highest = BTreeMap::new();
     for Mark { shard, position } in marks.into_iter().chain(updates.iter().map(Update::head_mark)) {
-        let known = highest.entry(shard).or_insert(Position(0));
-        *known = position.max(*known);
+        if highest.len() < most || highest.contains_key(&shard) {
+            let known = highest.entry(shard).or_insert(Position(0));
+            *known = position.max(*known);
+        }
     }
     let marks = highest.into_iter().map(|(shard, position)| Mark { shard, position }).collect();
     *text = Token { cluster, marks }.encode();

@@ -3,11 +3,13 @@
 
 use std::iter;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::FutureExt;
 use prost::Message;
 use tao_model::{AssocKey, Catalog, Error, Id, Mutation, Result, Shard, Write};
 use tao_proto::peer::{relay, reply};
+use tao_proto::v1::outcome::Reply;
 use tao_proto::{updates_within, v1, write};
 use tao_rpc::Deadline;
 
@@ -16,11 +18,16 @@ use super::commit::coordinator;
 use super::commit::executor::{Executed, Executor};
 use super::commit::phase::{Phase, Proposal};
 use super::dispatcher::Dispatcher;
-use super::outcome::Outcome;
+use super::outcome::{NEEDED_SCHEMA, Outcome};
 use super::task::{self, Task};
 use super::writer::Writer;
 use crate::changelog::Changelog;
 use crate::topology::databases::{Databases, Primary};
+
+/// A larger write is not copied in case it meets a schema barrier. Its caller then has to retry.
+const MAX_REPEATED_BYTES: usize = 128 << 10;
+const SCHEMA_WAIT: Duration = Duration::from_secs(6);
+const SCHEMA_POLL: Duration = Duration::from_millis(20);
 
 #[derive(Clone)]
 pub struct Router {
@@ -59,7 +66,45 @@ impl Router {
         Self { databases, changelog, executor: Arc::new(executor) }
     }
 
+    /// A write that meets a schema barrier is made again under the new schema, so that changing a
+    /// schema fails no call.
     pub fn write(&self, operation: v1::Operation, deadline: Deadline) -> Result<Writing> {
+        let spare = (operation.encoded_len() <= MAX_REPEATED_BYTES).then(|| operation.clone());
+        let (writing, router) = (self.write_once(operation, deadline)?, self.clone());
+        Ok(Box::pin(async move {
+            let acknowledged = writing.await?;
+            let Reply::Error(error) = &acknowledged.reply else { return Ok(acknowledged) };
+            let needed = error.metadata.get(NEEDED_SCHEMA).and_then(|it| it.parse().ok());
+            match needed.zip(spare) {
+                Some((version, operation)) if router.wait_for_schema(version, deadline).await => {
+                    router.write_once(operation, deadline)?.await
+                }
+                _ => Ok(acknowledged),
+            }
+        }))
+    }
+
+    /// Returns false if the schema does not arrive in time.
+    async fn wait_for_schema(&self, version: u64, deadline: Deadline) -> bool {
+        let deadline = deadline.earlier(Deadline::after(SCHEMA_WAIT));
+        while self.databases.placement().catalog.schema_version() < version {
+            if deadline.has_passed() {
+                return false;
+            }
+            tokio::time::sleep(SCHEMA_POLL).await;
+        }
+        true
+    }
+
+    /// Makes a job's write, which was planned under `catalog`. Its home's primary must be here.
+    pub async fn write_for_job(&self, write: Write, catalog: &Arc<Catalog>) -> Result<()> {
+        let bytes = write.mutations.len() * size_of::<Mutation>();
+        let parsed = Parsed { write: Arc::new(write), bytes, catalog: Arc::clone(catalog) };
+        let reply = self.submit(parsed, Deadline::NONE)?.await?.reply;
+        if let Reply::Error(error) = reply { Err(error.into()) } else { Ok(()) }
+    }
+
+    fn write_once(&self, operation: v1::Operation, deadline: Deadline) -> Result<Writing> {
         // If every primary is here, the write cannot be relayed, so skip cloning the request.
         if self.databases.placement().databases.iter().all(|it| it.check_primary().is_ok()) {
             return self.write_here(operation, deadline);

@@ -30,10 +30,17 @@ pub enum Work {
 /// Whether a write needs only the rows of its home shard, and inverses that an intent can carry.
 /// A plain write that turns out to change a unique value is blocked, and then runs as a commit.
 pub fn is_plain(write: &Write, catalog: &Catalog) -> bool {
-    let ([mutation], None, schema) = (write.mutations.as_slice(), write.commit, &catalog.schema)
-    else {
+    let (Some(mutation), schema) = (write.as_single(), &catalog.schema) else {
         return false;
     };
+    // Such a pair is judged by both of its sides.
+    if schema.is_filling_any_inverse()
+        && write
+            .targets()
+            .any(|it| matches!(it, Target::Assoc(key) if schema.is_filling(key.list.atype)))
+    {
+        return false;
+    }
     if let Mutation::AddObject(new) = mutation {
         return schema.unique_values(new.otype, &new.fields).is_ok_and(|values| values.is_empty());
     }

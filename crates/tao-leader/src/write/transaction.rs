@@ -3,30 +3,32 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tao_model::{Catalog, Event, Mark, Shard};
-use tao_store::{Effects, Store, StoreError, Transaction};
+use tao_model::{Catalog, Event, Shard};
+use tao_store::{Effects, Needs, Store, StoreError, Transaction};
 
 use super::plan::{self, Plan};
 use super::task::Task;
+use crate::changelog::feed::Feed;
 use crate::topology::database::Database;
 use crate::topology::limiter::Permit;
 
 const ATTEMPTS: u32 = 3;
+/// A list's oldest entry changes between two beginnings only if another leader writes the list.
+const MAX_WIDENINGS: usize = 3;
 const BACKOFF: Duration = Duration::from_millis(20);
 
-/// Returns the committed plan. After [`StoreError::Unavailable`], the outcome is unknown. `shards`
-/// holds the highest position seen on each of the writes' shards, in shard order, and how long to
-/// wait for the shards' locks.
+/// Returns the committed plan. After [`StoreError::Unavailable`], the outcome is unknown. `wait` is
+/// how long to wait for the shards' locks.
 pub async fn commit(
     permit: &Permit<'_>,
     database: &Database,
     catalog: &Catalog,
-    shards: (&[Mark], Duration),
+    (feed, wait): (&Feed, Duration),
     tasks: &[&Task],
 ) -> Result<Plan, StoreError> {
     let (store, mut attempt) = (&*database.store, 1);
     loop {
-        let error = match permit.run(prepare(database, catalog, shards, tasks)).await {
+        let error = match permit.run(prepare(database, catalog, (feed, wait), tasks)).await {
             Ok((transaction, plan)) => match permit.run(transaction.commit()).await {
                 Ok(()) => return Ok(plan),
                 Err(_) if was_committed(permit, store, &plan.effects).await? => return Ok(plan),
@@ -47,19 +49,43 @@ pub async fn commit(
 async fn prepare(
     Database { store, clock, .. }: &Database,
     catalog: &Catalog,
-    (seen, wait): (&[Mark], Duration),
+    (feed, wait): (&Feed, Duration),
     tasks: &[&Task],
 ) -> Result<(Box<dyn Transaction>, Plan), StoreError> {
-    let shards: BTreeSet<Shard> = seen.iter().map(|mark| mark.shard).collect();
-    let needs = plan::needs(catalog, tasks);
-    let (mut transaction, rows) = store.try_begin(catalog, (&shards, wait), &needs).await?;
-    // Writing now would reuse positions. The tailer will notice too, and start a new epoch.
-    if transaction.marks().iter().zip(seen).any(|(found, seen)| found.position < seen.position) {
-        return Err(StoreError::Unavailable("it has gone back in time".into()));
+    let begin = async |shards: &BTreeSet<Shard>, needs: &Needs| {
+        let seen = feed.seen(shards.iter().copied());
+        let (transaction, rows) = store.try_begin(catalog, (shards, wait), needs).await?;
+        // Writing now would reuse positions. The tailer will notice too, and start a new epoch.
+        if transaction.marks().iter().zip(seen).any(|(found, seen)| found.position < seen.position)
+        {
+            return Err(StoreError::Unavailable("it has gone back in time".into()));
+        }
+        Ok((transaction, rows))
+    };
+    let mut shards: BTreeSet<_> = tasks.iter().flat_map(|task| &task.shards).copied().collect();
+    let mut needs = plan::needs(catalog, tasks);
+    let (mut transaction, mut rows) = begin(&shards, &needs).await?;
+    // Shards are locked in order, so one that an eviction needs cannot be added to this transaction.
+    for _ in 0..MAX_WIDENINGS {
+        let (mut wider_shards, mut wider_needs) =
+            if rows.oldest.is_empty() { break } else { (shards.clone(), needs.clone()) };
+        if !plan::widen(catalog, &rows, &mut wider_shards, &mut wider_needs) {
+            break;
+        }
+        transaction.commit().await?;
+        match begin(&wider_shards, &wider_needs).await {
+            Ok(wider) => ((transaction, rows), shards, needs) = (wider, wider_shards, wider_needs),
+            // The writes need not wait for an eviction, which their lists' timers can make later.
+            Err(StoreError::Locked(_) | StoreError::Moving(_) | StoreError::TooLarge) => {
+                (transaction, rows) = begin(&shards, &needs).await?;
+                break;
+            }
+            Err(error) => return Err(error),
+        }
     }
     let effects =
         Effects { commit_id: rand::random(), now_ms: clock.unix_ms(), ..Effects::default() };
-    let plan = plan::plan(catalog, transaction.marks(), rows, effects, tasks);
+    let plan = plan::plan(catalog, transaction.marks(), (&needs, rows), effects, tasks);
     transaction.apply(catalog, &plan.effects).await?;
     Ok((transaction, plan))
 }

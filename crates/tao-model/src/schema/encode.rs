@@ -4,6 +4,12 @@ use super::{AssocType, ObjectType};
 use crate::{FieldMap, Fields, Reason, Result, Value, limits};
 
 impl ObjectType {
+    /// As [`Self::encode`], for a new object, which gets the present defaults.
+    pub fn encode_new(&self, mut fields: FieldMap) -> Result<Fields> {
+        self.fields.store_defaults(&mut fields);
+        self.encode(fields)
+    }
+
     /// The fields as they would be stored, if an object of this type may have them.
     pub fn encode(&self, mut fields: FieldMap) -> Result<Fields> {
         self.fields.check(&self.name, &fields)?;
@@ -22,6 +28,12 @@ impl ObjectType {
 }
 
 impl AssocType {
+    /// As [`Self::encode`], for a new association, which gets the present defaults.
+    pub fn encode_new(&self, mut fields: FieldMap) -> Result<Fields> {
+        self.fields.store_defaults(&mut fields);
+        self.encode(fields)
+    }
+
     /// The fields as they would be stored, if an association of this type may have them.
     pub fn encode(&self, fields: FieldMap) -> Result<Fields> {
         self.fields.check(&self.name, &fields)?;

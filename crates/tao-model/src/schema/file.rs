@@ -22,9 +22,12 @@ pub struct SchemaFile {
     pub object_arena: ArenaSection,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct ObjectSection {
+    pub renamed_from: Option<Name>,
+    pub label: Option<Name>,
+    pub expires_after: Option<Expiry>,
     pub fields: Option<FieldsSection>,
     pub table: Option<Name>,
     pub max_staleness: Option<Span>,
@@ -33,6 +36,11 @@ pub struct ObjectSection {
 #[derive(Clone, Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct AssocSection {
+    pub renamed_from: Option<Name>,
+    pub keep: Option<Keep>,
+    pub expires_after: Option<Expiry>,
+    #[serde(default)]
+    pub owns: bool,
     pub fields: Option<FieldsSection>,
     pub inverse: Option<Name>,
     pub from: Option<Name>,
@@ -91,6 +99,36 @@ impl TryFrom<toml::Value> for Span {
     }
 }
 
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "Span")]
+pub struct Expiry(pub Duration);
+
+impl TryFrom<Span> for Expiry {
+    type Error = &'static str;
+
+    fn try_from(Span(time): Span) -> Result<Self, Self::Error> {
+        let allowed = Duration::from_millis(1)..=Duration::from_hours(24 * 366 * 100);
+        allowed
+            .contains(&time)
+            .then_some(Self(time))
+            .ok_or("expires_after must be from 1 ms to 100 years")
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(try_from = "i64")]
+pub struct Keep(pub u64);
+
+impl TryFrom<i64> for Keep {
+    type Error = &'static str;
+
+    fn try_from(entries: i64) -> Result<Self, Self::Error> {
+        (entries > 0)
+            .then_some(Self(entries.cast_unsigned()))
+            .ok_or("keep must be at least 1; leave it out to keep every entry")
+    }
+}
+
 #[derive(Clone, PartialEq, Deserialize)]
 pub struct FieldsSection(BTreeMap<Name, Field>);
 
@@ -115,32 +153,41 @@ impl TryFrom<toml::Value> for Field {
     type Error = String;
 
     fn try_from(value: toml::Value) -> Result<Self, String> {
-        let (kind, default, unique) = match value {
+        let (kind, default, unique, former) = match value {
             toml::Value::Table(mut table) => {
-                let parts = (table.remove("type"), table.remove("default"), table.remove("unique"));
+                let parts = (
+                    table.remove("type"),
+                    table.remove("default"),
+                    table.remove("unique"),
+                    table.remove("renamed_from"),
+                );
                 if let Some(key) = table.keys().next() {
                     return Err(format!(
-                        "a field takes `type`, `default` and `unique`, not {}",
+                        "a field takes `type`, `default`, `unique` and `renamed_from`, not {}",
                         Excerpt(key)
                     ));
                 }
                 parts
             }
-            other => (Some(other), None, None),
+            other => (Some(other), None, None, None),
         };
         let kind = kind.and_then(|kind| kind.as_str()?.parse().ok());
-        let kind =
-            kind.ok_or(r#"a field's type is "string", "int", "float", "bool" or "bytes""#)?;
+        let kind = kind.ok_or(
+            r#"a field's type is "string", "int", "float", "bool", "bytes", "time" or "json""#,
+        )?;
         let default = default.map(|value| default_value(kind, value)).transpose()?;
         let is_unique = unique.map_or(Some(false), |it| it.as_bool());
         let is_unique = is_unique.ok_or("write `unique = true` or `unique = false`")?;
-        if is_unique && matches!(kind, Kind::Float | Kind::Bool) {
+        if is_unique && matches!(kind, Kind::Float | Kind::Bool | Kind::Json) {
             return Err(format!("a {kind} cannot be unique; only a string, int or bytes can"));
         }
         if is_unique && default.is_some() {
             return Err("a unique field cannot have a default, since objects would share it".into());
         }
-        Ok(Self(FieldRule { kind, default, is_unique }))
+        let renamed_from = former
+            .map(|it| it.as_str().map(Into::into).ok_or("write the former name in quotes"))
+            .transpose()?;
+        Ok(Self(FieldRule { kind, default, is_unique, renamed_from }))
     }
 }
 
@@ -152,7 +199,11 @@ fn default_value(kind: Kind, value: toml::Value) -> Result<Value, String> {
         }
         (Kind::String, Toml::String(text)) => Ok(Value::String(text)),
         (Kind::Bytes, Toml::String(text)) => Ok(Value::Bytes(text.into_bytes())),
-        (Kind::Int, Toml::Integer(n)) => Ok(Value::Int(n)),
+        (Kind::Json, Toml::String(text)) => match super::rules::check_json(&text) {
+            Ok(()) => Ok(Value::String(text)),
+            Err(problem) => Err(format!("the default {problem}")),
+        },
+        (Kind::Int | Kind::Time, Toml::Integer(n)) => Ok(Value::Int(n)),
         (Kind::Float, Toml::Integer(n)) => Ok(Value::Float(n as f64)),
         (Kind::Float, Toml::Float(x)) if x.is_nan() => Err("a default cannot be nan".into()),
         (Kind::Float, Toml::Float(x)) => Ok(Value::Float(x)),

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use super::file::{AssocSection, Name, ObjectSection, SchemaFile, Span};
 use super::{
-    ArenaPolicy, AssocType, CLAIM_TYPE, FieldRules, Numbering, ObjectType, Schema, SchemaError,
+    ArenaPolicy, AssocType, CLAIM_TYPE, DROPPED, FieldRules, History, Numbering, ObjectType,
+    Schema, SchemaError,
 };
+use crate::job::TYPE_NUMBERS;
 use crate::{Atype, Otype};
 
 const MAX_TYPES: usize = 1000;
@@ -20,8 +22,9 @@ const MAX_UNIQUE: usize = 3;
 impl Schema {
     /// Types in `known` keep their numbers and must all be present. New ones get the next numbers.
     pub fn parse(source: &str, known: &Numbering) -> Result<Self, SchemaError> {
-        let mut file = SchemaFile::parse(source)?;
-        declare_inverses(&mut file.assocs)?;
+        let mut file = SchemaFile::parse(source)?.with_inverses()?;
+        let renames_types = file.objects.values().any(|it| it.renamed_from.is_some())
+            || file.assocs.values().any(|it| it.renamed_from.is_some());
         let has_unique = file.objects.values().flat_map(|it| &it.fields).any(|it| it.has_unique());
         if has_unique || known.assocs.iter().any(|name| name == CLAIM_TYPE) {
             file.assocs.insert(Name(CLAIM_TYPE.into()), AssocSection::default());
@@ -48,12 +51,20 @@ impl Schema {
             arena(file.object_arena.share.or(Some(half)), file.object_arena.lifetime)
                 .map_err(at("object_arena".into()))?;
         let claim_type = numbers.get(CLAIM_TYPE).copied();
-        Ok(Self { source: source.to_owned(), objects, assocs, object_arena, claim_type })
+        let (source, history) = (source.to_owned(), History::default());
+        Ok(Self { source, objects, assocs, object_arena, claim_type, history, renames_types }
+            .with_history(known.history.clone()))
     }
 
     /// By default, objects get as much memory as all association types together.
     pub(super) fn default_object_share(assocs: &[AssocType]) -> f64 {
-        assocs.iter().map(|t| t.arena.share).sum::<f64>().clamp(1.0, 1e6)
+        assocs.iter().filter(|t| !t.is_dropped).map(|t| t.arena.share).sum::<f64>().clamp(1.0, 1e6)
+    }
+}
+
+impl SchemaFile {
+    pub(super) fn with_inverses(mut self) -> Result<Self, SchemaError> {
+        declare_inverses(&mut self.assocs).map(|()| self)
     }
 }
 
@@ -101,7 +112,7 @@ fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), Sch
     Ok(())
 }
 
-fn in_number_order<T>(
+fn in_number_order<T: Default>(
     group: &str,
     mut sections: BTreeMap<Name, T>,
     known: &[String],
@@ -111,15 +122,19 @@ fn in_number_order<T>(
     }
     let mut ordered = Vec::new();
     for name in known {
-        let section = sections.remove(&Name(name.clone())).ok_or_else(|| {
-            SchemaError(format!(
-                "{group}.{name} is missing, but the database may hold data of that type; \
-                 keep it in the schema, or use another database"
-            ))
-        })?;
+        let section = sections
+            .remove(&Name(name.clone()))
+            .or_else(|| name.starts_with(DROPPED).then(T::default));
+        let section = section
+            .ok_or_else(|| SchemaError(format!("{group}.{name} has a number, but no section")))?;
         ordered.push((name.clone(), section));
     }
     ordered.extend(sections.into_iter().map(|(name, section)| (name.0, section)));
+    if ordered.len() > TYPE_NUMBERS.into() {
+        return Err(at(group.into())(format!(
+            "a cluster may have had at most {TYPE_NUMBERS} types, dropped ones included"
+        )));
+    }
     Ok(ordered)
 }
 
@@ -133,7 +148,22 @@ fn object_type(number: Otype, name: &str, section: ObjectSection) -> Result<Obje
         check_table(table, &fields)?;
     }
     let max_staleness = section.max_staleness.map(|span| span.0);
-    Ok(ObjectType { number, name: name.to_owned(), fields, table, max_staleness })
+    let label = section.label.map(|label| label.0);
+    if let Some(label) = &label {
+        fields.rule(name, label).map_err(|error| format!("its label is unknown: {error}"))?;
+    }
+    let (expires_after, is_dropped) =
+        (section.expires_after.map(|it| it.0), name.starts_with(DROPPED));
+    Ok(ObjectType {
+        number,
+        name: name.to_owned(),
+        fields,
+        table,
+        max_staleness,
+        label,
+        expires_after,
+        is_dropped,
+    })
 }
 
 fn assoc_type(
@@ -165,6 +195,10 @@ fn assoc_type(
         ends: [end("from", section.from)?, end("to", section.to)?],
         inverse: section.inverse.and_then(|inverse| numbers.get(&inverse.0).copied()),
         is_implied: section.is_implied,
+        is_dropped: name.starts_with(DROPPED),
+        owns: section.owns,
+        keep: section.keep.map(|it| it.0),
+        expires_after: section.expires_after.map(|it| it.0),
         limit,
         arena: arena(section.share, section.lifetime)?,
         max_staleness: section.max_staleness.map(|span| span.0),

@@ -81,6 +81,13 @@ fn a_bad_schema_is_refused_with_its_place_and_cause() {
             "objects.a = { table = 't', fields = {} }\nobjects.b = { table = 'T', fields = {} }",
             "already has",
         ),
+        ("[assocs.a]\nkeep = 0", "line 2: keep must be at least 1"),
+        ("[assocs.a]\nexpires_after = '0s'", "line 2: expires_after must be from"),
+        ("[objects.a]\nlabel = 'x'\nfields = {}", "objects.a: its label is unknown"),
+        (
+            "[objects.a.fields]\nx = { type = 'json', default = '{' }",
+            "line 2: the default is not JSON",
+        ),
         ("[assocs.a]\nlimit = 0", "assocs.a: limit must be from 1"),
         ("[assocs.a]\nshare = nan", "assocs.a: share must be"),
         ("[assocs.a]\nlifetime = 60", "line 2: write a duration with its unit"),
@@ -98,9 +105,24 @@ fn a_change_that_would_alter_stored_data_is_refused() {
     let old = parse(BASE).unwrap();
     for (from, to, expected) in [
         ("name = \"string\"", "name = \"bytes\"", "field name cannot change from string to bytes"),
-        ("name = \"string\"", "", "field name cannot be removed"),
-        ("default = 0", "default = 1", "the default of field karma cannot change"),
-        ("inverse = \"friend\"", "", "assocs.friend: its inverse cannot change"),
+        ("name = \"string\"", "name = 'json'", "cannot change from string to json"),
+        ("name = \"string\"", "", "objects.user.fields.name: this change reaches stored data"),
+        ("inverse = \"friend\"", "", "assocs.friend.inverse: this change reaches stored data"),
+        (
+            "name = \"string\"",
+            "name = { type = 'string', renamed_from = 'karma' }",
+            "karma is declared too",
+        ),
+        (
+            "name = \"string\"\nkarma = {",
+            "karma = { renamed_from = 'name',",
+            "line 3: objects.user.fields.karma: name cannot be renamed to karma, since that name is in use",
+        ),
+        (
+            "[assocs.friend]\ninverse = \"friend\"",
+            "[assocs.liked_by]\nrenamed_from = 'friend'",
+            "line 12: assocs.liked_by.renamed_from: friend cannot be renamed",
+        ),
         ("fields = { weight = \"float\" }", "", "cannot switch between"),
         ("[objects.user.fields]", "[objects.person.fields]", "objects.user is missing"),
         (
@@ -122,7 +144,7 @@ fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
     let source = BASE
         .replace("name =", "age = 'int'\nname =")
         .replace("inverse = \"friend\"", "inverse = 'friend_of'\nlimit = 9");
-    let (new, rewired) = old
+    let Evolution { schema: new, impacts, .. } = old
         .evolve_live(&format!("{source}[objects.page]\n[object_arena]\nlifetime = '1h'"))
         .unwrap();
     let expected = [
@@ -133,14 +155,115 @@ fn the_differences_are_listed_with_the_types_whose_inverse_changes() {
         "+ assocs.friend_of",
         "~ object_arena.lifetime: from 1day to 1h",
     ];
+    assert_eq!(old.changes_to(&new), expected);
     assert_eq!(
-        (old.changes_to(&new), rewired),
-        (expected.map(String::from).into(), vec![super::Restricted::Inverse(Atype(0))])
+        Vec::from_iter(impacts.iter().map(|it| (it.on, &it.kind))),
+        [(Type::Assoc(Atype(0)), &ImpactKind::Rewire)]
     );
-    let parted =
-        BASE.replace("inverse = \"liked_by\"", "") + "[assocs.liked_by.fields]\nweight = 'float'";
+}
+
+/// The schema after a change, as another server would load it.
+fn evolved(old: &Schema, source: &str) -> Schema {
+    let numbering = old.evolve_live(source).unwrap().schema.numbering();
+    let history = crate::decode(&crate::encode(&numbering.history)).unwrap();
+    Schema::parse(source, &Numbering { history, ..numbering }).unwrap()
+}
+
+fn ints(fields: &[(&str, i64)]) -> crate::FieldMap {
+    fields.iter().map(|(name, n)| ((*name).to_owned(), Value::Int(*n))).collect()
+}
+
+#[test]
+fn a_row_is_read_through_a_chain_of_renames_and_drops() {
+    let first =
+        parse("objects.t.fields = { a = { type = 'int', unique = true }, gone = 'int' }").unwrap();
+    let renamed = |name, former| {
+        format!(
+            "objects.t.fields.{name} = {{ type = 'int', unique = true, renamed_from = '{former}' }}"
+        )
+    };
+    let third = evolved(&evolved(&first, &renamed("b", "a")), &renamed("c", "b"));
+    let row = Fields::encode(ints(&[("a", 1), ("gone", 2)]));
+    assert_eq!(third.objects[0].fields.read(&row).unwrap(), ints(&[("c", 1)]));
+    let claims = |schema: &Schema| {
+        Vec::from_iter(schema.unique_values(Otype(0), &row).unwrap().iter().map(|it| it.claim))
+    };
+    assert_eq!(claims(&third), claims(&first));
+
+    let reused = "objects.t.fields = { c = { type = 'int', unique = true }, a = { type = 'int', unique = true } }";
+    assert!(third.evolve_live(reused).unwrap_err().to_string().contains("rows may still store"));
+    let fourth = evolved(&third.backfilled(), reused);
+    let both =
+        fourth.unique_values(Otype(0), &Fields::encode(ints(&[("a", 1), ("c", 1)]))).unwrap();
+    assert_ne!(both[0].claim, both[1].claim);
+    assert!(fourth.objects[0].fields.width() > third.objects[0].fields.width());
+}
+
+#[test]
+fn rows_keep_the_default_that_they_were_stored_under() {
+    let with = |default| format!("objects.t.fields.n = {{ type = 'int'{default} }}");
+    let mut schema = parse(&with("")).unwrap();
+    let mut rows = vec![(Fields::default(), None)];
+    for (default, expected) in [
+        (", default = 1", Some(1)),
+        (", default = 2", Some(2)),
+        ("", None),
+        (", default = 3", Some(3)),
+    ] {
+        schema = evolved(&schema, &with(default));
+        assert!(schema.backfill().types.is_empty());
+        rows.push((schema.objects[0].encode_new(Default::default()).unwrap(), expected));
+        for (row, expected) in &rows {
+            let rules = &schema.objects[0].fields;
+            assert_eq!(
+                rules.value_in(&rules.read(row).unwrap(), "n"),
+                expected.map(Value::Int).as_ref()
+            );
+        }
+    }
+
+    let removing = evolved(&parse(&with(", default = 1")).unwrap(), &with(""));
+    assert_eq!(removing.objects[0].fields.read(&Fields::default()).unwrap(), ints(&[("n", 1)]));
+    assert!(removing.backfilled().objects[0].fields.read(&Fields::default()).unwrap().is_empty());
+}
+
+#[test]
+fn a_renamed_type_keeps_its_number_and_a_dropped_one_frees_its_name() {
+    let source = "objects.person.renamed_from = 'user'\nassocs.likes = {}";
+    let old = parse("objects.user = {}\nassocs.likes.inverse = 'liked_by'").unwrap();
+    let new = evolved(&old, source);
+    let expected = [
+        "~ objects.person: renamed from objects.user",
+        "~ assocs.likes.inverse: from liked_by to none",
+        "- assocs.liked_by",
+    ];
+    assert_eq!(old.changes_to(&new), expected);
+    assert!(new.evolve_live(source).unwrap().impacts.is_empty());
+    let again = evolved(&new, &format!("{source}\nassocs.liked_by = {{}}"));
+    assert_eq!(again.numbering().assocs, ["(dropped 0)", "likes", "liked_by"]);
+}
+
+#[test]
+fn a_new_inverse_counts_its_own_limits_against_the_stored_rows() {
+    let kinds = |source: &str| {
+        let evolution = parse("assocs.a = {}").unwrap().evolve_live(source).unwrap();
+        assert!(evolution.impacts.iter().all(|it| it.on == Type::Assoc(Atype(0))));
+        Vec::from_iter(evolution.impacts.into_iter().map(|it| it.kind))
+    };
     assert_eq!(
-        old.evolve_live(&parted).unwrap().1,
-        [Atype(1), Atype(2)].map(super::Restricted::Inverse)
+        kinds("assocs.a.inverse = 'b'\nassocs.b = { keep = 1, expires_after = '1h' }"),
+        [ImpactKind::AddInverse, ImpactKind::Cap, ImpactKind::Expiry]
     );
+    assert_eq!(kinds("assocs.a.inverse = 'a'"), [ImpactKind::MakeSymmetric]);
+}
+
+#[test]
+fn a_column_cannot_change_only_its_letter_case() {
+    let with = |field| format!("objects.t = {{ table = 't', fields.{field} }}");
+    let old = parse(&with("Name = 'int'")).unwrap();
+    for field in ["name = 'int'", "name = { type = 'int', renamed_from = 'Name' }"] {
+        assert!(
+            old.evolve_live(&with(field)).unwrap_err().to_string().contains("ignore letter case")
+        );
+    }
 }

@@ -43,6 +43,8 @@ pub const ROUTES: &[Route] = &[
     call("/tao.v1.TaoService/ObjUpdate", Write),
     call("/tao.v1.TaoService/ObjDelete", Write),
     Route { is_vital: true, ..call("/tao.v1.RoutingService/GetRoutes", Read) },
+    call("/tao.v1.TaoService/ObjList", Read),
+    call("/tao.v1.JobService/ListJobs", Read),
     call("/tao.v1.SchemaService/GetSchema", Read),
     call("/tao.v1.SchemaService/ApplySchema", Admin),
     stream("/tao.v1.WatchService/Watch", Read),

@@ -1,7 +1,5 @@
 //! The console's reads of the graph. They fill no cache, and every id and time is sent as text.
 
-use std::collections::BTreeMap;
-
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use serde_json::{Value, json};
@@ -9,14 +7,14 @@ use tao_model::{Error, Excerpt, Reason, limits};
 use tao_proto::v1;
 use tao_proto::v1::operation::Call;
 use tao_proto::v1::outcome::Reply;
-use tao_proto::v1::schema_service_client::SchemaServiceClient;
+
 use tao_proto::v1::tao_service_client::TaoServiceClient;
 use tonic::service::Routes;
 
 use super::failure::Failed;
+use super::types::Types;
 
 const PAGE: u32 = 8;
-const LABEL_CHARS: usize = 60;
 
 /// The last entry of the previous page.
 #[derive(serde::Deserialize)]
@@ -31,11 +29,8 @@ pub async fn object(
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Failed> {
     let (routes, id) = (&routes, parse_id(&id)?);
-    let atypes = SchemaServiceClient::new(routes.clone())
-        .get_schema(v1::GetSchemaRequest {})
-        .await?
-        .into_inner()
-        .assoc_types;
+    let schema = Types::load(routes).await?;
+    let atypes = &schema.0.assoc_types;
     let count = |atype: &v1::AssocType| {
         Call::AssocCount(v1::AssocCountRequest {
             id1: Some(id),
@@ -55,11 +50,11 @@ pub async fn object(
     let mut lists = Vec::new();
     for (atype, reply) in atypes.iter().zip(replies) {
         if let Reply::AssocCount(v1::AssocCountResponse { count: count @ 1.. }) = reply? {
-            let page = read_page(routes, id, &atype.name, None).await?;
+            let page = read_page(routes, &schema, id, &atype.name, None).await?;
             lists.push(json!({ "atype": atype.name, "count": count.to_string(), "page": page }));
         }
     }
-    let object = object.map(|object| json!({ "otype": object.otype, "label": label(&object), "version": object.version.to_string(), "fields": texts(object.fields) }));
+    let object = object.map(|object| json!({ "otype": object.otype, "label": schema.label(&object), "version": object.version.to_string(), "fields": schema.object_texts(&object) }));
     Ok(Json(json!({ "id": id.to_string(), "object": object, "lists": lists })))
 }
 
@@ -68,11 +63,21 @@ pub async fn page(
     Path((id, atype)): Path<(String, String)>,
     Query(After { time, id2 }): Query<After>,
 ) -> Result<Json<Value>, Failed> {
-    Ok(Json(read_page(&routes, parse_id(&id)?, &atype, Some(v1::Cursor { time, id2 })).await?))
+    Ok(Json(
+        read_page(
+            &routes,
+            &Types::load(&routes).await?,
+            parse_id(&id)?,
+            &atype,
+            Some(v1::Cursor { time, id2 }),
+        )
+        .await?,
+    ))
 }
 
 async fn read_page(
     routes: &Routes,
+    schema: &Types,
     id1: u64,
     atype: &str,
     after: Option<v1::Cursor>,
@@ -93,9 +98,9 @@ async fn read_page(
         json!({
             "id2": assoc.id2.to_string(),
             "time": assoc.time.to_string(),
-            "fields": texts(assoc.fields),
+            "fields": schema.assoc_texts(atype, &assoc),
             "otype": target.as_ref().map_or("", |object| &object.otype),
-            "label": target.as_ref().map(label).unwrap_or_default(),
+            "label": target.as_ref().map(|it| schema.label(it)).unwrap_or_default(),
         })
     });
     Ok(json!({ "entries": entries.collect::<Vec<_>>(), "has_more": page.has_more }))
@@ -137,22 +142,4 @@ fn options() -> Option<v1::ReadOptions> {
 
 fn get(id: u64) -> Call {
     Call::ObjGet(v1::ObjGetRequest { id: Some(id), options: options(), ..Default::default() })
-}
-
-/// Pairs of a name and a value.
-fn texts(fields: BTreeMap<String, v1::Value>) -> Vec<(String, String)> {
-    let text = |value: v1::Value| {
-        value.into_model().as_ref().map(tao_files::value::text).unwrap_or_default()
-    };
-    fields.into_iter().map(|(name, value)| (name, text(value))).collect()
-}
-
-/// The start of the object's name or title, or else of its first non-empty string field.
-fn label(object: &v1::Object) -> String {
-    let preferred = ["name", "title"].into_iter().filter_map(|name| object.fields.get(name));
-    let text = preferred.chain(object.fields.values()).find_map(|value| match &value.kind {
-        Some(v1::value::Kind::StringValue(text)) if !text.is_empty() => Some(text),
-        _ => None,
-    });
-    text.map(|text| text.chars().take(LABEL_CHARS).collect()).unwrap_or_default()
 }

@@ -5,6 +5,7 @@
 mod console;
 mod explorer;
 mod failure;
+mod types;
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use futures_util::future::BoxFuture;
 use hyper::body::Incoming;
 use tao_model::{Error, Reason};
 use tao_proto::v1;
+use tao_proto::v1::job_service_client::JobServiceClient;
 use tao_proto::v1::stats_service_client::StatsServiceClient;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -58,6 +60,7 @@ impl Admin {
             .route("/readyz", get(ready))
             .route("/metrics", get(scrape))
             .route("/api/cluster", get(cluster))
+            .route("/api/jobs", get(jobs))
             .route("/api/objects/{id}", get(explorer::object).with_state(admin.routes.clone()))
             .route(
                 "/api/objects/{id}/{atype}",
@@ -154,4 +157,9 @@ async fn cluster(State(admin): Shared) -> Result<Json<v1::GetClusterStatsRespons
     let mut service =
         StatsServiceClient::new(admin.routes.clone()).max_decoding_message_size(usize::MAX);
     Ok(Json(service.get_cluster_stats(v1::GetClusterStatsRequest::default()).await?.into_inner()))
+}
+
+async fn jobs(State(admin): Shared) -> Result<Json<v1::ListJobsResponse>, Failed> {
+    let mut service = JobServiceClient::new(admin.routes.clone());
+    Ok(Json(service.list_jobs(v1::ListJobsRequest::default()).await?.into_inner()))
 }

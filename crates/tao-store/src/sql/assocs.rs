@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{
-    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, Shard,
-    TimeSpan, Window, within_bytes,
+    Assoc, AssocChange, AssocKey, Atype, Catalog, Change, Corrupt, Cursor, Id, ListKey, TimeSpan,
+    Window, within_bytes,
 };
 
 use super::connection::{Connection, Dialect};
@@ -24,6 +24,8 @@ pub const ASSOCS: Table = Table {
 };
 const LISTS: Table =
     Table { key: &["shard", "id1", "atype"], values: &["id2", "time", "fields"], ..ASSOCS };
+/// The columns of the index on time, which [`keyed_cursor`] takes.
+pub const CURSORS: Table = Table { values: &["time"], ..ASSOCS };
 pub const COUNTS: Table = Table { name: "tao_counts", key: LISTS.key, values: &["count"] };
 
 /// Rows in one statement of a range.
@@ -47,6 +49,10 @@ fn list_key(row: &Row) -> Result<ListKey> {
 
 pub fn keyed_count(row: &Row) -> Result<(ListKey, u64)> {
     Ok((list_key(row)?, row.unsigned(3)?))
+}
+
+pub fn keyed_cursor(row: &Row) -> Result<(ListKey, Cursor)> {
+    Ok((list_key(row)?, Cursor { time: row.int(4)?, id2: row.ranked(3)? }))
 }
 
 pub fn keyed_assoc(row: &Row) -> Result<(AssocKey, Assoc)> {
@@ -102,9 +108,14 @@ pub async fn tallies(
     Ok(tallies)
 }
 
-pub async fn exist(connection: &mut Connection, shard: Shard, atype: Atype) -> Result<bool> {
-    let sql = "SELECT 1 FROM tao_counts WHERE shard = ? AND atype = ? LIMIT 1";
-    Ok(!connection.select(sql, &[shard.into(), atype.into()], |_| Ok(())).await?.is_empty())
+pub async fn lists_of(
+    connection: &mut Connection,
+    catalog: &Catalog,
+    ids: &[Id],
+) -> Result<BTreeMap<ListKey, u64>> {
+    let by_id = Table { key: &["shard", "id1"], values: &["atype", "count"], ..COUNTS };
+    let keys = ids.iter().map(|&id| vec![catalog.shard(id).into(), id.into()]).collect();
+    Ok(by_id.select(connection, keys, Suffix::default(), keyed_count).await?.into_iter().collect())
 }
 
 /// Reads many lists that are known to be short in one statement, and puts each in order.
@@ -131,7 +142,7 @@ pub async fn range(
     window: Window,
     max_bytes: usize,
 ) -> Result<(Vec<Assoc>, bool)> {
-    let mut scan = Scan { list: list_tuple(catalog, list), span: window.span, after: window.after };
+    let mut scan = Scan::of(catalog, list, window);
     if let Some(offset) = window.skip.checked_sub(1) {
         // Skipping reads the index alone.
         let last_skipped = scan.rows(connection, "", 1, offset, |_| Ok(())).await?.pop();
@@ -175,12 +186,21 @@ pub async fn range(
 /// The entries of a list that lie in a span and follow a cursor.
 pub struct Scan {
     pub list: Tuple<'static>,
-    pub span: TimeSpan,
-    pub after: Option<Cursor>,
+    span: TimeSpan,
+    after: Option<Cursor>,
+    oldest_first: bool,
 }
 
 impl Scan {
-    /// Selects time, id2 and `columns`, newest first.
+    pub fn of(
+        catalog: &Catalog,
+        list: ListKey,
+        Window { span, after, oldest_first, .. }: Window,
+    ) -> Self {
+        Self { list: list_tuple(catalog, list), span, after, oldest_first }
+    }
+
+    /// Selects time, id2 and `columns`, in the scan's order.
     async fn rows<T: Send>(
         &self,
         connection: &mut Connection,
@@ -201,30 +221,40 @@ impl Scan {
 
     /// The part of a `SELECT` that follows its columns, and its parameters.
     pub fn source(&self, dialect: Dialect, limit: usize, offset: u64) -> (String, Tuple<'static>) {
-        let mut params = self.list.clone();
-        params.push(Param::Int(self.span.low));
-        // MySQL and SQLite each need a different form of the comparison to seek to a cursor.
-        let (index, after_cursor) = match dialect {
-            Dialect::MySql => {
-                ("FORCE INDEX (tao_assocs_by_time)", "(time < ? OR (time = ? AND id2 < ?))")
-            }
-            Dialect::Sqlite => ("INDEXED BY tao_assocs_by_time", "(time, id2) < (min(?, ?), ?)"),
+        let TimeSpan { low, high } = self.span;
+        let (start, end, order, follows, precedes) = if self.oldest_first {
+            (low, high, "ASC", ">", "<")
+        } else {
+            (high, low, "DESC", "<", ">")
         };
-        let upper_bound = match self.after {
-            Some(Cursor { time, id2 }) if time <= self.span.high => {
+        let mut params = self.list.clone();
+        params.push(Param::Int(end));
+        let index = match dialect {
+            Dialect::MySql => "FORCE INDEX (tao_assocs_by_time)",
+            Dialect::Sqlite => "INDEXED BY tao_assocs_by_time",
+        };
+        let is_past_start = |time| if self.oldest_first { time >= low } else { time <= high };
+        let beginning = match self.after {
+            Some(Cursor { time, id2 }) if is_past_start(time) => {
                 params.extend([Param::Int(time), Param::Int(time), Param::Ranked(id2)]);
-                after_cursor
+                // MySQL and SQLite each need a different form of the comparison to seek to a cursor.
+                match dialect {
+                    Dialect::MySql => {
+                        format!("(time {follows} ? OR (time = ? AND id2 {follows} ?))")
+                    }
+                    Dialect::Sqlite => format!("(time, id2) {follows} (min(?, ?), ?)"),
+                }
             }
             _ => {
-                params.push(Param::Int(self.span.high));
-                "time <= ?"
+                params.push(Param::Int(start));
+                format!("time {follows}= ?")
             }
         };
         params.extend([Param::Int(limit as i64), Param::Int(offset.min(1 << 62).cast_signed())]);
         let sql = format!(
             "FROM tao_assocs {index} \
-             WHERE shard = ? AND id1 = ? AND atype = ? AND time >= ? AND {upper_bound} \
-             ORDER BY time DESC, id2 DESC LIMIT ? OFFSET ?"
+             WHERE shard = ? AND id1 = ? AND atype = ? AND time {precedes}= ? AND {beginning} \
+             ORDER BY time {order}, id2 {order} LIMIT ? OFFSET ?"
         );
         (sql, params)
     }

@@ -1,7 +1,7 @@
 //! The catalog's tables: the cluster's identity, its schemas and layouts, and its types' numbers.
 
 use tao_model::schema::Numbering;
-use tao_model::{Catalog, ClusterId, Layout, Schema, Sharding};
+use tao_model::{Catalog, ClusterId, FeatureLevel, Layout, Schema, Sharding, decode, encode};
 use uuid::Uuid;
 
 use super::connection::Connection;
@@ -17,6 +17,8 @@ const CLUSTER: Table = Table {
     values: &["cluster_id", "shard_count", "hash_version"],
 };
 const SCHEMAS: Table = Table { name: "tao_schemas", key: &["version"], values: &["source"] };
+const HISTORIES: Table =
+    Table { name: "tao_schema_histories", key: &["version"], values: &["history"] };
 const TYPES: Table = Table { name: "tao_types", key: &["kind", "number"], values: &["name"] };
 const LAYOUTS: Table =
     Table { name: "tao_layouts", key: &["version"], values: &["source", "catalog_database"] };
@@ -69,9 +71,14 @@ pub async fn load_without_layout(connection: &mut Connection) -> Result<Option<C
         let sql = "SELECT name FROM tao_types WHERE kind = ? ORDER BY number";
         *names = connection.select(sql, &[Param::Text(kind.into())], |row| row.get(0)).await?;
     }
+    let (layout, level) = (Layout::default(), migrate::level_of(connection).await?);
+    if level >= FeatureLevel::JOBS {
+        let sql = "SELECT history FROM tao_schema_histories ORDER BY version DESC LIMIT 1";
+        let history = |row: &Row| Ok(decode(row.blob(0)?.unwrap_or_default())?);
+        numbering.history = connection.select(sql, &[], history).await?.pop().unwrap_or_default();
+    }
     let schema = Schema::parse(&source.unwrap_or_default(), &numbering)
         .map_err(|error| too_new("schema", error))?;
-    let (layout, level) = (Layout::default(), migrate::level_of(connection).await?);
     Ok(Some(Catalog { cluster: ClusterId(cluster), sharding, version, schema, layout, level }))
 }
 
@@ -170,7 +177,13 @@ async fn save_schema(
     if version == 0 {
         create_cluster(connection).await?;
     }
-    let Numbering { objects, assocs } = schema.numbering();
+    let Numbering { objects, assocs, history } = schema.numbering();
+    if old.is_some_and(|old| {
+        old.level >= FeatureLevel::JOBS && old.schema.numbering().history != history
+    }) {
+        let row = vec![Param::Unsigned(version + 1), Param::Blob(encode(&history).into())];
+        HISTORIES.insert(connection, vec![row]).await?;
+    }
     let types = [("object", objects), ("assoc", assocs)].into_iter().flat_map(|(kind, names)| {
         let row = move |(n, name): (u64, String)| {
             vec![Param::Text(kind.into()), Param::Unsigned(n), Param::Text(name.into())]

@@ -25,6 +25,7 @@ pub enum Class {
 pub const BAD_NULL: u16 = 1048;
 pub const UNKNOWN_DATABASE: u16 = 1049;
 pub const QUERY_TIMEOUTS: [u16; 2] = [3024, 1969];
+pub const DUPLICATE_INDEX: u16 = 1061;
 
 /// Error numbers by class, each with its MySQL name. Numbers without a name are MariaDB's.
 #[rustfmt::skip]
@@ -167,7 +168,8 @@ mod tests {
                    FROM performance_schema.events_errors_summary_global_by_error WHERE error_number < 5000";
         let list: Vec<(u64, String, String)> =
             sqlx::query_as(sql).fetch_all(&mut connection).await.unwrap();
-        let find = |number: u16| list.iter().find(|(known, ..)| *known == number.into()).unwrap();
+        let find =
+            |number: u16| list.iter().find(|(known, ..)| *known == u64::from(number)).unwrap();
         for (number, name) in MYSQL.iter().flat_map(|(_, errors)| *errors) {
             assert!(name.is_empty() || find(*number).1 == *name, "{number} is not {name}");
         }

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use tao_model::{Atype, Catalog, Shard};
+use tao_model::{Atype, Catalog, Shard, Window};
 
 use super::connection::{Connection, Dialect};
 use super::log::{self, Positions, SHARDS};
@@ -28,6 +28,7 @@ enum Part {
     BareObject,
     Assoc,
     Count,
+    Oldest,
     Route,
     AnyRoute,
     Locks,
@@ -62,6 +63,10 @@ impl Found {
             Part::BareObject => rows.objects.extend([objects::keyed_bare(row)?]),
             Part::Assoc => rows.assocs.extend([assocs::keyed_assoc(row)?]),
             Part::Count => rows.counts.extend([assocs::keyed_count(row)?]),
+            Part::Oldest => {
+                let (list, cursor) = assocs::keyed_cursor(row)?;
+                rows.oldest.entry(list).or_default().push(cursor);
+            }
             Part::Route => rows.routes.extend([intents::keyed_route(row)?]),
             Part::AnyRoute => self.has_routes = true,
             Part::Locks => rows.locks.extend([commits::keyed_locks(row)?]),
@@ -134,6 +139,15 @@ pub async fn load(
         assocs::COUNTS,
         &keys(&needs.counts, |list| assocs::list_tuple(catalog, list)),
     );
+    for (&list, &len) in &needs.oldest {
+        let scan = assocs::Scan::of(catalog, list, Window::oldest(0));
+        script.select_from(
+            Part::Oldest,
+            assocs::CURSORS,
+            scan.list.clone(),
+            scan.source(connection.dialect(), len, 0),
+        );
+    }
     let routes = || keys(&needs.routes, |route| intents::tuple(route, []));
     if needs.routes.len() <= FEW_KEYS {
         read(&mut script, Part::Route, intents::ROUTES, &routes());

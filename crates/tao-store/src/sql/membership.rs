@@ -1,6 +1,6 @@
 //! The row that records a database's own id and the cluster that it belongs to.
 
-use tao_model::{Catalog, ClusterId, FeatureLevel};
+use tao_model::{Catalog, ClusterId};
 use uuid::Uuid;
 
 use super::connection::Connection;
@@ -55,7 +55,7 @@ pub async fn enroll(connection: &mut Connection, catalog: &Catalog) -> Result<Uu
         return found.map(|found| found.database).ok_or_else(stranger);
     }
     migrate::run(connection).await?;
-    if catalog.level > FeatureLevel::FIRST {
+    if catalog.level > migrate::level_of(connection).await? {
         migrate::finalize(connection).await?;
     }
     // A new member has no typed tables yet, so an existing table with such a name is not ours.

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 use tao_model::FeatureLevel;
 
 use super::connection::{Connection, Dialect};
+use super::error_class::DUPLICATE_INDEX;
 use super::param::Param;
 use super::row::Row;
 use crate::{Result, StoreError};
@@ -22,6 +23,7 @@ const MYSQL: &[&str] = &[
     include_str!("../../../../migrations/mysql/0005_moves.sql"),
     include_str!("../../../../migrations/mysql/0006_commits.sql"),
     include_str!("../../../../migrations/mysql/0007_finalize.sql"),
+    include_str!("../../../../migrations/mysql/0008_jobs.sql"),
 ];
 const SQLITE: &[&str] = &[
     include_str!("../../../../migrations/sqlite/0001_graph.sql"),
@@ -31,11 +33,13 @@ const SQLITE: &[&str] = &[
     include_str!("../../../../migrations/sqlite/0005_moves.sql"),
     include_str!("../../../../migrations/sqlite/0006_commits.sql"),
     include_str!("../../../../migrations/sqlite/0007_finalize.sql"),
+    include_str!("../../../../migrations/sqlite/0008_jobs.sql"),
 ];
 
 const FIRST_RELEASE: usize = 5;
 const COMMITS: usize = 6;
 const FINALIZED: usize = 7;
+const JOBS: usize = 8;
 
 fn migration(connection: &Connection, number: usize) -> &'static str {
     (if connection.dialect() == Dialect::MySql { MYSQL } else { SQLITE })[number - 1]
@@ -60,19 +64,32 @@ pub async fn run(connection: &mut Connection) -> Result<()> {
 
 /// Shuts older leaders out. Returns false if that was done before. Call [`run`] first.
 pub async fn finalize(connection: &mut Connection) -> Result<bool> {
-    if format_of(connection).await? == FINALIZED {
+    let found = format_of(connection).await?;
+    if found == JOBS {
         return Ok(false);
+    }
+    for statement in migration(connection, JOBS).split_inclusive(";\n") {
+        match connection.script(statement).await {
+            // MySQL cannot skip an index that an interrupted run has added.
+            Err(_) if connection.last_error == Some(DUPLICATE_INDEX) => {}
+            result => result?,
+        }
     }
     if !has_level_column(connection).await? {
         connection.script(migration(connection, FINALIZED)).await?;
     }
-    record(connection, COMMITS).await?;
-    record(connection, FINALIZED).await.map(|()| true)
+    for number in found + 1..=JOBS {
+        record(connection, number).await?;
+    }
+    Ok(true)
 }
 
 pub async fn level_of(connection: &mut Connection) -> Result<FeatureLevel> {
-    let is_finalized = recorded_format(connection).await? >= FINALIZED;
-    Ok(if is_finalized { FeatureLevel::COMMITS } else { FeatureLevel::FIRST })
+    Ok(match recorded_format(connection).await? {
+        JOBS.. => FeatureLevel::JOBS,
+        FINALIZED => FeatureLevel::COMMITS,
+        _ => FeatureLevel::FIRST,
+    })
 }
 
 pub async fn has_level_column(connection: &mut Connection) -> Result<bool> {

@@ -32,3 +32,9 @@ pub async fn copy(from: &mut Connection, to: &mut Connection) -> Result<()> {
         )
         .await
 }
+
+pub async fn highest(connection: &mut Connection) -> Result<u64> {
+    let versions =
+        connection.select("SELECT schema_version FROM tao_fences", &[], |row| row.unsigned(0));
+    Ok(versions.await?.into_iter().max().unwrap_or(0))
+}

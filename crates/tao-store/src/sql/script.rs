@@ -94,6 +94,22 @@ impl<'a, T: Copy + Send + Sync> Script<'a, T> {
         }
     }
 
+    /// Reads the table's columns from the rows that `source` selects. It begins with `FROM`, and `key`
+    /// only serves to explain a lock.
+    pub fn select_from(
+        &mut self,
+        tag: T,
+        table: Table<'_>,
+        key: Tuple<'_>,
+        (source, params): (String, Tuple<'a>),
+    ) {
+        let (sql, target) = (
+            format!("SELECT {} {source}", table.columns()),
+            Target::new(table, Access::Read, &[key]),
+        );
+        self.steps.push(Step { sql, params, target, kind: Kind::Read(tag) });
+    }
+
     /// Reads one row if the table has any.
     pub fn select_any(&mut self, tag: T, table: Table<'_>) {
         self.select_unkeyed(tag, table, format!("SELECT 1 FROM {} LIMIT 1", table.name));

@@ -1,12 +1,12 @@
 //! Implements the store traits in SQL. Each method takes a connection and calls a sibling module.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use tao_model::{
-    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Otype, Position, Query, Reading,
+    Attempt, Atype, Catalog, Change, Id, Intent, Item, ListKey, Mark, Position, Query, Reading,
     Route, Scan, Scanned, Schema, Sequence, Shard, Update,
 };
 
@@ -120,18 +120,15 @@ impl GraphStore for SqlStore {
         snapshot.commit().await.map(|()| tallies)
     }
 
-    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
+    async fn lists_of(&self, catalog: &Catalog, ids: &[Id]) -> Result<BTreeMap<ListKey, u64>> {
         let mut snapshot = self.pools.snapshot().await?;
-        log::positions(&mut snapshot, &[shard].into()).await?;
-        let exist = assocs::exist(&mut snapshot, shard, atype).await?;
-        snapshot.commit().await.map(|()| exist)
-    }
-
-    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool> {
-        let mut snapshot = self.pools.snapshot().await?;
-        log::positions(&mut snapshot, &[shard].into()).await?;
-        let exist = objects::exist(&mut snapshot, shard, otype).await;
-        snapshot.end_with(exist).await
+        let lists = async {
+            log::positions(&mut snapshot, &ids.iter().map(|id| catalog.shard(*id)).collect())
+                .await?;
+            assocs::lists_of(&mut snapshot, catalog, ids).await
+        };
+        let lists = lists.await;
+        snapshot.end_with(lists).await
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
@@ -266,6 +263,12 @@ impl CatalogStore for SqlStore {
         let mut connection = self.pools.transaction().await?;
         schema_barriers::raise(&mut connection, atypes, schema_version).await?;
         connection.commit().await
+    }
+
+    async fn highest_schema_barrier(&self) -> Result<u64> {
+        let mut connection = self.pools.single_reads().await?;
+        let highest = schema_barriers::highest(&mut connection).await;
+        connection.end_with(highest).await
     }
 
     async fn finalize(&self) -> Result<()> {

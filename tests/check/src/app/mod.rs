@@ -8,7 +8,7 @@ mod end_state;
 mod verify;
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -18,7 +18,7 @@ use tao_client::{
     AnyWrite, Client, Commit, Condition, DeleteAssoc, DeleteObject, NewAssoc, NewObject, Patch,
     Reason, WriteResult,
 };
-use tao_model::{Catalog, Change, Shard};
+use tao_model::{Catalog, Shard};
 use tokio::time::Instant;
 
 use crate::workload::at_random_times;
@@ -136,34 +136,6 @@ impl<'a> App<'a> {
         )
         .await?;
         Ok(app)
-    }
-
-    /// Whether a change in the log is one of the application's.
-    pub fn has_made(catalog: &Catalog, change: &Change) -> bool {
-        let own = BTreeSet::from([
-            "account",
-            "user",
-            "transfers",
-            "paid",
-            "paid_by",
-            "fan_of",
-            "fans",
-            "blocks",
-            "blocked_by",
-            "members",
-            "groups",
-        ]);
-        let schema = &catalog.schema;
-        match (change, change.item()) {
-            (Change::Object { otype, .. }, _) => {
-                schema.object_type(*otype).is_ok_and(|it| own.contains(it.name.as_str()))
-            }
-            (_, tao_model::Item::List(list)) => {
-                Some(list.atype) == schema.claim_type()
-                    || schema.assoc_type(list.atype).is_ok_and(|it| own.contains(it.name.as_str()))
-            }
-            (_, tao_model::Item::Object(_)) => false,
-        }
     }
 
     /// Starts a write every `pause` on average, and returns once all have ended.

@@ -126,8 +126,8 @@ impl Direct {
                     atype,
                     pos,
                     limit,
-                    after: None,
                     options,
+                    ..Default::default()
                 })
             }
             Query::Assocs { list, id2s, .. } => {
@@ -183,9 +183,11 @@ impl Direct {
                     ..Default::default()
                 })
             }
-            Write::DeleteObject(id) => {
-                Call::ObjDelete(v1::ObjDeleteRequest { id: Some(id.0), if_version: 0, request_id })
-            }
+            Write::DeleteObject(id) => Call::ObjDelete(v1::ObjDeleteRequest {
+                id: Some(id.0),
+                request_id,
+                ..Default::default()
+            }),
             Write::AddAssoc { key, time } => {
                 let ((id1, atype, id2), time) = (parts(key), Some(time));
                 Call::AssocAdd(v1::AssocAddRequest {

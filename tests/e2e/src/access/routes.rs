@@ -33,7 +33,8 @@ fn allowed(path: &str) -> &'static [&'static str] {
     match path.rsplit('/').next().unwrap() {
         "ObjGet" | "AssocGet" | "AssocCount" | "AssocRange" | "AssocTimeRange" | "Batch"
         | "Pipeline" => &ROLES[..3],
-        "ObjLookup" | "Query" | "Watch" | "Export" | "GetRoutes" | "GetSchema" => &ROLES[..3],
+        "ObjList" | "ListJobs" | "ObjLookup" | "Query" | "Watch" | "Export" | "GetRoutes"
+        | "GetSchema" => &ROLES[..3],
         "ObjAdd" | "ObjUpdate" | "ObjDelete" | "AssocAdd" | "AssocDelete" | "AssocChangeType" => {
             &ROLES[1..3]
         }

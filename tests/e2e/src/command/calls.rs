@@ -123,16 +123,10 @@ async fn a_schema_is_shown_compared_and_applied() {
     tao.fails(&format!("schema apply {file} --if-version 7"), 4, "at version 1").await;
     tao.ok(&format!("schema apply {file} --if-version 1")).await;
     tao.ok("obj add page").await;
-    for (text, code, words) in
-        [(SCHEMA, 4, "old.toml: objects.page is missing"), ("[objects", 2, "old.toml: line 1")]
-    {
-        tao.fails(
-            &format!("schema diff {}", cluster.database.write_file("old.toml", text)),
-            code,
-            words,
-        )
-        .await;
-    }
+    let old = cluster.database.write_file("old.toml", SCHEMA);
+    tao.fails(&format!("schema apply {old}"), 4, "old.toml: objects.page is missing").await;
+    let broken = cluster.database.write_file("broken.toml", "[objects");
+    tao.fails(&format!("schema diff {broken}"), 2, "broken.toml: line 1").await;
 }
 
 #[tokio::test]

@@ -4,6 +4,7 @@ mod calls;
 mod commits;
 mod export;
 mod import;
+mod life_cycle;
 
 use std::net::SocketAddr;
 

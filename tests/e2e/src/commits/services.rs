@@ -9,7 +9,7 @@ use crate::harness::outcome_of;
 
 on_every_backend!(
     changes_name_their_commit_and_claims_stay_hidden,
-    only_a_type_without_data_gets_a_unique_field,
+    a_type_without_data_gets_a_unique_field_at_once,
     a_leader_with_an_older_schema_does_not_store_a_part_without_its_new_column,
     the_audit_finds_and_repairs_claims_that_differ_from_their_objects,
 );
@@ -58,17 +58,10 @@ async fn changes_name_their_commit_and_claims_stay_hidden(backend: Backend) {
     );
 }
 
-async fn only_a_type_without_data_gets_a_unique_field(backend: Backend) {
+async fn a_type_without_data_gets_a_unique_field_at_once(backend: Backend) {
     let (_tiers, client) = start(backend).await;
     let apply = async |source: &str| client.apply_schema(SchemaChange::new(source)).await;
-    let refused =
-        apply(&SCHEMA.replace("bio = \"string\"", "bio = { type = 'string', unique = true }"))
-            .await
-            .unwrap_err();
-    assert!(
-        refused.reason == Reason::SchemaRefused && refused.message.contains("has data"),
-        "{refused}"
-    );
+
     let tags = format!("{SCHEMA}[objects.tag.fields]\nkey = 'bytes'\n");
     apply(&tags).await.unwrap();
     apply(&tags.replace("'bytes'", "{ type = 'bytes', unique = true }")).await.unwrap();

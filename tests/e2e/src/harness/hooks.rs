@@ -9,8 +9,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 use tao_model::{
-    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Otype, Position, Query, Reading,
-    Route, Scan, Scanned, Schema, Sequence, Shard, Update,
+    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Position, Query, Reading, Route,
+    Scan, Scanned, Schema, Sequence, Shard, Update,
 };
 use tao_store::{
     CatalogStore, Effects, GraphStore, Needs, ReplicationStatus, ReplicationStore, Result, Rows,
@@ -184,12 +184,12 @@ impl GraphStore for Hooked {
         self.run(self.inner.tallies(catalog, lists)).await
     }
 
-    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
-        self.run(self.inner.has_assocs(shard, atype)).await
-    }
-
-    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool> {
-        self.run(self.inner.has_objects(shard, otype)).await
+    async fn lists_of(
+        &self,
+        catalog: &Catalog,
+        ids: &[tao_model::Id],
+    ) -> Result<std::collections::BTreeMap<ListKey, u64>> {
+        self.inner.lists_of(catalog, ids).await
     }
 
     /// Hides everything while recovery is switched off.
@@ -285,6 +285,10 @@ impl CatalogStore for Hooked {
     async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
         self.hooks.schema_barriers.pass().await;
         self.run(self.inner.raise_schema_barrier(atypes, schema_version)).await
+    }
+
+    async fn highest_schema_barrier(&self) -> Result<u64> {
+        self.inner.highest_schema_barrier().await
     }
 
     async fn finalize(&self) -> Result<()> {

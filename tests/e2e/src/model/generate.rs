@@ -83,10 +83,17 @@ pub fn read(rng: &mut StdRng, options: Option<ReadOptions>) -> Call {
             limit,
             after,
             options,
+            oldest_first: rng.random_bool(0.4),
         }),
         _ => {
             let pos = pick(rng, &[0, 0, 0, 1, 5, 127, 128, u64::MAX]);
-            Call::AssocRange(AssocRangeRequest { after, options, ..range(id1, atype, pos, limit) })
+            let oldest_first = rng.random_bool(0.4);
+            Call::AssocRange(AssocRangeRequest {
+                after,
+                options,
+                oldest_first,
+                ..range(id1, atype, pos, limit)
+            })
         }
     }
 }

@@ -1,6 +1,6 @@
 //! What the API promises for the harness's schema, as plainly as it can be written.
 
-use std::cmp::Reverse;
+use std::cmp::{Ordering, Reverse};
 use std::collections::BTreeMap;
 
 use crate::harness::calls::*;
@@ -103,21 +103,23 @@ impl Model {
             }
             Call::AssocChangeType(change) => self.change_type(&change),
             Call::AssocCount(count) => {
-                let count = self.list(count.id1(), &count.atype, None, None, None).len() as u64;
+                let count = self.list(count.id1(), &count.atype, None, None).len() as u64;
                 Reply::AssocCount(AssocCountResponse { count })
             }
             Call::AssocGet(get) => {
-                let mut assocs = self.list(get.id1(), &get.atype, get.low, get.high, None);
+                let mut assocs = self.list(get.id1(), &get.atype, get.low, get.high);
                 assocs.retain(|assoc| get.id2s.contains(&assoc.id2));
                 Reply::AssocGet(AssocGetResponse { assocs })
             }
             Call::AssocRange(range) => {
-                let list = self.list(range.id1(), &range.atype, None, None, range.after);
+                let list = self.list(range.id1(), &range.atype, None, None);
+                let list = rest(list, range.after, range.oldest_first);
                 let (assocs, has_more) = page(list, &range.atype, range.pos, range.limit);
                 Reply::AssocRange(AssocRangeResponse { assocs, has_more })
             }
             Call::AssocTimeRange(range) => {
-                let list = self.list(range.id1(), &range.atype, range.low, range.high, range.after);
+                let list = self.list(range.id1(), &range.atype, range.low, range.high);
+                let list = rest(list, range.after, range.oldest_first);
                 let (assocs, has_more) = page(list, &range.atype, 0, range.limit);
                 Reply::AssocTimeRange(AssocTimeRangeResponse { assocs, has_more })
             }
@@ -154,14 +156,7 @@ impl Model {
         old
     }
 
-    fn list(
-        &self,
-        id1: u64,
-        atype: &str,
-        low: Option<i64>,
-        high: Option<i64>,
-        after: Option<Cursor>,
-    ) -> Vec<Assoc> {
+    fn list(&self, id1: u64, atype: &str, low: Option<i64>, high: Option<i64>) -> Vec<Assoc> {
         let entries =
             self.assocs.range((id1, atype.to_owned(), 0)..=(id1, atype.to_owned(), u64::MAX));
         let assoc = |((.., id2), (time, fields)): (&Key, &(i64, FieldMap))| Assoc {
@@ -173,10 +168,22 @@ impl Model {
         list.retain(|a| {
             low.is_none_or(|low| a.time >= low) && high.is_none_or(|high| a.time <= high)
         });
-        list.retain(|a| after.is_none_or(|after| (a.time, a.id2) < (after.time, after.id2)));
+
         list.sort_by_key(|a| Reverse((a.time, a.id2)));
         list
     }
+}
+
+/// The part of a list that follows a cursor, in the order that was asked for.
+fn rest(mut list: Vec<Assoc>, after: Option<Cursor>, oldest_first: bool) -> Vec<Assoc> {
+    if oldest_first {
+        list.reverse();
+    }
+    let later = if oldest_first { Ordering::Greater } else { Ordering::Less };
+    list.retain(|a| {
+        after.is_none_or(|after| (a.time, a.id2).cmp(&(after.time, after.id2)) == later)
+    });
+    list
 }
 
 fn page(list: Vec<Assoc>, atype: &str, pos: u64, limit: u32) -> (Vec<Assoc>, bool) {

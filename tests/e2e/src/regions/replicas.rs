@@ -146,5 +146,7 @@ async fn the_region_without_the_catalogs_primary_applies_a_schema_watches_and_ex
     let exported = west.export().await;
     assert_eq!((exported.objects.len(), exported.assocs.len()), (1, 1));
     let source = west.schema().await.source.replace("limit = 7", "inverse = 'viewed_by'");
-    assert!(west.apply_schema(&source).await.unwrap_err().message.contains("every primary"));
+    west.apply_schema(&source).await.unwrap();
+    eventually("the other region has the inverse", async || east.schema().await.source == source)
+        .await;
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tao_model::schema::Type;
 use tao_model::*;
 use tao_store::*;
 
@@ -290,9 +291,14 @@ async fn a_scan_brings_each_row_once_at_any_page_size(fixture: Fixture) {
     };
     fixture.stage(added.collect(), effects).await.commit().await.unwrap();
 
-    for limit in [1, 2, 5, 100] {
+    let otypes = catalog.schema.object_types().iter().map(|it| Type::Object(it.number));
+    let types = otypes.chain(catalog.schema.assoc_types().iter().map(|it| Type::Assoc(it.number)));
+    let ways = [vec![Sweep::OBJECTS, Sweep::ASSOCS], types.map(|it| Sweep::of(it, None)).collect()];
+    for (limit, sweeps) in
+        [1, 2, 5, 100].into_iter().flat_map(|limit| ways.iter().map(move |it| (limit, it)))
+    {
         let mut all = Scanned::default();
-        for sweep in [Sweep::Objects { after: None }, Sweep::Assocs { after: None }] {
+        for &sweep in sweeps {
             let mut next = Some(Scan { shard, sweep, limit });
             while let Some(scan) = next {
                 let page = fixture.store.scan(catalog, scan).await.unwrap();
@@ -305,9 +311,12 @@ async fn a_scan_brings_each_row_once_at_any_page_size(fixture: Fixture) {
         all.assocs.sort_by_key(|(list, assoc)| (*list, assoc.id2));
         assert_eq!(all, Scanned { objects: objects.clone().collect(), assocs: assocs.clone() });
     }
-    for (shard, atype, expected) in [(shard, 1, true), (shard, 2, false), (Shard(0), 1, false)] {
-        assert_eq!(fixture.store.has_assocs(shard, Atype(atype)).await.unwrap(), expected);
-    }
+    let id1 = assocs[0].0.id1;
+    let lists = fixture.store.lists_of(catalog, &[id1]).await.unwrap();
+    assert_eq!(
+        lists.values().sum::<u64>(),
+        assocs.iter().filter(|(list, _)| list.id1 == id1).count() as u64
+    );
 }
 
 async fn a_schema_is_saved_once_and_a_fence_only_rises(

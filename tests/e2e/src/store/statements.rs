@@ -83,7 +83,10 @@ fn any_query(rng: &mut StdRng) -> Query {
         2 => Query::Head { list, len: limit },
         3 => Query::assocs(list, (0..u64::from(limit).min(300)).map(|n| id(3 * n).0), span),
         4 => Query::Range { list, window: Window::first(limit) },
-        _ => Query::Range { list, window: Window { after, span, skip, limit } },
+        _ => Query::Range {
+            list,
+            window: Window { after, span, skip, limit, oldest_first: rng.random() },
+        },
     }
 }
 

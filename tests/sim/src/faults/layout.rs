@@ -53,13 +53,14 @@ impl Faults<'_> {
         followers.retain(|host| Some(host) != newcomer.as_ref());
         followers.extend(leaver.clone().filter(|host| host.contains(ADDED)));
         let note = format!("a new cluster file: {site:?}");
-        let catalog = plan.revise(&cluster.catalog.borrow())?;
+
         let copies = &cluster.fleet.databases[0];
         let Some(primary) =
             copies.iter().find(|it| it.check_writable().is_ok() && it.state().is_up())
         else {
             return Ok(());
         };
+        let catalog = plan.revise(&primary.state().tables.catalog)?;
         let applied = self.recorder.now();
         self.recorder.note(note);
         self.recorder.excuse_unserved(&catalog);

@@ -1,6 +1,6 @@
 //! The `Store` of one process on one simulated server. Each call crosses the network both ways.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,8 +8,8 @@ use std::time::Duration;
 use async_trait::async_trait;
 use rand::{random_bool, random_range};
 use tao_model::{
-    Attempt, Atype, Catalog, Change, Intent, Item, ListKey, Mark, Otype, Position, Query, Reading,
-    Route, Scan, Scanned, Schema, Sequence, Shard, Sweep, Update, UpdateBody,
+    Attempt, Atype, Catalog, Change, Id, Intent, Item, ListKey, Mark, Position, Query, Reading,
+    Route, Scan, Scanned, Schema, Sequence, Shard, Update, UpdateBody,
 };
 use tao_store::{
     CatalogStore, Effects, GraphStore, INTENT_PAGE, Needs, ReplicationStatus, ReplicationStore,
@@ -185,14 +185,8 @@ impl GraphStore for Client {
         .await
     }
 
-    async fn has_assocs(&self, shard: Shard, atype: Atype) -> Result<bool> {
-        let is_of_type = |item: &Item| matches!(item, Item::List(list) if list.atype == atype);
-        Ok(self.items(shard).await?.iter().any(is_of_type))
-    }
-
-    async fn has_objects(&self, shard: Shard, otype: Otype) -> Result<bool> {
-        let all = Scan { shard, sweep: Sweep::Objects { after: None }, limit: u32::MAX };
-        self.look(|tables| Ok(tables.scan(all)?.objects.iter().any(|it| it.otype == otype))).await
+    async fn lists_of(&self, _: &Catalog, ids: &[Id]) -> Result<BTreeMap<ListKey, u64>> {
+        self.look(|tables| tables.lists_of(ids)).await
     }
 
     async fn begin(&self, shards: &BTreeSet<Shard>) -> Result<Box<dyn Transaction>> {
@@ -326,6 +320,13 @@ impl CatalogStore for Client {
         let shards = self.look(|tables| Ok(tables.positions.keys().copied().collect())).await?;
         let _locked = self.begin(&shards).await?;
         self.write(Event::SchemaBarrier { atypes: atypes.to_vec(), schema_version }).await
+    }
+
+    async fn highest_schema_barrier(&self) -> Result<u64> {
+        self.look(|it| {
+            Ok(it.schema_barriers.iter().map(|(_, version)| *version).max().unwrap_or(0))
+        })
+        .await
     }
 
     /// Every simulated cluster is created at the newest level.

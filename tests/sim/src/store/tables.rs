@@ -64,7 +64,7 @@ pub struct Tables {
     counts: BTreeMap<ListKey, u64>,
     receipts: BTreeMap<ReceiptKey, (Receipt, i64)>,
     routes: BTreeMap<Route, RouteState>,
-    schema_barriers: BTreeSet<(Atype, u64)>,
+    pub schema_barriers: BTreeSet<(Atype, u64)>,
     pub locks: BTreeMap<(Shard, uuid::Uuid), Locks>,
     pub decisions: BTreeMap<Attempt, Decision>,
 }
@@ -191,6 +191,13 @@ impl Tables {
             objects,
             assocs: pick(&self.assocs, &needs.assocs),
             counts: pick(&self.counts, &needs.counts),
+            oldest: needs
+                .oldest
+                .iter()
+                .map(|(&list, &len)| {
+                    (list, self.entries(list).iter().rev().take(len).map(Assoc::cursor).collect())
+                })
+                .collect(),
             receipts: receipts.map(|(key, (receipt, _))| (key, receipt)).collect(),
             routes: pick(&self.routes, &needs.routes),
             schema_barriers: self.schema_barriers.iter().copied().collect(),
@@ -214,20 +221,35 @@ impl Tables {
         self.mark(shard)?;
         let (mut page, is_here) = (Scanned::default(), |id| self.catalog.shard(id) == shard);
         match sweep {
-            Sweep::Objects { after } => {
-                let rest = self.objects.values().filter(|it| is_here(it.id) && Some(it.id) > after);
+            Sweep::Objects { only, after } => {
+                let rest = self
+                    .objects
+                    .values()
+                    .filter(|it| only.is_none_or(|only| only == it.otype))
+                    .filter(|it| is_here(it.id) && Some(it.id) > after);
                 page.objects.extend(rest.take(limit as usize).cloned());
             }
-            Sweep::Assocs { after } => {
+            Sweep::Assocs { only, after } => {
                 let rest = self
                     .assocs
                     .iter()
+                    .filter(|(key, _)| only.is_none_or(|only| only == key.list.atype))
                     .filter(|(key, _)| is_here(key.list.id1) && Some(**key) > after);
                 page.assocs
                     .extend(rest.take(limit as usize).map(|(key, it)| (key.list, it.clone())));
             }
         }
         Ok(page)
+    }
+
+    pub fn lists_of(&self, ids: &[Id]) -> Result<BTreeMap<ListKey, u64>> {
+        ids.iter().try_for_each(|id| self.mark(self.catalog.shard(*id)).map(drop))?;
+        Ok(self
+            .counts
+            .iter()
+            .filter(|(list, _)| ids.contains(&list.id1))
+            .map(|(list, count)| (*list, *count))
+            .collect())
     }
 
     pub fn count(&self, list: ListKey) -> u64 {
@@ -252,15 +274,7 @@ impl Tables {
                 assocs: entries(list).take(*len as usize).collect(),
                 count: self.count(*list),
             },
-            Query::Range { list, window } => {
-                let is_in = |it: &Assoc| {
-                    window.span.contains(it.time)
-                        && window.after.is_none_or(|after| it.cursor() < after)
-                };
-                let mut rest = entries(list).filter(is_in).skip(window.skip as usize);
-                let assocs = rest.by_ref().take(window.limit as usize).collect();
-                Answer::Page { assocs, more: rest.next().is_some() }
-            }
+            Query::Range { list, window } => window.page_of(&self.entries(*list)),
             Query::Assocs { list, id2s, span } => {
                 let is_in = |it: &Assoc| span.contains(it.time) && id2s.contains(&it.id2);
                 Answer::Page { assocs: entries(list).filter(is_in).collect(), more: false }

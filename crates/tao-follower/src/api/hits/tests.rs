@@ -78,6 +78,7 @@ fn any_read(rng: &mut StdRng) -> Vec<u8> {
     let (pos, limit, timeout_ms) = (size().into(), size(), size());
     let atype = (*["likes", "one", "rated"].choose(rng).unwrap()).to_owned();
     let options = rng.random_bool(0.2).then(v1::ReadOptions::default);
+    let oldest_first = rng.random_bool(0.2);
     let call = match rng.random_range(0..5) {
         0 => Call::ObjGet(v1::ObjGetRequest { id: id1, options, known_version: pos }),
         1 => {
@@ -85,7 +86,15 @@ fn any_read(rng: &mut StdRng) -> Vec<u8> {
             Call::AssocGet(v1::AssocGetRequest { id1, atype, id2s, high, low, options })
         }
         2 => Call::AssocCount(v1::AssocCountRequest { id1, atype, options }),
-        3 => Call::AssocRange(v1::AssocRangeRequest { id1, atype, pos, limit, after, options }),
+        3 => Call::AssocRange(v1::AssocRangeRequest {
+            id1,
+            atype,
+            pos,
+            limit,
+            after,
+            options,
+            oldest_first,
+        }),
         _ => Call::AssocTimeRange(v1::AssocTimeRangeRequest {
             id1,
             atype,
@@ -94,6 +103,7 @@ fn any_read(rng: &mut StdRng) -> Vec<u8> {
             limit,
             after,
             options,
+            oldest_first,
         }),
     };
     v1::Operation { tag, call: Some(call), timeout_ms }.encode_to_vec()

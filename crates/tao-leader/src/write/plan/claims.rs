@@ -35,6 +35,18 @@ pub fn update(
     Ok(())
 }
 
+/// Claims the values of an object that may have been stored before its fields became unique.
+pub fn fill(stage: &mut Stage<'_>, object: &Object) -> Result<()> {
+    stage.otypes.push(object.otype);
+    for value in stage.catalog.schema.unique_values(object.otype, &object.fields)? {
+        if let Some(other) = holder(stage, &value).filter(|holder| *holder != object.id) {
+            return Err(Reason::NotUnique.because(value.describe_duplicate([other, object.id])));
+        }
+        stage.put_side(value.claim, Some(UniqueValue::claim_state(object.id)));
+    }
+    Ok(())
+}
+
 /// A claim that is not locked counts as free, so that the write goes on and reveals its other claims.
 fn holder(stage: &mut Stage<'_>, value: &UniqueValue) -> Option<Id> {
     stage.claims.insert(value.claim);

@@ -4,6 +4,7 @@
 //! run against a [`stage`], by the rules for [`objects`], [`claims`] and [`pairs`]. Only if all of
 //! them pass are the staged rows written to the group's [`workspace`], or left for other databases.
 //! That is done by [`plain`] for a plain write, and by [`decide`] and [`participant`] for a commit.
+//! After each task, [`retention`] evicts past caps and sets timers.
 
 mod claims;
 mod conditions;
@@ -18,6 +19,7 @@ mod patch;
 mod plain;
 mod planner;
 mod receipts;
+mod retention;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -25,3 +27,4 @@ mod workspace;
 
 pub use needs::needs;
 pub use planner::{Plan, Planned, plan};
+pub use retention::widen;

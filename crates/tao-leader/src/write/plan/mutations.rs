@@ -1,14 +1,14 @@
 //! Stages a whole write, and builds its reply.
 
-use tao_model::schema::Restricted;
-use tao_model::{Cause, IfTaken, Mutation, NewObject, Result, Target, Write};
+use tao_model::schema::Type;
+use tao_model::{Cause, Condition, IfTaken, JobKind, Mutation, NewObject, Result, Target, Write};
 use tao_proto::v1;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::write_result::Reply as Written;
 
 use super::stage::Stage;
 use super::{conditions, objects, pairs};
-use crate::write::outcome::{Halt, Obstacle};
+use crate::write::outcome::{Halt, NEEDED_SCHEMA, Obstacle};
 
 /// Returns the reply, with provisional versions and no token. `schema_version` is the version that
 /// the write was parsed under.
@@ -28,7 +28,7 @@ pub fn stage(stage: &mut Stage<'_>, write: &Write, schema_version: u64) -> Resul
 }
 
 fn run(stage: &mut Stage<'_>, write: &Write) -> Result<Reply> {
-    if let ([mutation], None) = (write.mutations.as_slice(), write.commit) {
+    if let Some(mutation) = write.as_single() {
         return apply(stage, mutation).map(Reply::from);
     }
     for (index, condition) in write.conditions.iter().enumerate() {
@@ -55,10 +55,11 @@ fn apply(stage: &mut Stage<'_>, mutation: &Mutation) -> Result<Written> {
             let (version, incremented) = objects::update(stage, id, patch, if_version)?;
             Written::ObjUpdate(v1::ObjUpdateResponse { version: version.0, token, incremented })
         }
-        Mutation::DeleteObject { id, if_version } => Written::ObjDelete(v1::ObjDeleteResponse {
-            deleted: objects::delete(stage, id, if_version)?,
-            token,
-        }),
+        Mutation::DeleteObject { id, if_version, purge } => {
+            let deleted = objects::delete(stage, id, if_version)?;
+            purge.into_iter().try_for_each(|job| objects::start_purge(stage, job))?;
+            Written::ObjDelete(v1::ObjDeleteResponse { deleted, token })
+        }
         Mutation::AddAssoc { key, time, ref fields, if_absent } => {
             let (time, created) = pairs::add(stage, key, (time, fields), if_absent)?;
             Written::AssocAdd(v1::AssocAddResponse { created, time, token })
@@ -79,20 +80,46 @@ fn apply(stage: &mut Stage<'_>, mutation: &Mutation) -> Result<Written> {
             pairs::reconcile(stage, key);
             Written::AssocDelete(Default::default())
         }
+        Mutation::EvictAssoc { key, time, purge } => {
+            if let (true, Some(job)) = (pairs::evict(stage, key, time), purge) {
+                objects::delete(stage, key.id2, None)?;
+                objects::start_purge(stage, job)?;
+            }
+            Written::AssocDelete(Default::default())
+        }
+        Mutation::RewriteObject { id } => {
+            objects::rewrite(stage, id)?;
+            Written::ObjDelete(Default::default())
+        }
+        Mutation::ExpireObject { id, purge } => {
+            objects::purge_if_expired(stage, id, purge)?;
+            Written::ObjDelete(Default::default())
+        }
     })
 }
 
-/// Refuses a write if one of its types has had a restricted change since the write was parsed.
+/// Refuses a write if the schema has changed one of its types since the write was parsed.
 fn check_schema_barriers(stage: &Stage<'_>, write: &Write, schema_version: u64) -> Result<()> {
-    let atypes = write.targets().filter_map(|target| match target {
-        Target::Assoc(key) => Some(Restricted::Inverse(key.list.atype)),
+    let written = write.targets().filter_map(|target| match target {
+        Target::Assoc(key) => Some(key.list),
         Target::Object(_) => None,
     });
-    let otypes = stage.otypes.iter().copied().map(Restricted::Unique);
-    if atypes.chain(otypes).any(|it| stage.schema_barrier(it.barrier_key()) > schema_version) {
-        return Err(Cause::SchemaChanging.because(
-            "the type's inverse or unique fields are being changed; retry, and if this lasts, run `tao schema apply` again",
-        ));
+    let read = write.conditions.iter().filter_map(|condition| match condition {
+        Condition::Assoc { key, .. } | Condition::NoAssoc { key } => Some(key.list),
+        Condition::Object { .. } | Condition::NoObject { .. } | Condition::Count { .. } => None,
+    });
+    // A timer is set by the rules of its list's type.
+    let atypes = written.chain(read).map(|list| match JobKind::of(list.atype) {
+        Some(JobKind::ListTimer(atype)) => atype,
+        Some(JobKind::Purge | JobKind::Backfill | JobKind::ObjectTimer) | None => list.atype,
+    });
+    let types = atypes.map(Type::Assoc).chain(stage.otypes.iter().copied().map(Type::Object));
+    match types.map(|it| stage.schema_barrier(it.barrier_key())).max() {
+        Some(barrier) if barrier > schema_version => {
+            let message =
+                "the type is being changed; retry, and if this lasts, run `tao schema apply` again";
+            Err(Cause::SchemaChanging.because(message).with_detail(NEEDED_SCHEMA, barrier))
+        }
+        _ => Ok(()),
     }
-    Ok(())
 }

@@ -2,9 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use tao_model::{Catalog, Footprint, Id, LockMode, Lockable, Route, Target};
+use tao_model::{
+    Catalog, FeatureLevel, Footprint, Id, IfTaken, JobKind, LockMode, Lockable, Mutation, Route,
+    Target,
+};
 use tao_store::Needs;
 
+use super::retention;
 use crate::write::commit::phase::Phase;
 use crate::write::task::{Task, Work};
 
@@ -14,6 +18,7 @@ pub fn needs(catalog: &Catalog, tasks: &[&Task]) -> Needs {
         Collector { catalog, task, needs: &mut needs }.collect();
     }
     needs.bare_objects.retain(|id| !needs.objects.contains(id));
+    retention::add_needs(catalog, &mut needs);
     needs
 }
 
@@ -35,6 +40,11 @@ impl Collector<'_> {
                     .flat_map(|it| it.with_inverse(&catalog.schema))
                     .for_each(|row| self.row(row));
                 self.needs.receipts.extend(write.request_id.map(|id| id.key));
+                if let [Mutation::AddObject(new)] = write.mutations.as_slice()
+                    && new.if_taken != IfTaken::DrawAgain
+                {
+                    self.purge(new.id);
+                }
             }
             // Deliveries ignore locks.
             Work::Intents(batch) => {
@@ -108,6 +118,10 @@ impl Collector<'_> {
                 (Lockable::Object(id), LockMode::Shared) if self.has(id) => {
                     _ = self.needs.bare_objects.insert(id)
                 }
+                (Lockable::Object(id), _) => {
+                    self.locked(what);
+                    self.purge(id);
+                }
                 _ => self.locked(what),
             }
         }
@@ -120,6 +134,13 @@ impl Collector<'_> {
                 Lockable::Assoc(key) => self.needs.assocs.insert(key),
                 Lockable::Count(list) => self.needs.counts.insert(list),
             };
+        }
+    }
+
+    /// An id cannot be given to an object while it is being purged.
+    fn purge(&mut self, id: Id) {
+        if self.has(id) && self.catalog.level >= FeatureLevel::JOBS {
+            self.needs.assocs.insert(JobKind::Purge.row(id, self.catalog.sharding));
         }
     }
 

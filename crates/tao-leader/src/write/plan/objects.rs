@@ -1,6 +1,9 @@
 //! The rules for objects.
 
-use tao_model::{Error, Id, IfTaken, NewObject, Object, Patch, Reason, Result, RowWrite, Version};
+use tao_model::{
+    AssocKey, Error, Id, IfTaken, JobKind, NewObject, Object, Patch, Progress, Reason, Result,
+    RowWrite, Version, expiry_ms,
+};
 
 use super::claims;
 use super::patch::{self, Incremented};
@@ -22,6 +25,10 @@ fn check_version(stage: &Stage<'_>, id: Id, expected: Option<Version>) -> Result
 /// Replacing an object with an equal one logs nothing, and keeps its version.
 pub fn add(stage: &mut Stage<'_>, new: &NewObject) -> Result<Version> {
     let &NewObject { id, if_taken, otype, ref fields, created_ms } = new;
+    if stage.side(JobKind::Purge.row(id, stage.catalog.sharding)).is_some() {
+        return Err(Reason::IdTaken
+            .because(format!("id {id} is being purged; wait for that, or use another id")));
+    }
     let old = stage.object(id).cloned();
     let old = old.as_ref();
     if let Some(old) = old.filter(|old| if_taken != IfTaken::Replace || old.otype != otype) {
@@ -44,7 +51,8 @@ pub fn update(
     if_version: Option<Version>,
 ) -> Result<(Version, Incremented)> {
     check_version(stage, id, if_version)?;
-    let old = stage.object(id).cloned().ok_or_else(|| Error::no_object(id))?;
+    let old = stage.object(id).filter(|it| !stage.catalog.schema.is_dropped(it.otype));
+    let old = old.cloned().ok_or_else(|| Error::no_object(id))?;
     let otype = stage.catalog.schema.object_type(old.otype)?;
     let (fields, incremented) = patch::apply(patch, &old.fields, &otype.name, &otype.fields)?;
     let new = Object { fields: otype.encode(fields)?, ..old };
@@ -59,4 +67,44 @@ pub fn delete(stage: &mut Stage<'_>, id: Id, if_version: Option<Version>) -> Res
     claims::update(stage, id, Some(&old), None)?;
     stage.writes.push(RowWrite::Object(id, None));
     Ok(true)
+}
+
+/// Starts the job with this row, or makes the job that is running look at the id's lists again.
+pub fn start_purge(stage: &mut Stage<'_>, job: AssocKey) -> Result<()> {
+    let progress = stage.side(job).map(|(_, fields)| Progress::decode(&fields)).transpose()?;
+    let progress = progress.unwrap_or_default().next(stage.now_ms);
+    stage.put_side(job, Some((stage.now_ms, progress.encode())));
+    Ok(())
+}
+
+pub fn purge_if_expired(stage: &mut Stage<'_>, id: Id, job: AssocKey) -> Result<()> {
+    let Some(object) = stage.object(id) else { return Ok(()) };
+    let (otype, created_ms) = (object.otype, object.created_ms);
+    stage.otypes.push(otype);
+    if stage
+        .catalog
+        .schema
+        .object_type(otype)?
+        .expires_after
+        .is_some_and(|age| expiry_ms(created_ms, age) <= stage.now_ms)
+    {
+        delete(stage, id, None)?;
+        start_purge(stage, job)?;
+    }
+    Ok(())
+}
+
+/// See [`tao_model::Mutation::RewriteObject`]. An object that needs no change keeps its version.
+pub fn rewrite(stage: &mut Stage<'_>, id: Id) -> Result<()> {
+    let Some(old) = stage.object(id).cloned() else { return Ok(()) };
+    let otype = stage.catalog.schema.object_type(old.otype)?;
+    if otype.is_dropped {
+        return delete(stage, id, None).map(drop);
+    }
+    let new = Object { fields: otype.fields.rewrite(&old.fields), ..old };
+    claims::fill(stage, &new)?;
+    if new != old {
+        stage.put_object(new);
+    }
+    Ok(())
 }

@@ -13,10 +13,14 @@ use tao_model::{AssocKey, Atype, Error, Fields, LockMode, Lockable, Patch, Reaso
 use super::patch::{self, Incremented};
 use super::stage::Stage;
 
-/// The association's time and fields, from its home side unless that is on the far shard.
+/// The association's time and fields, from its home side unless that is on the far shard. While
+/// an inverse is being filled, the far side stands in for a home side that is missing.
 pub fn get(stage: &Stage<'_>, key: AssocKey) -> Option<(i64, Fields)> {
+    let (schema, atype) = (&stage.catalog.schema, key.list.atype);
     let is_near = |side: &AssocKey| stage.far_shard != Some(stage.catalog.shard(side.list.id1));
-    stage.side(stage.catalog.schema.sides(key).filter(is_near).min()?)
+    let far = || stage.side(schema.sides(key).max().filter(|_| schema.is_filling(atype))?);
+    let (time, fields) = stage.side(schema.sides(key).filter(is_near).min()?).or_else(far)?;
+    Some((time, schema.assoc_type(atype).map(|it| it.fields.rewrite(&fields)).unwrap_or(fields)))
 }
 
 /// Sets an association and its inverse to a time and fields, or deletes both.
@@ -101,7 +105,7 @@ pub fn change_type(stage: &mut Stage<'_>, key: AssocKey, new_atype: Atype) -> Re
         )));
     }
     check_ends(stage, new_key)?;
-    let fields = new_type.encode(fields.decode()?)?;
+    let fields = new_type.encode_new(fields.decode()?)?;
     put(stage, key, None);
     put(stage, new_key, Some((time, fields)));
     Ok(true)
@@ -110,4 +114,13 @@ pub fn change_type(stage: &mut Stage<'_>, key: AssocKey, new_atype: Atype) -> Re
 pub fn reconcile(stage: &mut Stage<'_>, key: AssocKey) {
     let state = get(stage, key);
     put(stage, key, state);
+}
+
+/// Deletes a pair that has this time, and returns whether it did. Otherwise the pair is reconciled,
+/// so that a job never meets the same stray side twice.
+pub fn evict(stage: &mut Stage<'_>, key: AssocKey, time: i64) -> bool {
+    let state = get(stage, key);
+    let is_due = state.as_ref().is_some_and(|(found, _)| *found == time);
+    put(stage, key, state.filter(|_| !is_due));
+    is_due
 }

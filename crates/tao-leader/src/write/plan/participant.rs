@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use tao_model::{
-    Attempt, Decision, Fields, LockMode, Lockable, Locks, Object, Route, RowWrite, Shard,
+    Attempt, Decision, Fields, JobKind, LockMode, Lockable, Locks, Object, Route, RowWrite, Shard,
 };
 
 use super::workspace::Workspace;
@@ -34,6 +34,10 @@ pub fn prepare(
         ..Prepared::default()
     };
     for (what, mode) in &wanted.held {
+        if let Lockable::Object(id) = *what {
+            let purge = JobKind::Purge.row(id, workspace.catalog.sharding);
+            found.assocs.extend(rows.assocs.get(&purge).map(|it| (purge, it.clone())));
+        }
         match *what {
             Lockable::Object(id) => found.objects.extend(rows.objects.get(&id).map(|object| {
                 let fields = if *mode == LockMode::Shared {

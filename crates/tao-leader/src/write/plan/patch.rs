@@ -14,10 +14,11 @@ pub fn apply(
     type_name: &str,
     rules: &FieldRules,
 ) -> Result<(FieldMap, Incremented)> {
-    let (mut fields, mut incremented) = (old.decode()?, Incremented::new());
+    let (mut fields, mut incremented) = (rules.read(old)?, Incremented::new());
     for name in &patch.remove {
         rules.rule(type_name, name)?;
         fields.remove(name);
+        rules.store_default(&mut fields, name);
     }
     for (name, amount) in &patch.increment {
         let (declared, value) = (rules.rule(type_name, name)?, rules.value_in(&fields, name));

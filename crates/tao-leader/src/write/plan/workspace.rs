@@ -1,10 +1,11 @@
 //! The rows of a group's transaction as its tasks change them, and the effects to store.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use tao_model::{
-    Assoc, AssocChange, Catalog, Change, CommitId, Id, Intent, IntentBatch, Mark, Object,
-    ObjectState, Position, Route, RowWrite, Sequence, Shard, SideWrite, Version,
+    Assoc, AssocChange, AssocKey, Catalog, Change, CommitId, Cursor, Fields, Id, Intent,
+    IntentBatch, JobKind, ListKey, Mark, Object, ObjectState, Position, Route, RowWrite, Sequence,
+    Shard, SideWrite, Version,
 };
 use tao_store::{Effects, RouteState, Rows};
 
@@ -18,12 +19,26 @@ pub struct Workspace<'a> {
     pub effects: Effects,
     /// The batches that the current task sends.
     pub outgoing: Vec<IntentBatch>,
+    /// The lists with timers that the current task has written, each with how many entries it gained.
+    pub touched_lists: BTreeMap<ListKey, usize>,
+    pub touched_objects: BTreeSet<Id>,
 }
 
 impl<'a> Workspace<'a> {
-    pub fn new(catalog: &'a Catalog, marks: &[Mark], rows: Rows, effects: Effects) -> Self {
+    pub fn new(catalog: &'a Catalog, marks: &[Mark], mut rows: Rows, effects: Effects) -> Self {
+        // No task names the entries that this adds, so none misses their fields.
+        for (&list, oldest) in &rows.oldest {
+            for &Cursor { time, id2 } in oldest {
+                rows.assocs.entry(AssocKey { list, id2 }).or_insert(Assoc {
+                    id2,
+                    time,
+                    fields: Fields::default(),
+                });
+            }
+        }
+        let (outgoing, touched_lists, touched_objects) = Default::default();
         let positions = marks.iter().map(|mark| (mark.shard, mark.position)).collect();
-        Self { catalog, rows, positions, effects, outgoing: Vec::new() }
+        Self { catalog, rows, positions, effects, outgoing, touched_lists, touched_objects }
     }
 
     pub fn marks(&self, shards: &[Shard]) -> Vec<Mark> {
@@ -36,6 +51,9 @@ impl<'a> Workspace<'a> {
 
     /// Writes a row on a locked shard. An object's real version is added to `versions`.
     pub fn write(&mut self, write: RowWrite, commit: Option<CommitId>, versions: &mut Versions) {
+        if let RowWrite::Object(id, _) = write {
+            self.touched_objects.insert(id);
+        }
         match write {
             RowWrite::Side(side) => self.write_side(side, commit),
             RowWrite::Object(id, None) => self.delete_object(id, commit),
@@ -56,8 +74,25 @@ impl<'a> Workspace<'a> {
         self.log(Change::Object { id, otype, state: ObjectState::Deleted, commit });
     }
 
+    /// Stores a side, and notes what it touches. Writing a timer, even unchanged, has it set afresh.
+    pub fn write_side(&mut self, side: SideWrite, commit: Option<CommitId>) {
+        let AssocKey { list, id2 } = side.key;
+        match JobKind::of(list.atype) {
+            Some(JobKind::ListTimer(atype)) => {
+                _ = self.touched_lists.entry(ListKey { id1: id2, atype }).or_default()
+            }
+            Some(JobKind::ObjectTimer) => _ = self.touched_objects.insert(id2),
+            None if self.catalog.schema.assoc_type(list.atype).is_ok_and(|it| it.has_timers()) => {
+                let is_new = side.state.is_some() && !self.rows.assocs.contains_key(&side.key);
+                *self.touched_lists.entry(list).or_default() += usize::from(is_new);
+            }
+            Some(JobKind::Purge | JobKind::Backfill) | None => {}
+        }
+        self.store_side(side, commit);
+    }
+
     /// Sets or deletes one side of a pair, and updates the count. An unchanged side logs nothing.
-    fn write_side(&mut self, SideWrite { key, state }: SideWrite, commit: Option<CommitId>) {
+    pub fn store_side(&mut self, SideWrite { key, state }: SideWrite, commit: Option<CommitId>) {
         let new = state.map(|(time, fields)| Assoc { id2: key.id2, time, fields });
         let old = match new.clone() {
             Some(new) => self.rows.assocs.insert(key, new),

@@ -15,13 +15,15 @@ const SAMPLE_ROWS: usize = 100;
 
 fn column_type(dialect: Dialect, kind: Kind) -> &'static str {
     match (dialect, kind) {
-        (Dialect::MySql, Kind::String) => "MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin",
-        (Dialect::MySql, Kind::Int) => "BIGINT",
+        (Dialect::MySql, Kind::String | Kind::Json) => {
+            "MEDIUMTEXT CHARACTER SET utf8mb4 COLLATE utf8mb4_bin"
+        }
+        (Dialect::MySql, Kind::Int | Kind::Time) => "BIGINT",
         (Dialect::MySql, Kind::Float) => "DOUBLE",
         (Dialect::MySql, Kind::Bool) => "TINYINT(1)",
         (Dialect::MySql, Kind::Bytes) => "MEDIUMBLOB",
-        (Dialect::Sqlite, Kind::String) => "TEXT",
-        (Dialect::Sqlite, Kind::Int | Kind::Bool) => "INTEGER",
+        (Dialect::Sqlite, Kind::String | Kind::Json) => "TEXT",
+        (Dialect::Sqlite, Kind::Int | Kind::Time | Kind::Bool) => "INTEGER",
         (Dialect::Sqlite, Kind::Float) => "REAL",
         (Dialect::Sqlite, Kind::Bytes) => "BLOB",
     }
@@ -104,9 +106,9 @@ async fn statements(
     }
 
     let mut missing = Vec::new();
-    for (field, rule) in otype.fields.declared() {
-        let wanted = column_type(dialect, rule.kind);
-        let is_new = old.is_none_or(|old| old.fields.get(field).is_none());
+    for (field, kind) in otype.fields.columns() {
+        let wanted = column_type(dialect, kind);
+        let is_new = old.is_none_or(|old| old.fields.columns().all(|(known, _)| known != field));
         let is_wanted = |found: &str| wanted.to_lowercase().split([' ', '(']).next() == Some(found);
         match existing.get(&field.to_lowercase()) {
             None => missing.push(format!("{} {wanted}", quote(field))),

@@ -5,7 +5,7 @@ mod typed;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Shard, Version};
+use tao_model::{Catalog, Change, Id, Object, ObjectState, Otype, Version};
 
 pub use self::ddl::{create_tables, prepare_tables};
 use self::typed::TypedTable;
@@ -115,13 +115,6 @@ pub async fn load(
         (ids.iter().map(|id| key(catalog, *id)).collect(), Loading::default());
     WITH_SIZE.select(connection, keys, Suffix::default(), |row| loading.add(row)).await?;
     Ok(loading.finish(connection, catalog, Mode::Plain).await?.0)
-}
-
-/// It may read all of the shard's objects, since no index has their type.
-pub async fn exist(connection: &mut Connection, shard: Shard, otype: Otype) -> Result<bool> {
-    let sql = "SELECT 1 FROM tao_objects WHERE shard = ? AND otype = ? LIMIT 1";
-    let params = [shard.into(), Param::Unsigned(otype.0.into())];
-    Ok(!connection.select(sql, &params, |_| Ok(())).await?.is_empty())
 }
 
 pub fn save(script: &mut Script<'_>, catalog: &Catalog, effects: &Effects) -> Result<()> {

@@ -52,7 +52,7 @@ impl<'a> TypedTable<'a> {
 
     pub fn of(catalog: &'a Catalog, otype: Otype) -> Result<Option<Self>> {
         let ObjectType { fields, table, .. } = object_type(catalog, otype)?;
-        let quoted_columns = fields.declared().map(|(name, _)| quote(name)).collect();
+        let quoted_columns = fields.columns().map(|(name, _)| quote(name)).collect();
         Ok(table.as_deref().map(|table| Self {
             otype,
             fields,
@@ -92,7 +92,7 @@ impl<'a> TypedTable<'a> {
         keys: &[Tuple<'_>],
         mode: Mode,
     ) -> Result<BTreeMap<Id, (Fields, Option<Version>)>> {
-        let (name, otype, width) = (&self.quoted_name, self.otype.0, self.quoted_columns.len());
+        let (name, otype, width) = (&self.quoted_name, self.otype.0, self.fields.width());
         let is_outdated = format!(
             "EXISTS (SELECT 1 FROM tao_widths WHERE tao_widths.otype = {otype} AND tao_widths.fields > {width})"
         );
@@ -116,8 +116,8 @@ impl<'a> TypedTable<'a> {
                 return Err(StoreError::Outdated);
             }
             let mut map = FieldMap::new();
-            for (column, (name, rule)) in (4..).zip(self.fields.declared()) {
-                map.extend(value(row, column, rule.kind)?.map(|value| (name.to_owned(), value)));
+            for (column, (name, kind)) in (4..).zip(self.fields.columns()) {
+                map.extend(value(row, column, kind)?.map(|value| (name.to_owned(), value)));
             }
             let version = if mode == Mode::Light { Some(Version(row.unsigned(3)?)) } else { None };
             found.insert(Id(row.unsigned(1)?), (Fields::encode(map), version));
@@ -136,7 +136,7 @@ impl<'a> TypedTable<'a> {
         for (mut row, object) in written {
             let mut map = object.fields.decode()?;
             row.extend(
-                self.fields.declared().map(|(name, _)| map.remove(name).map_or(Param::Null, param)),
+                self.fields.columns().map(|(name, _)| map.remove(name).map_or(Param::Null, param)),
             );
             // Another leader has planned this part of a commit, under a schema with more columns.
             if !map.is_empty() {
@@ -160,13 +160,13 @@ impl<'a> TypedTable<'a> {
 }
 
 pub fn width(otype: Otype, fields: &FieldRules) -> Tuple<'static> {
-    vec![Param::Unsigned(otype.0.into()), Param::Unsigned(fields.declared().count() as u64)]
+    vec![Param::Unsigned(otype.0.into()), Param::Unsigned(fields.width() as u64)]
 }
 
 fn value(row: &Row, column: usize, kind: Kind) -> Result<Option<Value>> {
     Ok(match kind {
-        Kind::String => row.text(column)?.map(Value::String),
-        Kind::Int => row.get::<Option<_>>(column)?.map(Value::Int),
+        Kind::String | Kind::Json => row.text(column)?.map(Value::String),
+        Kind::Int | Kind::Time => row.get::<Option<_>>(column)?.map(Value::Int),
         Kind::Float => row.get::<Option<_>>(column)?.map(Value::Float),
         Kind::Bool => row.get::<Option<_>>(column)?.map(Value::Bool),
         Kind::Bytes => row.blob(column)?.map(|bytes| Value::Bytes(bytes.to_vec())),

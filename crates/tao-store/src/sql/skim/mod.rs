@@ -12,7 +12,7 @@ mod statement;
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, VecDeque};
 
-use tao_model::{Answer, Assoc, AssocKey, Catalog, Id, Object, Query, Reading, Window, limits};
+use tao_model::{Answer, AssocKey, Catalog, Id, Object, Query, Reading, Window, limits};
 
 use self::statement::{Found, Wanted};
 use super::connection::Connection;
@@ -179,14 +179,14 @@ impl Results {
                 (count, _) if count > SHORT_LIST.into() && window.skip < count => {
                     return long(count.min(window.skip + u64::from(window.limit)));
                 }
-                (_, whole) => page_of(whole, *window),
+                (_, whole) => window.page_of(whole),
             },
             (Query::Range { window, .. }, Plan::Page(most)) => {
                 let entries = pages.remove(&page).unwrap_or_default();
                 if window.limit > most && entries.len() > most as usize {
                     return heavy(window.skip + u64::from(window.limit));
                 }
-                page_of(&entries, Window::first(window.limit))
+                Window { skip: 0, ..*window }.page_of(&entries)
             }
             (Query::Assocs { id2s, .. }, _) if id2s.len() > LIGHT_ROWS as usize => {
                 return heavy(id2s.len() as u64);
@@ -203,12 +203,4 @@ impl Results {
         let position = positions[&catalog.shard(query.item().id())];
         Some(Skimmed::Answered(Reading { answer, position }))
     }
-}
-
-/// `entries` are in list order.
-fn page_of(entries: &[Assoc], Window { after, span, skip, limit }: Window) -> Answer {
-    let is_inside = |it: &&Assoc| span.contains(it.time) && after.is_none_or(|at| it.cursor() < at);
-    let mut rest = entries.iter().filter(is_inside).skip(skip.try_into().unwrap_or(usize::MAX));
-    let assocs = rest.by_ref().take(limit as usize).cloned().collect();
-    Answer::Page { assocs, more: rest.next().is_some() }
 }

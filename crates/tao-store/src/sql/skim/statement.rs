@@ -112,9 +112,9 @@ impl Wanted {
                  FROM tao_assocs {by_key} WHERE {keys}"
             )
         });
-        for (number, &(list, Window { after, span, skip, limit })) in self.pages.iter().enumerate()
+        for (number, &(list, window @ Window { skip, limit, .. })) in self.pages.iter().enumerate()
         {
-            let scan = Scan { list: assocs::list_tuple(catalog, list), span, after };
+            let scan = Scan::of(catalog, list, window);
             let (source, params) = scan.source(dialect, limit as usize, skip);
             let fields = fields_within(PAGE_BYTES / limit.max(1) as usize);
             let select =

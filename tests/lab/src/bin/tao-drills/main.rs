@@ -6,6 +6,7 @@ mod cluster;
 mod commits;
 mod crowd;
 mod growth;
+mod jobs;
 mod load;
 mod loss;
 mod outage;
@@ -38,6 +39,8 @@ enum Drill {
     Database,
     Regions,
     Growth,
+    Jobs,
+    Expiry,
 }
 
 #[derive(Parser)]
@@ -75,6 +78,15 @@ async fn main() -> anyhow::Result<()> {
             (Drill::Growth, last) => {
                 drop(last);
                 growth::run().await?;
+                continue;
+            }
+            (Drill::Jobs | Drill::Expiry, last) => {
+                drop(last);
+                if *drill == Drill::Jobs {
+                    jobs::long_list().await?
+                } else {
+                    jobs::expiry().await?
+                }
                 continue;
             }
             (_, Some(cluster)) => cluster,
@@ -121,7 +133,9 @@ impl Drill {
             Self::Database => {
                 ("One of two databases hangs, returns and is killed", outage::run(cluster).await?)
             }
-            Self::Regions | Self::Growth => anyhow::bail!("that has a cluster of its own"),
+            Self::Regions | Self::Growth | Self::Jobs | Self::Expiry => {
+                anyhow::bail!("that has a cluster of its own")
+            }
         })
     }
 }

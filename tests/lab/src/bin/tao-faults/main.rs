@@ -11,7 +11,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, bail, ensure};
 use clap::Parser;
-use tao_check::{App, Caller, Ledger, Recorder, Workload, settle, verify};
+use tao_check::{App, Caller, Ledger, LifeCycle, Recorder, Workload, settle, verify};
 use tao_lab::workshop::database_url;
 use tao_model::Shard;
 use tao_rpc::Network;
@@ -68,10 +68,12 @@ async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<Strin
     let (started, recorder) = (SystemTime::now(), Recorder::new(Instant::now(), SKEW));
     recorder.excuse_unserved(&catalog);
     let app = App::start(&catalog, &SHARDS, &recorder, &callers).await?;
+    let life_cycle = LifeCycle::start(&catalog, &SHARDS, &callers).await?;
     let workload = Workload::new(&catalog, &SHARDS, &recorder, &callers);
     let faults = timeout(duration + HEALING, faults::run(&cluster, &recorder, duration));
-    let (faults, (), ()) =
-        tokio::join!(faults, workload.run(duration, PAUSE), app.run(duration, PAUSE * 2));
+    let jobs = life_cycle.run(duration, PAUSE * 4, true);
+    let (faults, (), (), ()) =
+        tokio::join!(faults, workload.run(duration, PAUSE), app.run(duration, PAUSE * 2), jobs);
     let faults = faults.context("the faults did not heal in time").flatten().inspect_err(|_| {
         _ = std::fs::write(logs.join("history"), recorder.finish().to_string());
     })?;
@@ -83,6 +85,7 @@ async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<Strin
         bail!(violation.account(&history, &ledger));
     }
     app.check(&home()?, &Network::default(), false, SETTLING).await?;
+    life_cycle.check(&home()?, &Network::default(), false, SETTLING).await?;
     cluster.check_logs()?;
     let (applied, made) = app.tally();
     ensure!(applied > 0, "none of the application's {made} writes was applied");

@@ -18,13 +18,14 @@ impl World {
     }
 
     fn run(&mut self, task: Task) -> String {
-        describe(&plan_task(&mut self.0, &task))
+        describe(&plan_task(&mut self.0, &Default::default(), &task))
     }
 
     fn phase(&mut self, phase: Phase) -> Planned {
         // Every phase and outcome must survive the trip to another region.
         let phase = tao_model::decode(&tao_model::encode(&phase)).unwrap();
-        let planned = plan_task(&mut self.0, &Task::phase(phase, &catalog()).unwrap());
+        let planned =
+            plan_task(&mut self.0, &Default::default(), &Task::phase(phase, &catalog()).unwrap());
         Planned {
             outcome: tao_model::decode(&tao_model::encode(&planned.outcome)).unwrap(),
             ..planned
@@ -359,7 +360,9 @@ fn p9_a_retry_is_not_judged_while_an_earlier_attempt_can_commit() {
 #[test]
 fn p9_a_side_is_written_directly_only_after_its_route_has_delivered() {
     let mut world = World::new();
-    let stalled = plan_task(&mut world.0, &one(add(1, "likes", 600, None))).intents.remove(0);
+    let stalled = plan_task(&mut world.0, &Default::default(), &one(add(1, "likes", 600, None)))
+        .intents
+        .remove(0);
     let mut unlike = writes(&[user(600), delete(1, "likes", 600)]);
     world.prepare(&mut unlike);
     assert_eq!(world.decide(&unlike), "IntentsUnderWay");
@@ -371,7 +374,7 @@ fn p9_a_side_is_written_directly_only_after_its_route_has_delivered() {
 #[test]
 fn p9_a_list_stays_locked_until_the_side_on_its_way_has_landed() {
     let mut world = World::new();
-    plan_task(&mut world.0, &one(add(1, "likes", 600, None)));
+    plan_task(&mut world.0, &Default::default(), &one(add(1, "likes", 600, None)));
     let mut befriend = writes(&[add(1, "friend", 600, None), user(600)]);
     world.prepare(&mut befriend);
     world.decide(&befriend);
@@ -385,7 +388,7 @@ fn p9_a_list_stays_locked_until_the_side_on_its_way_has_landed() {
 #[test]
 fn a_type_that_gets_a_unique_field_takes_no_write_under_an_older_schema() {
     let otype = catalog().schema.object_type_named("post").unwrap().number;
-    let schema_barriers = [(tao_model::schema::Restricted::Unique(otype).barrier_key(), 2)].into();
+    let schema_barriers = [(tao_model::schema::Type::Object(otype).barrier_key(), 2)].into();
     let post = tao_model::Object {
         id: Id(2),
         otype,
@@ -400,6 +403,6 @@ fn a_type_that_gets_a_unique_field_takes_no_write_under_an_older_schema() {
     );
     assert_eq!(
         Vec::from_iter(planned.tasks.iter().map(describe)),
-        ["UNREACHABLE", "UNREACHABLE", "version 1, +1"]
+        ["UNREACHABLE schema_version 2", "UNREACHABLE schema_version 2", "version 1, +1"]
     );
 }

@@ -90,7 +90,7 @@ fn update(id: u64, field: &str) -> Mutation {
 }
 
 fn delete_object(id: u64) -> Mutation {
-    Mutation::DeleteObject { id: Id(id), if_version: None }
+    Mutation::DeleteObject { id: Id(id), if_version: None, purge: None }
 }
 
 fn add(id1: u64, atype: &str, id2: u64, time: Option<i64>) -> Mutation {
@@ -150,7 +150,13 @@ fn plan_on(rows: Rows, tasks: &[Task]) -> Plan {
     let catalog = catalog();
     let marks = catalog.sharding.shards().map(|shard| Mark { shard, position: Position(0) });
     let effects = Effects { now_ms: NOW_MS, ..Effects::default() };
-    super::plan(&catalog, &Vec::from_iter(marks), rows, effects, &Vec::from_iter(tasks))
+    super::plan(
+        &catalog,
+        &Vec::from_iter(marks),
+        (&Default::default(), rows),
+        effects,
+        &Vec::from_iter(tasks),
+    )
 }
 
 fn plan(tasks: &[Task]) -> Plan {
@@ -406,7 +412,7 @@ fn p6_shards_that_now_share_a_database_use_intents_until_none_is_under_way() {
 #[test]
 fn a_schema_barrier_stops_only_the_writes_parsed_under_an_older_schema() {
     for (atype, barrier, expected) in
-        [("saw", 2, "UNREACHABLE"), ("saw", 1, "false"), ("likes", 2, "false")]
+        [("saw", 2, "UNREACHABLE schema_version 2"), ("saw", 1, "false"), ("likes", 2, "false")]
     {
         let schema_barriers = [(key(0, atype, 0).list.atype, barrier)].into();
         let planned =

@@ -1,0 +1,34 @@
+//! `JobService`: has a leader list the background jobs.
+
+use tao_model::{Error, FeatureLevel, Shard};
+use tao_proto::peer::{call, reply};
+use tao_proto::v1::job_service_server::JobService;
+use tao_proto::{Encoded, v1};
+use tonic::Request;
+
+use super::call::{Unary, deadline, respond};
+use crate::parts::{Parts, WhenReady};
+
+pub struct Jobs(pub WhenReady);
+
+#[tonic::async_trait]
+impl JobService for Jobs {
+    async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Unary {
+        let list = async {
+            let Parts { cache, leaders, .. } = self.0.get()?;
+            // No job can have begun, and an older leader would not know the call.
+            if cache.catalog().level < FeatureLevel::JOBS {
+                return Ok(Encoded::default());
+            }
+            let reply = leaders
+                .ask(Shard(0), || call::Kind::ListJobs(*request.get_ref()), deadline(&request))
+                .await?;
+            if let reply::Kind::Jobs(jobs) = reply {
+                Ok(Encoded::of(&jobs))
+            } else {
+                Err(Error::wrong_reply())
+            }
+        };
+        respond(list.await)
+    }
+}
