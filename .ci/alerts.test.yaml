@@ -16,6 +16,8 @@ tests:
       - { series: 'tao_stream_lag_seconds{instance="well"}', values: 0.2+0x30 }
       - { series: 'tao_replica_lag_seconds{instance="sick"}', values: 60+0x30 }
       - { series: 'tao_replica_lag_seconds{instance="well"}', values: 0.2+0x30 }
+      - { series: 'tao_sync_lag_seconds{instance="sick"}', values: 60+0x30 }
+      - { series: 'tao_sync_lag_seconds{instance="well"}', values: 0.2+0x30 }
       - { series: 'tao_pending_repairs{instance="sick"}', values: 3+0x30 }
       - { series: 'tao_pending_repairs{instance="well"}', values: 0+0x30 }
       - { series: 'tao_refusals_total{instance="sick",reason="STORE_FAULT"}', values: 0+1x30 }
@@ -41,4 +43,4 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 30m
-        exp_samples: [{ labels: '{instance="sick"}', value: 13 }]
+        exp_samples: [{ labels: '{instance="sick"}', value: 14 }]

@@ -20,7 +20,8 @@ for server in leader follower; do
     curl --silent --fail "$(grep -o 'http://[0-9.:]*' $server.log)/metrics" >$server.metrics
     promtool check metrics <$server.metrics
 done
-grep -o 'tao_[a-z_]*' deploy/alerts.yaml | sort -u | while read -r name; do
+# The tests of `tao sync` check its metrics.
+grep -o 'tao_[a-z_]*' deploy/alerts.yaml | grep -v tao_sync_ | sort -u | while read -r name; do
     grep -q "^${name}[ {]" leader.metrics follower.metrics || { echo "no server has $name" >&2 && exit 1; }
 done
 

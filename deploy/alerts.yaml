@@ -101,3 +101,10 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.instance }} has reached its limit of connections"
+
+      - alert: TaoSyncLag
+        expr: tao_sync_lag_seconds > 30
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The sync at {{ $labels.instance }} is {{ $value | humanizeDuration }} behind; see `tao sync status`"

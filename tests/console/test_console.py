@@ -32,7 +32,7 @@ class Cluster:
             sockets = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in "123456"]
             names = [f"127.0.0.1:{each.getsockname()[1]}" for each in sockets]
         self.grpc, self.admin = names[:3], [f"http://{name}/" for name in names[3:]]
-        (folder / "keys").write_text("read r-key\nwrite w-key\npeer p-key\n")
+        (folder / "keys").write_text("read r-key\nadmin w-key\npeer p-key\n")
         (folder / "cluster.toml").write_text(f"""
             regions.east.leaders = ["{self.grpc[0]}"]
             tiers.web = {{ region = "east", followers = {json.dumps(self.grpc[1:])} }}
@@ -182,3 +182,23 @@ def test_the_explorer_walks_with_exact_ids_and_users_text_as_text(cluster, page)
     page.goto(f"{cluster.admin[0]}#1")
     log_in(page, "r-key")
     expect(page.locator("#problem")).to_contain_text("open a follower's console")
+
+
+def test_labels_dates_and_a_stopped_job_show(cluster, page):
+    event = "[objects.event]\nlabel = 'b'\nfields = { a = 'string', b = 'string', at = 'time' }"
+    (cluster.folder / "next.toml").write_text(f"{SAMPLE.read_text()}\n{event}")
+    cluster.tao("schema", "apply", "next.toml")
+    cluster.tao("obj", "add", "event", "--id=900", "a=x", "b=Regatta", "at=2026-03-01")
+    page.goto(f"{cluster.admin[1]}#900")
+    log_in(page, "r-key")
+    expect(page.locator("#trail")).to_contain_text("Regatta")
+    expect(page.locator("#details")).to_contain_text("2026-03-01T00:00:00Z")
+    expect(page.locator("#jobs")).to_contain_text("No job is running")
+
+    keep = "CREATE TRIGGER keep BEFORE DELETE ON tao_assocs BEGIN SELECT RAISE(ABORT, 'kept'); END"
+    with closing(sqlite3.connect(cluster.folder / "a.db", timeout=60)) as dba:
+        dba.execute(keep)
+        cluster.tao("obj", "delete", "1", "--purge")
+        expect(page.locator("#jobs")).to_contain_text(re.compile(r"purge.*associations.*kept"))
+        dba.execute("DROP TRIGGER keep")
+    expect(page.locator("#jobs")).to_contain_text("No job is running")

@@ -112,7 +112,12 @@ fn perform(task: Task) -> anyhow::Result<()> {
             if server.flavour == Flavour::Mariadb {
                 eprintln!("note: the tests that start MySQL 8.4 servers of their own are left out");
                 test.args((!args.contains(&"--".into())).then_some("--"));
-                test.args(["--skip=regions::", "--skip=operations::", "--skip=error_class::"]);
+                test.args([
+                    "--skip=regions::",
+                    "--skip=operations::",
+                    "--skip=sync::",
+                    "--skip=error_class::",
+                ]);
             }
             run(&mut test)
         }

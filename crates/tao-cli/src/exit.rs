@@ -31,6 +31,7 @@ pub fn failed(Error { reason, message, .. }: Error) -> anyhow::Error {
         | Reason::VersionMismatch
         | Reason::ConditionFailed
         | Reason::Overflow
+        | Reason::TypeReadOnly
         | Reason::SchemaRefused => 4,
         Reason::TokenLost | Reason::HistoryLost => 6,
         Reason::StoreFault | Reason::NotUpgraded | Reason::Other { .. } => 1,

@@ -26,6 +26,7 @@ mod restore;
 mod sample;
 mod schema;
 mod status;
+mod sync;
 mod views;
 mod watch;
 mod write;
@@ -64,6 +65,9 @@ enum Command {
     /// Load objects or associations from CSV, TSV, an edge list or JSON Lines
     #[command(subcommand)]
     Import(import::ImportCommand),
+    /// Follow an existing MySQL database, so that its graph can be read here, and then take it over
+    #[command(subcommand)]
+    Sync(sync::SyncCommand),
     /// Print the graph, or some of its types, as JSON Lines
     Export(export::ExportSettings),
     /// Show or change the graph's types while the cluster runs
@@ -97,8 +101,14 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    let is_endless =
-        |settings: &Settings| matches!(settings.command, Command::Dev(_) | Command::Watch(_));
+    let is_endless = |settings: &Settings| {
+        matches!(
+            settings.command,
+            Command::Dev(_)
+                | Command::Watch(_)
+                | Command::Sync(sync::SyncCommand::Run { .. } | sync::SyncCommand::Back(_))
+        )
+    };
     tao_server::process::run_command(is_endless, async |Settings { target, command }| {
         match &command {
             Command::Dev(dev) => dev.server.start("tao-dev")?,
@@ -111,6 +121,7 @@ fn main() -> ExitCode {
             Command::Assoc(assoc) => assoc::run(&target, assoc).await,
             Command::Commit(commit) => commit::run(&target, commit).await,
             Command::Import(command) => import::run(&target, command).await,
+            Command::Sync(command) => sync::run(&target, command).await,
             Command::Export(export) => export::run(&target, export).await,
             Command::Schema(command) => schema::run(&target, command).await,
             Command::Query(query) => query::run(&target, query).await,

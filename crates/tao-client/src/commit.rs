@@ -38,6 +38,7 @@ pub struct Commit {
     conditions: Vec<Condition>,
     writes: Vec<AnyWrite>,
     request_id: String,
+    by_sync: bool,
 }
 
 /// Any write that can be part of a commit. Each of them converts into this.
@@ -107,6 +108,12 @@ impl Commit {
         self
     }
 
+    /// Internal, for `tao sync`: it may change in any release.
+    #[doc(hidden)]
+    pub fn by_sync(self) -> Self {
+        Self { by_sync: true, ..self }
+    }
+
     /// As [`NewObject::request_id`], for the whole commit.
     pub fn request_id(self, uuid: &str) -> Self {
         Self { request_id: uuid.into(), ..self }
@@ -160,6 +167,7 @@ impl Write for Commit {
                 .collect(),
             writes: self.writes.into_iter().enumerate().map(write).collect::<Result<_>>()?,
             request_id: self.request_id,
+            by_sync: self.by_sync,
         }))
     }
 

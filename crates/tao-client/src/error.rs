@@ -84,6 +84,8 @@ pub enum Reason {
     NotUpgraded,
     /// An increment would leave the range of an `i64`.
     Overflow,
+    /// Only `tao sync` may write the type.
+    TypeReadOnly,
     /// A refusal whose reason only a later release knows. The message explains it.
     Other,
 }

@@ -1,8 +1,10 @@
 //! Splits a row into cells.
 //!
-//! Common CSV readers let an unclosed quote swallow the rest of the file, and treat a quote after a
-//! space as text. Here an unclosed quote is an error, and a quote after a space opens a cell.
+//! The csv crate cannot do this job. It does not say whether a cell was quoted, lets an unclosed quote
+//! swallow the rest of the file, and takes only one byte as the delimiter.
 
+use std::borrow::Cow;
+use std::ops::Deref;
 use std::str::FromStr;
 
 use crate::Problem;
@@ -11,136 +13,211 @@ use crate::lines::{Line, MAX_ROW_BYTES};
 /// More columns than a spreadsheet can have.
 const MAX_CELLS: usize = 20_000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delimiter {
-    Char(char),
+    Text(Cow<'static, str>),
     /// Any run of spaces and tabs. A cell that starts with `#` begins a comment.
     Blanks,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Syntax {
     pub delimiter: Delimiter,
     pub has_quotes: bool,
+    /// Whether a backslash begins one of MySQL's escapes. Spaces around a cell are then part of it.
+    pub has_escapes: bool,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Cell {
+    text: String,
+    /// Whether quotes or escapes say that it is text, even if it is empty or looks like a null.
+    pub is_literal: bool,
+}
+
+impl Deref for Cell {
+    type Target = str;
+
+    fn deref(&self) -> &str {
+        &self.text
+    }
 }
 
 impl FromStr for Delimiter {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match (text, text.parse()) {
-            ("tab" | "\\t", _) => Ok(Self::Char('\t')),
-            ("space" | " ", _) => Ok(Self::Blanks),
-            (_, Ok(single)) if single != '"' => Ok(Self::Char(single)),
-            _ => Err("write one character, or tab, or space"),
+        match text {
+            "tab" | "\\t" => Ok(Self::TAB),
+            "space" | " " => Ok(Self::Blanks),
+            _ if text.is_empty() || text.contains(['"', '\n', '\r']) => {
+                Err("write tab, space, or the characters between the cells")
+            }
+            _ => Ok(Self::Text(text.to_owned().into())),
         }
     }
 }
 
 impl Delimiter {
-    fn is(self, c: char) -> bool {
-        self == Self::Char(c) || (self == Self::Blanks && c.is_whitespace())
+    pub const TAB: Self = Self::of("\t");
+
+    pub const fn of(text: &'static str) -> Self {
+        Self::Text(Cow::Borrowed(text))
     }
 
-    /// Skips the spaces around a cell.
-    fn skip_padding(self, text: &str) -> &str {
-        text.trim_start_matches(|c: char| c.is_whitespace() && self != Self::Char(c))
+    /// What follows the delimiter, if the text starts with it.
+    fn strip<'a>(&self, text: &'a str) -> Option<&'a str> {
+        match self {
+            Self::Text(delimiter) => text.strip_prefix(&**delimiter),
+            Self::Blanks => text.strip_prefix(char::is_whitespace),
+        }
+    }
+}
+
+/// The part of a row that is not split yet.
+struct Rest<F> {
+    line: Line,
+    at: usize,
+    row_bytes: usize,
+    more: F,
+}
+
+impl<F: FnMut() -> Result<Option<Line>, Problem>> Rest<F> {
+    fn text(&self) -> &str {
+        &self.line.text[self.at..]
+    }
+
+    fn pop(&mut self) -> Option<char> {
+        let next = self.text().chars().next();
+        next.inspect(|c| self.at += c.len_utf8())
+    }
+
+    fn pop_if(&mut self, wanted: char) -> bool {
+        self.text().starts_with(wanted) && self.pop().is_some()
+    }
+
+    /// Adds the line's ending to a cell that goes on in the next line. False if there is none.
+    fn next_line(&mut self, cell: &mut String) -> Result<bool, Problem> {
+        let Some(next) = (self.more)()?.filter(|_| self.row_bytes <= MAX_ROW_BYTES) else {
+            return Ok(false);
+        };
+        cell.push_str(self.line.ending);
+        cell.extend(next.has_byte_order_mark.then_some('\u{feff}'));
+        (self.at, self.row_bytes, self.line) = (0, self.row_bytes + next.text.len() + 1, next);
+        Ok(true)
+    }
+
+    /// Reads what follows a backslash.
+    fn unescape(&mut self, cell: &mut String) -> Result<(), Problem> {
+        match self.pop() {
+            Some(code) => cell.push(match code {
+                '0' => '\0',
+                'b' => '\u{8}',
+                'n' => '\n',
+                'r' => '\r',
+                't' => '\t',
+                'Z' => '\u{1a}',
+                itself => itself,
+            }),
+            None if self.next_line(cell)? => {}
+            None => return Err(Problem::at(self.line.number, "the row ends with a backslash")),
+        }
+        Ok(())
     }
 }
 
 impl Syntax {
-    /// The cells of the row that starts on `line`, without the spaces around them. `more` supplies
-    /// the next line if a quote is still open at the end of one.
+    /// The cells of the row that starts on `line`. `more` supplies the next line if a cell goes on there.
     pub fn split(
-        self,
-        mut line: Line,
-        mut more: impl FnMut() -> Result<Option<Line>, Problem>,
-    ) -> Result<Vec<String>, Problem> {
-        let (Self { delimiter, has_quotes }, first) = (self, line.number);
-        let (mut cells, mut at, mut row_bytes) = (Vec::new(), 0, line.text.len());
+        &self,
+        line: Line,
+        more: impl FnMut() -> Result<Option<Line>, Problem>,
+    ) -> Result<Vec<Cell>, Problem> {
+        let (first, mut cells) = (line.number, Vec::new());
+        let mut rest = Rest { row_bytes: line.text.len(), line, at: 0, more };
         loop {
             let column = cells.len() + 1;
             let problem = |cause: &str| Problem::at(first, cause).in_column(column);
-            let mut rest = delimiter.skip_padding(&line.text[at..]);
-            if delimiter == Delimiter::Blanks
-                && (rest.is_empty() || (rest.starts_with('#') && column > 1))
-            {
+            self.skip_spaces(&mut rest, self.delimiter == Delimiter::Blanks);
+            let is_over = rest.text().is_empty() || (rest.text().starts_with('#') && column > 1);
+            if self.delimiter == Delimiter::Blanks && is_over {
                 return Ok(cells);
             }
             if column > MAX_CELLS {
                 return Err(problem("the row has too many cells; put each row on its own line"));
             }
-            if let Some(quoted) = rest.strip_prefix('"').filter(|_| has_quotes) {
-                let mut cell = String::new();
-                rest = quoted;
-                while !take_quoted(&mut rest, &mut cell) {
-                    let next = more()?.filter(|_| row_bytes <= MAX_ROW_BYTES);
-                    line = next.ok_or_else(|| {
-                        problem("a quote is never closed; close it, or give --no-quotes")
-                    })?;
-                    (rest, row_bytes) = (&line.text, row_bytes + line.text.len() + 1);
-                    cell.push('\n');
-                }
-                if !rest.starts_with(|c| delimiter.is(c)) {
-                    rest = delimiter.skip_padding(rest);
-                }
-                if rest.starts_with(|c| !delimiter.is(c)) {
+            cells.push(if self.has_quotes && rest.pop_if('"') {
+                let cell = self.quoted(&mut rest)?;
+                self.skip_spaces(&mut rest, false);
+                cell.ok_or_else(|| {
+                    problem("a quote is never closed; close it, or give --no-quotes")
+                })?
+            } else {
+                self.bare(&mut rest)?
+            });
+            match self.delimiter.strip(rest.text()) {
+                Some(after) => rest.at = rest.line.text.len() - after.len(),
+                None if rest.text().is_empty() => return Ok(cells),
+                None => {
                     return Err(problem(
                         "text follows a closing quote; double the quotes within a cell, or give --no-quotes",
                     ));
                 }
-                cells.push(cell);
-            } else {
-                let cell;
-                (cell, rest) = rest.split_at(rest.find(|c| delimiter.is(c)).unwrap_or(rest.len()));
-                cells.push(cell.trim_end().to_owned());
             }
-            let Some(separator) = rest.chars().next() else { return Ok(cells) };
-            at = line.text.len() - rest.len() + separator.len_utf8();
         }
     }
-}
 
-/// Moves text to `cell` until the closing quote. False if the line ends first.
-fn take_quoted(rest: &mut &str, cell: &mut String) -> bool {
-    while let Some((text, after)) = rest.split_once('"') {
-        cell.push_str(text);
-        *rest = after.strip_prefix('"').unwrap_or(after);
-        if rest.len() == after.len() {
-            return true;
+    fn skip_spaces<F: FnMut() -> Result<Option<Line>, Problem>>(
+        &self,
+        rest: &mut Rest<F>,
+        skips_delimiters: bool,
+    ) {
+        while !self.has_escapes
+            && rest.text().starts_with(char::is_whitespace)
+            && (skips_delimiters || self.delimiter.strip(rest.text()).is_none())
+        {
+            rest.pop();
         }
-        cell.push('"');
     }
-    cell.push_str(rest);
-    false
+
+    /// Reads past the closing quote. `None` if there is none.
+    fn quoted<F: FnMut() -> Result<Option<Line>, Problem>>(
+        &self,
+        rest: &mut Rest<F>,
+    ) -> Result<Option<Cell>, Problem> {
+        let mut text = String::new();
+        loop {
+            match rest.pop() {
+                Some('"') if !rest.pop_if('"') => return Ok(Some(Cell { text, is_literal: true })),
+                Some('\\') if self.has_escapes => rest.unescape(&mut text)?,
+                Some(c) => text.push(c),
+                None if rest.next_line(&mut text)? => {}
+                None => return Ok(None),
+            }
+        }
+    }
+
+    fn bare<F: FnMut() -> Result<Option<Line>, Problem>>(
+        &self,
+        rest: &mut Rest<F>,
+    ) -> Result<Cell, Problem> {
+        let ends = |text: &str| text.is_empty() || self.delimiter.strip(text).is_some();
+        let is_escaped = self.has_escapes && !rest.text().strip_prefix("\\N").is_some_and(ends);
+        let mut text = String::new();
+        while !ends(rest.text()) {
+            match rest.pop() {
+                Some('\\') if is_escaped => rest.unescape(&mut text)?,
+                c => text.extend(c),
+            }
+        }
+        if !is_escaped {
+            text.truncate(text.trim_end().len());
+        }
+        Ok(Cell { is_literal: is_escaped && text != "NULL", text })
+    }
 }
 
 /// The number of cells without the empty ones at the end, which spreadsheets add freely.
-pub fn width(cells: &[String]) -> usize {
+pub fn width(cells: &[impl Deref<Target = str>]) -> usize {
     cells.iter().rposition(|cell| !cell.trim().is_empty()).map_or(0, |last| last + 1)
-}
-
-pub fn starts_with_hash(line: &str) -> bool {
-    line.trim_start_matches(' ').starts_with('#')
-}
-
-/// Whether a line is certainly a comment: a space follows its `#`. Other `#` lines may be rows.
-pub fn is_remark(line: &str) -> bool {
-    let rest = line.trim_start_matches(' ').trim_start_matches('#');
-    starts_with_hash(line)
-        && (rest.trim().is_empty() || rest.starts_with(' ') || line.starts_with("#\t"))
-}
-
-pub fn has_numeral(cells: &[String], places: &[usize]) -> bool {
-    let is_numeral = |cell: &String| cell.trim().replace(',', ".").parse::<f64>().is_ok();
-    places.iter().filter_map(|place| cells.get(*place)).any(is_numeral)
-}
-
-/// Whether a line that starts with `#` is a data row. Its first cell may be a hashtag, or a
-/// spreadsheet error in any language, such as `#N/A` or `#BEZUG!`.
-pub fn is_row_despite_hash(cells: &[String], width: usize, id_columns: &[usize]) -> bool {
-    let is_error = cells.first().is_some_and(|first| !first.contains(char::is_lowercase));
-    cells.len() >= width
-        && self::width(cells) <= width
-        && (is_error || has_numeral(cells, id_columns))
 }

@@ -28,6 +28,38 @@ impl Role {
     }
 }
 
+/// What Gephi, pandas, R, Neo4j and Neptune call an edge's ends.
+const END_NAMES: [[&str; 2]; 5] = [
+    ["source", "target"],
+    ["from", "to"],
+    ["src", "dst"],
+    [":start_id", ":end_id"],
+    ["~from", "~to"],
+];
+
+/// Renames the columns that other tools use for an edge's ends. They must come first, or right after
+/// a row number, since later columns of such names may be years or places.
+pub fn name_ends(names: &mut [String]) {
+    let lower = Vec::from_iter(names.iter().map(|name| name.trim().to_lowercase()));
+    let at = usize::from(lower.first().is_some_and(|first| ["", "~id"].contains(&&**first)));
+    let has_ends = END_NAMES.iter().any(|ends| lower.get(at..at + 2).is_some_and(|it| it == ends));
+    if has_ends && !lower.iter().any(|name| name == "id1" || name == "id2") {
+        (names[at], names[at + 1]) = ("id1".into(), "id2".into());
+    }
+}
+
+/// Also takes the names that Neo4j, Neptune and SQL have for the kinds.
+fn kind_named(name: &str) -> Option<Kind> {
+    match name.trim().to_lowercase().as_str() {
+        "long" | "integer" | "short" | "byte" | "bigint" => Some(Kind::Int),
+        "double" | "real" => Some(Kind::Float),
+        "boolean" => Some(Kind::Bool),
+        "str" | "text" | "char" => Some(Kind::String),
+        "date" | "datetime" | "timestamp" => Some(Kind::Time),
+        name => name.parse().ok(),
+    }
+}
+
 /// Resolves `NAME` or `NAME:KIND` to a field and its kind. An undeclared field with no kind is a
 /// string, since guessing would turn the postcode 01234 into a number.
 pub fn field_named(
@@ -35,9 +67,8 @@ pub fn field_named(
     rules: &FieldRules,
     title: &str,
 ) -> Result<(String, Kind), String> {
-    let given = title
-        .rsplit_once(':')
-        .and_then(|(name, kind)| Some((name.trim(), kind.trim().to_lowercase().parse().ok()?)));
+    let given =
+        title.rsplit_once(':').and_then(|(name, kind)| Some((name.trim(), kind_named(kind)?)));
     let (name, kind) = given.map_or((title.trim(), None), |(name, kind)| (name, Some(kind)));
     match (declared(type_name, rules, name)?, kind) {
         ((name, Some(declared)), Some(kind)) if declared != kind && declared.stored() != kind => {

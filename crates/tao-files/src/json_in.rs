@@ -40,6 +40,14 @@ impl<'a> Visitor<'a> for Members<'a> {
 /// Parses one line. Returns `None` if the row's type was not asked for.
 pub fn row(line: &Line, assembler: &mut Assembler<'_>) -> Result<Option<Row>, Problem> {
     let Members(members) = serde_json::from_str(&line.text).map_err(|error| {
+        let at = line.text.get(error.column().saturating_sub(1)..).unwrap_or_default();
+        if let Some(word) = ["NaN", "Infinity"].into_iter().find(|word| at.starts_with(word)) {
+            let cause = format!(
+                "JSON has no {word}; write null to leave the field unset, or \
+                 {{\"float\":\"{word}\"}}"
+            );
+            return Problem::at(line.number, cause).in_column(error.column());
+        }
         let cause = error.to_string();
         let cause = cause.rsplit_once(" at line ").map_or(cause.as_str(), |(cause, _)| cause);
         let cause = format!(
@@ -124,12 +132,18 @@ fn set_field(
     }
     let (type_name, rules) = row_type.name_and_rules();
     let (name, declared) = columns::declared(type_name, rules, name)?;
-    let value = value_of(assembler, raw, declared)?;
+    if declared == Some(Kind::Time)
+        && text_of(raw).is_ok_and(|text| value::is_unset(Kind::Time, &text))
+    {
+        return Ok(());
+    }
+    let value = value_of(assembler, &name, raw, declared)?;
     draft.fields.insert(name, value).map_or(Ok(()), |_| Err(repeated()))
 }
 
 fn value_of(
     assembler: &mut Assembler<'_>,
+    name: &str,
     raw: &RawValue,
     declared: Option<Kind>,
 ) -> Result<Value, String> {
@@ -142,7 +156,7 @@ fn value_of(
         && let [(tag, raw)] = members.as_slice()
         && let Ok(kind) = tag.parse()
     {
-        return value::parse(kind, &text_of(raw)?);
+        return assembler.value(name, kind, &text_of(raw)?);
     }
     let own_kind = match json {
         "true" | "false" => Kind::Bool,
@@ -150,5 +164,5 @@ fn value_of(
         _ if json.contains(['.', 'e', 'E']) => Kind::Float,
         _ => Kind::Int,
     };
-    assembler.value(declared.unwrap_or(own_kind), &text_of(raw)?)
+    assembler.value(name, declared.unwrap_or(own_kind), &text_of(raw)?)
 }

@@ -7,10 +7,12 @@
 
 mod cells;
 mod columns;
+mod comments;
 mod integer;
 mod json_in;
 pub mod json_out;
 mod lines;
+mod matrix;
 mod options;
 mod problem;
 mod reader;
@@ -22,7 +24,8 @@ pub mod value;
 
 pub use cells::Delimiter;
 pub use columns::field_named;
-pub use options::{Options, Subject};
+pub use encoding_rs::Encoding;
+pub use options::{Format, Options, Subject};
 pub use problem::Problem;
 pub use reader::Reader;
 pub use row::{Key, Row};

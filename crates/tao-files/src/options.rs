@@ -1,8 +1,12 @@
 //! The user's options for reading a file.
 
+use std::collections::BTreeMap;
+
+use encoding_rs::Encoding;
 use tao_model::{Atype, Otype};
 
 use crate::Delimiter;
+use crate::cells::Syntax;
 use crate::time::Times;
 
 /// What to take from the file. Without a type, each row must name its own.
@@ -15,8 +19,30 @@ pub enum Subject {
     Graph,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, strum::EnumString)]
+#[strum(serialize_all = "lowercase")]
+pub enum Format {
+    /// Cells between commas or another delimiter, with quotes as in RFC 4180.
+    Csv,
+    /// Cells between tabs, where quotation marks are text.
+    Tsv,
+    Jsonl,
+    /// The escaped text of `mysql -B` and `INTO OUTFILE`.
+    Mysql,
+    /// As [`Self::Mysql`], but the word `NULL` is text, as it is in the files of `INTO OUTFILE`.
+    Outfile,
+    /// MatrixMarket.
+    Mtx,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Options {
+    /// `None` to tell it from the file's first lines.
+    pub format: Option<Format>,
+    /// `None` for UTF-8, or UTF-16 with a byte order mark.
+    pub encoding: Option<&'static Encoding>,
+    /// What to add to the values of fields that hold ids.
+    pub field_offsets: BTreeMap<String, u64>,
     pub subject: Subject,
     /// The names of the columns, in place of a header. Empty if not given.
     pub columns: Vec<String>,
@@ -27,6 +53,20 @@ pub struct Options {
     pub id_offset: u64,
     pub id2_offset: u64,
     pub times: Times,
+}
+
+impl Options {
+    pub(crate) fn has_escapes(&self) -> bool {
+        matches!(self.format, Some(Format::Mysql | Format::Outfile))
+    }
+
+    pub(crate) fn syntax(&self, delimiter: Delimiter) -> Syntax {
+        let has_escapes = self.has_escapes();
+        // MySQL puts quotes around cells only if asked to, which people do for files with commas.
+        let is_plain =
+            self.format == Some(Format::Tsv) || (has_escapes && delimiter == Delimiter::TAB);
+        Syntax { delimiter, has_quotes: !self.no_quotes && !is_plain, has_escapes }
+    }
 }
 
 impl Subject {

@@ -5,9 +5,10 @@ use std::io::Read;
 use tao_model::Schema;
 
 use crate::lines::{Line, Lines};
+use crate::matrix::{self, Matrix};
 use crate::row::Assembler;
 use crate::table::Table;
-use crate::{Options, Problem, Row, Subject, cells, json_in, shape};
+use crate::{Delimiter, Format, Options, Problem, Row, Subject, comments, json_in, shape};
 
 /// The header or first row must be within this many lines, not counting blanks and comments.
 const FIRST_LINES: usize = 50;
@@ -21,6 +22,11 @@ pub struct Reader<'a> {
     /// `None` for JSON Lines.
     table: Option<Table<'a>>,
     assembler: Assembler<'a>,
+    matrix: Option<Matrix>,
+    /// How many rows have been read, good or bad.
+    rows: u64,
+    /// The row that a symmetric matrix implies after the last one.
+    mirrored: Option<Row>,
 }
 
 impl<'a> Reader<'a> {
@@ -30,23 +36,25 @@ impl<'a> Reader<'a> {
         schema: &'a Schema,
         options: &'a Options,
     ) -> Result<Self, Problem> {
-        let mut reader = Self {
-            lines: Lines::new(input)?,
-            table: None,
-            assembler: Assembler::new(schema, options),
-        };
-        let mut ahead = reader.look_ahead()?;
+        let (lines, assembler) = (
+            Lines::new(input, options.encoding, !options.has_escapes())?,
+            Assembler::new(schema, options),
+        );
+        let mut reader =
+            Self { lines, table: None, assembler, matrix: None, rows: 0, mirrored: None };
         let mut options = options.clone();
+        reader.read_matrix_header(&mut options)?;
+        let mut ahead = reader.look_ahead()?;
         // Excel names the delimiter in a first line such as `sep=;`.
-        if let Some(named) =
-            ahead.first().and_then(|line| line.text.strip_prefix("sep=")?.parse().ok())
-        {
+        if let Some(named) = ahead.first().and_then(|line| {
+            line.text.strip_prefix("sep=").filter(|it| it.chars().count() == 1)?.parse().ok()
+        }) {
             options.delimiter.get_or_insert(named);
             ahead.remove(0);
         }
         let telling: Vec<_> = ahead.iter().filter(|line| !is_blank(line)).cloned().collect();
-        let has_hash = |line: &&Line| cells::starts_with_hash(&line.text);
-        let may_be_row = |line: &&Line| !cells::is_remark(&line.text);
+        let has_hash = |line: &&Line| comments::is_marked(&line.text);
+        let may_be_row = |line: &&Line| !comments::is_remark(&line.text);
         let Some(first) =
             telling.iter().find(|line| !has_hash(line)).or(telling.iter().find(may_be_row))
         else {
@@ -55,7 +63,12 @@ impl<'a> Reader<'a> {
         };
         let start: String = first.text.chars().filter(|c| !c.is_whitespace()).take(2).collect();
         let refuse = |cause: &str| Err(Problem::at(first.number, cause));
-        match (start.as_str(), options.subject) {
+        let start = match options.format {
+            None => start.as_str(),
+            Some(Format::Jsonl) => "{",
+            Some(_) => "",
+        };
+        match (start, options.subject) {
             ("[" | "[{" | "[[" | "[]", _) => {
                 return refuse(
                     "this is a JSON array; put each row on its own line, as `jq -c '.[]'` does",
@@ -88,7 +101,7 @@ impl<'a> Reader<'a> {
     pub fn notes(&self) -> Vec<String> {
         let Assembler { notes, comments, .. } = &self.assembler;
         let comments = (*comments > 0)
-            .then(|| format!("lines that start with # and are taken as comments: {comments}"));
+            .then(|| format!("lines that start with # or % and are taken as comments: {comments}"));
         notes.iter().cloned().chain(comments).collect()
     }
 
@@ -97,13 +110,31 @@ impl<'a> Reader<'a> {
         self.assembler.left_out.iter().map(|(name, rows)| (*name, *rows))
     }
 
+    fn read_matrix_header(&mut self, options: &mut Options) -> Result<(), Problem> {
+        let first = self.lines.next()?;
+        let has_banner =
+            first.as_ref().is_some_and(|line| line.text.to_lowercase().starts_with(matrix::BANNER));
+        self.lines.ahead.extend(first);
+        if options.format.map_or(has_banner, |format| format == Format::Mtx) {
+            let matrix = self.matrix.insert(Matrix::read(&mut self.lines)?);
+            options.delimiter = Some(Delimiter::Blanks);
+            if options.columns.is_empty() && !matrix.is_pattern {
+                return Err(Problem::at(
+                    1,
+                    "the entries have values; name the columns, as in --columns id1,id2,weight:float",
+                ));
+            }
+        }
+        Ok(())
+    }
+
     fn look_ahead(&mut self) -> Result<Vec<Line>, Problem> {
         let (mut ahead, mut counted, mut bytes) = (Vec::new(), 0, 0);
         while (counted == 0 || (counted < FIRST_LINES && bytes < FIRST_BYTES))
             && let Some(line) = self.lines.next()?
         {
             let is_blank = is_blank(&line);
-            counted += usize::from(!is_blank && !cells::is_remark(&line.text));
+            counted += usize::from(!is_blank && !comments::is_remark(&line.text));
             if counted == 0 && is_blank {
                 continue;
             }
@@ -122,7 +153,7 @@ impl<'a> Reader<'a> {
             let row = match &mut self.table {
                 Some(table) => table.row(line, &mut self.lines, &mut self.assembler)?,
                 None if line.text.trim().is_empty() => None,
-                None if cells::starts_with_hash(&line.text) => {
+                None if comments::is_marked(&line.text) => {
                     self.assembler.comments += 1;
                     None
                 }
@@ -145,6 +176,21 @@ impl Iterator for Reader<'_> {
     type Item = Result<Row, Problem>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_row().transpose()
+        if let Some(row) = self.mirrored.take() {
+            return Some(Ok(row));
+        }
+        let Some(row) = self.next_row().transpose() else {
+            let checked =
+                self.matrix.take().map_or(Ok(()), |matrix| matrix.check_length(self.rows));
+            return checked.err().map(Err);
+        };
+        let Options { id_offset, id2_offset, .. } = *self.assembler.options;
+        self.rows += 1;
+        self.mirrored = self
+            .matrix
+            .as_ref()
+            .zip(row.as_ref().ok())
+            .and_then(|(matrix, row)| matrix.mirror(row, [id_offset, id2_offset]));
+        Some(row)
     }
 }

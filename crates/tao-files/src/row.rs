@@ -5,9 +5,12 @@ use std::collections::BTreeMap;
 use tao_model::schema::{AssocType, FieldRules, ObjectType};
 use tao_model::{AssocKey, FieldMap, Id, Kind, Otype, Schema, Value};
 
+use crate::cells::Cell;
 use crate::columns::Role;
-use crate::time::{Form, Times};
-use crate::{Options, Subject, value};
+use crate::time::{self, Form, Times};
+use crate::{Format, Options, Subject, value};
+
+const MAX_NOTES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Row {
@@ -67,21 +70,12 @@ pub struct Assembler<'a> {
     /// For each type that was not asked for, the number of rows skipped.
     pub left_out: BTreeMap<&'a str, u64>,
     has_integer_times: Option<bool>,
-    has_local_times: bool,
 }
 
 impl<'a> Assembler<'a> {
     pub fn new(schema: &'a Schema, options: &'a Options) -> Self {
         let (notes, left_out) = Default::default();
-        Self {
-            schema,
-            options,
-            notes,
-            comments: 0,
-            left_out,
-            has_integer_times: None,
-            has_local_times: false,
-        }
+        Self { schema, options, notes, comments: 0, left_out, has_integer_times: None }
     }
 
     /// Resolves a row's type from `named` or the options. `None` if that type is skipped.
@@ -121,15 +115,14 @@ impl<'a> Assembler<'a> {
 
     /// Parses an id or a time into `draft`.
     pub fn set(&mut self, draft: &mut Draft, role: Role, text: &str) -> Result<(), String> {
-        let shifted = |offset: u64| {
-            let id = value::id(text)?.checked_add(offset);
-            id.map(|id| Some(Id(id)))
-                .ok_or("with its offset, the id does not fit in 64 bits".to_owned())
-        };
         match role {
-            Role::Id => draft.id = shifted(self.options.id_offset)?,
-            Role::Id2 => draft.id2 = shifted(self.options.id2_offset)?,
-            Role::Time if !value::is_unset(Kind::Int, text) => draft.time = Some(self.time(text)?),
+            Role::Id => draft.id = Some(shifted(text, self.options.id_offset)?),
+            Role::Id2 => draft.id2 = Some(shifted(text, self.options.id2_offset)?),
+            Role::Time if value::is_unset(Kind::Time, text) => {}
+            Role::Time if matches!(self.options.subject, Subject::Objects(_)) => {
+                draft.time = Some(self.time_ms("created", &self.options.times, text)?)
+            }
+            Role::Time => draft.time = Some(self.time(text)?),
             _ => {}
         }
         Ok(())
@@ -139,37 +132,96 @@ impl<'a> Assembler<'a> {
         let times = &self.options.times;
         let (time, form) = times.parse(text)?;
         let is_integer = form == Form::Integer;
-        // An object's creation time is always in milliseconds, so its unit is never in doubt.
+
         let is_unit_open =
             times.unit.is_none() && matches!(self.options.subject, Subject::Assocs(_));
         if is_unit_open && *self.has_integer_times.get_or_insert(is_integer) != is_integer {
-            return Err("the file has both integer and ISO 8601 times; give the integers' unit as --time-unit".into());
+            return Err("the file has both integer and ISO 8601 times; give the integers' unit \
+                        as --time-unit"
+                .into());
         }
-        self.note_zone(form);
+        self.note_form(form);
         Ok(time)
     }
 
-    /// Parses a field's value. A `time` field is always in milliseconds, whatever `--time-unit` says.
-    pub fn value(&mut self, kind: Kind, text: &str) -> Result<Value, String> {
-        if kind != Kind::Time {
-            return value::parse(kind, text);
+    fn time_ms(&mut self, name: &str, times: &Times, text: &str) -> Result<i64, String> {
+        let (ms, form) = times.parse_ms(text)?;
+        if let (None, Form::Integer, Some(unit)) = (times.unit, form, time::likelier_unit(ms)) {
+            let remedy = if name == "created" && unit.ends_with("seconds") {
+                "; --time-unit says so"
+            } else {
+                ""
+            };
+            self.note(format!(
+                "{name} is taken as Unix milliseconds, but some of it looks like {unit}{remedy}"
+            ));
         }
-        let (time, form) =
-            Times { unit: None, zone: self.options.times.zone.clone() }.parse(text)?;
-        self.note_zone(form);
-        Ok(Value::Int(time))
+        self.note_form(form);
+        Ok(ms)
     }
 
-    fn note_zone(&mut self, form: Form) {
-        if form == Form::Local
-            && self.options.times.zone.is_none()
-            && !std::mem::replace(&mut self.has_local_times, true)
+    /// Whether a cell of a field has a value.
+    pub fn is_set(&mut self, kind: Kind, cell: &Cell) -> bool {
+        let (format, is_null) = (self.options.format, &**cell == "NULL" && !cell.is_literal);
+        if !matches!(kind, Kind::String | Kind::Bytes) {
+            return !value::is_unset(kind, cell);
+        } else if format == Some(Format::Mysql) && is_null {
+            self.note(
+                "the word NULL is taken as not set; --format outfile keeps it as text".into(),
+            );
+            return false;
+        } else if format.is_none()
+            && (is_null || ["\\\\", "\\n", "\\t"].iter().any(|escape| cell.contains(escape)))
         {
-            self.notes.push(
-                "times without an offset are taken as UTC; --time-zone says otherwise".into(),
+            self.note(
+                "backslashes and the word NULL are taken as text; if MySQL wrote the file, give \
+                 --format mysql"
+                    .into(),
             );
         }
+        cell.is_literal || !value::is_unset(kind, cell)
     }
+
+    /// Parses a field's value. A `time` field is always in milliseconds, whatever `--time-unit` says.
+    pub fn value(&mut self, name: &str, kind: Kind, text: &str) -> Result<Value, String> {
+        match (self.options.field_offsets.get(name), kind) {
+            // Ints are signed and ids are not, so the largest ids are stored with the same 64 bits.
+            (Some(offset), Kind::Int) => Ok(Value::Int(shifted(text, *offset)?.0.cast_signed())),
+            (Some(_), _) => Err(format!(
+                "--field-offset needs an int, but this is a {kind}; name the column as in \
+                 {name}:int"
+            )),
+            (None, Kind::Time) => self
+                .time_ms(name, &Times { unit: None, ..self.options.times.clone() }, text)
+                .map(Value::Int),
+            (None, _) => value::parse(kind, text),
+        }
+    }
+
+    fn note_form(&mut self, form: Form) {
+        match form {
+            Form::Local if self.options.times.zone.is_none() => self.note(
+                "times without an offset are taken as UTC; --time-zone says otherwise".into(),
+            ),
+            Form::Fraction => {
+                self.note("times are whole numbers, so their fractions are dropped".into())
+            }
+            _ => {}
+        }
+    }
+
+    fn note(&mut self, note: String) {
+        if self.notes.len() < MAX_NOTES && !self.notes.contains(&note) {
+            self.notes.push(note);
+        }
+    }
+}
+
+fn shifted(text: &str, offset: u64) -> Result<Id, String> {
+    value::id(text)?
+        .checked_add(offset)
+        .map(Id)
+        .ok_or("with its offset, the id does not fit in 64 bits".to_owned())
 }
 
 impl Draft {

@@ -1,22 +1,19 @@
 //! Finds out from a table's first lines what its delimiter is, what its columns are, and where its
-//! rows begin.
+//! rows begin. Where the lines allow two readings, it asks for an option.
 
 use tao_model::Excerpt;
 
-use crate::cells::{self, Delimiter, Syntax, has_numeral};
+use crate::cells::{self, Cell, Delimiter, Syntax};
+use crate::comments::{self, has_numeral};
 use crate::lines::Line;
-use crate::{Options, Problem, value};
+use crate::{Format, Options, Problem, Subject, columns, value};
 
 /// In order of preference. Semicolons precede commas, as such files may have decimal commas.
-const DELIMITERS: [Delimiter; 5] = [
-    Delimiter::Char('\t'),
-    Delimiter::Char(';'),
-    Delimiter::Char(','),
-    Delimiter::Char('|'),
-    Delimiter::Blanks,
-];
-
+const DELIMITERS: [Delimiter; 5] =
+    [Delimiter::TAB, Delimiter::of(";"), Delimiter::of(","), Delimiter::of("|"), Delimiter::Blanks];
 const REPLACED: &str = "a header, which --columns replaces";
+/// The name of a column of times has one of these in it.
+const TIME_WORDS: [&str; 7] = ["time", "ts", "when", "date", "stamp", "created", "epoch"];
 
 pub struct Shape {
     pub syntax: Syntax,
@@ -27,7 +24,7 @@ pub struct Shape {
     /// The line that has the names, or else the first row.
     pub line: u64,
     /// The cells of the header, kept to recognize a repeat of it.
-    pub header: Vec<String>,
+    pub header: Vec<Cell>,
     /// How many lines come before the first row.
     pub preamble: usize,
     /// Whether the column names were guessed from the number of columns alone.
@@ -45,60 +42,65 @@ struct Reading<'a> {
 /// Detects the table's shape. At least one of `lines` must not be a comment.
 pub fn find(lines: &[Line], options: &Options) -> Result<Shape, Problem> {
     let ids = options.subject.id_names();
-    let is_given =
-        |id: &&str| options.columns.iter().any(|name| name.trim().eq_ignore_ascii_case(id));
-    if !options.columns.is_empty() && !ids.iter().all(is_given) {
-        return Err(Problem::at(1, format!("--columns must name {}", ids.join(" and "))));
-    }
-    let given = options.delimiter.map(|delimiter| vec![delimiter]);
-    let readings = given.unwrap_or(DELIMITERS.into()).into_iter().map(|delimiter| Reading {
-        syntax: Syntax { delimiter, has_quotes: !options.no_quotes },
+    let delimiters = match (&options.delimiter, options.format) {
+        (Some(given), _) => std::slice::from_ref(given),
+        (None, Some(Format::Tsv)) => &DELIMITERS[..1],
+        (None, _) => &DELIMITERS,
+    };
+    let readings = Vec::from_iter(delimiters.iter().map(|it| Reading {
+        syntax: options.syntax(it.clone()),
         lines,
         options,
-    });
-    let readings: Vec<_> = readings.collect();
-    let candidates = || (0..lines.len()).filter(|at| !cells::is_remark(&lines[*at].text));
+    }));
+    if readings[0].id_columns(&options.columns).is_none() {
+        return Err(Problem::at(1, format!("--columns must name {}", ids.join(" and "))));
+    }
+    let candidates = || (0..lines.len()).filter(|at| !comments::is_remark(&lines[*at].text));
     let first = |fits: &dyn Fn(&Reading<'_>, usize) -> bool| {
         candidates().find_map(|at| Some((readings.iter().find(|reading| fits(reading, at))?, at)))
     };
     // A title may contain the word "id" too, so prefer a header that a matching row follows.
-    let header = first(&|reading, at| reading.is_header(at) && reading.is_followed_by_row(at));
+    let header = first(&|reading, at| reading.is_header(at) && reading.is_followed_by_row(at))
+        .or_else(|| {
+            first(&|reading, at| reading.is_header(at) && !comments::is_marked(&lines[at].text))
+        });
     if let Some((reading, at)) = header {
         return reading.with_header(at);
     }
-    let row = first(&|reading, at| reading.is_row(at, &options.columns));
-    let header =
-        first(&|reading, at| reading.is_header(at) && !cells::starts_with_hash(&lines[at].text));
-    match (header, row) {
-        (Some((reading, at)), _) => reading.with_header(at),
-        (None, Some((reading, at))) => reading.without_header(at),
-        (None, None) => match first(&|reading, at| reading.may_be_row(at)) {
-            Some((reading, at)) => reading.without_header(at),
-            None => {
-                let Line { number, text } = &lines[candidates().next().unwrap_or(0)];
-                let ids = ids.join(" and ");
-                Err(Problem::at(
-                    *number,
-                    format!(
-                        "{} is not a header that names {ids}, and no row with whole numbers for ids follows",
-                        Excerpt(text)
-                    ),
-                ))
-            }
-        },
-    }
+    let row = first(&|reading, at| reading.is_row(at, &options.columns))
+        .or_else(|| first(&|reading, at| reading.may_be_row(at)));
+    let Some((reading, at)) = row else {
+        let (Line { number, text, .. }, ids) =
+            (&lines[candidates().next().unwrap_or(0)], ids.join(" and "));
+        return Err(Problem::at(
+            *number,
+            format!(
+                "{} is not a header that names {ids}, and no row with whole numbers for ids follows",
+                Excerpt(text)
+            ),
+        ));
+    };
+    reading.without_header(at)
 }
 
 impl Reading<'_> {
-    fn split(&self, text: &str, later: &[Line]) -> Vec<String> {
+    fn split(&self, text: &str, later: &[Line]) -> Vec<Cell> {
         // Close a quote that is still open after these lines. That is good enough for detection.
-        let line = |text: &str| Line { number: 0, text: text.to_owned() };
+        let line = |text: &str| Line { text: text.to_owned(), ..Line::default() };
         let mut later = later.iter().cloned().chain([line("\"")]);
         self.syntax.split(line(text), || Ok(later.next())).unwrap_or_default()
     }
 
-    fn cells(&self, at: usize) -> Vec<String> {
+    fn cells(&self, at: usize) -> Vec<Cell> {
         self.split(&self.lines[at].text, &self.lines[at + 1..])
+    }
+
+    fn names(&self, cells: &[Cell]) -> Vec<String> {
+        let mut names = Vec::from_iter(cells.iter().map(|cell| cell.to_string()));
+        if matches!(self.options.subject, Subject::Assocs(_)) {
+            columns::name_ends(&mut names);
+        }
+        names
     }
 
     /// The indexes of the id columns. Without names, the ids are the first columns.
@@ -112,18 +114,15 @@ impl Reading<'_> {
         }
     }
 
-    fn names_ids(&self, cells: &[String]) -> bool {
-        !cells.is_empty() && self.id_columns(cells).is_some()
-    }
-
     fn is_header(&self, at: usize) -> bool {
-        self.names_ids(&self.cells(at))
+        let names = self.names(&self.cells(at));
+        !names.is_empty() && self.id_columns(&names).is_some()
     }
 
     fn is_followed_by_row(&self, at: usize) -> bool {
-        let next = (at + 1..self.lines.len())
-            .find(|next| !cells::starts_with_hash(&self.lines[*next].text));
-        next.is_none_or(|next| self.is_row(next, &self.cells(at)))
+        let next =
+            (at + 1..self.lines.len()).find(|next| !comments::is_marked(&self.lines[*next].text));
+        next.is_none_or(|next| self.is_row(next, &self.names(&self.cells(at))))
     }
 
     fn is_row(&self, at: usize, names: &[String]) -> bool {
@@ -140,50 +139,64 @@ impl Reading<'_> {
         columns.iter().all(|column| *column < cells.len()) && has_numeral(&cells, &columns)
     }
 
-    fn shape(&self, names: Vec<String>, at: usize, preamble: usize) -> Shape {
+    /// `at` is the header, or else the first good row.
+    fn shape(&self, names: Vec<String>, at: usize, preamble: usize) -> Result<Shape, Problem> {
+        let (line, found) = (self.lines[at].number, cells::width(&self.cells(at)));
+        if found > names.len() {
+            return Err(Problem::at(
+                line,
+                format!(
+                    "the file has {found} columns, and --columns names {}; the name - skips one",
+                    names.len()
+                ),
+            ));
+        }
         let rows = (preamble..self.lines.len()).filter(|row| self.is_row(*row, &names));
-        Shape {
-            syntax: self.syntax,
+        Ok(Shape {
+            syntax: self.syntax.clone(),
             id_columns: self.id_columns(&names).unwrap_or_default(),
             max_cells: rows.map(|row| self.cells(row).len()).min().unwrap_or(0).max(names.len()),
-            line: self.lines[at].number,
+            line,
             header: Vec::new(),
             is_guessed: false,
             notes: Vec::new(),
             names,
             preamble,
-        }
+        })
     }
 
     fn passed_over(&self, at: usize, what: &str) -> String {
-        let Line { number, text } = &self.lines[at];
+        let Line { number, text, .. } = &self.lines[at];
         format!("line {number} is taken as {what}: {}", Excerpt(text.trim()))
     }
 
     /// The indexes of the lines before `at` that are not comments.
     fn above(&self, at: usize) -> impl Iterator<Item = usize> {
-        (0..at).filter(|above| !cells::starts_with_hash(&self.lines[*above].text))
+        (0..at).filter(|above| !comments::is_marked(&self.lines[*above].text))
     }
 
     /// Whether a line is a bad row rather than a title or header, given a row that follows it.
-    fn is_bad_row(&self, at: usize, row: &[String], columns: &[usize]) -> bool {
+    fn is_bad_row(&self, at: usize, row: &[Cell], columns: &[usize]) -> bool {
         let (cells, text) = (self.cells(at), &self.lines[at].text);
-        if cells::starts_with_hash(text) {
-            return !cells::is_remark(text)
-                && cells::is_row_despite_hash(&cells, row.len(), columns);
+        if comments::is_marked(text) {
+            return !comments::is_remark(text)
+                && comments::is_row_despite_mark(&cells, row.len(), columns);
         }
         let is_name = |column: &usize| {
-            cells.get(*column).is_some_and(|it| it.starts_with(char::is_alphabetic) && it != "NULL")
+            cells.get(*column).is_some_and(|it| {
+                it.contains(char::is_alphabetic) && !["NULL", "\\N"].contains(&&**it)
+            })
         };
         has_numeral(&cells, columns) || (is_as_wide(&cells, row) && !columns.iter().all(is_name))
     }
 
     fn with_header(&self, at: usize) -> Result<Shape, Problem> {
         let (header, given) = (self.cells(at), &self.options.columns);
+        let own = self.names(&header);
         let mut shape =
-            self.shape(if given.is_empty() { &header } else { given }.clone(), at, at + 1);
+            self.shape(if given.is_empty() { &own } else { given }.clone(), at, at + 1)?;
         for above in self.above(at) {
-            if self.is_row(above, &header) && self.cells(above).len() >= cells::width(&header) {
+            if self.is_row(above, &own) && self.cells(above).len() >= cells::width(&header) {
                 let cause = format!(
                     "this looks like a row, but the header is on line {}; move that up",
                     shape.line
@@ -200,23 +213,20 @@ impl Reading<'_> {
         let (row, given, ids) =
             (self.cells(at), &self.options.columns, self.options.subject.id_names());
         let columns = self.id_columns(given).unwrap_or_default();
-        let mut start = (0..at).find(|above| self.is_bad_row(*above, &row, &columns)).unwrap_or(at);
-        let header = self.above(start).find(|above| is_as_wide(&self.cells(*above), &row));
-        if let Some(header) = header {
-            if given.is_empty() {
-                let Line { number, text } = &self.lines[header];
-                return Err(Problem::at(
-                    *number,
-                    format!(
-                        "{} looks like a header, but does not name {}; name the columns in order, as in --columns {}",
-                        Excerpt(text),
-                        ids.join(" and "),
-                        ids.join(",")
-                    ),
-                ));
-            }
-            start = header + 1;
+        let start = (0..at).find(|above| self.is_bad_row(*above, &row, &columns)).unwrap_or(at);
+        // R writes a header without a name for the column that numbers the rows.
+        let is_header = |cells: &[Cell]| {
+            is_as_wide(cells, &row)
+                || (cells.len() + 1 == row.len() && cells.iter().all(|it| it.is_literal))
+        };
+        let header = self.above(start).find(|above| is_header(&self.cells(*above)));
+        if let Some(header) = header.filter(|_| given.is_empty()) {
+            return Err(self.ask_for_columns(
+                header,
+                &format!("looks like a header, but does not name {}", ids.join(" and ")),
+            ));
         }
+        let start = header.map_or(start, |header| header + 1);
         let what = |above| if Some(above) == header { REPLACED } else { "a title" };
         let mut notes: Vec<_> =
             self.above(start).map(|above| self.passed_over(above, what(above))).collect();
@@ -239,38 +249,66 @@ impl Reading<'_> {
             }
         };
         let header = header.map(|header| self.cells(header)).unwrap_or_default();
-        Ok(Shape { header, notes, is_guessed, ..self.shape(names, at, start) })
+        Ok(Shape { header, notes, is_guessed, ..self.shape(names, at, start)? })
+    }
+
+    fn ask_for_columns(&self, at: usize, why: &str) -> Problem {
+        let (Line { number, text, .. }, ids) =
+            (&self.lines[at], self.options.subject.id_names().join(","));
+        Problem::at(
+            *number,
+            format!(
+                "{} {why}; name the columns in order, as in --columns {ids},NAME",
+                Excerpt(text)
+            ),
+        )
+    }
+
+    fn commented_cells(&self, at: usize) -> Vec<Cell> {
+        self.split(comments::text_of(&self.lines[at].text).trim_start(), &[])
     }
 
     /// Reads column names from a comment. With blanks as the delimiter, the id columns must be
     /// adjacent, so that prose such as "id1 follows id2" is not taken for a header.
-    fn commented_header(&self, at: usize, row: &[String]) -> Option<Vec<String>> {
-        let names = self.split(self.lines[at].text.trim_start_matches([' ', '#']), &[]);
+    fn commented_header(&self, at: usize, row: &[Cell]) -> Option<Vec<String>> {
+        let names = Vec::from_iter(self.commented_cells(at).iter().map(|it| it.to_string()));
         let columns = self.id_columns(&names).filter(|_| names.len() == row.len())?;
         let is_prose = self.syntax.delimiter == Delimiter::Blanks
             && columns.windows(2).any(|ids| ids[0].abs_diff(ids[1]) > 1);
         (!is_prose).then_some(names)
     }
 
+    /// Whether a comment says that the third column is no time. In KONECT's files it is a weight.
+    fn denies_times(&self, at: usize) -> bool {
+        let names = self.names(&self.commented_cells(at));
+        let [from, to, third] = &names[..] else { return self.lines[at].text.starts_with('%') };
+        let is_header = self.syntax.delimiter != Delimiter::Blanks
+            || [from, to] == ["id1", "id2"]
+            || ["weight", "sign", "rating"].contains(&&*third.to_lowercase());
+        is_header && !TIME_WORDS.iter().any(|word| third.to_lowercase().contains(word))
+    }
+
     fn default_names(&self, at: usize) -> Result<Vec<String>, Problem> {
         let (ids, row) = (self.options.subject.id_names(), self.cells(at));
         let mut rows = (at..self.lines.len()).filter(|at| self.is_row(*at, &[]));
-        let has_third = row.len() > 2 && rows.any(|at| cells::width(&self.cells(at)) > 2);
-        let names = [ids, if ids.len() == 2 && has_third { &["time"] } else { &[] }].concat();
+        let has_third =
+            ids.len() == 2 && row.len() > 2 && rows.any(|at| cells::width(&self.cells(at)) > 2);
+        let names = [ids, if has_third { &["time"] } else { &[] }].concat();
         if cells::width(&row) > names.len() {
-            return Err(Problem::at(
-                self.lines[at].number,
-                format!(
-                    "there is no header to say what the {} columns are; name them in order, as in --columns {},NAME",
-                    cells::width(&row),
-                    ids.join(",")
-                ),
+            return Err(self.ask_for_columns(
+                at,
+                &format!("has no header to say what the {} columns are", cells::width(&row)),
             ));
         }
-        Ok(names.into_iter().map(String::from).collect())
+        match (0..at).find(|above| has_third && self.denies_times(*above)) {
+            Some(above) => {
+                Err(self.ask_for_columns(above, "suggests that the third column is no time"))
+            }
+            None => Ok(names.into_iter().map(String::from).collect()),
+        }
     }
 }
 
-fn is_as_wide(cells: &[String], row: &[String]) -> bool {
+fn is_as_wide(cells: &[Cell], row: &[Cell]) -> bool {
     (cells::width(row).max(2)..=row.len()).contains(&cells::width(cells))
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeSet, HashMap};
 
 use tao_model::{Excerpt, Kind};
 
-use crate::cells::{Delimiter, Syntax};
+use crate::cells::{Cell, Delimiter, Syntax};
 use crate::columns::{Role, field_named};
 use crate::lines::{Line, Lines};
 use crate::row::{Assembler, Draft, Type};
 use crate::shape::Shape;
-use crate::{Problem, Row, Subject, cells, value};
+use crate::{Problem, Row, Subject, cells, comments, value};
 
 pub struct Table<'a> {
     shape: Shape,
@@ -60,12 +60,22 @@ impl<'a> Table<'a> {
             let problem = |cause: String| self.problem(self.shape.line, index, cause);
             let column = match (name.trim(), row_type.role_of(name)) {
                 ("-", _) => Column::Skipped,
-                ("", _) => Column::Unusable(
-                    "the column has no name; name it, or skip it with - in --columns".into(),
-                ),
+                ("", _) => {
+                    let names = Vec::from_iter(
+                        self.shape
+                            .names
+                            .iter()
+                            .map(|it| if it.trim().is_empty() { "-" } else { it }),
+                    );
+                    Column::Unusable(format!(
+                        "the column has no name; name it, or skip it with --columns {}",
+                        names.join(",").escape_debug().take(200).collect::<String>()
+                    ))
+                }
                 (_, Role::Time) if self.shape.is_guessed && rules.declared().next().is_some() => {
                     return Err(problem(format!(
-                        "with no header, this may be the time or a field of {type_name}; give --columns"
+                        "with no header, this may be the time or a field of {type_name}; give \
+                         --columns"
                     )));
                 }
                 (_, Role::Field) => match field_named(type_name, rules, name) {
@@ -105,17 +115,42 @@ impl<'a> Table<'a> {
             assembler.comments += 1;
             return Ok(None);
         }
-        let cells = self.syntax_for(&line).split(line, || lines.next())?;
+        let (may_lack_quotes, mut swallowed) = (assembler.options.format.is_none(), None);
+        let more = || {
+            lines.next().inspect(|next| {
+                swallowed = swallowed.or(next
+                    .as_ref()
+                    .filter(|it| may_lack_quotes && self.is_plain_row(it))
+                    .map(|it| it.number))
+            })
+        };
+        let cells = self.syntax_for(&line).split(line, more)?;
+        if let Some(row) = swallowed {
+            return Err(Problem::at(
+                number,
+                format!(
+                    "a quote opens here and takes in line {row}, which looks like a row; give \
+                     --format tsv if quotes are text, or else --format csv"
+                ),
+            ));
+        }
         if cells::width(&cells) == 0 || self.is_header(&cells) {
             return Ok(None);
         }
         let (found, wanted) = (cells::width(&cells), cells::width(&self.shape.names));
         if found > self.shape.names.len() {
             let extra = Excerpt(&cells[found - 1]);
-            return Err(self.problem(number, found - 1, format!("{extra} is beyond the last column; put quotes around a cell that holds the delimiter")));
+            return Err(self.problem(
+                number,
+                found - 1,
+                format!(
+                    "{extra} is beyond the last column; put quotes around a cell that holds the delimiter, or name every column with --columns"
+                ),
+            ));
         }
         if cells.len() > self.shape.max_cells {
-            let cause = "the row has more cells than the others; put quotes around a cell that holds the delimiter";
+            let cause = "the row has more cells than the others; put quotes around a cell that \
+                         holds the delimiter";
             return Err(self.problem(number, self.shape.max_cells, cause));
         }
         if cells.len() < wanted {
@@ -136,8 +171,8 @@ impl<'a> Table<'a> {
         for (index, (column, cell)) in self.columns[type_name].iter().zip(&cells).enumerate() {
             let taken = match column {
                 Column::Part(role) => assembler.set(&mut draft, *role, cell),
-                Column::Field(name, kind) if !value::is_unset(*kind, cell) => assembler
-                    .value(*kind, cell)
+                Column::Field(name, kind) if assembler.is_set(*kind, cell) => assembler
+                    .value(name, *kind, cell)
                     .map(|value| _ = draft.fields.insert(name.clone(), value)),
                 Column::Unusable(cause) if !cell.trim().is_empty() => Err(cause.clone()),
                 _ => Ok(()),
@@ -152,13 +187,22 @@ impl<'a> Table<'a> {
         let is_row = || {
             let cells = self.syntax_for(line).split(line.clone(), || Ok(None));
             cells.map_or(true, |cells| {
-                cells::is_row_despite_hash(&cells, cells::width(names), id_columns)
+                comments::is_row_despite_mark(&cells, cells::width(names), id_columns)
             })
         };
         let starts_with_id = id_columns.contains(&0)
             || names.first().is_some_and(|name| Role::of(name, self.is_of_objects) == Role::Time);
-        cells::starts_with_hash(&line.text)
-            && ((starts_with_id && cells::is_remark(&line.text)) || !is_row())
+        comments::is_marked(&line.text)
+            && ((starts_with_id && comments::is_remark(&line.text)) || !is_row())
+    }
+
+    /// Whether a line is a row of a file with tabs, many of which treat quotation marks as text.
+    fn is_plain_row(&self, line: &Line) -> bool {
+        let (Shape { syntax, names, id_columns, .. }, cells) =
+            (&self.shape, Vec::from_iter(line.text.split('\t')));
+        syntax.delimiter == Delimiter::TAB
+            && cells.len() == names.len()
+            && id_columns.iter().all(|column| value::id(cells[*column]).is_ok())
     }
 
     /// An edge list may have tabs on one line and spaces on the next.
@@ -167,18 +211,22 @@ impl<'a> Table<'a> {
         let is_edge_list =
             || !self.is_of_objects && names.iter().all(|name| Role::of(name, false) != Role::Field);
         let fits = || (names.len()..=*max_cells).contains(&line.text.split('\t').count());
-        let has_spaces = syntax.delimiter == Delimiter::Char('\t')
+        let has_spaces = syntax.delimiter == Delimiter::TAB
+            && !syntax.has_escapes
             && !fits()
             && is_edge_list()
             && !line.text.contains("\t\t");
-        if has_spaces { Syntax { delimiter: Delimiter::Blanks, ..*syntax } } else { *syntax }
+        if has_spaces {
+            Syntax { delimiter: Delimiter::Blanks, ..syntax.clone() }
+        } else {
+            syntax.clone()
+        }
     }
 
     /// Whether the cells repeat the header, as they do in concatenated files.
-    fn is_header(&self, cells: &[String]) -> bool {
+    fn is_header(&self, cells: &[Cell]) -> bool {
         let header = &self.shape.header;
-        let is_alike =
-            |(cell, name): (&String, &String)| cell.trim().eq_ignore_ascii_case(name.trim());
+        let is_alike = |(cell, name): (&Cell, &Cell)| cell.trim().eq_ignore_ascii_case(name.trim());
         cells::width(cells) == cells::width(header) && cells.iter().zip(header).all(is_alike)
     }
 }

@@ -2,6 +2,8 @@
 
 use jiff::Timestamp;
 use jiff::civil::DateTime;
+use jiff::fmt::temporal::Pieces;
+use jiff::tz::AmbiguousOffset;
 pub use jiff::tz::TimeZone;
 use tao_model::Excerpt;
 
@@ -28,6 +30,8 @@ pub enum Unit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Form {
     Integer,
+    /// A number with a fraction, which is dropped.
+    Fraction,
     Instant,
     /// A date or time without an offset.
     Local,
@@ -40,38 +44,83 @@ impl Times {
             Ok(number) => return Ok((number, Form::Integer)),
             Err(cause) => cause,
         };
+        if let Some((whole, _)) = decimal(text) {
+            let no_unit = || {
+                format!(
+                    "{shown} has a fraction, which only the columns time and created take, with --time-unit"
+                )
+            };
+            return self.unit.map(|_| (whole, Form::Fraction)).ok_or_else(no_unit);
+        }
         let in_utc = text.strip_suffix(" UTC").map(|civil| format!("{civil}Z"));
-        let (instant, form) = match (
-            in_utc.as_deref().unwrap_or(text).parse::<Timestamp>(),
-            text.parse::<DateTime>(),
-        ) {
-            (Ok(instant), _) => (instant, Form::Instant),
-            (_, Ok(civil)) if !text.contains('[') => {
-                let instant = self
-                    .zone
-                    .clone()
-                    .unwrap_or(TimeZone::UTC)
-                    .to_ambiguous_timestamp(civil)
-                    .unambiguous();
-                let twice = |_| {
-                    format!("{shown} comes twice or never in that time zone; give it an offset")
-                };
-                (instant.map_err(twice)?, Form::Local)
-            }
-            _ if text.parse::<f64>().is_ok() => return Err(not_whole),
-            _ => {
+        let pieces = Pieces::parse(in_utc.as_deref().unwrap_or(text)).ok();
+        let Some(pieces) =
+            pieces.filter(|it| it.offset().is_some() || it.time_zone_annotation().is_none())
+        else {
+            let not_a_time = format!(
+                "{shown} is not a time; write an integer, or ISO 8601 such as 2026-03-01T09:30:00Z"
+            );
+            return Err(if text.parse::<f64>().is_ok() { not_whole } else { not_a_time });
+        };
+        let civil = pieces.date().to_datetime(pieces.time().unwrap_or_default());
+        let local =
+            self.zone.clone().unwrap_or(TimeZone::UTC).to_ambiguous_timestamp(civil).offset();
+        let (offset, form) = match (pieces.to_numeric_offset(), local) {
+            (Some(offset), _) => (offset, Form::Instant),
+            (None, AmbiguousOffset::Unambiguous { offset }) => (offset, Form::Local),
+            (None, _) => {
                 return Err(format!(
-                    "{shown} is not a time; write an integer, or ISO 8601 such as 2026-03-01T09:30:00Z"
+                    "{shown} comes twice or never in that time zone; give it an offset"
                 ));
             }
         };
-        let number = instant.as_nanosecond().div_euclid(self.unit.unwrap_or(Unit::Ms) as i128);
+        // A `Timestamp` ends before 9999-12-31, which databases use for "never".
+        let since_epoch = civil.duration_since(DateTime::constant(1970, 1, 1, 0, 0, 0, 0))
+            - offset.duration_since(jiff::tz::Offset::UTC);
+        let number = since_epoch.as_nanos().div_euclid(self.unit.unwrap_or(Unit::Ms) as i128);
         Ok((
             number
                 .try_into()
-                .map_err(|_| format!("{shown} does not fit in 64 bits of that unit"))?,
+                .map_err(|_| format!("{shown} is out of range for 64 bits of that unit"))?,
             form,
         ))
+    }
+
+    /// As [`Self::parse`], but always in milliseconds. A number is converted from the unit.
+    pub fn parse_ms(&self, text: &str) -> Result<(i64, Form), String> {
+        let (number, form) = self.parse(text)?;
+        let (Some(unit), Form::Integer | Form::Fraction) = (self.unit, form) else {
+            return Self { unit: None, ..self.clone() }.parse(text);
+        };
+        let billionths = i128::from(number) * 1_000_000_000
+            + decimal(text.trim()).map_or(0, |(_, fraction)| fraction);
+        let ms = (billionths * unit as i128).div_euclid(1_000_000_000 * Unit::Ms as i128);
+        Ok((
+            ms.try_into().map_err(|_| format!("{} is out of range", Excerpt(text)))?,
+            Form::Integer,
+        ))
+    }
+}
+
+/// Splits a positive number with a point into its whole part and its billionths.
+fn decimal(text: &str) -> Option<(i64, i128)> {
+    let (whole, fraction) = text
+        .split_once('.')
+        .filter(|_| text.bytes().all(|it| it.is_ascii_digit() || it == b'.'))?;
+    Some((
+        whole.parse().ok()?,
+        format!("{fraction:0<9.9}").parse().ok().filter(|_| !fraction.contains('.'))?,
+    ))
+}
+
+/// What a number is likely to be, if it is unlikely to be Unix milliseconds.
+pub(crate) fn likelier_unit(number: i64) -> Option<&'static str> {
+    match number {
+        20_000..80_000 => Some("a spreadsheet's day number; save the column as ISO 8601 dates"),
+        100_000_000..100_000_000_000 => Some("seconds"),
+        100_000_000_000_000..100_000_000_000_000_000 => Some("microseconds"),
+        100_000_000_000_000_000.. => Some("nanoseconds"),
+        _ => None,
     }
 }
 

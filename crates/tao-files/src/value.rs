@@ -45,7 +45,11 @@ fn float(text: &str) -> Result<f64, String> {
 /// Whether a cell stands for no value: it is empty, or is a database's way to write NULL.
 pub(crate) fn is_unset(kind: Kind, cell: &str) -> bool {
     let trimmed = if kind == Kind::String { cell } else { cell.trim() };
+    let is_zero_date = trimmed
+        .strip_prefix("0000-00-00")
+        .is_some_and(|time| time.chars().all(|c| "0:. T".contains(c)));
     matches!(trimmed, "" | "\\N")
+        || (kind == Kind::Time && is_zero_date)
         || (trimmed == "NULL" && !matches!(kind, Kind::String | Kind::Bytes))
 }
 

@@ -42,6 +42,7 @@ pub enum Reason {
     ConditionFailed,
     NotUpgraded,
     Overflow,
+    TypeReadOnly,
     /// A refusal whose reason only a later release knows, with its gRPC status code.
     Other {
         code: i32,

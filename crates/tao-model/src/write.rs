@@ -22,6 +22,8 @@ pub struct Write {
     pub request_id: Option<RequestId>,
     /// Set if the write came as a `Commit`.
     pub commit: Option<CommitId>,
+    /// Whether it is a commit of `tao sync`, which writes the synced types and no others.
+    pub by_sync: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

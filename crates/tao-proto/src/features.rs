@@ -18,7 +18,7 @@ pub fn check(call: &Call, level: FeatureLevel) -> Result<()> {
         | Call::AssocTimeRange(v1::AssocTimeRangeRequest { oldest_first: true, .. }) => {
             return level.require(FeatureLevel::JOBS, "oldest_first");
         }
-        Call::Commit(commit) if commit.writes.iter().any(is_purge) => {
+        Call::Commit(commit) if commit.by_sync || commit.writes.iter().any(is_purge) => {
             return level.require(FeatureLevel::JOBS, "Commit");
         }
         Call::Commit(_) => "Commit",

@@ -28,6 +28,7 @@ fn code(reason: Reason) -> Code {
         | Reason::HistoryLost
         | Reason::SchemaRefused
         | Reason::ConditionFailed
+        | Reason::TypeReadOnly
         | Reason::NotUpgraded => Code::FailedPrecondition,
         Reason::ReplyTooLarge | Reason::Overflow => Code::OutOfRange,
         Reason::Overloaded => Code::ResourceExhausted,

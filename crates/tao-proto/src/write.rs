@@ -76,6 +76,7 @@ fn commit(
     Ok(Write {
         conditions: conditions.collect::<Result<_>>()?,
         mutations: mutations.collect::<Result<_>>()?,
+        by_sync: request.by_sync,
         ..Write::default()
     })
 }

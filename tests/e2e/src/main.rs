@@ -45,6 +45,7 @@ mod restarts;
 mod schema;
 mod store;
 mod streams;
+mod sync;
 mod telemetry;
 mod tiers;
 mod watch;

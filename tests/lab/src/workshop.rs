@@ -33,6 +33,10 @@ impl Workshop {
         Ok(Self { dir, binaries: tao_binary("")? })
     }
 
+    pub fn path(&self) -> &std::path::Path {
+        self.dir.path()
+    }
+
     pub async fn apply(&self, catalog: SocketAddr, file: &str) -> anyhow::Result<()> {
         self.with_file("apply", catalog, file).await.map(drop)
     }

@@ -53,7 +53,7 @@ pub fn coalesce(
                 index.insert(kept.len());
                 kept.push(row);
             }
-            Entry::Occupied(_) if *if_absent && matches!(row.key, Key::Assoc(_)) => {}
+            Entry::Occupied(_) if *if_absent => {}
             Entry::Occupied(index) => {
                 let earlier = &mut kept[*index.get()];
                 *earlier = Row { time: row.time.or(earlier.time), ..row };

@@ -19,7 +19,7 @@ pub struct Job {
     pub client: Client,
     pub schema: Schema,
     pub options: Options,
-    /// Whether to leave the associations that exist as they are.
+    /// Whether to leave the objects and associations that exist as they are.
     pub if_absent: bool,
     /// The file's name in messages.
     pub name: String,
@@ -36,6 +36,8 @@ pub enum Goal {
 pub struct Outcome {
     pub rows: u64,
     pub left_out: u64,
+    /// The rows whose object or association existed, from an earlier row or from before the import.
+    pub repeats: u64,
     /// Whether any write was resent after an attempt with an unknown outcome.
     pub has_repeated: bool,
     pub notes: Vec<String>,

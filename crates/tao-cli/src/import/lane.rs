@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tao_client::{NewAssoc, NewObject, Value};
+use tao_client::{Error, NewAssoc, NewObject, Value};
 use tao_files::{Key, Problem, Row};
 use tao_model::{Reason, Result, limits, within_bytes};
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -35,6 +35,7 @@ pub async fn run(pass: &Pass, mut queue: UnboundedReceiver<Queued>) {
         let (rows, room): (Vec<_>, Vec<_>) =
             taken.map(|Queued { row, room, .. }| (row, room)).unzip();
         let rows = batch::coalesce(&pass.job, rows).into_iter();
+        pass.outcome.lock().repeats += (room.len() - rows.len()) as u64;
         let mut sent: FuturesUnordered<_> =
             rows.map(async |row| (row.line, send(pass, row).await)).collect();
         let mut refused = 0;
@@ -63,27 +64,40 @@ async fn send(pass: &Pass, row: Row) -> Result<()> {
     }
     let Job { client, schema, if_absent, .. } = &*pass.job;
     let fields = row.fields.into_iter().map(|(name, it)| (name, Value::from_model(it))).collect();
-    let was_resent = match row.key {
+    let (is_new, was_resent) = match row.key {
         Key::Object(id, otype) => {
-            let object = NewObject::new(&schema.object_type(otype)?.name).id(id.0).replace();
+            let object = NewObject::new(&schema.object_type(otype)?.name).id(id.0);
             let object = row.time.into_iter().fold(object.set_all(fields), NewObject::created_ms);
-            let written = client.write(object).await;
-            if written.as_ref().is_err_and(|error| error.reason == tao_client::Reason::IdTaken) {
-                // Prefer the error of `check_id`, which tells the user about --id-offset.
-                pass.rules.check_id(id, otype).await?;
+            // The reply to a replacement does not say whether there was an object, so try an add first.
+            match client.write(object.clone()).await {
+                Err(error) if error.reason == tao_client::Reason::IdTaken => {
+                    pass.rules.check_id(id, otype).await?;
+                    (
+                        false,
+                        !*if_absent
+                            && client
+                                .write(object.replace())
+                                .await
+                                .map_err(Error::into_model)?
+                                .was_resent,
+                    )
+                }
+                written => (true, written.map_err(Error::into_model)?.was_resent),
             }
-            written.map(|written| written.was_resent)
         }
         Key::Assoc(key) => {
             let atype = &schema.assoc_type(key.list.atype)?.name;
             let assoc = NewAssoc::new(key.list.id1.0, atype, key.id2.0).set_all(fields);
             let assoc = if *if_absent { assoc.if_absent() } else { assoc };
-            let written = client.write(row.time.into_iter().fold(assoc, NewAssoc::time)).await;
-            written.map(|written| written.was_resent)
+            let written = client
+                .write(row.time.into_iter().fold(assoc, NewAssoc::time))
+                .await
+                .map_err(Error::into_model)?;
+            (written.output.created, written.was_resent)
         }
     };
-    if was_resent.map_err(tao_client::Error::into_model)? {
-        pass.outcome.lock().has_repeated = true;
-    }
+    let mut outcome = pass.outcome.lock();
+    outcome.repeats += u64::from(!is_new);
+    outcome.has_repeated |= was_resent;
     Ok(())
 }

@@ -72,11 +72,18 @@ pub async fn run(target: &Connection, command: ImportCommand) -> anyhow::Result<
     if written.has_repeated {
         output::remark(REPEATED);
     }
+    let repeats = match (written.repeats, job.if_absent) {
+        (0, _) => String::new(),
+        (rows, true) => format!("; {} existed already, and changed nothing", counted(rows, "row")),
+        (rows, false) => {
+            format!("; {} replaced an earlier row, or what the cluster had", counted(rows, "row"))
+        }
+    };
     let so_far =
         format!("{} written, and it is safe to import again", counted(written.rows, "row"));
     let (rows, seconds) =
         (counted(job.judge(written, &so_far)?, "row"), started.elapsed().as_secs_f64());
-    output::lines([format!("imported {rows} from {} in {seconds:.1} s", job.name)])
+    output::lines([format!("imported {rows} from {} in {seconds:.1} s{repeats}", job.name)])
 }
 
 impl Job {

@@ -3,6 +3,7 @@
 //! Rows with the same key always go to the same lane, which finishes one batch before it sends the
 //! next. So a later row wins, although many are under way at once.
 
+use std::collections::BTreeSet;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -10,7 +11,7 @@ use std::sync::atomic::Ordering;
 use futures_util::future::join_all;
 
 use parking_lot::Mutex;
-use tao_files::{Key, Reader};
+use tao_files::{Key, Problem, Reader};
 use tao_model::{Reason, Sharding};
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
@@ -62,9 +63,12 @@ impl Pass {
             Err(problem) => return self.report(problem, Reason::Malformed),
         };
         let mut has_queued_objects = false;
+        let mut unused_offsets: BTreeSet<_> = options.field_offsets.keys().collect();
         while !self.room.is_closed()
             && let Some(row) = reader.next()
         {
+            unused_offsets
+                .retain(|name| !row.as_ref().is_ok_and(|row| row.fields.contains_key(*name)));
             match row {
                 Err(problem) => self.report(problem, Reason::Malformed),
                 Ok(row) if self.goal == Goal::Check && !self.rules.note(&row) => {
@@ -94,6 +98,12 @@ impl Pass {
                     _ = lanes[shard.index() % lanes.len()].send(Queued { row, shard, room });
                 }
             }
+        }
+        if let Some(name) = unused_offsets.first().filter(|_| !self.room.is_closed()) {
+            self.report(
+                Problem::at(1, format!("--field-offset names {name}, but no row has that field")),
+                Reason::UnknownField,
+            );
         }
         let mut outcome = self.outcome.lock();
         outcome.notes = reader.notes();

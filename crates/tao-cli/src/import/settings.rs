@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use tao_files::time::{TimeZone, Times, Unit};
-use tao_files::{Delimiter, Options, Subject, value};
+use tao_files::{Delimiter, Encoding, Format, Options, Subject, value};
 use tao_model::{Result, Schema};
 
 #[derive(clap::Subcommand)]
@@ -21,6 +21,9 @@ pub enum ImportCommand {
         /// Add this to each id, to keep it apart from those of another type
         #[arg(long, value_name = "N", default_value = "0", value_parser = value::id)]
         id_offset: u64,
+        /// The unit of the numbers in the column created: s, ms, us or ns [default: ms]
+        #[arg(long, value_name = "UNIT", value_parser = unit)]
+        time_unit: Option<Unit>,
         #[command(flatten)]
         source: Source,
         #[command(flatten)]
@@ -41,8 +44,8 @@ pub enum ImportCommand {
         /// Add this to each id2
         #[arg(long, value_name = "N", default_value = "0", value_parser = value::id)]
         id2_offset: u64,
-        /// The unit in which ISO 8601 times are stored: s, ms, us or ns. Integers are stored as they are [default: ms]
-        #[arg(long, value_name = "UNIT", value_parser = |text: &str| text.parse::<Unit>().map_err(|_| "write s, ms, us or ns"))]
+        /// The unit of the times: s, ms, us or ns. Numbers are stored as they are, and dates in this unit [default: ms]
+        #[arg(long, value_name = "UNIT", value_parser = unit)]
         time_unit: Option<Unit>,
         #[command(flatten)]
         source: Source,
@@ -63,7 +66,7 @@ pub struct Source {
     /// Check every row, and write nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// Leave the associations that exist as they are. Objects are still replaced
+    /// Leave the objects and associations that exist as they are
     #[arg(long)]
     pub if_absent: bool,
 }
@@ -75,8 +78,18 @@ pub struct TableSettings {
     /// declares no fields, each is a string unless it is named as in stars:int
     #[arg(long, value_name = "NAMES", value_delimiter = ',', allow_hyphen_values = true)]
     columns: Vec<String>,
-    /// What is between the cells: one character, or tab, or space [default: found from the file]
-    #[arg(long, value_name = "CHAR")]
+    /// csv, tsv (quotes are text), jsonl, mysql (the escaped text of `mysql -B` or INTO OUTFILE), outfile (the same, but
+    /// NULL is text) or mtx (MatrixMarket) [default: found from the file, but never MySQL's text]
+    #[arg(long, value_parser = format)]
+    format: Option<Format>,
+    /// The text's encoding, such as windows-1252 or shift_jis [default: UTF-8]
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    /// Add N to an int field that holds ids, as --id-offset did to their objects. It may be repeated
+    #[arg(long, value_name = "FIELD=N", value_parser = field_offset)]
+    field_offset: Vec<(String, u64)>,
+    /// What is between the cells: tab, space, or any characters [default: found from the file]
+    #[arg(long, value_name = "TEXT")]
     delimiter: Option<Delimiter>,
     /// Take quotation marks as text like any other
     #[arg(long)]
@@ -89,10 +102,10 @@ pub struct TableSettings {
 impl ImportCommand {
     pub fn resolve(self, schema: &Schema) -> Result<(Source, Options)> {
         Ok(match self {
-            Self::Objects { otype, id_offset, source, table } => {
+            Self::Objects { otype, id_offset, time_unit, source, table } => {
                 let otype = otype.map(|name| schema.object_type_named(&name)).transpose()?;
                 let subject = Subject::Objects(otype.map(|otype| otype.number));
-                (source, Options { subject, id_offset, ..table.options(None) })
+                (source, Options { subject, id_offset, ..table.options(time_unit) })
             }
             Self::Assocs { atype, id1_offset: id_offset, id2_offset, time_unit, source, table } => {
                 let atype =
@@ -107,7 +120,34 @@ impl ImportCommand {
 
 impl TableSettings {
     fn options(self, unit: Option<Unit>) -> Options {
-        let Self { columns, delimiter, no_quotes, time_zone: zone } = self;
-        Options { columns, delimiter, no_quotes, times: Times { unit, zone }, ..Options::default() }
+        let Self { columns, format, encoding, field_offset, delimiter, no_quotes, time_zone: zone } =
+            self;
+        Options {
+            format,
+            encoding,
+            field_offsets: field_offset.into_iter().collect(),
+            columns,
+            delimiter,
+            no_quotes,
+            times: Times { unit, zone },
+            ..Options::default()
+        }
     }
+}
+
+fn unit(text: &str) -> Result<Unit, &'static str> {
+    text.parse().map_err(|_| "write s, ms, us or ns")
+}
+
+fn format(text: &str) -> Result<Format, &'static str> {
+    text.parse().map_err(|_| "write csv, tsv, jsonl, mysql, outfile or mtx")
+}
+
+fn field_offset(text: &str) -> Result<(String, u64), String> {
+    let (field, offset) = text.split_once('=').ok_or("write it as in author=1000000000")?;
+    Ok((field.into(), value::id(offset)?))
+}
+
+fn encoding(name: &str) -> Result<&'static Encoding, &'static str> {
+    Encoding::for_label_no_replacement(name.as_bytes()).ok_or("no encoding has that name")
 }

@@ -101,7 +101,7 @@ fn a_value_that_is_wrong_or_ambiguous_is_a_problem() {
 #[test]
 fn a_file_whose_columns_cannot_be_told_is_refused_whole() {
     for (spec, text, words) in [
-        ("likes", "source,target\n1,2", "does not name id1 and id2; name the columns in order"),
+        ("likes", "user,post\n1,2", "does not name id1 and id2; name the columns in order"),
         ("likes", "1,2\nid1,id2\n3,4", "the header is on line 2"),
         ("likes", "1,2,3,4", "no header to say what the 4 columns are"),
         ("likes", "otter,heron", "is not a header that names id1 and id2"),

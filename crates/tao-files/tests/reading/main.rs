@@ -4,6 +4,7 @@
 mod bad;
 mod messy;
 mod properties;
+mod published;
 
 use tao_files::{Key, Options, Reader, Subject, value};
 use tao_model::Schema;

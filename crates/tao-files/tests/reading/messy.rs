@@ -62,7 +62,7 @@ fn fields_keep_their_text_and_take_their_declared_kinds() {
     ];
     for text in [
         "id,created,name,karma,score,active\n1,5,\"a, \"\"b\"\"\n#c\",-3,2.5,true\n2,,007,,,\n",
-        "User id list\r\nName;ID;Karma;Score;Active;Created\r\n \"a, \"\"b\"\"\r\n#c\";1;-3;2,5;TRUE;5\r\n007 ;2;NULL;\\N;\"\";\r\n",
+        "User id list\r\nName;ID;Karma;Score;Active;Created\r\n \"a, \"\"b\"\"\n#c\";1;-3;2,5;TRUE;5\r\n007 ;2;NULL;\\N;\"\";\r\n",
         "{\"id\":1,\"created\":5,\"name\":\"a, \\\"b\\\"\\n#c\",\"karma\":\"-3\",\"score\":25e-1,\"active\":true}\n\
          {\"id\":2,\"otype\":\"user\",\"version\":9,\"fields\":{\"name\":\"007\"}}",
     ] {
@@ -112,7 +112,7 @@ fn what_is_assumed_is_noted() {
 fn options_settle_what_a_file_leaves_open() {
     let zone = Some(TimeZone::posix("CET-1CEST,M3.5.0,M10.5.0/3").unwrap());
     let options = Options {
-        delimiter: Some(Delimiter::Char('~')),
+        delimiter: Some(Delimiter::of("~")),
         no_quotes: true,
         id_offset: 100,
         id2_offset: u64::MAX - 2,

@@ -4,10 +4,10 @@ use proptest::collection::{btree_map, vec};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
-use tao_files::{Reader, json_out};
+use tao_files::{Format, Options, Reader, json_out};
 use tao_model::{Fields, Value};
 
-use crate::{options, read, schema};
+use crate::{options, read_with, schema};
 
 fn value() -> impl Strategy<Value = Value> {
     prop_oneof![
@@ -45,16 +45,18 @@ proptest! {
     ) {
         let row = |name: &String| format!("7{delimiter}\"{}\"\n", name.replace('"', "\"\""));
         let text = format!("id{delimiter}name\n{}", names.iter().map(row).collect::<String>());
-        let expected: Vec<_> = names.iter().map(|name| format!("7 name:string={name}")).collect();
-        prop_assert_eq!(read("user", text.replace('\n', end)), expected);
+        let expected: Vec<_> = names.iter().map(|name| format!("7 name:string={}", name.replace('\n', end))).collect();
+        prop_assert_eq!(read_with(&Options { format: Some(Format::Csv), ..options("user") }, text.replace('\n', end)).0, expected);
     }
 
     #[test]
     fn no_jumble_gives_more_rows_than_it_has_lines(
-        parts in vec(select(vec!["id1", "id2", "id", "time", "atype", "1", "-", ",", ";", "\t", " ", "\"", "\n", "\n", "#", "{", "}", ":", "é", "sep="]), 0..30),
+        parts in vec(select(vec!["id1", "id2", "id", "time", "atype", "1", "-", ",", ";", "\t", " ", "\"", "\n", "\n", "#", "{", "}", ":", "é", "sep=", "%", "\\", "%%MatrixMarket matrix coordinate pattern general\n"]), 0..30),
+        format in select(vec![None, None, Some(Format::Mysql), Some(Format::Tsv), Some(Format::Jsonl)]),
         spec in select(vec!["likes", "note", "assocs", "graph", "likes - id2 id1"]),
     ) {
         let text = parts.concat();
-        prop_assert!(read(spec, &text).len() <= text.lines().count());
+        let (rows, _) = read_with(&Options { format, ..options(spec) }, &text);
+        prop_assert!(rows.len() <= text.lines().count());
     }
 }

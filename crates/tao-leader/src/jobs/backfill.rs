@@ -99,7 +99,7 @@ fn rewrite_objects(catalog: &Catalog, objects: &[Object]) -> Result<Vec<Mutation
         if declared.is_dropped || is_unclaimed || declared.fields.rewrite(fields) != *fields {
             mutations.push(Mutation::RewriteObject { id });
         }
-        if declared.expires_after.is_some() {
+        if declared.expires_after.is_some() || declared.is_dropped {
             mutations.push(Mutation::ReconcilePair {
                 key: JobKind::ObjectTimer.row(id, catalog.sharding),
             });

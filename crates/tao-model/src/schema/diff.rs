@@ -57,6 +57,7 @@ impl Schema {
             ("from", from),
             ("to", to),
             ("owns", atype.owns.to_string()),
+            ("synced", atype.is_synced.to_string()),
             ("keep", or_none(atype.keep)),
             ("expires_after", time(atype.expires_after)),
             ("limit", atype.limit.to_string()),
@@ -74,6 +75,7 @@ fn object_section(otype: &ObjectType) -> Section<'_> {
         ("unique", or_none(unique)),
         ("expires_after", time(otype.expires_after)),
         ("label", or_none(otype.label.as_ref())),
+        ("synced", otype.is_synced.to_string()),
     ];
     Section { title: format!("objects.{}", otype.name), fields: Some(&otype.fields), settings }
 }

@@ -31,7 +31,8 @@ impl Schema {
             return Ok(schema);
         };
         Err(SchemaError(format!(
-            "{place}: this change reaches stored data, so it cannot be made at start; make it with `tao schema apply`"
+            "{place}: this change reaches stored data, so it cannot be made at start; make it \
+             with `tao schema apply`"
         )))
     }
 
@@ -171,14 +172,28 @@ impl Comparison<'_> {
                 "its table cannot change, as that would alter stored data",
             ));
         }
+        if old.is_synced != new.is_synced {
+            self.bar(of);
+        }
         self.limit(of, "expires_after", [old.expires_after, new.expires_after], ImpactKind::Expiry);
         self.fields(of, &old.fields, &new.fields)?;
         let leftovers = self.history.fields.get(&of).into_iter().flat_map(|it| it.leftovers.keys());
         let has_column = |name: &&str| leftovers.clone().any(|it| it.eq_ignore_ascii_case(name));
-        match new.fields.declared().map(|(name, _)| name).find(has_column).filter(|_| new.table.is_some()) {
-Some(name) => Err(self.refuse(of, &["fields", name], "columns ignore letter case, so it would share one with the old field; choose another name")),
-None => Ok(()),
-}
+        match new
+            .fields
+            .declared()
+            .map(|(name, _)| name)
+            .find(has_column)
+            .filter(|_| new.table.is_some())
+        {
+            Some(name) => Err(self.refuse(
+                of,
+                &["fields", name],
+                "columns ignore letter case, so it would share one with the old field; choose \
+                 another name",
+            )),
+            None => Ok(()),
+        }
     }
 
     fn assocs(&mut self, old: &AssocType, new: &AssocType) -> Result<(), SchemaError> {
@@ -186,7 +201,8 @@ None => Ok(()),
         if old.inverse != new.inverse && self.old.is_filling(old.number) {
             let (_, name) = self.old.section_of(of);
             let problem = format!(
-                "assocs.{name}: its inverse is still being filled; wait for that with `tao jobs wait`"
+                "assocs.{name}: its inverse is still being filled; wait for that with `tao jobs \
+                 wait`"
             );
             return Err(SchemaError(problem));
         }
@@ -196,7 +212,7 @@ None => Ok(()),
         }
         self.limit(of, "keep", [old.keep, new.keep], ImpactKind::Cap);
         self.limit(of, "expires_after", [old.expires_after, new.expires_after], ImpactKind::Expiry);
-        if old.owns != new.owns {
+        if old.owns != new.owns || old.is_synced != new.is_synced {
             self.bar(of);
         }
         self.fields(of, &old.fields, &new.fields)?;

@@ -26,6 +26,8 @@ pub struct SchemaFile {
 #[serde(deny_unknown_fields)]
 pub struct ObjectSection {
     pub renamed_from: Option<Name>,
+    #[serde(default)]
+    pub synced: bool,
     pub label: Option<Name>,
     pub expires_after: Option<Expiry>,
     pub fields: Option<FieldsSection>,
@@ -37,6 +39,8 @@ pub struct ObjectSection {
 #[serde(deny_unknown_fields)]
 pub struct AssocSection {
     pub renamed_from: Option<Name>,
+    #[serde(default)]
+    pub synced: bool,
     pub keep: Option<Keep>,
     pub expires_after: Option<Expiry>,
     #[serde(default)]

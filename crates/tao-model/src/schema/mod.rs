@@ -30,6 +30,8 @@ use crate::{
 
 /// The association type that holds the claims of unique values. No schema can declare this name.
 const CLAIM_TYPE: &str = "(unique)";
+/// The object type that holds the position of `tao sync`.
+pub const CHECKPOINT_TYPE: &str = "tao_sync";
 /// A dropped type is named by this, its number and a closing bracket.
 const DROPPED: &str = "(dropped";
 
@@ -41,6 +43,7 @@ static JOB_TYPE: LazyLock<AssocType> = LazyLock::new(|| AssocType {
     inverse: None,
     is_implied: false,
     is_dropped: false,
+    is_synced: false,
     ends: [None; 2],
     owns: false,
     keep: None,
@@ -73,6 +76,8 @@ pub struct ObjectType {
     pub label: Option<String>,
     pub expires_after: Option<Duration>,
     pub is_dropped: bool,
+    /// Whether only `tao sync` may write the type.
+    pub is_synced: bool,
     pub max_staleness: Option<Duration>,
 }
 
@@ -85,6 +90,8 @@ pub struct AssocType {
     /// True if this type declares no inverse, but another type names it as its inverse.
     pub is_implied: bool,
     pub is_dropped: bool,
+    /// Whether only `tao sync` may write the type.
+    pub is_synced: bool,
     /// Whether purging `id1` purges the objects that its list leads to.
     pub owns: bool,
     /// The cap on the length of a list.
@@ -198,14 +205,21 @@ impl Schema {
             rules.declared().any(|(_, it)| it.kind != it.kind.stored() || it.renamed_from.is_some())
         };
         let objects = self.objects.iter().any(|it| {
-            it.is_dropped || it.label.is_some() || it.expires_after.is_some() || is_new(&it.fields)
+            it.is_synced
+                || it.is_dropped
+                || it.label.is_some()
+                || it.expires_after.is_some()
+                || is_new(&it.fields)
         });
-        let assocs = self
-            .assocs
-            .iter()
-            .any(|it| it.is_dropped || it.owns || it.has_timers() || is_new(&it.fields));
+        let assocs = self.assocs.iter().any(|it| {
+            it.is_synced || it.is_dropped || it.owns || it.has_timers() || is_new(&it.fields)
+        });
         if objects || assocs || !self.history.fields.is_empty() || self.renames_types {
-            level.require(FeatureLevel::JOBS, "a schema with `keep`, `expires_after`, `owns`, `label`, times, JSON, renames, drops or new defaults")?;
+            level.require(
+                FeatureLevel::JOBS,
+                "a schema with `keep`, `expires_after`, `owns`, `label`, `synced`, times, JSON, \
+                 renames, drops or new defaults",
+            )?;
         }
         Ok(())
     }

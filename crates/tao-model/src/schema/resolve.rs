@@ -18,6 +18,8 @@ const MAX_LIMIT: u32 = 100_000;
 const MAX_COLUMNS: usize = 128;
 /// A write that changes all three touches seven shards, the most that older clients' tokens hold.
 const MAX_UNIQUE: usize = 3;
+const SYNCED_LIMITS: &str = "a synced type has all of its source's rows, so it takes no `keep`, \
+                             `expires_after`, `from` or `to`";
 
 impl Schema {
     /// Types in `known` keep their numbers and must all be present. New ones get the next numbers.
@@ -105,6 +107,7 @@ fn declare_inverses(assocs: &mut BTreeMap<Name, AssocSection>) -> Result<(), Sch
                 (ours, theirs) => *theirs = ours.or(theirs.take()),
             }
         }
+        other.synced |= section.synced;
         let (from, to) = (other.to.clone(), other.from.clone());
         let own = assocs.entry(name).or_default();
         (own.fields, own.from, own.to) = (fields, from, to);
@@ -147,6 +150,9 @@ fn object_type(number: Otype, name: &str, section: ObjectSection) -> Result<Obje
     if let Some(table) = &table {
         check_table(table, &fields)?;
     }
+    if section.synced && section.expires_after.is_some() {
+        return Err(SYNCED_LIMITS.into());
+    }
     let max_staleness = section.max_staleness.map(|span| span.0);
     let label = section.label.map(|label| label.0);
     if let Some(label) = &label {
@@ -163,6 +169,7 @@ fn object_type(number: Otype, name: &str, section: ObjectSection) -> Result<Obje
         label,
         expires_after,
         is_dropped,
+        is_synced: section.synced,
     })
 }
 
@@ -184,6 +191,14 @@ fn assoc_type(
             .map(|otype| Some(otype.number))
             .ok_or(format!("`{key}` is {name}, but there is no [objects.{name}]"))
     };
+    if section.synced
+        && (section.expires_after.is_some()
+            || section.keep.is_some()
+            || section.from.is_some()
+            || section.to.is_some())
+    {
+        return Err(SYNCED_LIMITS.into());
+    }
     let limit = section.limit.unwrap_or(DEFAULT_LIMIT);
     if !(1..=MAX_LIMIT).contains(&limit) {
         return Err(format!("limit must be from 1 to {MAX_LIMIT}"));
@@ -197,6 +212,7 @@ fn assoc_type(
         is_implied: section.is_implied,
         is_dropped: name.starts_with(DROPPED),
         owns: section.owns,
+        is_synced: section.synced,
         keep: section.keep.map(|it| it.0),
         expires_after: section.expires_after.map(|it| it.0),
         limit,
@@ -234,8 +250,8 @@ fn check_table(table: &str, fields: &FieldRules) -> Result<(), String> {
     for (name, _) in fields.declared() {
         if !plain(name) || !columns.insert(name.to_ascii_lowercase()) {
             return Err(format!(
-                "field {name} cannot be a column: use ASCII letters, digits and _, and a name that \
-                 differs from shard, id and the other fields in more than letter case"
+                "field {name} cannot be a column: use ASCII letters, digits and _, and a name \
+                 that differs from shard, id and the other fields in more than letter case"
             ));
         }
     }

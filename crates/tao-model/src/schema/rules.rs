@@ -165,7 +165,11 @@ impl FieldRules {
             let given = value.kind();
             let Some(FieldRule { kind, .. }) = self.rule(type_name, name)? else { continue };
             if kind.stored() != given {
-                return Err(Reason::WrongKind.because(format!("field {name:?} of {type_name} is of type {kind}; send {}_value, not {given}_value", kind.stored())));
+                return Err(Reason::WrongKind.because(format!(
+                    "field {name:?} of {type_name} is of type {kind}; send {}_value, not \
+                     {given}_value",
+                    kind.stored()
+                )));
             }
             if let (Kind::Json, Value::String(text)) = (kind, value) {
                 check_json(text).map_err(|problem| {

@@ -54,7 +54,11 @@ pub async fn object(
             lists.push(json!({ "atype": atype.name, "count": count.to_string(), "page": page }));
         }
     }
-    let object = object.map(|object| json!({ "otype": object.otype, "label": schema.label(&object), "version": object.version.to_string(), "fields": schema.object_texts(&object) }));
+    let object = object.map(|object| {
+        let (label, fields) = (schema.label(&object), schema.object_texts(&object));
+        let version = object.version.to_string();
+        json!({ "otype": object.otype, "label": label, "version": version, "fields": fields })
+    });
     Ok(Json(json!({ "id": id.to_string(), "object": object, "lists": lists })))
 }
 

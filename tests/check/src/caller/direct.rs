@@ -152,7 +152,12 @@ impl Direct {
             tao_proto::routing::request_id_of(&mut call).map(std::mem::take).unwrap_or_default();
         let unused = v1::ObjectCondition { id: Some(rand::random()), absent: true, version: 0 };
         let require = vec![v1::Condition { kind: Some(v1::condition::Kind::Object(unused)) }];
-        Call::Commit(v1::CommitRequest { require, writes: vec![call.into()], request_id })
+        Call::Commit(v1::CommitRequest {
+            require,
+            writes: vec![call.into()],
+            request_id,
+            by_sync: false,
+        })
     }
 
     fn write(&self, write: Write, stamp: Stamp) -> Call {

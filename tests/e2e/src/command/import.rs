@@ -147,3 +147,20 @@ async fn an_interrupted_import_fails_and_a_repeated_one_writes_only_what_is_miss
         );
     }
 }
+
+#[tokio::test]
+async fn options_reach_the_reader_and_repeated_rows_are_counted() {
+    let cluster = Cluster::start(Backend::Sqlite, ROOMY).await;
+    let (tao, file) = (Tao::of(&cluster), cluster.database.dir.path().join("users"));
+    std::fs::write(&file, b"id\tname\tkarma\n1\tx\t1\n2\tNULL\t2\n1\t\xe9\\n\t3\n").unwrap();
+    let line =
+        format!("import objects --otype user --format mysql --encoding latin1 {}", file.display());
+    assert!(tao.ok(&format!("{line} --field-offset karma=10")).await.contains("; 1 row replaced"));
+    assert!(tao.ok(&format!("{line} --if-absent")).await.contains("; 3 rows existed already"));
+    assert_eq!(
+        tao.json("obj get 1 --json").await[0]["fields"],
+        serde_json::json!({ "name": "é\n", "karma": 13 })
+    );
+    tao.fails(&format!("{line} --field-offset kamra=10"), 2, "no row has that field").await;
+    assert!(tao.ok(&line).await.contains("; 3 rows replaced"));
+}

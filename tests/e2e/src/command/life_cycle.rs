@@ -36,13 +36,20 @@ async fn times_json_lists_queries_and_views_are_commands(backend: Backend) {
         "{users:?}"
     );
 
-    tao.ok("commit assoc add 1 follows 2 --time 5 + assoc add 1 follows 3 --time 6 + obj add post --id 0 text=hi published=1970-01-02").await;
+    tao.ok("commit assoc add 1 follows 2 --time 5 + assoc add 1 follows 3 --time 6 + obj add \
+            post --id 0 text=hi published=1970-01-02")
+        .await;
     assert_eq!(
         tao.json("assoc range 1 follows --oldest-first --limit 1 --json").await[0]["id2"],
         2
     );
     let query = |text| format!("query {}", database.write_file("query.json", text));
-    let printed = tao.ok(&query("\u{feff}{\"steps\": [{\"name\": \"a\", \"ids\": [1],\r\n\"range\": {\"atype\": \"follows\", \"oldest_first\": true}}]}")).await;
+    let printed = tao
+        .ok(&query(
+            "\u{feff}{\"steps\": [{\"name\": \"a\", \"ids\": [1],\r\n\"range\": {\"atype\": \
+             \"follows\", \"oldest_first\": true}}]}",
+        ))
+        .await;
     assert_eq!(
         serde_json::from_str::<serde_json::Value>(&printed).unwrap()["results"]["a"]["ids"],
         json!(["2", "3"])
@@ -60,7 +67,15 @@ async fn times_json_lists_queries_and_views_are_commands(backend: Backend) {
         )
         .await;
     assert_eq!(database.sql("SELECT id2 FROM follows WHERE id1 = 1 ORDER BY time").await, [2, 3]);
-    assert_eq!(database.sql("SELECT id FROM post WHERE text = 'hi' AND published LIKE '1970-01-02 00:00:00%' AND created > '2020-01-01'").await, [0]);
+    assert_eq!(
+        database
+            .sql(
+                "SELECT id FROM post WHERE text = 'hi' AND published LIKE '1970-01-02 00:00:00%' \
+                 AND created > '2020-01-01'"
+            )
+            .await,
+        [0]
+    );
 }
 
 async fn a_change_that_loses_data_takes_a_flag_and_can_be_waited_for(backend: Backend) {

@@ -11,6 +11,8 @@ use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
 use tao_client::{Client, NewAssoc, NewObject, SchemaChange, Write};
 
+use tao_model::{Id, Sharding};
+
 use crate::harness::{Backend, LONG_TIMEOUT, Shape, Tiers, eventually, output_of};
 
 pub const SCHEMA: &str = include_str!("schema.toml");
@@ -29,6 +31,12 @@ pub async fn start(backend: Backend, leaders: usize) -> (Tiers, Client) {
 
 fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
+
+/// Another id on the shard of [`NEAR`], for each `n`.
+fn beside_near(n: u64) -> u64 {
+    let sharding = Sharding::default();
+    sharding.allocate(sharding.shard(Id(NEAR)), n * sharding.count() as u64).0
 }
 
 fn user(id: u64) -> NewObject {

@@ -136,13 +136,13 @@ async fn p6_a_purge_waits_for_an_inverse_that_is_on_its_way(backend: Backend) {
 #[tokio::test]
 async fn mysql_purges_that_wait_for_an_inverse_hold_up_no_other_purge() {
     let (tiers, client) = start(Backend::MySql, 1).await;
-    let last = NEAR + 1024 * 20;
+    let last = beside_near(20);
     load(&client, [edge(2, "rated", 3), edge(last, "replies", 4)]).await;
     let refuse = "ALTER TABLE tao_assocs ADD CONSTRAINT no_inverse CHECK (id1 <> 3 OR id2 <> 2)";
     tiers.databases[0].sql(refuse).await;
     apply(&client, &SCHEMA.replace("[assocs.rated]", "[assocs.rated]\ninverse = 'rated_by'")).await;
     let purge = |id| tao_client::DeleteObject::new(id).purge();
-    load(&client, (0..20).map(|n| purge(NEAR + 1024 * n))).await;
+    load(&client, (0..20).map(|n| purge(beside_near(n)))).await;
     client.write(purge(last)).await.unwrap();
     eventually("the last id's list is gone", async || {
         list(&client, last, "replies").await.is_empty()

@@ -122,15 +122,16 @@ async fn timers_outlive_their_leader(backend: Backend) {
 #[tokio::test]
 async fn mysql_rows_that_a_constraint_protects_hold_up_no_other_expiry() {
     let (tiers, client) = start(Backend::MySql, 1).await;
-    let pinned = || (0..40).map(|n| NEAR + 1024 * n);
+    let pinned = || (0..40).map(beside_near);
     load(
         &client,
         pinned().map(|id| NewObject::new("post").id(id).created_ms(now_ms() - 3 * HOUR_MS)),
     )
     .await;
-    let pin = "CREATE TABLE pins (FOREIGN KEY (shard, id) REFERENCES posts (shard, id)) SELECT shard, id FROM posts";
+    let pin = "CREATE TABLE pins SELECT shard, id FROM posts; \
+               ALTER TABLE pins ADD FOREIGN KEY (shard, id) REFERENCES posts (shard, id)";
     tiers.databases[0].sql(pin).await;
-    let free = NEAR + 1024 * 40;
+    let free = beside_near(40);
     client
         .obj_add(NewObject::new("post").id(free).created_ms(now_ms() - 2 * HOUR_MS))
         .await

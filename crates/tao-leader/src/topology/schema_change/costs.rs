@@ -46,15 +46,21 @@ pub fn judge(
 fn check(impact: &Impact, survey: &Survey) -> Result<(), String> {
     match (&impact.kind, &survey.odd_time, survey.duplicates.as_slice()) {
         (ImpactKind::Rewire, ..) if survey.rows > 0 => {
-            Err("its inverse cannot change, as the type has data; it can only get a new type as its inverse, or drop its inverse".into())
+            Err("its inverse cannot change, as the type has data; it can only get a new type as \
+                 its inverse, or drop its inverse"
+                .into())
         }
-        (ImpactKind::Expiry, Some(odd), _) => {
-            Err(format!("expiry needs times in Unix milliseconds, but {odd}; correct the times first"))
-        }
+        (ImpactKind::Expiry, Some(odd), _) => Err(format!(
+            "expiry needs times in Unix milliseconds, but {odd}; correct the times first"
+        )),
         (ImpactKind::AddUnique, _, duplicates @ [_, ..]) => {
             let (listed, rest) = duplicates.split_at(duplicates.len().min(LISTED_DUPLICATES));
-            let rest = if rest.is_empty() { String::new() } else { format!("; and {} more", rest.len()) };
-            Err(format!("it cannot be unique until these duplicates are gone: {}{rest}", listed.join("; ")))
+            let rest =
+                if rest.is_empty() { String::new() } else { format!("; and {} more", rest.len()) };
+            Err(format!(
+                "it cannot be unique until these duplicates are gone: {}{rest}",
+                listed.join("; ")
+            ))
         }
         _ => Ok(()),
     }
@@ -77,7 +83,8 @@ fn describe(kind: &ImpactKind, survey: &Survey) -> String {
             "writes an inverse for each of {rows}; the inverse lists are incomplete until then"
         ),
         ImpactKind::MakeSymmetric => format!(
-            "writes an inverse for each of {rows}; where both directions exist, the one from the smaller id replaces the other"
+            "writes an inverse for each of {rows}; where both directions exist, the one from the \
+             smaller id replaces the other"
         ),
         ImpactKind::Cap => format!("reads {rows}, and deletes those beyond the cap"),
         ImpactKind::Expiry => format!("reads {rows}, and deletes those that have expired"),

@@ -1,7 +1,9 @@
 //! Stages a whole write, and builds its reply.
 
-use tao_model::schema::Type;
-use tao_model::{Cause, Condition, IfTaken, JobKind, Mutation, NewObject, Result, Target, Write};
+use tao_model::schema::{CHECKPOINT_TYPE, Type};
+use tao_model::{
+    Cause, Condition, IfTaken, JobKind, Mutation, NewObject, Reason, Result, Target, Write,
+};
 use tao_proto::v1;
 use tao_proto::v1::outcome::Reply;
 use tao_proto::v1::write_result::Reply as Written;
@@ -29,19 +31,52 @@ pub fn stage(stage: &mut Stage<'_>, write: &Write, schema_version: u64) -> Resul
 
 fn run(stage: &mut Stage<'_>, write: &Write) -> Result<Reply> {
     if let Some(mutation) = write.as_single() {
-        return apply(stage, mutation).map(Reply::from);
+        return apply_as(stage, mutation, write.by_sync).map(Reply::from);
     }
     for (index, condition) in write.conditions.iter().enumerate() {
         conditions::check(stage, condition).map_err(|error| error.in_commit("condition", index))?;
     }
     let results = write.mutations.iter().enumerate().map(|(index, mutation)| {
-        let reply = apply(stage, mutation).map_err(|error| error.in_commit("write", index))?;
+        let reply = apply_as(stage, mutation, write.by_sync)
+            .map_err(|error| error.in_commit("write", index))?;
         Ok(v1::WriteResult { reply: Some(reply) })
     });
     Ok(Reply::Commit(v1::CommitResponse {
         results: results.collect::<Result<_>>()?,
         token: String::new(),
     }))
+}
+
+/// Refuses the mutation unless its types are synced exactly if the sync makes it. A purge obeys that too.
+fn apply_as(stage: &mut Stage<'_>, mutation: &Mutation, by_sync: bool) -> Result<Written> {
+    let known = stage.otypes.len();
+    let written = apply(stage, mutation)?;
+    if matches!(mutation, Mutation::ReconcilePair { .. } | Mutation::RewriteObject { .. }) {
+        return Ok(written);
+    }
+    let schema = &stage.catalog.schema;
+    let objects = stage.otypes[known..]
+        .iter()
+        .filter_map(|it| schema.object_type(*it).ok())
+        .map(|it| (&it.name, it.is_synced));
+    let assocs = mutation.targets().into_iter().filter_map(|target| match target {
+        Target::Assoc(key) => {
+            schema.assoc_type(key.list.atype).ok().map(|it| (&it.name, it.is_synced))
+        }
+        Target::Object(_) => None,
+    });
+    match objects
+        .chain(assocs)
+        .find(|(name, is_synced)| *is_synced != by_sync && *name != CHECKPOINT_TYPE)
+    {
+        Some((name, true)) => Err(Reason::TypeReadOnly.because(format!(
+            "only `tao sync` writes {name}; write to its source, or cut over first"
+        ))),
+        Some((name, false)) => Err(Reason::TypeReadOnly.because(format!(
+            "applications write {name}, since the schema does not say `synced = true`"
+        ))),
+        None => Ok(written),
+    }
 }
 
 fn apply(stage: &mut Stage<'_>, mutation: &Mutation) -> Result<Written> {

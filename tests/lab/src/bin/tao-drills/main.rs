@@ -13,6 +13,7 @@ mod outage;
 mod overload;
 mod regions;
 mod soak;
+mod sync;
 mod upgrade;
 
 use std::path::PathBuf;
@@ -41,6 +42,7 @@ enum Drill {
     Growth,
     Jobs,
     Expiry,
+    Sync,
 }
 
 #[derive(Parser)]
@@ -89,6 +91,11 @@ async fn main() -> anyhow::Result<()> {
                 }
                 continue;
             }
+            (Drill::Sync, last) => {
+                drop(last);
+                sync::run().await?;
+                continue;
+            }
             (_, Some(cluster)) => cluster,
             (_, None) => Cluster::create().await?,
         };
@@ -133,7 +140,7 @@ impl Drill {
             Self::Database => {
                 ("One of two databases hangs, returns and is killed", outage::run(cluster).await?)
             }
-            Self::Regions | Self::Growth | Self::Jobs | Self::Expiry => {
+            Self::Regions | Self::Growth | Self::Jobs | Self::Expiry | Self::Sync => {
                 anyhow::bail!("that has a cluster of its own")
             }
         })

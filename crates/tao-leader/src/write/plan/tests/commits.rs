@@ -98,8 +98,8 @@ fn propose(age: u64, conditions: &[Condition], mutations: &[Mutation]) -> Propos
     let write = Write {
         conditions: conditions.into(),
         mutations: mutations.into(),
-        request_id: None,
         commit,
+        ..Write::default()
     };
     Proposal::new((write.into(), 0), 1, &catalog(), 1000 - age).unwrap()
 }

@@ -30,14 +30,16 @@ pub async fn run() -> anyhow::Result<()> {
         loaded = entries;
         let (cost_us, late_ms) = expire(&site).await?;
         println!(
-            "| 1,000 entries a second expire among {entries} | Each costs {cost_us:.0} µs of CPU time. The latest was deleted {late_ms} ms after it was due |"
+            "| 1,000 entries a second expire among {entries} | Each costs {cost_us:.0} µs of CPU \
+             time. The latest was deleted {late_ms} ms after it was due |"
         );
         costs.push(cost_us);
     }
     let idle = idle_ms(&site).await?;
     println!("| Ten times the data | Expiry costs {:.2}x |", costs[1] / costs[0]);
     println!(
-        "| Nothing is due | The servers use {idle:.1} ms of CPU time a second, against {bare:.1} ms without any timer, or {:.2}x |",
+        "| Nothing is due | The servers use {idle:.1} ms of CPU time a second, against {bare:.1} \
+         ms without any timer, or {:.2}x |",
         idle / bare
     );
     Ok(())

@@ -98,7 +98,8 @@ async fn add_inverse(site: &Site) -> anyhow::Result<String> {
     site.audit().await?;
     let (p99, slowest) = (percentile_ms(&samples, 99), percentile_ms(&samples, 100));
     Ok(format!(
-        "It took {} s. None of {} writes to the type failed; their p99 was {p99:.0} ms, and the slowest took {slowest:.0} ms. The audit is clean",
+        "It took {} s. None of {} writes to the type failed; their p99 was {p99:.0} ms, and the \
+         slowest took {slowest:.0} ms. The audit is clean",
         time.as_secs(),
         samples.len()
     ))
@@ -175,8 +176,9 @@ async fn purge(site: &mut Site) -> anyhow::Result<String> {
     let [quiet, busy] = [quiet, busy].map(|samples| percentile_ms(&samples, 99));
     memory.sort_by(f64::total_cmp);
     Ok(format!(
-        "It took {} s. Nothing is left, and the audit is clean. The job's leader held {:.0} to {:.0} MiB. \
-         The p99 of other writes was {busy:.1} ms, against {quiet:.1} ms before and after, or {:.2}x",
+        "It took {} s. Nothing is left, and the audit is clean. The job's leader held {:.0} to \
+         {:.0} MiB. The p99 of other writes was {busy:.1} ms, against {quiet:.1} ms before and \
+         after, or {:.2}x",
         time.as_secs(),
         memory[0],
         memory[memory.len() - 1],

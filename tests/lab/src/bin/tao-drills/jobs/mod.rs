@@ -29,8 +29,9 @@ impl Site {
         let [first, second, follower]: [SocketAddr; 3] =
             [free_address()?, free_address()?, free_address()?];
         let file = format!(
-            "[regions.here]\nleaders = ['{first}', '{second}']\n[tiers.web]\nregion = 'here'\nfollowers = ['{follower}']\n\
-             [databases.a]\nregion = 'here'\nurl = 'mysql://{}/drills'\nshards = '0-1023'\n",
+            "[regions.here]\nleaders = ['{first}', '{second}']\n[tiers.web]\nregion = \
+             'here'\nfollowers = ['{follower}']\n[databases.a]\nregion = 'here'\nurl = \
+             'mysql://{}/drills'\nshards = '0-1023'\n",
             database.address
         );
         workshop.apply(database.address, &file).await?;

@@ -1,0 +1,36 @@
+CREATE TABLE users (
+    id INT UNSIGNED PRIMARY KEY AUTO_INCREMENT,
+    handle VARCHAR(40) NOT NULL UNIQUE,
+    coins INT NOT NULL DEFAULT 0,
+    created_at DATETIME(6) NOT NULL DEFAULT '2026-03-01 09:30:00.123456'
+);
+CREATE TABLE posts (
+    id BIGINT PRIMARY KEY AUTO_INCREMENT,
+    author_id INT UNSIGNED NOT NULL,
+    editor_id INT UNSIGNED,
+    body TEXT,
+    FOREIGN KEY (author_id) REFERENCES users (id) ON DELETE CASCADE ON UPDATE CASCADE,
+    FOREIGN KEY (editor_id) REFERENCES users (id) ON DELETE SET NULL ON UPDATE SET NULL
+);
+CREATE TABLE comments (
+    id INT PRIMARY KEY AUTO_INCREMENT,
+    post_id BIGINT NOT NULL,
+    parent_id INT,
+    FOREIGN KEY (post_id) REFERENCES posts (id) ON DELETE CASCADE ON UPDATE CASCADE,
+    FOREIGN KEY (parent_id) REFERENCES comments (id) ON DELETE CASCADE
+);
+CREATE TABLE likes (
+    user_id INT UNSIGNED,
+    post_id BIGINT,
+    stars TINYINT,
+    PRIMARY KEY (user_id, post_id),
+    FOREIGN KEY (user_id) REFERENCES users (id) ON DELETE CASCADE ON UPDATE CASCADE,
+    FOREIGN KEY (post_id) REFERENCES posts (id) ON DELETE CASCADE ON UPDATE CASCADE
+);
+CREATE TABLE sessions (token CHAR(8) PRIMARY KEY);
+
+INSERT INTO users (id, handle) WITH RECURSIVE n (i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 40) SELECT i, CONCAT('u', i) FROM n;
+INSERT INTO posts SELECT id, id, 41 - id, 'text' FROM users;
+INSERT INTO comments SELECT id, id, NULL FROM users;
+INSERT INTO comments SELECT 40 + id, 41 - id, id FROM users;
+INSERT INTO likes SELECT users.id, posts.id, 3 FROM users, posts WHERE users.id <= 10;
