@@ -8,7 +8,7 @@ use tokio::time::sleep;
 
 use super::Site;
 
-const SCHEMA: &str = "[assocs.viewed]\n[assocs.saw]\ninverse = 'seen_by'\nexpires_after = '1h'";
+const SCHEMA: &str = "[assocs.viewed]\n[assocs.saw]\ninverse = 'seen_by'\n";
 const HOUR_MS: i64 = 3_600_000;
 const ENTRIES: u64 = 20_000;
 const LIST_LEN: u64 = 10;
@@ -16,17 +16,26 @@ const LIST_LEN: u64 = 10;
 const DUE: u64 = 8000;
 /// Time to write the entries before the first is due.
 const LEAD_MS: i64 = 6000;
-const IDLE: Duration = Duration::from_secs(10);
+const IDLE: Duration = Duration::from_secs(15);
 
 fn now_ms() -> i64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |it| it.as_millis() as i64)
 }
 
+fn entry(n: u64) -> NewAssoc {
+    NewAssoc::new(n / LIST_LEN, "saw", n)
+}
+
 pub async fn run() -> anyhow::Result<()> {
-    let site = Site::start(SCHEMA).await?;
-    let (bare, mut costs, mut loaded) = (idle_ms(&site).await?, Vec::new(), 0);
+    let plain = Site::start(SCHEMA).await?;
+    plain.load((0..10 * ENTRIES).map(entry)).await?;
+    let bare = idle_ms(&plain).await?;
+    drop(plain);
+
+    let site = Site::start(&format!("{SCHEMA}expires_after = '1h'")).await?;
+    let (mut costs, mut loaded) = (Vec::new(), 0);
     for entries in [ENTRIES, 10 * ENTRIES] {
-        site.load((loaded..entries).map(|n| NewAssoc::new(n / LIST_LEN, "saw", n))).await?;
+        site.load((loaded..entries).map(entry)).await?;
         loaded = entries;
         let (cost_us, late_ms) = expire(&site).await?;
         println!(
