@@ -12,6 +12,7 @@ PATH=$scratch/bin:$PATH
 start leader tao-leader --db sqlite://graph.db --schema docs/tutorial/schema.toml --admin 127.0.0.1:0
 start follower tao-follower --leader "$address" --admin 127.0.0.1:0
 export TAO_ADDR=$address
+tao import objects --otype user docs/tutorial/users.csv
 tao import assocs --atype follows docs/tutorial/follows.txt
 [ "$(tao assoc count 3 followed_by)" = 2 ]
 tao status

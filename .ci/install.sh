@@ -9,8 +9,8 @@ if [ ! -x "$1/ci/bin/tsc" ]; then
         --prefix "$1/ci" biome buf docker-compose grpcurl kustomize shellcheck typescript
 fi
 [ -x "$1/python/bin/pip" ] || python3 -m venv "$1/python"
-"$1/python/bin/pip" install --quiet --no-compile grpcio grpcio-reflection kubernetes-validate mypy \
-    playwright pytest ruff types-grpcio types-protobuf
+"$1/python/bin/pip" install --quiet --no-compile googleapis-common-protos grpcio grpcio-reflection \
+    grpcio-tools kubernetes-validate mypy playwright pytest redis ruff types-grpcio types-protobuf
 
 apt-get update -qq
 apt-get install -qq --no-install-recommends chromium debootstrap fonts-dejavu-core >/dev/null

@@ -24,10 +24,13 @@ start first "$bin/tao-follower" --leader "$leader"
 export TAO_FOLLOWERS=$address TAO_PID=${pids[-1]}
 start second "$bin/tao-follower" --leader "$leader"
 TAO_FOLLOWERS+=,$address
-PYTHONPATH=$tutorial:target/tutorial python3 -B -m pytest -q -p no:cacheprovider tests/grpcio
+python3 -m grpc_tools.protoc -I proto proto/tao/v1/tao.proto --python_out="$scratch" --grpc_python_out="$scratch"
+PYTHONPATH=docs:$scratch python3 -B -m pytest -q -p no:cacheprovider tests/grpcio
+TAO_BIN=$(realpath "$bin") target/tutorial/bin/python -B -m pytest -q -p no:cacheprovider "$tutorial"
 
-ruff check --no-cache --select E,F,I,B,UP,ANN --line-length 100 "$tutorial"
-ruff check --no-cache --select E,F,I,B,UP --line-length 100 tests/grpcio
-ruff format --no-cache --check --line-length 100 "$tutorial"/*.py tests/grpcio
-mypy --config-file .ci/mypy.toml --cache-dir "$scratch/mypy" "$tutorial"/*.py
+ruff check --no-cache --select E,F,I,B,UP,ANN --line-length 100 "$tutorial/app.py" docs/connect.py
+ruff check --no-cache --select E,F,I,B,UP --line-length 100 "$tutorial/test_app.py" tests/grpcio
+ruff format --no-cache --check --line-length 100 "$tutorial"/*.py docs/connect.py tests/grpcio
+MYPYPATH=clients/python mypy --config-file clients/python/pyproject.toml --cache-dir "$scratch/mypy" \
+    "$tutorial/app.py" docs/connect.py
 echo "the tutorial holds"

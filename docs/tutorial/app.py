@@ -1,120 +1,181 @@
-"""A small social app's page, from tao with stock grpcio. README.md explains it."""
+"""The back end of a small social app. README.md explains it."""
 
 import os
-import uuid
 from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 
-import grpc
-from tao.v1 import query_pb2_grpc, tao_pb2_grpc, watch_pb2_grpc
-from tao.v1.query_pb2 import (
+from tao_client import (
+    Client,
     Filter,
     PageCursor,
-    QueryRequest,
-    ReadCounts,
-    ReadObjects,
-    ReadPage,
-    Step,
+    Query,
+    Session,
+    StepResult,
+    TaoError,
+    ops,
+    require,
 )
-from tao.v1.tao_pb2 import AssocAddRequest, ObjAddRequest, ReadOptions, Value
-from tao.v1.watch_pb2 import WatchRequest, WatchResponse
 
-OTTER, HERON, BEAVER, PIKE = 1, 2, 3, 4
-
-channel = grpc.insecure_channel(os.environ.get("TAO_ADDR", "127.0.0.1:7070"))
-graph = tao_pb2_grpc.TaoServiceStub(channel)
-queries = query_pb2_grpc.QueryServiceStub(channel)
-watches = watch_pb2_grpc.WatchServiceStub(channel)
+REFUSALS = {
+    "NOT_UNIQUE": "the handle is taken",
+    "CONDITION_FAILED": "you are blocked",
+    "NO_OBJECT": "it has been deleted",
+}
 
 
-def link(id1: int, atype: str, id2: int, time: int) -> str:
-    request = AssocAddRequest(id1=id1, atype=atype, id2=id2, time=time)
-    request.request_id = str(uuid.uuid4())
-    return str(graph.AssocAdd(request, timeout=10).token)
+class Refused(Exception):
+    """The app's rules do not allow it."""
 
 
-def write(author: int, otype: str, text: str, time: int) -> int:
-    request = ObjAddRequest(otype=otype, fields={"text": Value(string_value=text)})
-    request.request_id = str(uuid.uuid4())
-    new_id = int(graph.ObjAdd(request, timeout=10).id)
-    link(author, "wrote" if otype == "post" else "commented", new_id, time)
-    return new_id
+@dataclass
+class Post:
+    id: int
+    author: str
+    text: str
+    likes: int
+    is_liked: bool
 
 
-def feed(viewer: int, after: PageCursor | None) -> list[Step]:
-    follows = ReadPage(atype="follows", limit=2000)
-    newest = ReadPage(atype="wrote", limit=2, after=after)
-    return [
-        Step(name="followed", ids=[viewer], range=follows, omit=True),
-        Step(name="feed", ids_from=["followed"], merge=newest),
-        Step(name="posts", ids_from=["feed"], objects=ReadObjects()),
+@contextmanager
+def rules() -> Iterator[None]:
+    """Turns the refusals of tao that users can cause into the app's own."""
+    try:
+        yield
+    except TaoError as error:
+        if error.reason not in REFUSALS:
+            raise
+        raise Refused(REFUSALS[error.reason]) from None
+
+
+@rules()
+def sign_up(tao: Client, handle: str) -> int:
+    return tao.obj_add("user", {"handle": handle.lower()}).id
+
+
+@rules()
+def follow(tao: Client, fan: int, idol: int) -> None:
+    add = ops.assoc_add(fan, "follows", idol, if_absent=True)
+    tao.commit(add, require=[require.no_assoc(idol, "blocks", fan)])
+
+
+@rules()
+def block(tao: Client, user: int, other: int) -> None:
+    tao.commit(
+        ops.assoc_add(user, "blocks", other),
+        ops.assoc_delete(other, "follows", user),
+        ops.assoc_delete(user, "follows", other),
+        ops.assoc_delete(user, "alerts", other),
+    )
+
+
+@rules()
+def post(tao: Client, author: int, text: str, reply_to: int | None = None) -> int:
+    [id] = tao.new_ids(1, near=author)
+    writes = [
+        ops.obj_add("post", {"text": text, "author": author}, id=id),
+        ops.assoc_add(author, "posted" if reply_to is None else "commented", id),
     ]
+    if reply_to is not None:
+        writes.append(ops.assoc_add(reply_to, "replies", id))
+    tao.commit(*writes)
+    return id
 
 
-def comments(viewer: int, post: int) -> list[Step]:
-    newest = ReadPage(atype="has_comment", limit=10)
-    author = ReadPage(atype="comment_by", limit=1)
-    blocked = Filter(id1=viewer, atype="blocks", via="comment_by")
-    liked = Filter(id1=viewer, atype="likes")
-    return [
-        Step(name="newest", ids=[post], range=newest, exclude=[blocked]),
-        Step(name="comments", ids_from=["newest"], objects=ReadObjects()),
-        Step(name="by", ids_from=["newest"], range=author),
-        Step(name="authors", ids_from=["by"], objects=ReadObjects()),
-        Step(name="likes", ids_from=["newest"], count=ReadCounts(atype="liked_by")),
-        Step(name="liked", ids_from=["newest"], intersect=[liked]),
-    ]
+@rules()
+def like(tao: Client, user: int, post_id: int) -> None:
+    if not (liked := tao.obj_get(post_id)):
+        raise Refused(REFUSALS["NO_OBJECT"])
+    tao.commit(
+        ops.assoc_add(user, "likes", post_id, if_absent=True),
+        ops.assoc_delete(liked["author"], "alerts", user),
+        ops.assoc_add(liked["author"], "alerts", user, {"post": post_id}),
+        require=[require.no_assoc(liked["author"], "blocks", user)],
+    )
 
 
-def show_comments(viewer: int, post: int, token: str) -> None:
-    options = ReadOptions(at_least=[token])
-    request = QueryRequest(steps=comments(viewer, post), options=options)
-    page = queries.Query(request, timeout=10).results
-    for by in page["by"].assocs:
-        name = page["authors"].objects[by.id2].fields["name"].string_value
-        text = page["comments"].objects[by.id1].fields["text"].string_value
-        mark = ", yours too" if by.id1 in page["liked"].ids else ""
-        print(f"  {name}: {text} (likes: {page['likes'].counts[by.id1]}{mark})")
+def notifications(tao: Client, user: int) -> list[str]:
+    query = Query().range("alerts", "alerts", ids=[user]).objects("fans", of="alerts")
+    fans = tao.query(query)["fans"]
+    return [f"{fans.objects[id]['handle']} liked your post" for id in fans.ids]
 
 
-def feed_pages(viewer: int) -> Iterator[list[str]]:
-    after = None
-    while True:
-        page = queries.Query(QueryRequest(steps=feed(viewer, after)), timeout=10).results
-        posts = page["posts"]
-        yield [posts.objects[post].fields["text"].string_value for post in posts.ids]
-        if not page["feed"].has_more:
-            return
-        after = page["feed"].next[0]
+def read_posts(
+    tao: Client, viewer: int, query: Query, *steps: str
+) -> tuple[dict[int, Post], dict[str, StepResult]]:
+    """Adds what a page shows of the posts that the steps yield, and runs the query."""
+    query.objects("posts", of=steps)
+    query.objects("authors", of="posts", id_field="author")
+    query.count("likes", "liked_by", of=steps)
+    query.ids("liked", of=steps, intersect=[Filter(viewer, "likes")])
+    page = tao.query(query)
+    authors, likes, liked = page["authors"].objects, page["likes"].counts, page["liked"].ids
+    posts = {
+        id: Post(id, author["handle"], it["text"], likes[id], id in liked)
+        for id, it in page["posts"].objects.items()
+        if (author := authors.get(it["author"]))
+    }
+    return posts, page
 
 
-def like_and_notify(user: int, comment: int) -> str:
-    request = WatchRequest(atypes=["liked_by"], ids=[comment])
-    responses: Iterator[WatchResponse] = watches.Watch(request, timeout=60)
-    next(responses)  # From this first response on, no change is missed.
-    token = link(user, "likes", comment, time=20)
-    change = next(change for response in responses for change in response.changes)
-    print(f"User {change.id2} liked a comment, which now has {change.count} likes.")
-    return token
+def feed(
+    tao: Client, viewer: int, limit: int = 20, after: PageCursor | None = None
+) -> tuple[list[Post], PageCursor | None]:
+    query = Query().range("idols", "follows", ids=[viewer], limit=2000, omit=True)
+    query.merge("feed", "posted", of="idols", limit=limit, after=after)
+    posts, page = read_posts(tao, viewer, query, "feed")
+    return [posts[id] for id in page["feed"].ids if id in posts], next(
+        iter(page["feed"].next), None
+    )
+
+
+def thread(tao: Client, viewer: int, post_id: int) -> list[tuple[int, Post]]:
+    """Two levels of comments, oldest first, each with its depth."""
+    blocked = [Filter(viewer, "blocks", via="comment_by")]
+    query = Query().range("top", "replies", ids=[post_id], oldest_first=True, exclude=blocked)
+    query.range("inner", "replies", of="top", oldest_first=True, exclude=blocked)
+    posts, page = read_posts(tao, viewer, query, "top", "inner")
+    order = []
+    for top in page["top"].ids:
+        order += [(0, top), *((1, it.id2) for it in page["inner"].assocs if it.id1 == top)]
+    return [(depth, posts[id]) for depth, id in order if id in posts]
+
+
+@rules()
+def tell_story(tao: Client, author: int, text: str) -> None:
+    [id] = tao.new_ids(1, near=author)
+    tao.commit(ops.obj_add("story", {"text": text}, id=id), ops.assoc_add(author, "told", id))
+
+
+def stories(tao: Client, viewer: int) -> list[str]:
+    query = Query().range("idols", "follows", ids=[viewer], limit=2000, omit=True)
+    found = tao.query(query.merge("told", "told", of="idols").objects("stories", of="told"))
+    return [found["stories"].objects[id]["text"] for id in found["stories"].ids]
+
+
+def erase(tao: Client, user: int) -> None:
+    tao.obj_delete(user, purge=True)
 
 
 def main() -> None:
-    write(HERON, "post", "Stood still for four hours.", time=1)
-    dam = write(BEAVER, "post", "The dam is finished.", time=2)
-    write(PIKE, "post", "Come on in, the water is fine.", time=3)
-    write(HERON, "post", "Five hours.", time=4)
-    for time, (author, text) in enumerate(
-        [(OTTER, "Is there a slide?"), (PIKE, "It leaks."), (HERON, "A fine perch.")]
-    ):
-        comment = write(author, "comment", text, time)
-        link(dam, "has_comment", comment, time)
-    link(BEAVER, "likes", comment, time=10)
-    link(OTTER, "blocks", PIKE, time=10)
+    otter, heron, beaver, pike = 1, 2, 3, 4
+    with Client(os.environ.get("TAO_ADDR", "127.0.0.1:7070")) as client:
+        tao = client.using(session=Session())
+        post(tao, heron, "Stood still for four hours.")
+        block(tao, otter, pike)
+        tell_story(tao, heron, "Five hours.")
+        dam = post(tao, beaver, "The dam is finished.")
+        question = post(tao, otter, "Is there a slide?", reply_to=dam)
+        post(tao, pike, "It leaks.", reply_to=dam)
+        post(tao, beaver, "Next spring.", reply_to=question)
+        like(tao, otter, dam)
 
-    for number, posts in enumerate(feed_pages(OTTER), start=1):
-        print(f"Feed, page {number}:", " | ".join(posts))
-    token = like_and_notify(OTTER, comment)
-    print("Comments on the dam:")
-    show_comments(OTTER, dam, token)
+        for it in feed(tao, otter, limit=2)[0]:
+            print(f"{it.author}: {it.text} (likes: {it.likes})")
+        for depth, it in thread(tao, otter, dam):
+            print(f"{'  ' * (depth + 1)}{it.author}: {it.text}")
+        print("Stories:", *stories(tao, otter)[:1])
+        print("For the beaver:", *notifications(tao, beaver))
 
 
 if __name__ == "__main__":
