@@ -21,6 +21,8 @@ const PURGES_AT_ONCE: u32 = 16;
 /// After this long, the shard's other purges get their turn.
 const TURN_MS: i64 = 1000;
 const WAIT_MS: i64 = 200;
+/// Each inverse locks its shard. With this many, under one write in a hundred meets a step.
+const MAX_STEP_ROWS: u32 = 12;
 
 /// Works on the purges in a list of jobs. Returns when to look at the list again.
 pub async fn visit(worker: &Worker, list: ListKey) -> Result<Option<i64>> {
@@ -58,8 +60,9 @@ async fn take_turn(worker: &Worker, mut job: Job) -> Result<()> {
             if !worker.is_my_turn(&job) || worker.now_ms() >= end_ms {
                 return Ok(());
             }
-            let entries =
-                worker.page(list, Window { after, ..Window::first(job.step_rows) }).await?;
+            let entries = worker
+                .page(list, Window { after, ..Window::first(job.step_rows.min(MAX_STEP_ROWS)) })
+                .await?;
             let Some(last) = entries.last().map(Assoc::cursor) else { break };
             let step = deletion(&catalog, list, &entries, job.progress())?;
             if worker.commit(&mut job, step, &catalog).await? {

@@ -55,6 +55,10 @@ impl Queued for Job {
         self.task.bytes
     }
 
+    fn is_background(&self) -> bool {
+        self.task.is_step()
+    }
+
     fn locks(&self) -> impl Iterator<Item = Lock> {
         let shards = self.task.shards.iter().copied().map(Lock::Shard);
         let has_rows = |id: &_| self.task.shards.contains(&self.sharding.shard(*id));

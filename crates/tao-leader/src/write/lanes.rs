@@ -2,7 +2,8 @@
 //!
 //! A **lane** is a worker that commits one group of writes after another. A write starts at once if
 //! no lane is open, and writes that must wait share a transaction. Large groups make group commit
-//! fast, so another lane opens only when a whole group is waiting or a lane is slow. Writes that
+//! fast, so another lane opens only when a whole group is waiting, a lane is slow, or every
+//! lane is busy with jobs. Writes that
 //! met another session's lock go to a separate retry lane.
 
 use std::collections::BTreeSet;
@@ -21,6 +22,8 @@ pub struct Lanes {
     open: usize,
     /// The open lanes that have not looked at the queue yet.
     starting: usize,
+    /// The open lanes that are committing the steps of jobs.
+    background: usize,
     has_retry_lane: bool,
 }
 
@@ -36,6 +39,11 @@ impl Lanes {
         self.open == 0
     }
 
+    /// Whether an application's write would wait for nothing but jobs.
+    pub(super) fn is_held_up_by_jobs(&self) -> bool {
+        self.open == self.background && self.queue.has_foreground()
+    }
+
     pub(super) fn is_backed_up(&self) -> bool {
         self.queue.len() > (self.starting + 1) * WRITES_PER_LANE
     }
@@ -48,12 +56,17 @@ impl Lanes {
         may_open
     }
 
-    /// A lane's next group. After `None`, the lane is closed.
-    pub(super) fn next_group(&mut self, is_first: bool) -> Option<Group<Job>> {
-        self.starting -= usize::from(is_first);
-        let is_needed = is_first || self.open == 1 || self.queue.len() > WRITES_PER_LANE;
+    /// A lane's next group. `was_background` describes its last group, if it had one. After `None`, the lane is closed.
+    pub(super) fn next_group(&mut self, was_background: Option<bool>) -> Option<Group<Job>> {
+        self.starting -= usize::from(was_background.is_none());
+        self.background -= usize::from(was_background == Some(true));
+        let is_needed = was_background.is_none()
+            || self.open == 1
+            || self.queue.len() > WRITES_PER_LANE
+            || (self.open == self.background + 1 && self.queue.has_foreground());
         let group = is_needed.then(|| self.queue.next_group()).flatten();
         self.open -= usize::from(group.is_none());
+        self.background += usize::from(group.as_ref().is_some_and(Group::is_background));
         group
     }
 

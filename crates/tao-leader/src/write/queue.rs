@@ -25,6 +25,9 @@ pub trait Queued {
     /// The locks that would block this write if another session held them.
     fn locks(&self) -> impl Iterator<Item = Lock>;
 
+    /// Whether it is a job's step. Steps share no transaction with applications' writes, which they would slow.
+    fn is_background(&self) -> bool;
+
     fn needs_any(&self, locks: &BTreeSet<Lock>) -> bool {
         !locks.is_empty() && self.locks().any(|lock| locks.contains(&lock))
     }
@@ -48,6 +51,12 @@ pub struct Group<T> {
     pub shards: BTreeSet<Shard>,
 }
 
+impl<T: Queued> Group<T> {
+    pub fn is_background(&self) -> bool {
+        self.writes.first().is_some_and(T::is_background)
+    }
+}
+
 impl<T> Default for Queue<T> {
     fn default() -> Self {
         let (waiting, blocked, busy, locked, reserved) = Default::default();
@@ -59,6 +68,10 @@ impl<T: Queued> Queue<T> {
     /// The writes that wait and are not blocked.
     pub fn len(&self) -> usize {
         self.waiting.len()
+    }
+
+    pub fn has_foreground(&self) -> bool {
+        self.waiting.iter().any(|write| !write.is_background())
     }
 
     pub fn has_blocked(&self) -> bool {
@@ -135,7 +148,13 @@ fn take_group<T: Queued>(
         && passed_over.len() < MAX_PASSED_OVER
         && let Some(write) = queue.pop_front()
     {
-        if write.shards().iter().any(|shard| busy.contains(shard) || held_back.contains(shard)) {
+        let is_other_kind = group
+            .writes
+            .first()
+            .is_some_and(|first: &T| first.is_background() != write.is_background());
+        if is_other_kind
+            || write.shards().iter().any(|shard| busy.contains(shard) || held_back.contains(shard))
+        {
             held_back.extend(write.shards().iter().copied());
             passed_over.push(write);
         } else {
@@ -163,6 +182,10 @@ mod tests {
             1
         }
 
+        fn is_background(&self) -> bool {
+            self[0] >= Shard(1000)
+        }
+
         fn locks(&self) -> impl Iterator<Item = Lock> {
             self.iter().copied().map(Lock::Shard)
         }
@@ -183,6 +206,21 @@ mod tests {
         assert!(queue.next_group().is_none());
         queue.finish(&first.shards);
         assert_eq!(queue.next_group().unwrap().writes, [write(&[1, 2]), write(&[2])]);
+    }
+
+    #[test]
+    fn a_jobs_step_shares_no_group_with_other_writes() {
+        let mut queue = Queue::default();
+        assert!(
+            [&[1000, 1][..], &[2], &[1], &[1001]]
+                .into_iter()
+                .all(|shards| queue.push(write(shards)))
+        );
+        let steps = queue.next_group().unwrap();
+        assert_eq!(steps.writes, [write(&[1000, 1]), write(&[1001])]);
+        assert_eq!(queue.next_group().unwrap().writes, [write(&[2])]);
+        queue.finish(&steps.shards);
+        assert_eq!(queue.next_group().unwrap().writes, [write(&[1])]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tao_model::{
-    Catalog, FeatureLevel, Id, Intent, IntentBatch, Mutation, Route, Shard, Target, Write,
+    Catalog, FeatureLevel, Id, Intent, IntentBatch, JobKind, Mutation, Route, Shard, Target, Write,
 };
 
 use super::commit::phase::Phase;
@@ -107,6 +107,13 @@ impl Task {
             (Work::Write(..), None) | (Work::Intents(_), _) => {}
         }
         true
+    }
+
+    /// Whether it decides a step of a job, whose first mutation writes the job's own row.
+    pub fn is_step(&self) -> bool {
+        let Work::Phase(phase) = &self.work else { return false };
+        let Phase::Decide(proposal) = &**phase else { return false };
+        matches!(proposal.write.mutations.first(), Some(Mutation::AddAssoc { key, .. } | Mutation::ReconcilePair { key }) if JobKind::of(key.list.atype).is_some())
     }
 
     /// The task's route, if it leads to a shard that the task does not lock.

@@ -16,6 +16,7 @@ use super::intent_batch;
 use super::job::{Committed, Job, SentIntents};
 use super::lanes::{Blocked, Lanes};
 use super::outcome::Outcome;
+use super::queue::Group;
 use super::task::Task;
 use crate::changelog::Changelog;
 use crate::pending_reply::PendingReply;
@@ -80,7 +81,7 @@ impl Writer {
         if !lanes.queue.push(job) {
             return Err(Error::overloaded("too many writes are waiting for the database"));
         }
-        if lanes.is_idle() || lanes.is_backed_up() {
+        if lanes.is_idle() || lanes.is_backed_up() || lanes.is_held_up_by_jobs() {
             Lane { writer: Arc::clone(self), database: Arc::clone(&database) }.open(&mut lanes);
         }
         Ok(())
@@ -156,8 +157,9 @@ impl Lane {
     }
 
     async fn run(self) {
-        let mut next = self.database.lanes.lock().next_group(true);
+        let mut next = self.next_group(&mut self.database.lanes.lock(), None);
         while let Some(group) = next {
+            let is_background = group.is_background();
             let mut committed = pin!(self.commit(group.writes, false));
             let blocked = loop {
                 match tokio::time::timeout(SLOW, &mut committed).await {
@@ -167,8 +169,16 @@ impl Lane {
             };
             let mut lanes = self.database.lanes.lock();
             self.finish(&mut lanes, &group.shards, blocked, &BTreeSet::new());
-            next = lanes.next_group(false);
+            next = self.next_group(&mut lanes, Some(is_background));
         }
+    }
+
+    fn next_group(&self, lanes: &mut Lanes, was_background: Option<bool>) -> Option<Group<Job>> {
+        let group = lanes.next_group(was_background);
+        if group.is_some() && lanes.is_held_up_by_jobs() {
+            self.open(lanes);
+        }
+        group
     }
 
     async fn run_retries(self) {

@@ -40,7 +40,8 @@ enum Drill {
     Database,
     Regions,
     Growth,
-    Jobs,
+    Inverse,
+    Purge,
     Expiry,
     Sync,
 }
@@ -51,6 +52,9 @@ struct Settings {
     /// Run only these
     #[arg(long, value_delimiter = ',')]
     only: Vec<Drill>,
+    /// The length of the list in the drills inverse and purge
+    #[arg(long, default_value_t = 1_000_000)]
+    followers: u64,
     /// In place of the drills, write at full speed for twenty minutes
     #[arg(long, conflicts_with = "only")]
     soak: bool,
@@ -61,7 +65,7 @@ struct Settings {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let Settings { only, soak, upgrade_from } = Settings::parse();
+    let Settings { only, followers, soak, upgrade_from } = Settings::parse();
     println!("| Event | Result |\n|---|---|");
     if soak {
         return soak::run().await;
@@ -72,28 +76,24 @@ async fn main() -> anyhow::Result<()> {
     let mut kept = None;
     for drill in if only.is_empty() { Drill::value_variants() } else { &only } {
         let mut cluster = match (drill, kept.take()) {
-            (Drill::Regions, last) => {
+            (
+                Drill::Regions
+                | Drill::Growth
+                | Drill::Inverse
+                | Drill::Purge
+                | Drill::Expiry
+                | Drill::Sync,
+                last,
+            ) => {
                 drop(last);
-                regions::run().await?;
-                continue;
-            }
-            (Drill::Growth, last) => {
-                drop(last);
-                growth::run().await?;
-                continue;
-            }
-            (Drill::Jobs | Drill::Expiry, last) => {
-                drop(last);
-                if *drill == Drill::Jobs {
-                    jobs::long_list().await?
-                } else {
-                    jobs::expiry().await?
+                match drill {
+                    Drill::Regions => regions::run().await?,
+                    Drill::Growth => growth::run().await?,
+                    Drill::Inverse => jobs::inverse(followers).await?,
+                    Drill::Purge => jobs::purge(followers).await?,
+                    Drill::Expiry => jobs::expiry().await?,
+                    _ => sync::run().await?,
                 }
-                continue;
-            }
-            (Drill::Sync, last) => {
-                drop(last);
-                sync::run().await?;
                 continue;
             }
             (_, Some(cluster)) => cluster,
@@ -140,7 +140,12 @@ impl Drill {
             Self::Database => {
                 ("One of two databases hangs, returns and is killed", outage::run(cluster).await?)
             }
-            Self::Regions | Self::Growth | Self::Jobs | Self::Expiry | Self::Sync => {
+            Self::Regions
+            | Self::Growth
+            | Self::Inverse
+            | Self::Purge
+            | Self::Expiry
+            | Self::Sync => {
                 anyhow::bail!("that has a cluster of its own")
             }
         })

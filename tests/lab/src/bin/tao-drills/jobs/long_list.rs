@@ -1,5 +1,4 @@
-//! Gives a million associations an inverse, which makes one long list. Then it reads that list from
-//! its oldest end, and purges it.
+//! Jobs on one long list: making it as a new inverse, reading it from its oldest end, and purging it.
 
 use std::cell::Cell;
 use std::time::Duration;
@@ -13,7 +12,7 @@ use super::Site;
 use crate::load::{Sample, ensure_none_failed, offer, percentile_ms};
 
 const SCHEMA: &str = "[assocs.viewed]\n[assocs.follows]\n";
-const FOLLOWERS: u64 = 1_000_000;
+
 /// The ids of the long list and of a list of ten. Their followers have the ids below.
 const IDOL: u64 = 1 << 40;
 const NOBODY: u64 = IDOL + 1;
@@ -21,30 +20,43 @@ const WRITES_PER_SECOND: u64 = 200;
 const WINDOW_SECONDS: u64 = 5;
 const LONGEST_JOB: Duration = Duration::from_mins(30);
 
-pub async fn run() -> anyhow::Result<()> {
-    let mut site = Site::start(SCHEMA).await?;
-    let follow = |(id1, id2)| NewAssoc::new(id1, "follows", id2);
-    site.load(
-        (0..FOLLOWERS).map(|id| (id, IDOL)).chain((0..10).map(|id| (id, NOBODY))).map(follow),
-    )
-    .await?;
-    println!("| An inverse is added to {FOLLOWERS} associations | {} |", add_inverse(&site).await?);
+pub async fn inverse(followers: u64) -> anyhow::Result<()> {
+    let site = start(SCHEMA, followers).await?;
+    println!(
+        "| An inverse is added to {followers} associations | {} |",
+        add_inverse(&site, followers).await?
+    );
     println!(
         "| The first oldest-first page of that list, against a list of 10 | {} |",
         oldest_page(&site).await?
     );
+    Ok(())
+}
+
+pub async fn purge(followers: u64) -> anyhow::Result<()> {
+    let mut site = start(&format!("{SCHEMA}inverse = 'followed_by'"), followers).await?;
+    let result = purge_and_kill(&mut site, followers).await?;
     println!(
-        "| Its id is purged, and the job's leader is killed midway | {} |",
-        purge(&mut site).await?
+        "| An id with {followers} followers is purged, and the job's leader is killed | {result} |"
     );
     Ok(())
+}
+
+async fn start(schema: &str, followers: u64) -> anyhow::Result<Site> {
+    let (site, follow) =
+        (Site::start(schema).await?, |(id1, id2)| NewAssoc::new(id1, "follows", id2));
+    site.load(
+        (0..followers).map(|id| (id, IDOL)).chain((0..10).map(|id| (id, NOBODY))).map(follow),
+    )
+    .await?;
+    Ok(site)
 }
 
 /// Writes for one window, to lists and ids that no job deletes.
 async fn write(site: &Site, atype: &str) -> Vec<Sample> {
     let edge = || {
         NewAssoc::new(
-            rand::random_range(0..FOLLOWERS),
+            rand::random_range(0..1_000_000),
             atype,
             2 * IDOL + rand::random_range(0..1000),
         )
@@ -55,7 +67,7 @@ async fn write(site: &Site, atype: &str) -> Vec<Sample> {
     .await
 }
 
-async fn add_inverse(site: &Site) -> anyhow::Result<String> {
+async fn add_inverse(site: &Site, followers: u64) -> anyhow::Result<String> {
     let (started, is_done, retries) =
         (Instant::now(), Cell::new(false), site.client.retry_for(Duration::ZERO));
     let change = async {
@@ -72,7 +84,7 @@ async fn add_inverse(site: &Site) -> anyhow::Result<String> {
     // These calls are never retried, so that a single refusal would show.
     let edge = || {
         NewAssoc::new(
-            rand::random_range(0..FOLLOWERS),
+            rand::random_range(0..1_000_000),
             "follows",
             2 * IDOL + rand::random_range(0..1000),
         )
@@ -92,7 +104,7 @@ async fn add_inverse(site: &Site) -> anyhow::Result<String> {
     let (time, samples) = tokio::try_join!(change, writes)?;
     ensure_none_failed(&samples)?;
     ensure!(
-        site.client.critical().assoc_count(IDOL, "followed_by").await? == FOLLOWERS,
+        site.client.critical().assoc_count(IDOL, "followed_by").await? == followers,
         "inverses are missing"
     );
     site.audit().await?;
@@ -134,7 +146,7 @@ async fn oldest_page(site: &Site) -> anyhow::Result<String> {
     Ok(parts.join("; "))
 }
 
-async fn purge(site: &mut Site) -> anyhow::Result<String> {
+async fn purge_and_kill(site: &mut Site, followers: u64) -> anyhow::Result<String> {
     let addresses =
         site.leaders.iter().map(|it| it.address.to_string().parse().map_err(anyhow::Error::msg));
     let addresses: Vec<Address> = addresses.collect::<Result<_, _>>()?;
@@ -144,12 +156,11 @@ async fn purge(site: &mut Site) -> anyhow::Result<String> {
     for _ in 0..3 {
         quiet.extend(write(site, "viewed").await);
     }
-
     let started = Instant::now();
     site.client.write(DeleteObject::new(IDOL).purge()).await?;
     while let Some(job) = site.client.jobs(Some(IDOL)).await?.listed.pop() {
         ensure!(started.elapsed() < LONGEST_JOB, "the purge does not end");
-        if job.done > FOLLOWERS / 2 && site.leaders.len() == 2 {
+        if job.done > followers / 2 && site.leaders.len() == 2 {
             drop(site.leaders.remove(victim));
         }
         busy.extend(write(site, "viewed").await);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 pub use expiry::run as expiry;
 use futures_util::{StreamExt, TryStreamExt, stream};
-pub use long_list::run as long_list;
+pub use long_list::{inverse, purge};
 use tao_client::{Client, NewAssoc};
 use tao_lab::workshop::{Workshop, db_flag};
 use tao_lab::{Process, cpu_time, free_address};
