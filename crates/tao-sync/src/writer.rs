@@ -22,6 +22,7 @@ pub const COMMIT_BYTES: usize = 3 << 19;
 const TAKEOVER: Duration = Duration::from_secs(2);
 /// A copy has longer steps, and a takeover makes it begin again.
 const COPY_TAKEOVER: Duration = Duration::from_secs(10);
+const MAX_DOUBLINGS: u32 = 4;
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Writer<'a> {
@@ -30,6 +31,9 @@ pub struct Writer<'a> {
     pub checkpoint: Checkpoint,
     written_at: Instant,
     is_holding: bool,
+    /// How often this process has taken the checkpoint from one that seemed dead. Each time doubles its next
+    /// wait, or two processes on a slow machine would take it from each other for ever.
+    takeovers: u32,
 }
 
 impl<'a> Writer<'a> {
@@ -39,6 +43,7 @@ impl<'a> Writer<'a> {
             checkpoint: Checkpoint::default(),
             written_at: Instant::now(),
             is_holding: false,
+            takeovers: 0,
         }
     }
 
@@ -67,16 +72,21 @@ impl<'a> Writer<'a> {
 
     /// Returns the stored checkpoint once no other process holds it, or as soon as `ends_wait` holds for it.
     pub async fn wait_for_turn(
-        &self,
+        &mut self,
         ends_wait: impl Fn(&Checkpoint) -> bool,
     ) -> anyhow::Result<Checkpoint> {
         let (mut seen, mut since, mut has_said) = (None, Instant::now(), false);
         loop {
             let stored = self.job.checkpoint().await?;
             let silence = if stored.phase == Phase::Copying { COPY_TAKEOVER } else { TAKEOVER };
-            let is_abandoned =
-                !stored.is_held || (seen == Some(stored.version) && since.elapsed() > silence);
-            if is_abandoned || stored.version == self.checkpoint.version || ends_wait(&stored) {
+            let is_silent =
+                seen == Some(stored.version) && since.elapsed() > silence * (1 << self.takeovers);
+            self.takeovers = MAX_DOUBLINGS.min(self.takeovers + u32::from(is_silent));
+            if is_silent
+                || !stored.is_held
+                || stored.version == self.checkpoint.version
+                || ends_wait(&stored)
+            {
                 return Ok(stored);
             } else if let Some(earlier) = seen.replace(stored.version)
                 && earlier != stored.version

@@ -126,6 +126,7 @@ async fn p5_the_graph_converges_through_kills_a_cut_wire_and_a_second_copy() {
     site.init(|text| text).await;
     let (mut session, is_done, mut rng) =
         (site.server.session().await, Cell::new(false), SmallRng::seed_from_u64(1));
+    let pause = Cell::new(Duration::from_millis(100));
     let write = async {
         session.run("USE shop").await;
         while !is_done.get() {
@@ -133,7 +134,7 @@ async fn p5_the_graph_converges_through_kills_a_cut_wire_and_a_second_copy() {
             if session.try_run(&any_transaction(&mut rng)).await.is_err() {
                 session.run("ROLLBACK").await;
             }
-            tokio::time::sleep(Duration::from_millis(40)).await;
+            tokio::time::sleep(pause.get()).await;
         }
     };
     let disturb = async {
@@ -154,6 +155,9 @@ async fn p5_the_graph_converges_through_kills_a_cut_wire_and_a_second_copy() {
         site.server.wire.cut();
         eventually("it notices", async || standby.output().contains("trying again")).await;
         site.server.wire.heal();
+        // On a busy machine the sync has a backlog by now, which `verify` would not wait for.
+        pause.set(Duration::from_millis(500));
+        site.ok("sync status ./sync.toml --wait 10m").await;
         site.verify().await;
         site.server
             .run("SET sql_log_bin = 0; INSERT INTO shop.users (id, handle) VALUES (99, 'hidden')")
