@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use tao_follower::{Follower, FollowerOptions};
+use tao_follower::{Follower, FollowerOptions, MemcachedSettings};
 use tao_leader::{Leader, LeaderSettings};
 use tao_model::{FeatureLevel, Position};
 use tao_server::settings::ServerSettings;
@@ -38,6 +38,9 @@ pub struct DevSettings {
     db: Option<String>,
 
     #[command(flatten)]
+    memcached: MemcachedSettings,
+
+    #[command(flatten)]
     leader: LeaderSettings,
 
     #[command(flatten)]
@@ -54,6 +57,7 @@ pub async fn run(callers: &Connection, settings: DevSettings) -> anyhow::Result<
     }
     let mut front =
         Listeners::bind(&settings.listen, settings.server.admin.as_deref(), &access).await?;
+    settings.memcached.bind(&mut front).await?;
     let inner = access.inner()?;
     let back = Listeners::bind("127.0.0.1:0", None, &inner).await?;
     let url = database_url(&settings)?;

@@ -28,6 +28,7 @@ use crate::api::neighbours::Neighbours;
 use crate::api::report::Reports;
 use crate::api::schema::Schemas;
 use crate::api::service::Service;
+use crate::memcached::Memcached;
 use crate::parts::{Parts, WhenReady};
 use crate::query::Queries;
 use crate::tier::topology_manager::TopologyManager;
@@ -120,7 +121,8 @@ impl Follower {
         }
     }
 
-    pub async fn serve(self: Arc<Self>, listeners: Listeners) -> anyhow::Result<()> {
+    pub async fn serve(self: Arc<Self>, mut listeners: Listeners) -> anyhow::Result<()> {
+        listeners.speak_memcached(|budget| Memcached::new(self.for_applications.clone(), budget));
         listeners.serve(self.routes(), self.readiness.clone(), &self.stop).await
     }
 

@@ -8,6 +8,7 @@
 
 mod api;
 mod follower;
+mod memcached;
 mod parts;
 mod query;
 mod read;
@@ -16,3 +17,4 @@ mod watch;
 mod write;
 
 pub use follower::{Follower, FollowerOptions};
+pub use memcached::MemcachedSettings;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use tao_coherence::WarmSettings;
-use tao_follower::{Follower, FollowerOptions};
+use tao_follower::{Follower, FollowerOptions, MemcachedSettings};
 use tao_model::Address;
 use tao_server::settings::ServerSettings;
 use tao_server::{Listeners, MemberSettings};
@@ -26,6 +26,9 @@ struct Settings {
     leader: Vec<Address>,
 
     #[command(flatten)]
+    memcached: MemcachedSettings,
+
+    #[command(flatten)]
     server: ServerSettings,
 
     #[command(flatten)]
@@ -39,8 +42,9 @@ fn main() -> ExitCode {
     tao_server::process::run(async |settings: Settings| {
         settings.server.start("tao-follower")?;
         let access = settings.server.access()?;
-        let listeners =
+        let mut listeners =
             Listeners::bind(&settings.listen, settings.server.admin.as_deref(), &access).await?;
+        settings.memcached.bind(&mut listeners).await?;
         let deadline = settings.warm.drain_timeout;
         let options = FollowerOptions {
             warm: settings.warm,

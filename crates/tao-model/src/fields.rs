@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use bytes::Bytes;
 use prost::Message;
+use prost::encoding::decode_varint;
 
 use crate::{Corrupt, Reason, Result};
 
@@ -132,9 +133,39 @@ impl Fields {
     pub(crate) fn names(mut encoded: &[u8]) -> impl Iterator<Item = &[u8]> {
         std::iter::from_fn(move || take_delimited(&mut take_delimited(&mut encoded)?))
     }
+
+    /// The names and values in encoded fields, in order, without a copy.
+    #[inline]
+    pub(crate) fn entries(mut encoded: &[u8]) -> impl Iterator<Item = (&[u8], EncodedValue<'_>)> {
+        std::iter::from_fn(move || {
+            let mut entry = take_delimited(&mut encoded)?;
+            Some((take_delimited(&mut entry)?, EncodedValue(take_delimited(&mut entry)?)))
+        })
+    }
+}
+
+/// The bytes of a `Value` message.
+#[derive(Clone, Copy)]
+pub(crate) struct EncodedValue<'a>(&'a [u8]);
+
+impl<'a> EncodedValue<'a> {
+    const INT_KEY: u8 = 2 << 3;
+    const BYTES_KEY: u8 = 5 << 3 | 2;
+
+    #[inline]
+    pub fn int(self) -> Option<i64> {
+        let zigzag = decode_varint(&mut self.0.strip_prefix(&[Self::INT_KEY])?).ok()?;
+        Some((zigzag >> 1).cast_signed() ^ -(zigzag & 1).cast_signed())
+    }
+
+    #[inline]
+    pub fn bytes(mut self) -> Option<&'a [u8]> {
+        self.0.starts_with(&[Self::BYTES_KEY]).then(|| take_delimited(&mut self.0))?
+    }
 }
 
 /// Splits off one length-delimited protobuf field that has a one-byte key.
+#[inline]
 fn take_delimited<'a>(input: &mut &'a [u8]) -> Option<&'a [u8]> {
     *input = input.get(1..)?;
     let len = prost::decode_length_delimiter(&mut *input).ok()?;

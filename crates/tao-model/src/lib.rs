@@ -20,6 +20,7 @@ mod id;
 mod intent;
 mod job;
 pub mod layout;
+pub mod memcached;
 mod period;
 mod query;
 mod record;

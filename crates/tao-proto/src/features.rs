@@ -3,7 +3,7 @@
 
 #![deny(clippy::wildcard_enum_match_arm)]
 
-use tao_model::{FeatureLevel, Result};
+use tao_model::{FeatureLevel, Result, memcached};
 
 use crate::v1;
 use crate::v1::operation::Call;
@@ -11,6 +11,9 @@ use crate::v1::operation::Call;
 /// Fails as `NOT_UPGRADED` if a cluster at this level must not get the call.
 pub fn check(call: &Call, level: FeatureLevel) -> Result<()> {
     let feature = match call {
+        Call::ObjAdd(add) if add.otype == memcached::TYPE_NAME => {
+            return level.require(FeatureLevel::JOBS, "the memcached protocol");
+        }
         Call::ObjDelete(delete) if delete.purge => {
             return level.require(FeatureLevel::JOBS, "purge");
         }
@@ -18,7 +21,7 @@ pub fn check(call: &Call, level: FeatureLevel) -> Result<()> {
         | Call::AssocTimeRange(v1::AssocTimeRangeRequest { oldest_first: true, .. }) => {
             return level.require(FeatureLevel::JOBS, "oldest_first");
         }
-        Call::Commit(commit) if commit.by_sync || commit.writes.iter().any(is_purge) => {
+        Call::Commit(commit) if commit.by_sync || commit.writes.iter().any(needs_jobs) => {
             return level.require(FeatureLevel::JOBS, "Commit");
         }
         Call::Commit(_) => "Commit",
@@ -41,8 +44,10 @@ pub fn check(call: &Call, level: FeatureLevel) -> Result<()> {
     level.require(FeatureLevel::COMMITS, feature)
 }
 
-fn is_purge(write: &v1::Write) -> bool {
-    matches!(write.call, Some(v1::write::Call::ObjDelete(v1::ObjDeleteRequest { purge: true, .. })))
+fn needs_jobs(write: &v1::Write) -> bool {
+    use v1::write::Call::{ObjAdd, ObjDelete};
+    matches!(&write.call, Some(ObjDelete(delete)) if delete.purge)
+        || matches!(&write.call, Some(ObjAdd(add)) if add.otype == memcached::TYPE_NAME)
 }
 
 /// As [`check`], for a step of a query.

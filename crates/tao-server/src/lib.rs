@@ -5,6 +5,7 @@
 pub mod access;
 mod admin_port;
 mod context;
+mod json;
 mod listen;
 mod membership;
 pub mod process;
@@ -16,7 +17,7 @@ pub mod telemetry;
 mod text_file;
 
 pub use context::{CallContext, ReplyStream};
-pub use listen::Listeners;
+pub use listen::{Connection, Io, Listeners, Protocol, SendTimer};
 pub use membership::{MemberSettings, Membership};
 pub use readiness::Readiness;
 pub use stats::stats_service;

@@ -54,7 +54,7 @@ pub async fn page(
 
 /// Reads at least `wanted` objects if there are so many, unless they are large. The flag is true if
 /// it stopped before the last shard's end.
-async fn read(
+pub async fn read(
     catalog: &Catalog,
     leaders: &Leaders,
     (otype, mut after): (Otype, Option<Id>),

@@ -13,6 +13,11 @@ use crate::read::request::Read;
 /// The budget has no room for a reply of this many bytes.
 pub struct NoRoom(usize);
 
+#[inline]
+pub fn check(account: &Account, bytes: usize) -> Result<(), NoRoom> {
+    (bytes <= SMALL_REPLY_BYTES || account.has_room(bytes)).then_some(()).ok_or(NoRoom(bytes))
+}
+
 /// Appends a reply with `render`, and removes it again if rendering fails or the budget has no
 /// room. The caller must charge the budget for a reply that stays.
 #[inline]
@@ -22,13 +27,10 @@ pub fn append(
     expected_bytes: usize,
     render: impl FnOnce(&mut Vec<u8>) -> Result<()>,
 ) -> Result<Result<()>, NoRoom> {
-    let check = |bytes| {
-        (bytes <= SMALL_REPLY_BYTES || account.has_room(bytes)).then_some(()).ok_or(NoRoom(bytes))
-    };
-    check(expected_bytes)?;
+    check(account, expected_bytes)?;
     let before = out.len();
     let appended = match render(out) {
-        Ok(()) => check(out.len() - before).map(Ok),
+        Ok(()) => check(account, out.len() - before).map(Ok),
         Err(error) => Ok(Err(error)),
     };
     if !matches!(appended, Ok(Ok(()))) {
@@ -82,7 +84,8 @@ pub async fn look_up<R>(
     Err(lookup.value.not_found())
 }
 
-async fn hit_or_read<R>(
+/// Like [`read`], but tries this follower's memory first.
+pub async fn hit_or_read<R>(
     (reader, catalog): (&Reader, &Catalog),
     wanted: &Read,
     limits: (&Account, Deadline),

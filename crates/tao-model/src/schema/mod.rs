@@ -25,7 +25,8 @@ pub use impact::{Impact, ImpactKind};
 pub use rules::{FieldRule, FieldRules};
 
 use crate::{
-    AssocKey, Atype, Cause, Error, Excerpt, FeatureLevel, Id, JobKind, Otype, Reason, Result,
+    AssocKey, Atype, Cause, Error, Excerpt, FeatureLevel, Id, JobKind, Object, Otype, Reason,
+    Result, expiry_ms, memcached,
 };
 
 /// The association type that holds the claims of unique values. No schema can declare this name.
@@ -229,7 +230,18 @@ impl Schema {
     }
 
     pub fn object_type(&self, otype: Otype) -> Result<&ObjectType> {
-        self.objects.get(usize::from(otype.0)).ok_or_else(not_yet_known)
+        self.objects
+            .get(usize::from(otype.0))
+            .or_else(|| (otype == memcached::OTYPE).then(|| &*memcached::TYPE))
+            .ok_or_else(not_yet_known)
+    }
+
+    /// When an object expires, in Unix milliseconds.
+    pub fn expiry_ms(&self, object: &Object) -> Option<i64> {
+        if let Some(item) = memcached::Item::of(object.borrowed()) {
+            return item.expires_ms.filter(|_| memcached::is_item_id(object.id));
+        }
+        Some(expiry_ms(object.created_ms, self.object_type(object.otype).ok()?.expires_after?))
     }
 
     pub fn assoc_type(&self, atype: Atype) -> Result<&AssocType> {
@@ -241,7 +253,8 @@ impl Schema {
 
     /// The type that a request names in its field `otype`.
     pub fn object_type_named(&self, name: &str) -> Result<&ObjectType> {
-        let found = self.declared_object_types().find(|t| t.name == name);
+        let found =
+            self.declared_object_types().chain([&*memcached::TYPE]).find(|t| t.name == name);
         let known = || self.declared_object_types().map(|t| t.name.clone()).collect();
         found.ok_or_else(|| unknown_type("otype", name, known()))
     }

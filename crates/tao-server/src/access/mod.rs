@@ -1,5 +1,7 @@
-//! Who may call: [keys](keys) with roles, what each [route](routes) needs, and [TLS](tls).
+//! Who may call: [keys](keys) with roles, what each [route](routes) needs, [TLS](tls), and
+//! which pages [browsers](browsers) may call from.
 
+pub(crate) mod browsers;
 mod keys;
 mod keys_file;
 pub mod routes;
@@ -10,13 +12,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::BoolishValueParser;
+use hyper::Request;
+use hyper::header::HeaderValue;
 pub use keys::{Grant, Keys, Need, ReadOnly};
 use tao_rpc::{Bearer, Network};
 pub use tls::{Acceptors, TlsSettings};
 
 use crate::context::DEFAULT_MAX_CALL_TIME;
 use crate::listen::OpenCalls;
-use tao_model::parse_period;
+use tao_model::{Reason, parse_period};
 use tao_rpc::budget::Budget;
 
 /// Unless `--call-memory` is given, calls may hold this and a sixteenth of `--memory`.
@@ -39,6 +43,10 @@ pub struct AccessSettings {
     #[arg(long, env = "TAO_TLS_CLIENT_CA", value_name = "FILE")]
     tls_client_ca: Option<PathBuf>,
 
+    /// Origin of web pages that may call over HTTP, such as https://app.example.com, or several with commas between them
+    #[arg(long, env = "TAO_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = browsers::parse_origin)]
+    cors_origin: Vec<HeaderValue>,
+
     /// The most gRPC connections at once. At the limit, those that have shown no valid key are closed first
     #[arg(long, env = "TAO_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
@@ -58,6 +66,7 @@ pub struct Access {
     pub(crate) keys: Option<Keys>,
     pub(crate) is_insecure: bool,
     pub(crate) tls: Option<Acceptors>,
+    pub(crate) cors_origins: Vec<HeaderValue>,
     pub(crate) max_connections: u32,
     pub(crate) idle_timeout: Duration,
     pub(crate) max_call_time: Duration,
@@ -73,6 +82,7 @@ impl Default for Access {
             keys: None,
             is_insecure: false,
             tls: None,
+            cors_origins: Vec::new(),
             max_connections: 10_000,
             idle_timeout: Duration::from_mins(5),
             max_call_time: DEFAULT_MAX_CALL_TIME,
@@ -93,6 +103,7 @@ impl AccessSettings {
                 .transpose()?,
             is_insecure: self.insecure,
             tls: self.tls.acceptors(self.tls_client_ca.as_deref())?,
+            cors_origins: self.cors_origin.clone(),
             max_connections: self.max_connections,
             idle_timeout: self.idle_timeout,
             max_call_time: self.max_call_time,
@@ -109,6 +120,21 @@ impl Access {
 
     pub fn has_tls(&self) -> bool {
         self.tls.is_some()
+    }
+
+    /// A server that relies on loopback alone must not answer under a name that a web page controls.
+    pub(crate) fn check_host<B>(
+        &self,
+        request: &Request<B>,
+        has_certificate: bool,
+    ) -> tao_model::Result<()> {
+        let relies_on_loopback = self.keys.is_none() && !self.is_insecure && !has_certificate;
+        if relies_on_loopback && !browsers::host_is_ip_or_localhost(request) {
+            return Err(Reason::PermissionDenied.because(
+                "without keys, this port answers only as localhost or by its IP address",
+            ));
+        }
+        Ok(())
     }
 
     /// Access for an embedded server on loopback. It accepts a peer key that only this process

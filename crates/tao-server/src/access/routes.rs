@@ -13,6 +13,13 @@ pub struct Route {
     pub is_vital: bool,
 }
 
+impl Route {
+    /// Whether applications and operators call it, and not only other servers.
+    pub fn is_public(&self) -> bool {
+        !matches!(self.need, Some(Peer | AdminOrPeer))
+    }
+}
+
 const fn call(path: &'static str, need: Need) -> Route {
     Route { path, need: Some(need), is_stream: false, is_vital: !matches!(need, Read | Write) }
 }

@@ -130,7 +130,8 @@ impl TlsSettings {
                 .with_client_cert_verifier(callers)
                 .with_single_cert(chain.clone(), key.clone_key());
             let mut config = config.context("cannot use --tls-cert with --tls-key")?;
-            config.alpn_protocols = vec![if is_admin { "http/1.1" } else { "h2" }.into()];
+            let http2 = (!is_admin).then_some("h2");
+            config.alpn_protocols = http2.into_iter().chain(["http/1.1"]).map(Into::into).collect();
             anyhow::Ok(TlsAcceptor::from(Arc::new(config)))
         };
         Ok(Some(Acceptors {

@@ -7,11 +7,10 @@ mod explorer;
 mod failure;
 mod types;
 
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use axum::extract::{Request, State};
-use axum::http::uri::Authority;
+
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -72,20 +71,13 @@ impl Admin {
     }
 
     fn check(&self, request: &Request, caller: &Caller) -> Result<(), Error> {
-        let Access { keys, tls, is_insecure, .. } = &self.access;
+        let Access { keys, tls, .. } = &self.access;
         if tls.as_ref().is_some_and(|tls| tls.is_mutual) && !caller.has_certificate() {
             return Err(Reason::Unauthenticated.because("this server takes a client certificate"));
         }
         match keys {
             Some(keys) => keys.admit(request.headers(), Need::Read).map(drop),
-            None if *is_insecure
-                || caller.has_certificate()
-                || host_is_ip_or_localhost(request) =>
-            {
-                Ok(())
-            }
-            None => Err(Reason::PermissionDenied
-                .because("without keys, this port answers only as localhost or by its IP address")),
+            None => self.access.check_host(request, caller.has_certificate()),
         }
     }
 }
@@ -120,15 +112,6 @@ async fn admit(
         caller.note_activity();
     }
     Ok(next.run(request).await)
-}
-
-/// Whether `Host` is absent, localhost or an IP address. This stops DNS rebinding, in which a web
-/// page points its own name at 127.0.0.1 to make a browser read a loopback port.
-fn host_is_ip_or_localhost(request: &Request) -> bool {
-    let Some(host) = request.headers().get(header::HOST) else { return true };
-    Authority::try_from(host.as_bytes()).is_ok_and(|name| {
-        name.host() == "localhost" || name.host().trim_matches(['[', ']']).parse::<IpAddr>().is_ok()
-    })
 }
 
 async fn ready(State(admin): Shared) -> impl IntoResponse {

@@ -195,7 +195,11 @@ impl OpenCall {
 
     fn reset(&self) {
         self.reset_at.get_or_init(Instant::now);
-        self.stream.iter().for_each(AbortHandle::abort);
+        match &self.stream {
+            Some(stream) => stream.abort(),
+            // In HTTP/1, a call has its connection to itself.
+            None => _ = self.caller.close(),
+        }
         metrics::count_stalled_call();
     }
 

@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, stream};
 use http_body::Frame;
-use http_body_util::{BodyDataStream, BodyExt, Full, StreamBody};
+use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::HeaderMap;
 use tao_model::limits::REQUEST_BYTES;
 use tao_proto::{Encoded, Frames, Incoming, ServerCodec, to_status};
@@ -19,21 +19,30 @@ use crate::context::{ReplyStream, RequestStream};
 /// Each message comes after a flag for compression, and its length.
 pub const HEADER_BYTES: usize = 5;
 
-struct Reader {
-    body: BodyDataStream<Body>,
+pub struct Reader {
+    body: Body,
     unread: Bytes,
+    /// Empty until the body has ended.
+    pub trailers: HeaderMap,
 }
 
 impl Reader {
+    pub fn new(body: Body) -> Self {
+        Self { body, unread: Bytes::new(), trailers: HeaderMap::new() }
+    }
+
     /// `None` if the body ends first.
     async fn take(&mut self, len: usize) -> Result<Option<Bytes>, Status> {
         let mut gathered = Vec::new();
         while gathered.len() + self.unread.len() < len {
             gathered.extend_from_slice(&std::mem::take(&mut self.unread));
-            let Some(chunk) = self.body.next().await else {
+            let Some(frame) = self.body.frame().await else {
                 return if gathered.is_empty() { Ok(None) } else { Err(cut_short()) };
             };
-            self.unread = chunk?;
+            match frame?.into_data() {
+                Ok(data) => self.unread = data,
+                Err(frame) => self.trailers = frame.into_trailers().unwrap_or_default(),
+            }
         }
         let last = self.unread.split_to(len - gathered.len());
         if gathered.is_empty() {
@@ -43,23 +52,33 @@ impl Reader {
         Ok(Some(gathered.into()))
     }
 
-    async fn message(&mut self) -> Result<Option<Frames>, Status> {
+    /// The next message and the flags before it.
+    pub async fn frame(&mut self, max_bytes: usize) -> Result<Option<(u8, Bytes)>, Status> {
         let Some(header) = self.take(HEADER_BYTES).await? else { return Ok(None) };
         let len = (&header[1..]).get_u32() as usize;
-        if len > REQUEST_BYTES {
-            return Err(Status::out_of_range(format!(
-                "a message of {len} bytes is over the limit of 8 MiB"
-            )));
-        }
-        let mut message = self.take(len).await?.ok_or_else(cut_short)?;
-        if header[0] == 0 {
+        check_len(len, max_bytes)?;
+        Ok(Some((header[0], self.take(len).await?.ok_or_else(cut_short)?)))
+    }
+
+    async fn message(&mut self) -> Result<Option<Frames>, Status> {
+        let Some((flags, mut message)) = self.frame(REQUEST_BYTES).await? else { return Ok(None) };
+        if flags == 0 {
             return Frames::read(&mut message).map(Some).map_err(to_status);
         }
-        let whole = Full::new(Bytes::from([header, message].concat()));
+        let whole = Full::new(frame(flags, &message));
         Streaming::new_request(ServerCodec::default(), whole, Some(Gzip), Some(REQUEST_BYTES))
             .message()
             .await
     }
+}
+
+pub fn check_len(bytes: usize, max_bytes: usize) -> Result<(), Status> {
+    if bytes > max_bytes {
+        let limit = bytesize::ByteSize(max_bytes as u64).to_string().replace(".0", "");
+        let message = format!("a message of {bytes} bytes is over the limit of {limit}");
+        return Err(Status::out_of_range(message));
+    }
+    Ok(())
 }
 
 fn cut_short() -> Status {
@@ -67,7 +86,7 @@ fn cut_short() -> Status {
 }
 
 pub fn messages(body: Body) -> RequestStream {
-    let reader = Reader { body: body.into_data_stream(), unread: Bytes::new() };
+    let reader = Reader::new(body);
     let next = async |mut reader: Reader| Ok(reader.message().await?.map(|it| (it, reader)));
     stream::try_unfold(reader, next).boxed()
 }
@@ -76,7 +95,7 @@ pub fn body(replies: ReplyStream) -> Body {
     let frames = stream::unfold(Some(replies), async |replies| {
         let mut replies = replies?;
         let (frame, rest) = match replies.next().await {
-            Some(Ok(reply)) => (message(&reply), Some(replies)),
+            Some(Ok(Encoded(reply))) => (Frame::data(frame(0, &reply)), Some(replies)),
             Some(Err(status)) => (trailers(&status), None),
             None => (trailers(&Status::ok("")), None),
         };
@@ -85,8 +104,8 @@ pub fn body(replies: ReplyStream) -> Body {
     Body::new(StreamBody::new(frames))
 }
 
-fn message(Encoded(reply): &Encoded) -> Frame<Bytes> {
-    Frame::data([&[0][..], &(reply.len() as u32).to_be_bytes(), reply].concat().into())
+pub fn frame(flags: u8, message: &[u8]) -> Bytes {
+    [&[flags][..], &(message.len() as u32).to_be_bytes(), message].concat().into()
 }
 
 fn trailers(status: &Status) -> Frame<Bytes> {

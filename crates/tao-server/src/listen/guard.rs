@@ -1,5 +1,5 @@
-//! Wraps every gRPC route: checks the key, opens the call's memory account, and times, counts and
-//! traces the call.
+//! Wraps every gRPC route: checks the key, opens the call's memory account, and times and traces
+//! the call.
 
 use std::pin::Pin;
 use std::sync::{Arc, OnceLock};
@@ -10,12 +10,12 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body::Frame;
-use hyper::body::Incoming;
+
 use hyper::{HeaderMap, Request, Response};
 use parking_lot::Mutex;
 use prometheus::Histogram;
 use tao_model::{Error, Reason};
-use tao_proto::{from_status, to_status};
+use tao_proto::to_status;
 use tonic::Status;
 use tonic::body::Body;
 use tonic::service::Routes;
@@ -23,9 +23,11 @@ use tower::ServiceExt;
 use tracing::Instrument;
 
 use super::activity::Owed;
+use super::connect::Dialect;
 use super::eviction::OpenCalls;
 use super::metered::{Replies, Requests};
-use super::{Answer, Caller, framed};
+use super::request_body::RequestBody;
+use super::{Caller, framed};
 use crate::CallContext;
 use crate::access::routes::{self, ROUTES};
 use crate::access::{Access, Grant, Keys, Need, ReadOnly};
@@ -49,24 +51,6 @@ pub struct Guard {
     times: Box<[OnceLock<Option<Histogram>>]>,
 }
 
-impl Answer for Guard {
-    fn answer(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-        caller: Arc<Caller>,
-    ) -> BoxFuture<'static, Response<Body>> {
-        Box::pin(async move {
-            let response = self.pass(request, caller).await.unwrap_or_else(Status::into_http);
-            // Only a call that fails before any reply has its status among the headers.
-            let status = Status::from_header_map(response.headers());
-            if let Some(refusal) = status.filter(|status| !status.details().is_empty()) {
-                metrics::count_refusal(&from_status(&refusal));
-            }
-            response
-        })
-    }
-}
-
 impl Guard {
     pub fn new(routes: Routes, access: &Access, stop: Stop) -> Self {
         Self {
@@ -79,10 +63,12 @@ impl Guard {
         }
     }
 
-    async fn pass(
+    /// A Connect call has a dialect, and a gRPC call has none.
+    pub async fn pass(
         &self,
-        mut request: Request<Incoming>,
+        mut request: Request<RequestBody>,
         caller: Arc<Caller>,
+        dialect: Option<&Dialect>,
     ) -> Result<Response<Body>, Status> {
         let found = routes::find(request.uri().path());
         let need = found.map_or(Some(Need::Key), |(_, route)| route.need);
@@ -116,10 +102,13 @@ impl Guard {
             }
             None => None,
         };
-        let mut request = request.map(|body| match call.clone() {
-            Some(call) => Body::new(Requests::new(body, call, route.is_stream)),
-            None => Body::new(body),
-        });
+        let mut request = match (dialect, call.clone()) {
+            (Some(dialect), call) => dialect.request(request, call.as_ref()).boxed().await?,
+            (None, Some(call)) => {
+                request.map(|it| Body::new(Requests::new(it, call, route.is_stream)))
+            }
+            (None, None) => request.map(Body::new),
+        };
         if let Some(streams) = streams.as_ref().filter(|_| route.path == routes::PIPELINE) {
             streams.lock().requests = Some(framed::messages(std::mem::take(request.body_mut())));
         }
@@ -134,23 +123,31 @@ impl Guard {
         if let Some(replies) = streams.and_then(|streams| streams.lock().replies.take()) {
             *response.body_mut() = framed::body(replies);
         }
-        if let Some(call) = call {
-            if !route.is_stream {
-                call.request.lock().resize(0);
-            }
-            response = response.map(|body| Body::new(Replies::new(body, call)));
-        }
         if !route.is_stream {
+            call.iter().for_each(|call| call.request.lock().resize(0));
             if let Some(times) = self.times[index].get_or_init(|| metrics::call_times(route.path)) {
                 times.observe(started.elapsed().as_secs_f64());
             }
-            return Ok(response);
         }
-        let end = match need {
-            Some(_) => grant.map(|grant| grant.withdrawn().boxed()),
-            None => Some(self.stop.requested().boxed()),
+        let metered = |body| match call {
+            Some(call) => Body::new(Replies::new(body, call)),
+            None => body,
         };
-        Ok(response.map(|body| Body::new(Watched { body, caller, owed: None, end })))
+        let watched = |body| {
+            if !route.is_stream {
+                return body;
+            }
+            let end = match need {
+                Some(_) => grant.map(|grant| grant.withdrawn().boxed()),
+                None => Some(self.stop.requested().boxed()),
+            };
+            Body::new(Watched { body, caller, owed: None, end })
+        };
+        // The translation must see the trailers with which a stream is ended, and the meter the JSON.
+        Ok(match dialect {
+            Some(dialect) => dialect.response(response.map(watched)).boxed().await?.map(metered),
+            None => response.map(metered).map(watched),
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use http_body::Frame;
-use hyper::body::Incoming;
+
 use tao_model::{Result, limits};
 use tao_proto::to_status;
 use tonic::Status;
@@ -18,10 +18,13 @@ use tonic::body::Body;
 use super::eviction::OpenCall;
 use super::eviction::STREAM_WINDOW_BYTES;
 use super::framed::HEADER_BYTES;
+use super::request_body::RequestBody;
 use tao_rpc::budget::Charge;
 
 /// A request up to this size is covered by the call's base charge.
-const SMALL_REQUEST_BYTES: usize = 4 << 10;
+pub const SMALL_REQUEST_BYTES: usize = 4 << 10;
+/// The size limit of a health check, which anyone may send without a key.
+pub const MAX_KEYLESS_BYTES: usize = 1 << 10;
 /// A reply goes to the network in parts of this size, so that a reset can drop the rest.
 const CHUNK_BYTES: usize = 128 << 10;
 
@@ -71,7 +74,7 @@ impl Framing {
 
 /// A request body. A large message is read only once the budget has room for all of it.
 pub struct Requests {
-    body: Incoming,
+    body: RequestBody,
     call: Arc<OpenCall>,
     framing: Framing,
     /// For a stream, the charge for unread bytes that the transport may be buffering.
@@ -80,7 +83,7 @@ pub struct Requests {
 }
 
 impl Requests {
-    pub fn new(body: Incoming, call: Arc<OpenCall>, is_stream: bool) -> Self {
+    pub fn new(body: RequestBody, call: Arc<OpenCall>, is_stream: bool) -> Self {
         let window = is_stream.then(|| call.account.charge(0));
         Self { body, call, framing: Framing::default(), window, waiting: None }
     }
@@ -110,8 +113,7 @@ impl http_body::Body for Requests {
                     call.request.lock().resize(0);
                 }
             }
-            let frame =
-                ready!(polled).transpose().map_err(|error| Status::from_error(error.into()))?;
+            let frame = ready!(polled).transpose()?;
             let data = match frame.map(Frame::into_data) {
                 Some(Ok(data)) => data,
                 Some(Err(trailers)) => return Poll::Ready(Some(Ok(trailers))),

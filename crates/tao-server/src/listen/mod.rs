@@ -1,19 +1,25 @@
-//! A server's two [ports](port). Every gRPC call passes the [guard](guard), and a connection
-//! without [activity](activity) is closed. A call's bytes are [metered](metered), and a stalled
-//! call may be [evicted](eviction) to free them.
+//! A server's [ports](port). On the main port, the [gateway](gateway) tells gRPC from
+//! [Connect](connect), and every call passes the [guard](guard). An [HTTP](http) connection without
+//! [activity](activity) is closed. A call's bytes are [metered](metered), and a stalled call may be
+//! [evicted](eviction) to free them.
 
 mod activity;
+mod connect;
 mod eviction;
 mod framed;
+mod gateway;
 mod guard;
+mod http;
 mod metered;
 mod port;
+mod request_body;
+mod send_timer;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{anyhow, ensure};
-use futures_util::future::BoxFuture;
+use futures_util::future::{BoxFuture, OptionFuture};
 use tao_model::Cause;
 use tao_proto::peer::leader_service_server;
 use tao_proto::to_status;
@@ -23,17 +29,22 @@ use tonic_health::pb::health_server::{self, HealthServer};
 
 pub use self::activity::Caller;
 pub use self::eviction::OpenCalls;
+use self::gateway::Gateway;
 use self::guard::Guard;
-pub use self::port::Answer;
+pub use self::http::Answer;
+use self::http::Http;
+use self::metered::MAX_KEYLESS_BYTES;
 use self::port::Port;
+pub use self::port::{Connection, Io, Protocol};
+pub use self::send_timer::SendTimer;
 use crate::Readiness;
 use crate::access::Access;
 use crate::admin_port::Admin;
 use tao_rpc::Stop;
+use tao_rpc::budget::Budget;
 
 const MAX_ADMIN_CONNECTIONS: u32 = 256;
-/// The size limit of a health check, which anyone may send without a key.
-const MAX_KEYLESS_BYTES: usize = 1 << 10;
+
 /// Leaders are called from other regions, where a small window would slow a stream.
 const LEADER_WINDOW_BYTES: usize = 1 << 20;
 /// File descriptors for databases, peers and snapshots, on top of the callers' connections.
@@ -46,6 +57,8 @@ pub struct Listeners {
     grpc: Arc<TcpListener>,
     address: SocketAddr,
     admin: Option<Arc<TcpListener>>,
+    memcached: Option<Arc<TcpListener>>,
+    memcached_protocol: Option<Arc<dyn Protocol>>,
     access: Access,
     /// Another server of this process, which has no admin port of its own.
     embedded_server: Option<Routes>,
@@ -60,6 +73,8 @@ impl Listeners {
             address: grpc.local_addr()?,
             grpc,
             admin: None,
+            memcached: None,
+            memcached_protocol: None,
             access: access.clone(),
             embedded_server: None,
         };
@@ -74,6 +89,30 @@ impl Listeners {
         Ok(())
     }
 
+    /// The protocol has no keys, so a keys file does not let the port listen beyond loopback.
+    pub async fn bind_memcached(&mut self, address: &str) -> anyhow::Result<()> {
+        let Access { tls, is_insecure, max_connections, .. } = &self.access;
+        let check_exposure = || {
+            if !tls.as_ref().is_some_and(|tls| tls.is_mutual) {
+                ensure!(
+                    *is_insecure,
+                    "--memcached {address} is not on loopback, and the protocol has no keys; give \
+                     --tls-client-ca, or --insecure to let anyone in"
+                );
+                tracing::warn!("--memcached {address} takes no keys");
+            }
+            Ok(())
+        };
+        self.memcached = Some(listen("--memcached", address, check_exposure).await?);
+        _ = rlimit::increase_nofile_limit(2 * u64::from(*max_connections) + SPARE_FILES);
+        Ok(())
+    }
+
+    /// Sets what serves the memcached port, if there is one. `protocol` is given the call memory.
+    pub fn speak_memcached(&mut self, protocol: impl FnOnce(Arc<Budget>) -> Arc<dyn Protocol>) {
+        self.memcached_protocol = Some(protocol(Arc::clone(&self.access.calls.budget)));
+    }
+
     /// Includes an embedded server's stats in this server's metrics.
     pub fn report_on(&mut self, embedded_server: Routes) {
         self.embedded_server = Some(embedded_server);
@@ -82,7 +121,10 @@ impl Listeners {
     /// Where the server can be reached, for the line that it prints once it has started.
     pub fn announcement(&self) -> String {
         let admin = self.admin_url().map(|url| format!("admin port on {url}, "));
-        format!("{}listening on {}", admin.unwrap_or_default(), self.address)
+        let memcached = self.memcached.as_ref().and_then(|it| it.local_addr().ok());
+        let memcached = memcached.map(|address| format!("memcached port on {address}, "));
+        let others = String::from_iter(admin.into_iter().chain(memcached));
+        format!("{others}listening on {}", self.address)
     }
 
     pub fn admin_url(&self) -> Option<String> {
@@ -147,19 +189,22 @@ impl Listeners {
         readiness: Readiness,
         stop: &Stop,
     ) -> anyhow::Result<()> {
-        let Self { grpc, admin, access, embedded_server, .. } = self;
+        let Self { grpc, admin, memcached, memcached_protocol, access, embedded_server, .. } = self;
         let routes = with_standard_services(routes, &readiness)?.prepare();
         let is_leader = readiness.services().contains(&leader_service_server::SERVICE_NAME);
         let window = if is_leader { LEADER_WINDOW_BYTES } else { eviction::STREAM_WINDOW_BYTES };
 
-        let grpc = Port {
-            listener: grpc,
+        let port = |listener, protocol| Port {
+            listener,
             tls: access.tls.as_ref().map(|tls| tls.grpc.clone()),
             max_connections: access.max_connections,
             idle_timeout: access.idle_timeout,
-            stream_window_bytes: Some(window as u32),
-            answer: Arc::new(Guard::new(routes.clone(), &access, stop.clone())),
+            protocol,
         };
+        let guard = Guard::new(routes.clone(), &access, stop.clone());
+        let gateway = Gateway { guard, access: access.clone() };
+        let grpc = port(grpc, Http::new(gateway, access.idle_timeout, Some(window as u32)) as _);
+        let memcached = memcached.zip(memcached_protocol).map(|(listener, it)| port(listener, it));
         let admin = admin.map(|listener| {
             let pages = Admin {
                 routes,
@@ -169,12 +214,9 @@ impl Listeners {
             }
             .pages();
             Port {
-                listener,
                 tls: access.tls.as_ref().map(|tls| tls.admin.clone()),
                 max_connections: MAX_ADMIN_CONNECTIONS,
-                idle_timeout: access.idle_timeout,
-                stream_window_bytes: None,
-                answer: Arc::new(pages),
+                ..port(listener, Http::new(pages, access.idle_timeout, None))
             }
         });
         let drained = async {
@@ -182,7 +224,8 @@ impl Listeners {
                 stop.requested().await;
                 readiness.set(false).await
             };
-            tokio::join!(grpc.serve(stop.clone()), turn_unready);
+            let memcached = OptionFuture::from(memcached.map(|port| port.serve(stop.clone())));
+            tokio::join!(grpc.serve(stop.clone()), memcached, turn_unready);
         };
         // The admin port stays open during the drain, to report "alive but not ready".
         let admin_stop = StopOnDrop(Stop::default());
@@ -229,10 +272,7 @@ fn with_standard_services(routes: Routes, readiness: &Readiness) -> anyhow::Resu
 }
 
 async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<Arc<TcpListener>> {
-    let cannot =
-        |error| anyhow!("cannot listen on {address}: {error}; give {flag} a free HOST:PORT");
-    let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
-    if candidates.iter().any(|candidate| !candidate.ip().to_canonical().is_loopback()) {
+    let check_exposure = || {
         ensure!(
             access.keys.is_some() || access.is_insecure,
             "{flag} {address} is not on loopback; give --keys-file, or --insecure to let anyone in"
@@ -244,6 +284,22 @@ async fn bind(flag: &str, address: &str, access: &Access) -> anyhow::Result<Arc<
             }
             _ => {}
         }
+        Ok(())
+    };
+    listen(flag, address, check_exposure).await
+}
+
+/// `check_exposure` is called first if the address is not on loopback.
+async fn listen(
+    flag: &str,
+    address: &str,
+    check_exposure: impl FnOnce() -> anyhow::Result<()>,
+) -> anyhow::Result<Arc<TcpListener>> {
+    let cannot =
+        |error| anyhow!("cannot listen on {address}: {error}; give {flag} a free HOST:PORT");
+    let candidates: Vec<_> = tokio::net::lookup_host(address).await.map_err(cannot)?.collect();
+    if candidates.iter().any(|candidate| !candidate.ip().to_canonical().is_loopback()) {
+        check_exposure()?;
     }
     TcpListener::bind(candidates.as_slice()).await.map(Arc::new).map_err(cannot)
 }

@@ -2,7 +2,7 @@
 
 use tao_model::{
     AssocKey, Error, Id, IfTaken, JobKind, NewObject, Object, Patch, Progress, Reason, Result,
-    RowWrite, Version, expiry_ms,
+    RowWrite, Version, memcached,
 };
 
 use super::claims;
@@ -40,6 +40,10 @@ pub fn add(stage: &mut Stage<'_>, new: &NewObject) -> Result<Version> {
     let created_ms = created_ms.or(old.map(|old| old.created_ms)).unwrap_or(stage.now_ms);
     let version = old.map_or(Version(0), |old| old.version);
     let new = Object { id, otype, version, created_ms, fields: fields.clone() };
+    let key = |object| memcached::Item::of(Object::borrowed(object)).map(|item| item.key);
+    if old.is_some_and(|old| key(old) != key(&new)) {
+        return Err(Reason::IdTaken.because(format!("id {id} is taken by another key's item")));
+    }
     claims::update(stage, id, old, Some(&new))?;
     Ok(if old == Some(&new) { version } else { stage.put_object(new) })
 }
@@ -79,17 +83,15 @@ pub fn start_purge(stage: &mut Stage<'_>, job: AssocKey) -> Result<()> {
 
 pub fn purge_if_expired(stage: &mut Stage<'_>, id: Id, job: AssocKey) -> Result<()> {
     let Some(object) = stage.object(id) else { return Ok(()) };
-    let (otype, created_ms) = (object.otype, object.created_ms);
+    let (otype, expiry_ms) = (object.otype, stage.catalog.schema.expiry_ms(object));
     stage.otypes.push(otype);
-    if stage
-        .catalog
-        .schema
-        .object_type(otype)?
-        .expires_after
-        .is_some_and(|age| expiry_ms(created_ms, age) <= stage.now_ms)
-    {
+    stage.catalog.schema.object_type(otype)?;
+    if expiry_ms.is_some_and(|expiry_ms| expiry_ms <= stage.now_ms) {
         delete(stage, id, None)?;
-        start_purge(stage, job)?;
+        // An item has no lists, and a purge would keep its key from being set again.
+        if otype != memcached::OTYPE {
+            start_purge(stage, job)?;
+        }
     }
     Ok(())
 }

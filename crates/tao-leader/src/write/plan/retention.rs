@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 
 use tao_model::{
     AssocKey, Catalog, Cursor, Event, Fields, Footprint, Id, JobKind, ListKey, Route, Shard,
-    SideWrite, Target, expiry_ms,
+    SideWrite, Target, expiry_ms, memcached,
 };
 use tao_store::{Needs, Rows};
 
@@ -23,16 +23,20 @@ pub fn add_needs(catalog: &Catalog, needs: &mut Needs) {
     for key in &needs.assocs {
         match JobKind::of(key.list.atype) {
             Some(JobKind::ListTimer(atype)) => _ = lists.insert(ListKey { id1: key.id2, atype }),
+            // An item's expiry is among its fields.
+            Some(JobKind::ObjectTimer) if memcached::is_item_id(key.id2) => {
+                needs.bare_objects.remove(&key.id2);
+                needs.objects.insert(key.id2);
+            }
             Some(JobKind::ObjectTimer) if !needs.objects.contains(&key.id2) => {
                 _ = needs.bare_objects.insert(key.id2)
             }
             Some(JobKind::ObjectTimer | JobKind::Purge | JobKind::Backfill) | None => {}
         }
     }
-    let mut timers = Vec::new();
-    if schema.object_types().iter().any(|otype| otype.expires_after.is_some()) {
-        timers.extend(needs.objects.iter().map(|id| JobKind::ObjectTimer.row(*id, sharding)));
-    }
+    let has_expiry = schema.object_types().iter().any(|otype| otype.expires_after.is_some());
+    let may_expire = needs.objects.iter().filter(|id| has_expiry || memcached::is_item_id(**id));
+    let mut timers = Vec::from_iter(may_expire.map(|id| JobKind::ObjectTimer.row(*id, sharding)));
     for list in lists {
         // Each entry that is named may delete or evict one of the oldest, and the next sets the timer.
         needs.oldest.insert(list, needs.assocs.range(list.keys()).count() + 1);
@@ -119,11 +123,7 @@ fn set_timer(workspace: &mut Workspace<'_>, key: AssocKey, due_ms: Option<i64>) 
 }
 
 fn object_due_ms(workspace: &Workspace<'_>, id: Id) -> Option<i64> {
-    let object = workspace.rows.objects.get(&id)?;
-    Some(expiry_ms(
-        object.created_ms,
-        workspace.catalog.schema.object_type(object.otype).ok()?.expires_after?,
-    ))
+    workspace.catalog.schema.expiry_ms(workspace.rows.objects.get(&id)?)
 }
 
 fn list_due_ms(
