@@ -9,11 +9,14 @@ if [ ! -x "$1/ci/bin/tsc" ]; then
         --prefix "$1/ci" biome buf docker-compose grpcurl kustomize shellcheck typescript
 fi
 [ -x "$1/python/bin/pip" ] || python3 -m venv "$1/python"
-"$1/python/bin/pip" install --quiet --no-compile googleapis-common-protos grpcio grpcio-reflection \
-    grpcio-tools kubernetes-validate mypy playwright pytest redis ruff types-grpcio types-protobuf
+"$1/python/bin/pip" install --quiet --no-compile connectrpc googleapis-common-protos grpcio \
+    grpcio-reflection grpcio-tools kubernetes-validate mypy playwright pymemcache pytest redis ruff \
+    types-grpcio types-protobuf
 
 apt-get update -qq
-apt-get install -qq --no-install-recommends chromium debootstrap fonts-dejavu-core >/dev/null
+apt-get install -qq --no-install-recommends chromium debootstrap fonts-dejavu-core golang-go \
+    golang-github-golang-protobuf-1-5-dev golang-google-grpc-dev golang-google-protobuf-dev \
+    libmemcached-tools protoc-gen-go protoc-gen-go-grpc >/dev/null
 
 # Only unpacked, since installing the package would start a server.
 (cd "$scratch" && apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb prometheus)

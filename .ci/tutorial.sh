@@ -18,19 +18,11 @@ if blocks python | grep --invert-match --line-regexp --fixed-strings --file "$tu
     exit 1
 fi
 
-start leader "$bin/tao-leader" --db "sqlite://$scratch/graph.db" --schema "$tutorial/schema.toml"
-leader=$address
-start first "$bin/tao-follower" --leader "$leader"
-export TAO_FOLLOWERS=$address TAO_PID=${pids[-1]}
-start second "$bin/tao-follower" --leader "$leader"
-TAO_FOLLOWERS+=,$address
-python3 -m grpc_tools.protoc -I proto proto/tao/v1/tao.proto --python_out="$scratch" --grpc_python_out="$scratch"
-PYTHONPATH=docs:$scratch python3 -B -m pytest -q -p no:cacheprovider tests/grpcio
 TAO_BIN=$(realpath "$bin") target/tutorial/bin/python -B -m pytest -q -p no:cacheprovider "$tutorial"
 
 ruff check --no-cache --select E,F,I,B,UP,ANN --line-length 100 "$tutorial/app.py" docs/connect.py
-ruff check --no-cache --select E,F,I,B,UP --line-length 100 "$tutorial/test_app.py" tests/grpcio
-ruff format --no-cache --check --line-length 100 "$tutorial"/*.py docs/connect.py tests/grpcio
+ruff check --no-cache --select E,F,I,B,UP --line-length 100 "$tutorial/test_app.py"
+ruff format --no-cache --check --line-length 100 "$tutorial"/*.py docs/connect.py
 MYPYPATH=clients/python mypy --config-file clients/python/pyproject.toml --cache-dir "$scratch/mypy" \
     "$tutorial/app.py" docs/connect.py
 echo "the tutorial holds"

@@ -129,6 +129,11 @@ fn perform(task: Task) -> anyhow::Result<()> {
             let server = SqlServer::start(Some(Flavour::Mysql))?;
             let mut compare = Command::new(target_dir().join("release/tao-compare"));
             compare.current_dir(root()).args(args).env("TAO_TEST_VALKEY", valkey);
+            if provision::on_path("memcached").is_none() {
+                let unpacked = provision::from_apt("memcached")?;
+                compare.env("TAO_TEST_MEMCACHED", unpacked.join("usr/bin/memcached"));
+                compare.env("LD_LIBRARY_PATH", provision::libraries(&unpacked));
+            }
             run(compare
                 .env(URL_VARIABLE, server.url())
                 .env("TAO_TEST_MYSQL_PID", server.pid().to_string()))

@@ -1,6 +1,6 @@
 //! Finds a program, or installs it under `target/tools` without touching the system.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
@@ -89,6 +89,12 @@ pub fn from_apt(package: &str) -> anyhow::Result<PathBuf> {
         Ok(())
     })?;
     Ok(prefix)
+}
+
+/// The `LD_LIBRARY_PATH` for a package that [`from_apt`] has unpacked under `root`.
+pub fn libraries(root: &Path) -> String {
+    let triplet = format!("lib/{}-linux-gnu", env::consts::ARCH);
+    format!("{0}/usr/{triplet}:{0}/{triplet}", root.display())
 }
 
 /// Runs `install` unless it has finished before. What an interrupted one left is removed first.

@@ -221,10 +221,8 @@ impl Program {
         // Root must say that it means to run a server; for anyone else `--user` is ignored.
         command.args(["--no-defaults", "--user=root"]).arg(format!("--datadir={}", data.display()));
         if let Some(root) = &self.unpacked_in {
-            let triplet = format!("lib/{}-linux-gnu", std::env::consts::ARCH);
-            let libraries = format!("{0}/usr/{triplet}:{0}/{triplet}", root.display());
             command
-                .env("LD_LIBRARY_PATH", libraries)
+                .env("LD_LIBRARY_PATH", provision::libraries(root))
                 .arg(format!("--basedir={}", root.join("usr").display()));
         }
         command

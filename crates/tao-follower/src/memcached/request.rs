@@ -121,7 +121,11 @@ pub fn parse(line: &[u8]) -> Request<'_> {
         | (b"cas", [.., _, _, _, bytes, _]) => number::<u32>(bytes).ok().map(|it| it as usize),
         _ => None,
     };
-    let command = command(name, &arguments, value_bytes);
+    let command = match (command(name, &arguments, value_bytes), name) {
+        // The client will not hear of the refusal, so it must not go on reading the old value.
+        (Err(Refusal::TooLarge), b"set") if noreply => Ok(Command::Delete(arguments[0])),
+        (command, _) => command,
+    };
     // Like memcached, answer an unknown command, whose `noreply` may mean anything.
     Request { noreply: noreply && command != Err(Refusal::Unknown), command, value_bytes }
 }

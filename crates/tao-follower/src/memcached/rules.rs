@@ -60,6 +60,10 @@ impl Entry {
         Self { value: Bytes::copy_from_slice(value), flags, cas, expires_ms }
     }
 
+    pub fn has_expired(&self, now_ms: i64) -> bool {
+        self.with_key(&[]).has_expired(now_ms)
+    }
+
     pub fn with_key<'a>(&'a self, key: &'a [u8]) -> Item<'a> {
         let Self { ref value, flags, cas, expires_ms } = *self;
         Item { key, value, flags, cas, expires_ms }
@@ -67,11 +71,6 @@ impl Entry {
 }
 
 impl Change {
-    /// Whether the result is the same whatever the item was.
-    pub fn is_blind(&self) -> bool {
-        matches!(self, Self::Store { mode: Mode::Set, .. })
-    }
-
     /// `item` must not have expired by `now_ms`. If its value changes, it gets the `cas`.
     pub fn apply(&self, item: &mut Option<Entry>, now_ms: i64, cas: u64) -> Outcome {
         let outcome = match (self, &mut *item) {
@@ -94,7 +93,7 @@ impl Change {
                 Outcome::Deleted
             }
         };
-        item.take_if(|entry| entry.with_key(&[]).has_expired(now_ms));
+        item.take_if(|entry| entry.has_expired(now_ms));
         outcome
     }
 }

@@ -45,6 +45,6 @@ impl Protocol for Memcached {
         // There are no keys to show, so every connection keeps its place at the limit.
         connection.caller.note_activity();
         let socket = Socket::new(connection, self.budget.open(false));
-        async move { Session { shared: &self.shared, socket }.run().await }.boxed()
+        async move { Session::run(&self.shared, socket).await }.boxed()
     }
 }

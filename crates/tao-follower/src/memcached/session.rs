@@ -1,17 +1,19 @@
-//! Runs a connection's commands, one after the other.
+//! Runs a connection's commands in order.
 //!
-//! Writes do not overlap even with `noreply`, since a client may store a result and then delete the
-//! lock that guards it.
+//! Only a run of `set`s overlaps, so that storing many items takes few commits. Every other command
+//! waits for them, since a client may store a result and then delete the lock that guards it.
 
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
 use tao_model::memcached::Item;
 use tao_model::{Error, Result};
-
+use tao_rpc::budget::{Charge, OPERATION_BYTES};
 use tao_server::telemetry::metrics;
 
 use super::items;
 use super::reply::{self, Reply};
-use super::request::{self, Command, Refusal, Request};
-use super::rules::Change;
+use super::request::{self, Command, Mode, Refusal, Request};
+use super::rules::{Change, Outcome};
 use super::shared::Shared;
 use super::socket::{Hangup, Socket};
 use super::stats::VERSION;
@@ -19,10 +21,19 @@ use crate::api::reply_memory;
 
 /// From its first miss on, a `get` reads this many keys at once.
 const KEYS_AT_ONCE: usize = 32;
+/// The call memory that a connection's overlapping `set`s may hold before they are awaited.
+const OVERLAP_BYTES: usize = 192 << 10;
 
 pub struct Session<'a> {
-    pub shared: &'a Shared,
-    pub socket: Socket,
+    shared: &'a Shared,
+    socket: Socket,
+    sets: Vec<PendingSet>,
+}
+
+struct PendingSet {
+    outcome: BoxFuture<'static, Result<Outcome>>,
+    noreply: bool,
+    _charge: Charge,
 }
 
 enum Failure {
@@ -43,47 +54,116 @@ impl From<Hangup> for Failure {
     }
 }
 
-impl Session<'_> {
-    pub async fn run(mut self) {
-        self.shared.stats.opened.add();
+impl<'a> Session<'a> {
+    pub async fn run(shared: &'a Shared, socket: Socket) {
+        let mut session = Self { shared, socket, sets: Vec::new() };
+        shared.stats.opened.add();
         let hangup = loop {
-            if let Err(hangup) = self.next_command().await {
+            if let Err(hangup) = session.next_command().await {
                 break hangup;
             }
         };
-        self.shared.stats.closed.add();
-        self.socket.close(hangup).await;
+        session.finish_sets().await;
+        shared.stats.closed.add();
+        session.socket.close(hangup).await;
     }
 
     async fn next_command(&mut self) -> Result<(), Hangup> {
+        if !self.sets.is_empty()
+            && (self.socket.account.held() > OVERLAP_BYTES || !self.socket.has_input())
+        {
+            self.finish_sets().await;
+        }
         self.socket.flush_if_full().await?;
         let line = self.socket.line().await?;
         let line = line.strip_suffix(b"\r\n").unwrap_or(&line[..line.len() - 1]);
         let Request { command, noreply, value_bytes } = request::parse(line);
-        let reply = match command {
-            Ok(command) => self.perform(command, value_bytes.unwrap_or(0)).await,
-            Err(Refusal::Http) => return Err(Hangup(Some(Refusal::Http.reply()))),
-            // The refusal goes first, so that the client of a huge value need not send it all.
-            Err(refusal) => {
-                if !noreply {
-                    self.socket.reply(refusal.reply());
-                }
-                let Some(len) = value_bytes else { return Ok(()) };
-                return self.socket.skip_value(len).await;
-            }
-        };
-        let reply: Reply = match reply {
-            Ok(reply) => reply,
-            Err(Failure::Hangup(hangup)) => return Err(hangup),
-            Err(Failure::Server(error)) => {
-                metrics::count_refusal(&error);
-                reply::server_error(&error)
-            }
-        };
-        if !noreply {
-            self.socket.reply(&reply);
+        if !matches!(command, Ok(Command::Store { mode: Mode::Set, .. })) {
+            self.finish_sets().await;
         }
-        Ok(())
+        let unused_value = value_bytes.filter(|_| !matches!(command, Ok(Command::Store { .. })));
+        let reply = match command {
+            Ok(command) => self.perform(command, value_bytes.unwrap_or(0), noreply).await,
+            Err(Refusal::Http) => return Err(Hangup(Some(Refusal::Http.reply()))),
+            Err(refusal) => Ok(Some(refusal.reply().into())),
+        };
+        let reply = match reply {
+            Ok(None) => return Ok(()),
+            Ok(Some(reply)) => Ok(reply),
+            Err(Failure::Server(error)) => Err(error),
+            Err(Failure::Hangup(hangup)) => return Err(hangup),
+        };
+        self.finish_sets().await;
+        self.reply(reply, noreply);
+        // The refusal goes first, so that the client of a huge value need not send it all.
+        let Some(len) = unused_value else { return Ok(()) };
+        self.socket.skip_value(len).await
+    }
+
+    fn reply(&mut self, reply: Result<Reply>, noreply: bool) {
+        let reply = reply.inspect_err(metrics::count_refusal);
+        if !noreply {
+            self.socket.reply(&reply.unwrap_or_else(|error| reply::server_error(&error)));
+        }
+    }
+
+    async fn finish_sets(&mut self) {
+        for PendingSet { outcome, noreply, _charge } in std::mem::take(&mut self.sets) {
+            self.reply(outcome.await.map(reply::to), noreply);
+        }
+    }
+
+    /// Returns the reply's last line, or `None` for a `set` that is still under way.
+    async fn perform(
+        &mut self,
+        command: Command<'_>,
+        value_bytes: usize,
+        noreply: bool,
+    ) -> Result<Option<Reply>, Failure> {
+        let shared = self.shared;
+        let change = async |key, change| shared.writes.change(key, change).await.map(reply::to);
+        Ok(Some(match command {
+            Command::Get { keys, with_cas, exptime } => {
+                self.get(keys, with_cas, exptime).await.map(|()| "END".into())?
+            }
+            Command::Store { mode, key, flags, exptime } => {
+                shared.stats.stores.add();
+                // The value is copied into a request, and that again for each attempt.
+                let reserved = self.socket.account.reserve(OPERATION_BYTES + 3 * value_bytes).await;
+                if reserved.is_err() {
+                    self.socket.skip_value(value_bytes).await?;
+                }
+                let _charge = reserved?;
+                let Some(value) = self.socket.value(value_bytes).await? else {
+                    return Ok(Some("CLIENT_ERROR bad data chunk".into()));
+                };
+                let store =
+                    Change::Store { mode, value, flags, expires_ms: shared.expiry_ms(exptime) };
+                let outcome = shared.writes.change(key, store);
+                if mode == Mode::Set {
+                    self.sets.push(PendingSet { outcome: outcome.boxed(), noreply, _charge });
+                    return Ok(None);
+                }
+                reply::to(outcome.await?)
+            }
+            Command::Delete(key) => change(key, Change::Delete).await?,
+            Command::Increment(key, by) => change(key, Change::Increment(by)).await?,
+            Command::Decrement(key, by) => change(key, Change::Decrement(by)).await?,
+            Command::Touch(key, exptime) => change(key, shared.touch(exptime)).await?,
+            Command::FlushAll(delay) => {
+                Box::pin(shared.flush(delay)).await.map(|()| "OK".into())?
+            }
+            Command::Stats => {
+                let cache = &shared.parts.get()?.cache;
+                shared
+                    .stats
+                    .reply(cache.uptime(), items::now_ms(), cache.local().memory_bytes())
+                    .into()
+            }
+            Command::Version => format!("VERSION {VERSION}").into(),
+            Command::Verbosity => "OK".into(),
+            Command::Quit => return Err(Hangup(None).into()),
+        }))
     }
 
     async fn get(
@@ -92,14 +172,14 @@ impl Session<'_> {
         with_cas: bool,
         exptime: Option<i64>,
     ) -> Result<(), Failure> {
-        let (parts, stats) = (self.shared.parts.get()?, &self.shared.stats);
+        let (shared, parts) = (self.shared, self.shared.parts.get()?);
         let (mut keys, now_ms) = (request::words(keys), items::now_ms());
         let append = |out: &mut Vec<u8>, item: Option<Item<'_>>| match item {
             Some(item) => {
-                stats.hits.add();
+                shared.stats.hits.add();
                 reply::append_item(out, item, with_cas);
             }
-            None => stats.misses.add(),
+            None => shared.stats.misses.add(),
         };
         while let Some(key) = keys.next() {
             let Socket { output, account, .. } = &mut self.socket;
@@ -107,72 +187,35 @@ impl Session<'_> {
                 let room = reply_memory::check(account, item.map_or(0, |item| item.value.len()));
                 room.ok().map(|()| append(output, item.filter(|item| !item.has_expired(now_ms))))
             };
-            if exptime.is_some() || items::try_get(parts, key, show).flatten().is_none() {
+            if let Some(exptime) = exptime {
+                let outcome = shared.writes.change(key, shared.touch(exptime)).await?;
+                let entry = if let Outcome::Touched(entry) = &outcome { Some(entry) } else { None };
+                let _room =
+                    self.socket.account.reserve(entry.map_or(0, |it| it.value.len())).await?;
+                append(&mut self.socket.output, entry.map(|it| it.with_key(key)));
+            } else if items::try_get(parts, key, show).flatten().is_none() {
+                let account = self.socket.account.clone();
                 let keys =
                     Vec::from_iter([key].into_iter().chain(keys.by_ref().take(KEYS_AT_ONCE - 1)));
-                let found =
-                    Box::pin(self.shared.find_all(&keys, exptime, &self.socket.account)).await?;
-                for (key, (entry, _charge)) in keys.into_iter().zip(found) {
-                    append(&mut self.socket.output, entry.as_ref().map(|it| it.with_key(key)));
+                let (small, _charge) = Box::pin(items::find_small(parts, &keys, &account)).await?;
+                for (key, small) in keys.into_iter().zip(small) {
+                    let found = match small {
+                        Some(found) => found,
+                        None => {
+                            Box::pin(items::find(parts, key, false, (&account, items::deadline())))
+                                .await?
+                                .0
+                        }
+                    };
+                    append(
+                        &mut self.socket.output,
+                        found.into_live(items::now_ms()).as_ref().map(|it| it.with_key(key)),
+                    );
                     self.socket.flush_if_full().await?;
                 }
             }
             self.socket.flush_if_full().await?;
         }
         Ok(())
-    }
-
-    async fn perform(
-        &mut self,
-        command: Command<'_>,
-        value_bytes: usize,
-    ) -> Result<Reply, Failure> {
-        let Shared { parts, writes, stats, .. } = self.shared;
-        let mut _charge = None;
-        let (key, change) = match command {
-            Command::Get { keys, with_cas, exptime } => {
-                return self.get(keys, with_cas, exptime).await.map(|()| "END".into());
-            }
-            Command::Store { mode, key, flags, exptime } => {
-                stats.stores.add();
-                // The value is copied into a request, and that again for each attempt.
-                match self.socket.account.reserve(3 * value_bytes).await {
-                    Ok(charge) => _charge = Some(charge),
-                    Err(error) => {
-                        self.socket.skip_value(value_bytes).await?;
-                        return Err(error.into());
-                    }
-                }
-                let Some(value) = self.socket.value(value_bytes).await? else {
-                    return Ok("CLIENT_ERROR bad data chunk".into());
-                };
-                (
-                    key,
-                    Change::Store {
-                        mode,
-                        value,
-                        flags,
-                        expires_ms: self.shared.expiry_ms(exptime),
-                    },
-                )
-            }
-            Command::Delete(key) => (key, Change::Delete),
-            Command::Increment(key, by) => (key, Change::Increment(by)),
-            Command::Decrement(key, by) => (key, Change::Decrement(by)),
-            Command::Touch(key, exptime) => (key, self.shared.touch(exptime)),
-            Command::FlushAll(delay) => {
-                return Ok(Box::pin(self.shared.flush(delay)).await.map(|()| "OK".into())?);
-            }
-            Command::Stats => {
-                let cache = &parts.get()?.cache;
-                return Ok(stats
-                    .reply(cache.uptime(), items::now_ms(), cache.local().memory_bytes())
-                    .into());
-            }
-            Command::Version => return Ok(format!("VERSION {VERSION}").into()),
-            Command::Verbosity => return Ok("OK".into()),
-            Command::Quit => return Err(Hangup(None).into()),
-        };
-        Ok(reply::to(writes.change(key, change).await?))
     }
 }

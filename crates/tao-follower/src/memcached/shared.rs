@@ -1,4 +1,4 @@
-//! What the connections have in common, and the commands that work on many items.
+//! What the connections have in common, and `flush_all`, which concerns them all.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
@@ -7,11 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use futures_util::future::try_join_all;
 use tao_model::memcached::{self, Item};
 use tao_model::{FeatureLevel, Result};
-use tao_rpc::Deadline;
-use tao_rpc::budget::{Account, Charge, OPERATION_BYTES};
 
-use super::items::{self, TIMEOUT};
-use super::rules::{self, Change, Entry, Outcome};
+use super::items;
+use super::rules::{self, Change};
 use super::stats::Stats;
 use super::writes::Writes;
 use crate::api::object_list;
@@ -40,28 +38,6 @@ impl Shared {
         Change::Touch(self.expiry_ms(exptime))
     }
 
-    /// Reads the keys' items at once, and touches them if there is an `exptime`.
-    pub async fn find_all(
-        &self,
-        keys: &[&[u8]],
-        exptime: Option<i64>,
-        account: &Account,
-    ) -> Result<Vec<(Option<Entry>, Charge)>> {
-        let (parts, limits) = (self.parts.get()?, (account, Deadline::after(TIMEOUT)));
-        let _waiting = account.reserve(keys.len() * OPERATION_BYTES).await?;
-        let find = async |index: usize| {
-            let Some(exptime) = exptime else {
-                let (found, charge) = items::find(parts, keys[index], false, limits).await?;
-                return Ok((found.live(items::now_ms()), charge));
-            };
-            let outcome = self.writes.change(keys[index], self.touch(exptime)).await?;
-            let Outcome::Touched(entry) = outcome else { return Ok((None, account.charge(0))) };
-            let charge = account.charge(entry.value.len());
-            Ok((Some(entry), charge))
-        };
-        try_join_all((0..keys.len()).map(find)).await
-    }
-
     /// Makes every item expire after the delay at the latest, which deletes it if there is no delay.
     pub async fn flush(&self, delay: i64) -> Result<()> {
         let Parts { cache, leaders, .. } = self.parts.get()?;
@@ -73,10 +49,10 @@ impl Shared {
             let (catalog, from) = (Arc::clone(&cache.catalog()), (memcached::OTYPE, after));
             let (objects, has_more) =
                 object_list::read(&catalog, leaders, from, FLUSHED_AT_ONCE).await?;
-            let items =
-                Vec::from_iter(objects.iter().filter_map(|object| Item::of(object.borrowed())));
-            let flush = |index: usize| self.writes.change(items[index].key, Change::Flush(at_ms));
-            try_join_all((0..items.len()).map(flush)).await?;
+            let items = objects.iter().filter_map(|object| Item::of(object.borrowed()));
+            let flushes =
+                Vec::from_iter(items.map(|it| self.writes.change(it.key, Change::Flush(at_ms))));
+            try_join_all(flushes).await?;
             after = objects.last().map(|object| object.id);
             if !has_more {
                 return Ok(());

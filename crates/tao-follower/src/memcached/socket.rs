@@ -17,7 +17,6 @@ const READ_BYTES: usize = 4 << 10;
 /// Replies are sent once they take this much, or once no whole command is left to run.
 const SEND_BYTES: usize = 32 << 10;
 const LINGER: Duration = Duration::from_secs(1);
-const BINARY_MAGIC: u8 = 0x80;
 
 /// The connection must end, after this last reply.
 pub struct Hangup(pub Option<&'static str>);
@@ -45,11 +44,29 @@ impl Socket {
         Self { io, ended: ended.boxed(), input, output, account, line_charge }
     }
 
-    /// The next line with its ending, which may be a bare `\n`.
+    /// Whether some of the next command has arrived.
+    pub fn has_input(&mut self) -> bool {
+        if self.input.is_empty() {
+            self.input.reserve(READ_BYTES);
+            // An error or the end of the input is met again by the next read.
+            _ = self.io.read_buf(&mut self.input).now_or_never();
+        }
+        !self.input.is_empty()
+    }
+
+    /// The next command's line with its ending, which may be a bare `\n`.
     pub async fn line(&mut self) -> Result<BytesMut, Hangup> {
         if self.input.is_empty() {
             self.await_command().await?;
         }
+        // Another protocol's bytes, such as a browser's TLS handshake, may have commands among them.
+        if !self.input[0].is_ascii_graphic() && !self.input[0].is_ascii_whitespace() {
+            return Err(Hangup(Some("CLIENT_ERROR this port speaks only the text protocol")));
+        }
+        self.rest_of_line().await
+    }
+
+    async fn rest_of_line(&mut self) -> Result<BytesMut, Hangup> {
         let (mut searched, mut timer) = (0, None);
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.input[searched..]) {
@@ -58,9 +75,6 @@ impl Socket {
             searched = self.input.len();
             if searched >= MAX_LINE_BYTES {
                 return Err(Hangup(Some("CLIENT_ERROR the line is longer than 1 MiB")));
-            }
-            if self.input.first() == Some(&BINARY_MAGIC) {
-                return Err(Hangup(Some("CLIENT_ERROR use the text protocol, not the binary one")));
             }
             if searched > READ_BYTES {
                 self.line_charge.resize(2 * searched);
@@ -111,7 +125,7 @@ impl Socket {
             self.input.advance(part);
             missing -= part;
             if !self.input.is_empty() {
-                return Ok(self.line().await? == "\r\n");
+                return Ok(self.rest_of_line().await? == "\r\n");
             }
             self.flush().await?;
             self.fill(&timer, len - missing).await?;

@@ -1,7 +1,7 @@
 //! Stores changes: reads an item, applies them, and writes the result on condition of its version.
 //!
 //! The changes that wait for one key share a write, so callers of a busy counter do not make each
-//! other retry.
+//! other retry. Even `set` has the condition, or a busy `set` would starve other followers' commands.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry as Slot;
@@ -21,7 +21,7 @@ use tokio::sync::oneshot;
 use tokio::time::sleep;
 use uuid::Uuid;
 
-use super::items::{self, Found, TIMEOUT};
+use super::items::{self, Found};
 use super::rules::{Change, Entry, Outcome};
 use crate::parts::{Parts, WhenReady};
 
@@ -39,8 +39,12 @@ impl Writes {
         Arc::new(Self { parts, budget, queues: Mutex::default() })
     }
 
-    /// Returns once the change is durable.
-    pub async fn change(self: &Arc<Self>, key: &[u8], change: Change) -> Result<Outcome> {
+    /// Queues the change at once. The future resolves when the change is durable.
+    pub fn change(
+        self: &Arc<Self>,
+        key: &[u8],
+        change: Change,
+    ) -> impl Future<Output = Result<Outcome>> + use<> {
         let (sender, outcome) = oneshot::channel();
         match self.queues.lock().entry(Bytes::copy_from_slice(key)) {
             Slot::Occupied(queue) => queue.into_mut().push((change, sender)),
@@ -49,7 +53,7 @@ impl Writes {
                 slot.insert(vec![(change, sender)]);
             }
         }
-        outcome.await.map_err(|_| Error::wrong_reply())?
+        async { outcome.await.map_err(|_| Error::wrong_reply())? }
     }
 
     async fn drain(self: Arc<Self>, key: Bytes) {
@@ -91,18 +95,13 @@ async fn store(
     account: &Account,
 ) -> Result<Vec<Outcome>> {
     let object =
-        ItemObject { parts, key, id: memcached::id_of(key).0, deadline: Deadline::after(TIMEOUT) };
-    if changes.first().is_some_and(Change::is_blind)
-        && let (outcomes, Some(new)) = apply(changes, None, items::now_ms())
-    {
-        return object.add(&new, true).await.map(|()| outcomes);
-    }
+        ItemObject { parts, key, id: memcached::id_of(key).0, deadline: items::deadline() };
     let (mut is_critical, mut backoff) = (false, Backoff::default());
     loop {
         let (found, _charge) =
             items::find(parts, key, is_critical, (account, object.deadline)).await?;
         let now_ms = items::now_ms();
-        let old = found.live(now_ms);
+        let old = found.clone().into_live(now_ms);
         let (outcomes, new) = apply(changes, old.clone(), now_ms);
         let written = match (&found, &new) {
             // No version guards an answer such as NOT_STORED, so it must not come from a stale copy.
@@ -113,7 +112,7 @@ async fn store(
             _ if new == old => Ok(()),
             (Found::Item(version, _), Some(new)) => object.update(Some((*version, new))).await,
             (Found::Item(version, _), None) => object.delete(*version).await,
-            (Found::Nothing | Found::Other, Some(new)) => object.add(new, false).await,
+            (Found::Nothing | Found::Other, Some(new)) => object.add(new).await,
             (Found::Nothing | Found::Other, None) => Ok(()),
         };
         let Err(error) = written else { return Ok(outcomes) };
@@ -151,14 +150,13 @@ impl ItemObject<'_> {
             .collect()
     }
 
-    async fn add(&self, entry: &Entry, replace: bool) -> Result<()> {
+    async fn add(&self, entry: &Entry) -> Result<()> {
         self.send(Call::ObjAdd(v1::ObjAddRequest {
             otype: TYPE_NAME.into(),
             fields: self.fields(entry),
             placement: Some(Placement::Id(self.id)),
             request_id: Uuid::new_v4().to_string(),
-            created: None,
-            replace,
+            ..Default::default()
         }))
         .await
     }

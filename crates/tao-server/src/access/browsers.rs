@@ -64,6 +64,7 @@ pub fn preflight(request: &HeaderMap) -> Response<Body> {
 /// Lets the page with this origin read a response.
 pub fn allow(response: &mut HeaderMap, origin: Option<HeaderValue>) {
     response.insert(header::VARY, HeaderValue::from_static("origin"));
+    response.insert(header::ACCESS_CONTROL_EXPOSE_HEADERS, header::RETRY_AFTER.into());
     response.extend(origin.map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
 }
 

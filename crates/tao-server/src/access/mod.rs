@@ -47,7 +47,7 @@ pub struct AccessSettings {
     #[arg(long, env = "TAO_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',', value_parser = browsers::parse_origin)]
     cors_origin: Vec<HeaderValue>,
 
-    /// The most gRPC connections at once. At the limit, those that have shown no valid key are closed first
+    /// The most connections at once on a port. At the limit, those that have shown no valid key are closed first
     #[arg(long, env = "TAO_MAX_CONNECTIONS", value_name = "COUNT", default_value_t = 10_000, value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     max_connections: u32,
 

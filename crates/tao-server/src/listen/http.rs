@@ -19,6 +19,7 @@ use tonic::body::Body;
 use super::Caller;
 use super::eviction::StreamExecutor;
 use super::port::{Connection, Protocol};
+use super::preface::Peeked;
 use crate::telemetry::metrics;
 
 const KEEP_ALIVE: Duration = Duration::from_secs(30);
@@ -38,7 +39,8 @@ pub trait Answer: Send + Sync {
 }
 
 pub struct Http {
-    builder: Builder<StreamExecutor>,
+    http1: Builder<StreamExecutor>,
+    http2: Option<Builder<StreamExecutor>>,
     idle_timeout: Duration,
     answer: Arc<dyn Answer>,
 }
@@ -65,8 +67,9 @@ impl Http {
             .initial_stream_window_size(stream_window_bytes)
             .initial_connection_window_size(CONNECTION_WINDOW_BYTES)
             .keep_alive_interval(KEEP_ALIVE);
-        let builder = if stream_window_bytes.is_some() { http } else { http.http1_only() };
-        Arc::new(Self { builder, idle_timeout, answer: Arc::new(answer) })
+        let (http1, http2) =
+            (http.clone().http1_only(), stream_window_bytes.map(|_| http.http2_only()));
+        Arc::new(Self { http1, http2, idle_timeout, answer: Arc::new(answer) })
     }
 
     async fn run(self: Arc<Self>, Connection { io, caller, stop }: Connection) {
@@ -74,10 +77,14 @@ impl Http {
         let service = service_fn(move |request| {
             Arc::clone(&answer).answer(request, Arc::clone(&asking)).map(Ok::<_, Infallible>)
         });
-        let mut connection = pin!(self.builder.serve_connection(TokioIo::new(io), service));
+
         // Wait in a separate task, so that the connection's many wake-ups do not poll the timers.
         let mut ending = tokio::task::JoinSet::new();
         ending.spawn(grace_once_due(Arc::clone(&caller), self.idle_timeout, stop));
+        let peeked = tokio::select! { biased; peeked = Peeked::read(io) => peeked, _ = ending.join_next() => return };
+        let Ok((io, is_http2)) = peeked else { return };
+        let http = self.http2.as_ref().filter(|_| is_http2).unwrap_or(&self.http1);
+        let mut connection = pin!(http.serve_connection(TokioIo::new(io), service));
         let grace = tokio::select! {
             _ = &mut connection => return,
             grace = ending.join_next() => grace.and_then(Result::ok).unwrap_or_default(),

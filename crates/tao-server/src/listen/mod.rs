@@ -12,6 +12,7 @@ mod guard;
 mod http;
 mod metered;
 mod port;
+mod preface;
 mod request_body;
 mod send_timer;
 

@@ -1,13 +1,7 @@
 //! TLS between callers and servers, and among servers.
 
-use std::sync::Arc;
-
 use tao_client::Tls;
 use tao_rpc::Bearer;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::pki_types::pem::PemObject;
-use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
 use crate::harness::calls::*;
 use crate::harness::{
@@ -21,27 +15,7 @@ async fn admin_status(
     has_certificate: bool,
     path: &str,
 ) -> u16 {
-    let (certificate, mut roots) =
-        (|name| CertificateDer::from_pem_file(ours.path(name)).unwrap(), RootCertStore::empty());
-    roots.add(certificate("ca")).unwrap();
-    #[allow(deprecated, reason = "it is the servers' provider")]
-    let config = ClientConfig::builder_with_provider(ring::default_provider().into());
-    let config =
-        config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
-    let config = match has_certificate {
-        true => config
-            .with_client_auth_cert(
-                vec![certificate("cert")],
-                PrivateKeyDer::from_pem_file(ours.path("key")).unwrap(),
-            )
-            .unwrap(),
-        false => config.with_no_client_auth(),
-    };
-    let socket = tokio::net::TcpStream::connect(server.admin()).await.unwrap();
-    let stream = tokio_rustls::TlsConnector::from(Arc::new(config))
-        .connect(server.admin().ip().into(), socket)
-        .await;
-    http::get_on(stream.unwrap(), path, "").await.0
+    http::get_on(ours.connect(server.admin(), has_certificate).await, path, "").await.0
 }
 
 #[tokio::test]

@@ -1,7 +1,17 @@
 //! A certificate authority for one test, and a certificate from it for 127.0.0.1.
 
+use std::net::SocketAddr;
+use std::sync::Arc;
+
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
+use tokio::net::TcpStream;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_rustls::rustls::crypto::ring;
+use tokio_rustls::rustls::pki_types::pem::PemObject;
+use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 pub struct Authority(TempDir);
@@ -27,6 +37,27 @@ impl Authority {
     }
 
     /// Of `ca`, `cert` or `key`.
+    /// Opens a TLS connection that trusts this authority.
+    pub async fn connect(&self, to: SocketAddr, has_certificate: bool) -> TlsStream<TcpStream> {
+        let (certificate, mut roots) = (
+            |name| CertificateDer::from_pem_file(self.path(name)).unwrap(),
+            RootCertStore::empty(),
+        );
+        roots.add(certificate("ca")).unwrap();
+        #[allow(deprecated, reason = "it is the servers' provider")]
+        let config = ClientConfig::builder_with_provider(ring::default_provider().into());
+        let config =
+            config.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+        let key = PrivateKeyDer::from_pem_file(self.path("key")).unwrap();
+        let mut config = match has_certificate {
+            true => config.with_client_auth_cert(vec![certificate("cert")], key).unwrap(),
+            false => config.with_no_client_auth(),
+        };
+        config.alpn_protocols = vec!["http/1.1".into()];
+        let socket = TcpStream::connect(to).await.unwrap();
+        TlsConnector::from(Arc::new(config)).connect(to.ip().into(), socket).await.unwrap()
+    }
+
     pub fn path(&self, name: &str) -> String {
         self.0.path().join(name).display().to_string()
     }

@@ -120,6 +120,19 @@ impl Process {
         url.split_once("://").unwrap().1.parse().unwrap()
     }
 
+    pub fn memcached(&self) -> SocketAddr {
+        let output = self.output();
+        output
+            .split_once("memcached port on ")
+            .unwrap()
+            .1
+            .split(',')
+            .next()
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+
     pub fn output(&self) -> String {
         std::fs::read_to_string(self.output.path()).unwrap()
     }

@@ -40,10 +40,7 @@ pub fn add(stage: &mut Stage<'_>, new: &NewObject) -> Result<Version> {
     let created_ms = created_ms.or(old.map(|old| old.created_ms)).unwrap_or(stage.now_ms);
     let version = old.map_or(Version(0), |old| old.version);
     let new = Object { id, otype, version, created_ms, fields: fields.clone() };
-    let key = |object| memcached::Item::of(Object::borrowed(object)).map(|item| item.key);
-    if old.is_some_and(|old| key(old) != key(&new)) {
-        return Err(Reason::IdTaken.because(format!("id {id} is taken by another key's item")));
-    }
+
     claims::update(stage, id, old, Some(&new))?;
     Ok(if old == Some(&new) { version } else { stage.put_object(new) })
 }

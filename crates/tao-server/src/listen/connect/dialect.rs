@@ -20,6 +20,7 @@ use super::failure;
 use super::receive::{self, Room};
 use crate::access::routes::Route;
 use crate::json;
+use crate::listen::SendTimer;
 use crate::listen::eviction::OpenCall;
 use crate::listen::framed::{self, Reader};
 use crate::listen::metered::{MAX_KEYLESS_BYTES, Requests};
@@ -38,6 +39,8 @@ const MAX_TIMEOUT_MS: u64 = 99_999_999;
 pub struct Dialect {
     content_type: &'static str,
     is_stream: bool,
+    /// Whether the caller may send many requests, and pause between them.
+    has_many_requests: bool,
     /// The method, if its messages are JSON.
     json: Option<MethodDescriptor>,
     is_gzip: bool,
@@ -68,8 +71,10 @@ impl Dialect {
                 return Err(Status::unimplemented(message));
             }
         };
-        let json = json::method(route.path).filter(|_| content_type == json_type);
-        Ok(Self { content_type, is_stream: route.is_stream, json, is_gzip })
+        let method = json::method(route.path);
+        let has_many_requests = method.as_ref().is_some_and(MethodDescriptor::is_client_streaming);
+        let json = method.filter(|_| content_type == json_type);
+        Ok(Self { content_type, is_stream: route.is_stream, has_many_requests, json, is_gzip })
     }
 
     pub fn translate_headers(&self, headers: &mut HeaderMap) -> Result<(), Status> {
@@ -94,7 +99,7 @@ impl Dialect {
         }
         let mut room = Room::new(call);
         let mut message = receive::whole(body, &mut room).await?;
-        if self.is_gzip {
+        if self.is_gzip && !message.is_empty() {
             room.fit(receive::unpacked_len(&message)).await?;
             message = receive::unpack(&message)?;
         }
@@ -107,7 +112,12 @@ impl Dialect {
             None => (Body::new(body), MAX_KEYLESS_BYTES),
         };
         let next = move |(mut reader, dialect): (Reader, Self)| async move {
-            let message = match reader.frame(max_bytes).await? {
+            let frame = reader.frame(max_bytes);
+            let frame = match dialect.has_many_requests {
+                true => frame.await,
+                false => SendTimer::start().bound(0, frame).await.ok_or_else(receive::too_slow)?,
+            };
+            let message = match frame? {
                 None => return Ok(None),
                 Some((PLAIN, message)) => message,
                 Some((COMPRESSED, packed)) if dialect.is_gzip => {

@@ -52,6 +52,10 @@ impl<'a> Room<'a> {
     }
 }
 
+pub fn too_slow() -> Status {
+    to_status(Reason::Expired.because("the request's body arrives too slowly"))
+}
+
 pub async fn whole(mut body: RequestBody, room: &mut Room<'_>) -> Result<Bytes, Status> {
     let declared_bytes = body.size_hint().lower() as usize;
     room.fit(declared_bytes).await?;
@@ -60,8 +64,8 @@ pub async fn whole(mut body: RequestBody, room: &mut Room<'_>) -> Result<Bytes, 
         room.await_caller(true);
         let frame = timer.bound(bytes.len(), body.frame()).await;
         room.await_caller(false);
-        let slow = || to_status(Reason::Expired.because("the request's body arrives too slowly"));
-        let Some(frame) = frame.ok_or_else(slow)? else { return Ok(bytes.into()) };
+
+        let Some(frame) = frame.ok_or_else(too_slow)? else { return Ok(bytes.into()) };
         let data = frame?.into_data().unwrap_or_default();
         room.fit(bytes.len() + data.len()).await?;
         bytes.extend_from_slice(&data);

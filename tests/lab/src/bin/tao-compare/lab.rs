@@ -15,8 +15,18 @@ use crate::valkey::Valkey;
 const SCHEMA: &str = "[objects.bench_node]\n[assocs.bench_link]\n[assocs.bench_other]\n\
                       [assocs.bench_pair]\ninverse = 'bench_paired'";
 
-pub struct Lab {
+/// The servers that tao is compared with.
+#[derive(clap::Args)]
+pub struct Programs {
+    #[arg(long, env = "TAO_TEST_VALKEY", hide = true)]
     valkey: PathBuf,
+
+    #[arg(long, env = "TAO_TEST_MEMCACHED", default_value = "memcached", hide = true)]
+    pub memcached: PathBuf,
+}
+
+pub struct Lab {
+    pub programs: Programs,
     pub mysql_url: String,
     pub mysql_pid: u32,
     pub shrink: u32,
@@ -33,14 +43,14 @@ pub struct Node {
 
 impl Lab {
     pub fn new(
-        valkey: PathBuf,
+        programs: Programs,
         mysql_url: String,
         mysql_pid: u32,
         shrink: u32,
     ) -> anyhow::Result<Self> {
         let schema = NamedTempFile::new()?;
         std::fs::write(&schema, SCHEMA)?;
-        Ok(Self { valkey, mysql_url, mysql_pid, shrink, schema, baseline: None })
+        Ok(Self { programs, mysql_url, mysql_pid, shrink, schema, baseline: None })
     }
 
     pub fn size(&self, full: u64) -> u64 {
@@ -100,7 +110,7 @@ impl Lab {
     }
 
     pub async fn resp(&self, flags: &[&str]) -> anyhow::Result<Resp> {
-        Resp::start(&self.valkey, flags).await
+        Resp::start(&self.programs.valkey, flags).await
     }
 
     pub async fn plain_mysql(

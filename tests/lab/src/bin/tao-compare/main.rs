@@ -19,7 +19,7 @@ use std::path::PathBuf;
 
 use clap::{Parser, ValueEnum};
 
-use crate::lab::Lab;
+use crate::lab::{Lab, Programs};
 use crate::report::Report;
 use crate::scenario::Scenario;
 
@@ -45,8 +45,8 @@ struct Settings {
     #[arg(long)]
     baseline: Option<PathBuf>,
 
-    #[arg(long, env = "TAO_TEST_VALKEY", hide = true)]
-    valkey: PathBuf,
+    #[command(flatten)]
+    programs: Programs,
 
     #[arg(long, env = "TAO_TEST_MYSQL_URL", hide = true)]
     mysql_url: String,
@@ -70,7 +70,7 @@ fn main() -> anyhow::Result<()> {
         if settings.only.is_empty() { Scenario::value_variants() } else { &settings.only };
 
     let mut lab =
-        Lab::new(settings.valkey, settings.mysql_url, settings.mysql_pid, settings.shrink)?;
+        Lab::new(settings.programs, settings.mysql_url, settings.mysql_pid, settings.shrink)?;
     lab.baseline = settings.baseline;
     let mut report = Report::default();
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

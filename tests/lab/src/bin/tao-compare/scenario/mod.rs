@@ -5,6 +5,7 @@ mod commits;
 mod eviction;
 mod import;
 mod latency;
+mod memcached;
 mod memory;
 mod page;
 mod pause;
@@ -30,6 +31,7 @@ pub enum Scenario {
     Mix,
     BareMix,
     Unary,
+    Memcached,
     Latency,
     RoundTrips,
     Writes,
@@ -58,6 +60,7 @@ impl Scenario {
             Self::Pause => pause::run(lab, report),
             Self::ImportCost => import::cost(lab, report).await,
             Self::Unary => reads::unary(lab, report).await,
+            Self::Memcached => memcached::run(lab, report).await,
             Self::Latency => latency::run(lab, report).await,
             Self::Writes => writes::run(lab, report).await,
             Self::Commits => commits::run(lab, report).await,
