@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Callable
 
 import grpc
 
-from . import errors
+from . import errors, features
 from .batcher import Batcher
 from .errors import TaoError
 from .followers import Followers
@@ -18,6 +18,7 @@ class Connection:
 
     def __init__(self, followers: Followers) -> None:
         self._followers, self._is_closed = followers, False
+        self._level = 0
         # A batch is as slow as its slowest operation, so reads do not travel with writes.
         self._reads, self._writes = Batcher(followers), Batcher(followers)
 
@@ -33,6 +34,9 @@ class Connection:
         while True:
             left = attempts.seconds_left()
             try:
+                if self._level < features.NEWEST_LEVEL:
+                    await self._check_level(request, left)
+                    left = attempts.seconds_left()
                 if "/" in name:
                     return await self._unary(name, request, left)
                 outcome = await batcher.submit(message("Operation")(**{name: request}), left)
@@ -49,6 +53,14 @@ class Connection:
                 if name.endswith("/ApplySchema") and error.is_in_doubt and not error.retry_after:
                     raise
                 await self._pause(attempts, error)
+
+    async def _check_level(self, request: Request, timeout: float) -> None:
+        """A cluster's level never falls, so it is asked for only while it seems too low."""
+        level, field = features.level_for(request)
+        if level > self._level:
+            self._level = (await self._unary("RoutingService/GetRoutes", {}, timeout)).feature_level
+        if level > self._level:
+            raise features.not_upgraded(field)
 
     async def _pause(self, attempts: Attempts, error: TaoError) -> None:
         await asyncio.sleep(0 if self._is_closed else attempts.pause_after(error))
