@@ -140,7 +140,7 @@ async fn a_bad_start_ends_with_one_clear_line_and_no_password() {
         (&["tao-leader", ANY_PORT, &db, "--admin", &taken], "give --admin a free HOST:PORT"),
         (
             &["tao-follower", ANY_PORT, "--config", &odd_config],
-            "no setting \"memroy\"; use one of: listen, leader, memory",
+            "no setting \"memroy\"; use one of: listen, leader, memcached, memory",
         ),
         (
             &["tao-follower", ANY_PORT, "--leader=7071"],

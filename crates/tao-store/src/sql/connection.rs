@@ -17,6 +17,10 @@ use super::row::{Cells, Row};
 use super::session::{IS_READ_ONLY, TransactionSql};
 use crate::{Result, StoreError};
 
+/// sqlx keeps a connection's buffer as large as the longest text that it has sent, unless it is told to
+/// shrink it. With every connection of a pool, that can come to tens of MiB.
+const KEPT_BUFFER_BYTES: usize = 512 << 10;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Dialect {
     MySql,
@@ -201,6 +205,7 @@ impl Connection {
                         text.extend((!text.is_empty()).then_some(";"));
                         param::append_mysql(&mut text, sql, params);
                     }
+                    let is_large = text.len() > KEPT_BUFFER_BYTES;
                     let mut results = lent.connection.fetch_many(AssertSqlSafe(text));
                     let mut ended = 0_usize;
                     loop {
@@ -211,6 +216,10 @@ impl Connection {
                             Ok(None) => break,
                             Err(error) => break 'failed (index, error),
                         }
+                    }
+                    drop(results);
+                    if is_large {
+                        sqlx::Connection::shrink_buffers(&mut *lent.connection);
                     }
                 }
                 Pooled::Sqlite(pooled) => {

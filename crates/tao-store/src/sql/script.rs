@@ -19,9 +19,9 @@ use crate::{Result, StoreError};
 /// The most rows in one statement. SQLite limits the depth of a condition to 1,000.
 pub const MAX_ROWS: usize = 512;
 const MAX_PARAMS: usize = 8192;
-/// MySQL's packet limit is 16 MiB or more. A statement may pass this size by its last row, of up
-/// to 2 MiB, and a round trip may pass it by its last statement.
-const MAX_BYTES: usize = 2 << 20;
+/// A statement may pass this size by its last row, of up to 2 MiB, and a round trip may pass it by
+/// its last statement. MySQL would take 16 MiB, but each lane holds several copies of the text.
+const MAX_BYTES: usize = 1 << 20;
 
 /// `T` tells the caller which read a row comes from.
 pub struct Script<'a, T = ()> {
