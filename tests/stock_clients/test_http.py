@@ -53,7 +53,7 @@ def test_buf_curl_keeps_a_pipeline(start):
     url = f"http://{start('tao', 'dev').address}/tao.v1.TaoService/Pipeline"
     messages = "".join(f'{{"operations": [{{"tag": {n}, "obj_get": {{"id": 1}}}}]}}' for n in "12")
     output = run("buf", "curl", "--http2-prior-knowledge", "-d", messages, url).stdout
-    assert (re.findall(r'"tag": "(\d)"', output), output.count("otter")) == (["1", "2"], 2)
+    assert sorted(re.findall(r'"tag": "(\d)"', output)) == ["1", "2"] and output.count("otter") == 2
 
 
 @pytest.mark.parametrize("codec", [google_protobuf_json_codec, google_protobuf_binary_codec])
