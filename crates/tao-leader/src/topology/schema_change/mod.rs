@@ -67,6 +67,7 @@ pub async fn apply(
         let Evolution { schema, barriers: barred, .. } = &evolution;
         // Prepare all tables before saving, so that a locked table leaves the old schema in force.
         for database in placement.databases.iter().filter(|it| it.check_primary().is_ok()) {
+            let _permit = database.limiter.acquire().await;
             database.store.prepare_tables(&old.schema, schema).await.map_err(not_stored)?;
         }
         // A caller that has timed out must not find the schema applied later.
@@ -142,8 +143,9 @@ fn changed_meanwhile() -> Error {
     Reason::VersionMismatch.because("the catalog has changed meanwhile; compare the schemas again")
 }
 
-/// Bypasses the limiter, whose timeout is too short for creating tables.
+/// Takes a permit, but not the limiter's timeout, which is too short for creating tables.
 async fn save(catalog_database: &Database, old: &Catalog, schema: &Schema) -> Result<()> {
+    let _permit = catalog_database.limiter.acquire().await;
     let is_saved = catalog_database.store.save_schema(old, schema).await.map_err(not_stored)?;
     is_saved.then_some(()).ok_or_else(changed_meanwhile)
 }
