@@ -1,10 +1,7 @@
 //! How a memcached item is stored: as an object of a built-in type, whose id is a hash of its key.
 
-use std::sync::LazyLock;
-
 use sha2::{Digest, Sha256};
 
-use crate::schema::{FieldRule, FieldRules, ObjectType};
 use crate::{FieldMap, Fields, Id, Kind, ObjectRef, Otype, Value};
 
 /// No schema can declare a name with a colon.
@@ -24,21 +21,6 @@ pub const FIELDS: [(&str, Kind); 5] = [
     ("key", Kind::Bytes),
     ("value", Kind::Bytes),
 ];
-
-pub(crate) static TYPE: LazyLock<ObjectType> = LazyLock::new(|| {
-    let rule = |kind| FieldRule { kind, default: None, is_unique: false, renamed_from: None };
-    ObjectType {
-        number: OTYPE,
-        name: TYPE_NAME.into(),
-        fields: FieldRules::declare(FIELDS.map(|(name, kind)| (name.into(), rule(kind))).into()),
-        table: None,
-        label: None,
-        expires_after: None,
-        is_dropped: false,
-        is_synced: false,
-        max_staleness: None,
-    }
-});
 
 /// The id of the object that holds a key's item. Stored items depend on it, so it must never change.
 pub fn id_of(key: &[u8]) -> Id {
@@ -119,7 +101,7 @@ mod tests {
         let full =
             Item { key: b"k", value: &value, flags: u32::MAX, cas: 1 << 52, expires_ms: Some(-5) };
         for item in [full, Item::default(), Item { expires_ms: Some(0), ..full }] {
-            let fields = TYPE.encode(item.to_fields()).unwrap();
+            let fields = Fields::encode(item.to_fields());
             assert_eq!(Item::from_fields(fields.as_bytes()), item);
         }
     }

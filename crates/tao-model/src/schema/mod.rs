@@ -54,6 +54,23 @@ static JOB_TYPE: LazyLock<AssocType> = LazyLock::new(|| AssocType {
     max_staleness: None,
 });
 
+/// The type of [`memcached`] items, which every schema has without declaring it.
+static ITEM_TYPE: LazyLock<ObjectType> = LazyLock::new(|| {
+    let rule = |kind| FieldRule { kind, default: None, is_unique: false, renamed_from: None };
+    let fields = memcached::FIELDS.map(|(name, kind)| (name.into(), rule(kind)));
+    ObjectType {
+        number: memcached::OTYPE,
+        name: memcached::TYPE_NAME.into(),
+        fields: FieldRules::declare(fields.into()),
+        table: None,
+        label: None,
+        expires_after: None,
+        is_dropped: false,
+        is_synced: false,
+        max_staleness: None,
+    }
+});
+
 #[derive(Clone, Debug, Default)]
 pub struct Schema {
     source: String,
@@ -232,7 +249,7 @@ impl Schema {
     pub fn object_type(&self, otype: Otype) -> Result<&ObjectType> {
         self.objects
             .get(usize::from(otype.0))
-            .or_else(|| (otype == memcached::OTYPE).then(|| &*memcached::TYPE))
+            .or_else(|| (otype == memcached::OTYPE).then(|| &*ITEM_TYPE))
             .ok_or_else(not_yet_known)
     }
 
@@ -253,8 +270,7 @@ impl Schema {
 
     /// The type that a request names in its field `otype`.
     pub fn object_type_named(&self, name: &str) -> Result<&ObjectType> {
-        let found =
-            self.declared_object_types().chain([&*memcached::TYPE]).find(|t| t.name == name);
+        let found = self.declared_object_types().chain([&*ITEM_TYPE]).find(|t| t.name == name);
         let known = || self.declared_object_types().map(|t| t.name.clone()).collect();
         found.ok_or_else(|| unknown_type("otype", name, known()))
     }

@@ -23,7 +23,7 @@ pub struct FieldRule {
 }
 
 impl FieldRules {
-    pub(crate) fn declare(declared: BTreeMap<String, FieldRule>) -> Self {
+    pub(super) fn declare(declared: BTreeMap<String, FieldRule>) -> Self {
         Self { declared: Some(declared), ..Self::default() }
     }
 
