@@ -16,7 +16,7 @@ use super::request::{self, Command, Mode, Refusal, Request};
 use super::rules::{Change, Outcome};
 use super::shared::Shared;
 use super::socket::{Hangup, Socket};
-use super::stats::VERSION;
+use super::stats::{Stats, VERSION};
 use crate::api::reply_memory;
 
 /// From its first miss on, a `get` reads this many keys at once.
@@ -174,13 +174,8 @@ impl<'a> Session<'a> {
     ) -> Result<(), Failure> {
         let (shared, parts) = (self.shared, self.shared.parts.get()?);
         let (mut keys, now_ms) = (request::words(keys), items::now_ms());
-        let append = |out: &mut Vec<u8>, item: Option<Item<'_>>| match item {
-            Some(item) => {
-                shared.stats.hits.add();
-                reply::append_item(out, item, with_cas);
-            }
-            None => shared.stats.misses.add(),
-        };
+        let append =
+            |out: &mut Vec<u8>, item: Option<Item<'_>>| append(&shared.stats, out, item, with_cas);
         while let Some(key) = keys.next() {
             let Socket { output, account, .. } = &mut self.socket;
             let show = |item: Option<Item<'_>>| {
@@ -194,28 +189,37 @@ impl<'a> Session<'a> {
                     self.socket.account.reserve(entry.map_or(0, |it| it.value.len())).await?;
                 append(&mut self.socket.output, entry.map(|it| it.with_key(key)));
             } else if items::try_get(parts, key, show).flatten().is_none() {
-                let account = self.socket.account.clone();
                 let keys =
                     Vec::from_iter([key].into_iter().chain(keys.by_ref().take(KEYS_AT_ONCE - 1)));
-                let (small, _charge) = Box::pin(items::find_small(parts, &keys, &account)).await?;
-                for (key, small) in keys.into_iter().zip(small) {
-                    let found = match small {
-                        Some(found) => found,
-                        None => {
-                            Box::pin(items::find(parts, key, false, (&account, items::deadline())))
-                                .await?
-                                .0
-                        }
-                    };
-                    append(
-                        &mut self.socket.output,
-                        found.into_live(items::now_ms()).as_ref().map(|it| it.with_key(key)),
-                    );
-                    self.socket.flush_if_full().await?;
-                }
+                Box::pin(self.get_together(&keys, with_cas)).await?;
             }
             self.socket.flush_if_full().await?;
         }
         Ok(())
     }
+
+    /// Reads the small values at once, and each large value when its turn comes.
+    async fn get_together(&mut self, keys: &[&[u8]], with_cas: bool) -> Result<(), Failure> {
+        let (parts, account) = (self.shared.parts.get()?, self.socket.account.clone());
+        let (small, _charge) = items::find_small(parts, keys, &account).await?;
+        for (&key, small) in keys.iter().zip(small) {
+            let found = match small {
+                Some(found) => found,
+                None => items::find(parts, key, false, (&account, items::deadline())).await?.0,
+            };
+            let entry = found.into_live(items::now_ms());
+            let item = entry.as_ref().map(|it| it.with_key(key));
+            append(&self.shared.stats, &mut self.socket.output, item, with_cas);
+            self.socket.flush_if_full().await?;
+        }
+        Ok(())
+    }
+}
+
+/// Counts a key of a `get`, and appends its item if it has one.
+#[inline]
+fn append(stats: &Stats, out: &mut Vec<u8>, item: Option<Item<'_>>, with_cas: bool) {
+    let Some(item) = item else { return stats.misses.add() };
+    stats.hits.add();
+    reply::append_item(out, item, with_cas);
 }

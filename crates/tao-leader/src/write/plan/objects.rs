@@ -82,6 +82,7 @@ pub fn purge_if_expired(stage: &mut Stage<'_>, id: Id, job: AssocKey) -> Result<
     let Some(object) = stage.object(id) else { return Ok(()) };
     let (otype, expiry_ms) = (object.otype, stage.catalog.schema.expiry_ms(object));
     stage.otypes.push(otype);
+    // A type that this leader does not know yet must not pass for one that never expires.
     stage.catalog.schema.object_type(otype)?;
     if expiry_ms.is_some_and(|expiry_ms| expiry_ms <= stage.now_ms) {
         delete(stage, id, None)?;
