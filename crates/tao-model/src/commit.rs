@@ -124,10 +124,12 @@ mod tests {
             (Lockable::Object(Id(7)), LockMode::Shared),
             (Lockable::Assoc(key), LockMode::Exclusive),
             (Lockable::Count(key.list), LockMode::Increment),
+            (Lockable::FarSide(key), LockMode::Shared),
         ];
         let locks =
             Locks { owner: Owner { attempt, since_us: 5, request_id: None }, held: held.into() };
-        let stored = b"\x01\x03\x10uuuuuuuuuuuuuuuu\x05\x00\x03\x00\x07\x00\x01\x07\x02\x09\x02\x02\x07\x02\x01";
+        let stored = b"\x01\x03\x10uuuuuuuuuuuuuuuu\x05\x00\x04\x00\x07\x00\x01\x07\x02\x09\x02\x02\x07\x02\x01\
+            \x03\x07\x02\x09\x00";
         assert_eq!((encode(&locks), decode(stored)), (stored.into(), Ok(locks)));
 
         let fields = Fields::from_encoded(&b"f"[..]);

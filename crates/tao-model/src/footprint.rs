@@ -15,6 +15,8 @@ pub enum Lockable {
     Assoc(AssocKey),
     /// The length of a list.
     Count(ListKey),
+    /// The other side of a pair whose inverse is being filled.
+    FarSide(AssocKey),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -36,7 +38,8 @@ impl Lockable {
     pub fn item(self) -> Item {
         match self {
             Self::Object(id) => Item::Object(id),
-            Self::Assoc(AssocKey { list, .. }) | Self::Count(list) => Item::List(list),
+            Self::Assoc(key) | Self::FarSide(key) => Item::List(key.list),
+            Self::Count(list) => Item::List(list),
         }
     }
 }
@@ -94,11 +97,10 @@ impl Footprint {
     }
 
     /// While an inverse is being filled, a pair may have only its far side, so that side is read too.
-    /// Its list stays locked while an intent is on its way there, which keeps that read from being stale.
+    /// It stays locked while an intent is on its way there, which keeps that read from being stale.
     fn lock_far_side(&mut self, key: AssocKey, mode: LockMode, schema: &Schema) {
         if let Some(far) = schema.sides(key).max().filter(|_| schema.is_filling(key.list.atype)) {
-            self.lock(Lockable::Assoc(far), mode);
-            self.lock(Lockable::Count(far.list), mode);
+            self.lock(Lockable::FarSide(far), mode);
         }
     }
 

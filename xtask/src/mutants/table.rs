@@ -35,7 +35,7 @@ const fn tested(
     Mutant { test: Some(test), ..simulated(name, file, edit) }
 }
 
-pub const MUTANTS: [Mutant; 30] = [
+pub const MUTANTS: [Mutant; 31] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
         "version-of-a-fetch",
@@ -163,6 +163,12 @@ pub const MUTANTS: [Mutant; 30] = [
         "tao-leader/src/write/plan/participant.rs",
         ["applied.holds_lists && is_list(what)", "false"],
         (LEADER, "p9_a_list_stays_locked"),
+    ),
+    tested(
+        "held-far-sides",
+        "tao-leader/src/write/plan/participant.rs",
+        ["Lockable::Count(_) | Lockable::FarSide(_)", "Lockable::Count(_)"],
+        (LEADER, "p6_a_pair_that_is_being_filled"),
     ),
     tested(
         "typed-ends",

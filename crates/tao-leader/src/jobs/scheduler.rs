@@ -60,7 +60,7 @@ pub async fn run(
 
 impl Scheduler {
     fn has_primary(&self, shard: Shard) -> bool {
-        self.worker.databases.of(shard).check_primary().is_ok()
+        self.worker.databases.is_nearest_primary(shard)
     }
 
     fn follow_schema(&mut self) {

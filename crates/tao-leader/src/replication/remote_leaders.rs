@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_model::{Address, Result};
+use tao_model::{Address, Catalog, FeatureLevel, Result};
 use tao_proto::peer;
 use tao_rpc::{Health, Peer, PeerRole};
 use tao_server::Membership;
@@ -30,8 +30,10 @@ impl RemoteLeaders {
 
     /// Connects to the leaders that the current layout names, and drops all others.
     pub fn follow_layout(&mut self) {
-        let layout = &self.databases.placement().catalog.layout;
-        let is_needed = layout.databases.iter().any(|plan| plan.is_replicated());
+        let Catalog { layout, level, .. } = &*self.databases.placement().catalog;
+        // Without replicas, only commits are relayed.
+        let is_needed = *level >= FeatureLevel::COMMITS
+            || layout.databases.iter().any(|plan| plan.is_replicated());
         let me = self.membership.address.as_ref();
         let is_mine = |leaders: &[Address]| me.is_some_and(|me| leaders.contains(me));
         let others = layout.regions.iter().filter(|region| is_needed && !is_mine(&region.leaders));

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use arc_swap::{ArcSwap, Guard};
-use tao_model::{Mark, Result, Shard, Sharding};
+use tao_model::{FeatureLevel, Mark, Result, Shard, Sharding};
 use tao_proto::peer;
 use tao_proto::peer::{call, relay, reply};
 use tao_rpc::{Deadline, Peer};
@@ -53,13 +53,23 @@ impl Databases {
 
     /// Among the remote leaders that have the database's newest primary, the one that owns `shard`.
     pub fn remote_primary(&self, database: &Arc<Database>, shard: Shard) -> Option<RemotePrimary> {
+        let is_replicated = database.status.lock().is_replicated;
+        self.remote_primary_among(database, shard, |_| is_replicated)
+    }
+
+    fn remote_primary_among(
+        &self,
+        database: &Arc<Database>,
+        shard: Shard,
+        is_candidate: impl Fn(&Peer) -> bool,
+    ) -> Option<RemotePrimary> {
         let (placement, known) = (self.placement(), *database.status.lock());
         let is_newest = |primacy: &peer::Primacy| {
             primacy.database == placement.name(database) && term_of(primacy) >= known.newest_term()
         };
         let leaders = self.remote_leaders.load();
         let candidates = leaders.iter().filter(|leader| {
-            known.is_replicated
+            is_candidate(leader)
                 && leader.calls.is_up()
                 && leader.pong.load().primaries.iter().any(is_newest)
         });
@@ -70,6 +80,24 @@ impl Databases {
     /// Fails if the shard cannot be written anywhere.
     pub fn primary_of_shard(&self, shard: Shard) -> Result<Primary> {
         self.primary_of(&self.of(shard), shard)
+    }
+
+    /// Where commits and jobs run. A leader whose region has no copy of the database can write to
+    /// the primary itself, but its transactions hold their shards for several long round trips. So
+    /// it leaves that work to a leader beside the primary while there is one.
+    pub fn nearest_primary(&self, shard: Shard) -> Result<Primary> {
+        let (placement, database) = (self.placement(), self.of(shard));
+        let beside = placement
+            .leaders_beside_copy(shard)
+            .filter(|_| placement.catalog.level >= FeatureLevel::COMMITS)
+            .and_then(|them| {
+                self.remote_primary_among(&database, shard, |it| them.contains(&it.address))
+            });
+        beside.map_or_else(|| self.primary_of(&database, shard), |it| Ok(Primary::Remote(it)))
+    }
+
+    pub fn is_nearest_primary(&self, shard: Shard) -> bool {
+        matches!(self.nearest_primary(shard), Ok(Primary::Here))
     }
 
     /// If the primary is in another region, `shard` decides which of that region's leaders is used.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use tao_model::{Catalog, Shard};
+use tao_model::{Address, Catalog, Shard};
 use tao_proto::{peer, v1};
 use tao_store::{Store, StoreError};
 use tokio::sync::watch;
@@ -16,6 +16,8 @@ pub struct Placement {
     pub catalog: Arc<Catalog>,
     /// In the order of the catalog's layout.
     pub databases: Vec<Arc<Database>>,
+    /// This leader's address in the cluster file.
+    address: Option<Address>,
 }
 
 /// Opens the databases that a catalog names.
@@ -37,6 +39,15 @@ impl Placement {
 
     pub fn holds(&self, database: &Arc<Database>, shard: Shard) -> bool {
         Arc::ptr_eq(self.of(shard), database)
+    }
+
+    /// If this region uses another region's copy of the shard's database, that region's leaders.
+    pub fn leaders_beside_copy(&self, shard: Shard) -> Option<&[Address]> {
+        let layout = &self.catalog.layout;
+        let mine = layout.region_of(self.address.as_ref()?)?;
+        let copy = layout.databases.get(layout.database_of(shard))?.copy_for(Some(mine));
+        let theirs = layout.regions.iter().find(|region| region.name == copy.region)?;
+        (theirs.name != mine.name).then_some(&theirs.wan_leaders)
     }
 
     /// The database's name in the cluster file, or an empty string if there is no file.
@@ -141,6 +152,7 @@ impl Opener {
             first.limiter.set_cap(first.natural_cap());
             databases.push(Arc::clone(first));
         }
-        Ok(Placement { catalog: Arc::new(catalog), databases })
+        let address = self.options.membership.address.clone();
+        Ok(Placement { catalog: Arc::new(catalog), databases, address })
     }
 }

@@ -189,7 +189,7 @@ impl Router {
             let deciding = self.databases.of(proposal.owner.attempt.home);
             let is_near = |shard| self.databases.placement().holds(&deciding, shard);
             if !proposal.footprint.shards(catalog).into_iter().all(is_near)
-                || deciding.check_primary().is_err()
+                || !self.databases.is_nearest_primary(proposal.owner.attempt.home)
             {
                 return Ok(coordinator::start(&self.executor, proposal, None, deadline));
             }

@@ -1,7 +1,6 @@
 //! Schemas that change while their types have data.
 
 use std::cell::Cell;
-use std::time::Instant;
 
 use tao_client::{DeleteAssoc, Fields, Patch, Reason, UpdateAssoc, Value};
 
@@ -132,13 +131,8 @@ async fn p6_an_inverse_is_filled_under_writes_and_no_call_fails(backend: Backend
                 ..Default::default()
             };
             stars += 1;
-            // These writes lock each other's lists, so on a slow machine they queue up.
-            let (mut request, started) = (tonic::Request::new(update), Instant::now());
-            request.set_timeout(crate::harness::LONG_TIMEOUT);
-            let updated = stock.stub().assoc_update(request).await.unwrap().into_inner();
-            assert_eq!(updated.incremented["stars"], stars);
-            let pause = Duration::from_millis(rand::random_range(0..400));
-            tokio::time::sleep(pause + started.elapsed()).await;
+            assert_eq!(stock.ok(update).await.incremented["stars"], stars);
+            tokio::time::sleep(Duration::from_millis(rand::random_range(0..400))).await;
         }
     };
     let change = async {

@@ -131,6 +131,17 @@ async fn mysql_a_new_field_waits_for_a_long_query_and_fails_no_write() {
     tokio::join!(write_elsewhere(&client), write_places);
     until_logged(&apply, "waiting: the database is busy: table order cannot be altered").await;
     assert_eq!(client.schema().await.version, 1);
+    // An idle leader's own polls are too brief to fill ten samples in a row.
+    let is_counted = async || {
+        for _ in 0..10 {
+            if pair.leader_client().report().await.databases[0].running_queries == 0 {
+                return false;
+            }
+            sleep(Duration::from_millis(10)).await;
+        }
+        true
+    };
+    eventually("the waiting ALTER counts against the cap on queries", is_counted).await;
 
     analyst.run("COMMIT").await;
     assert_eq!(apply.exit_code().await, Some(0), "{}", apply.output());

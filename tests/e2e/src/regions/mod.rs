@@ -1,5 +1,6 @@
 //! Two regions on real MySQL replication. Each test starts four servers, so it takes several steps.
 
+mod far_copy;
 mod moves;
 mod promotion;
 mod replicas;

@@ -42,9 +42,13 @@ impl Executor {
         self.run_parts(shards, Deadline::NONE, phase).await.map(drop)
     }
 
-    /// Waits for the writes that are queued for a shard, by queueing a task that changes nothing.
+    /// Waits for the writes that this leader has queued for a shard, by queueing a task that changes nothing.
     pub async fn wait_for_queued(&self, shard: Shard) -> Result<()> {
-        self.release(Attempt { home: shard, id: Uuid::nil() }, vec![shard]).await
+        let nothing = Phase::Release(Attempt { home: shard, id: Uuid::nil() }, vec![shard]);
+        if let Outcome::Blocked(_) = self.run_here(nothing, Deadline::NONE)?.await?.outcome {
+            return Err(Error::from(&tao_store::StoreError::Moving(vec![shard])));
+        }
+        Ok(())
     }
 
     pub async fn flush(&self, routes: &[Route]) -> Result<Vec<Update>> {

@@ -44,7 +44,7 @@ impl Executed {
 impl Executor {
     pub fn run(&self, phase: Phase, deadline: Deadline) -> Result<Executing> {
         let (home, shards) = phase.shards(&self.databases.placement().catalog);
-        let Primary::Remote(remote) = self.databases.primary_of_shard(home)? else {
+        let Primary::Remote(remote) = self.databases.nearest_primary(home)? else {
             return self.run_here(phase, deadline);
         };
         let changelog = Arc::clone(&self.changelog);

@@ -131,7 +131,7 @@ impl Collector<'_> {
         if self.has(what.item().id()) {
             match what {
                 Lockable::Object(id) => self.needs.objects.insert(id),
-                Lockable::Assoc(key) => self.needs.assocs.insert(key),
+                Lockable::Assoc(key) | Lockable::FarSide(key) => self.needs.assocs.insert(key),
                 Lockable::Count(list) => self.needs.counts.insert(list),
             };
         }

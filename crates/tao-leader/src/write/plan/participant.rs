@@ -47,7 +47,7 @@ pub fn prepare(
                 };
                 (id, Object { fields, ..*object })
             })),
-            Lockable::Assoc(key) => {
+            Lockable::Assoc(key) | Lockable::FarSide(key) => {
                 found.assocs.extend(rows.assocs.get(&key).map(|it| (key, it.clone())))
             }
             Lockable::Count(list) => {
@@ -71,7 +71,9 @@ pub fn field_bytes(
             Lockable::Object(id) if *mode != LockMode::Shared => {
                 workspace.rows.objects.get(id).map(|it| &it.fields)
             }
-            Lockable::Assoc(key) => workspace.rows.assocs.get(key).map(|it| &it.fields),
+            Lockable::Assoc(key) | Lockable::FarSide(key) => {
+                workspace.rows.assocs.get(key).map(|it| &it.fields)
+            }
             Lockable::Object(_) | Lockable::Count(_) => None,
         };
         if let Some(sum) = bytes.get_mut(&workspace.catalog.shard(what.item().id())) {
@@ -84,7 +86,8 @@ pub fn field_bytes(
 /// Applies what is left of a part. Each shard applies its writes once, and only under their locks.
 pub fn apply(workspace: &mut Workspace<'_>, attempt: Attempt, part: &Decision) -> Outcome {
     let (catalog, is_here) = (workspace.catalog, |shard| part.shards.contains(&shard));
-    let is_list = |what: &Lockable| matches!(what, Lockable::Count(_));
+    // What an intent changes when it lands.
+    let is_list = |what: &Lockable| matches!(what, Lockable::Count(_) | Lockable::FarSide(_));
     // A repeated part waits for these routes too, since the first one's intents may be on their way.
     let takes_intents = |route: &&Route| {
         is_here(route.from) && (!is_here(route.to) || workspace.has_intents_under_way(**route))
@@ -118,7 +121,7 @@ pub fn apply(workspace: &mut Workspace<'_>, attempt: Attempt, part: &Decision) -
             applied.stalled.push(batch.route);
         }
     }
-    // A condition on a list's length must not be judged while a committed side is on its way to it.
+    // A list's length or a far side must not be read while a committed side is on its way there.
     let is_awaited = |route: &Route| {
         is_here(route.to) && (!is_here(route.from) || far_sides.contains_key(route))
     };

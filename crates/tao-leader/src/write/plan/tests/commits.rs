@@ -386,6 +386,40 @@ fn p9_a_list_stays_locked_until_the_side_on_its_way_has_landed() {
 }
 
 #[test]
+fn p6_a_pair_that_is_being_filled_locks_only_its_own_far_side_until_that_has_landed() {
+    let source = SCHEMA.replace("[assocs.saw]", "[assocs.saw]\ninverse = 'seen_by'");
+    let filling =
+        Catalog { schema: catalog().schema.evolve_live(&source).unwrap().schema, ..catalog() };
+    let propose =
+        |mutation| Proposal::new((Write::of(mutation).into(), 0), 1, &filling, 0).unwrap();
+    let mut world = World::new();
+    world.0.catalog = Box::leak(Box::new(filling.clone()));
+    let prepare = |world: &mut World, proposal: &mut Proposal| {
+        let Outcome::Prepared(prepared) =
+            world.phase(proposal.prepare(&[Shard(600)], &filling)).outcome
+        else {
+            return false;
+        };
+        proposal.prepared.merge(prepared);
+        true
+    };
+    // An earlier intent has stalled, so the deletion of the far side must wait behind it.
+    plan_task(&mut world.0, &Default::default(), &one(add(1, "likes", 600, None)));
+    let mut unsee = propose(delete(600, "saw", 1));
+    assert!(prepare(&mut world, &mut unsee));
+    assert!(prepare(&mut world, &mut propose(add(600, "saw", 2, None))));
+    world.decide(&unsee);
+    assert_eq!(world.apply(&unsee), "holds lists");
+    let again = || propose(Mutation::ReconcilePair { key: key(600, "saw", 1) });
+    let mut early = again();
+    assert!(!prepare(&mut world, &mut early));
+    for done in [unsee, early] {
+        world.phase(Phase::Release(done.owner.attempt, vec![Shard(600)]));
+    }
+    assert!(prepare(&mut world, &mut again()));
+}
+
+#[test]
 fn a_type_that_gets_a_unique_field_takes_no_write_under_an_older_schema() {
     let otype = catalog().schema.object_type_named("post").unwrap().number;
     let schema_barriers = [(tao_model::schema::Type::Object(otype).barrier_key(), 2)].into();
