@@ -161,7 +161,7 @@ pub const MUTANTS: [Mutant; 31] = [
     tested(
         "held-lists",
         "tao-leader/src/write/plan/participant.rs",
-        ["applied.holds_lists && is_list(what)", "false"],
+        ["applied.holds_lists && awaits_intents(what)", "false"],
         (LEADER, "p9_a_list_stays_locked"),
     ),
     tested(

@@ -1,6 +1,6 @@
 //! Accepts the calls that leaders of other regions relay here, for databases whose primary is here.
 //!
-//! If the primary is no longer here, the call is refused. It is never relayed a second time.
+//! If the primary is no longer here, the call is refused. It is never passed on as a whole.
 
 use std::sync::Arc;
 

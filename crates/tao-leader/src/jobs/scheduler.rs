@@ -1,10 +1,10 @@
-//! Visits each list of jobs when it is due, on the shards whose primary is in this region.
+//! Visits each list of jobs when it is due, on the shards whose primary no leader is nearer to.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tao_model::{Address, JobKind, ListKey, Result, Shard};
+use tao_model::{Address, JobKind, ListKey, Result};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
@@ -59,10 +59,6 @@ pub async fn run(
 }
 
 impl Scheduler {
-    fn has_primary(&self, shard: Shard) -> bool {
-        self.worker.databases.is_nearest_primary(shard)
-    }
-
     fn follow_schema(&mut self) {
         let (catalog, agenda) = (self.worker.catalog(), &self.worker.changelog.feed.agenda);
         if std::mem::replace(&mut self.schema_version, catalog.schema_version())
@@ -85,7 +81,12 @@ impl Scheduler {
     /// Asks the databases which lists of jobs the shards have whose changes were not all seen.
     fn discover(&mut self) {
         let (catalog, mut by_database) = (self.worker.catalog(), BTreeMap::<_, Vec<_>>::new());
-        for shard in self.worker.changelog.feed.agenda.take_unknown(|shard| self.has_primary(shard))
+        for shard in self
+            .worker
+            .changelog
+            .feed
+            .agenda
+            .take_unknown(|shard| self.worker.databases.is_nearest_primary(shard))
         {
             by_database.entry(catalog.layout.database_of(shard)).or_default().push(shard);
         }
@@ -118,7 +119,7 @@ impl Scheduler {
             (worker.now_ms(), worker.databases.sharding(), LONGEST_SLEEP_MS);
         for (due_ms, list) in worker.changelog.feed.agenda.waiting() {
             let (shard, mut left_ms) = (sharding.shard(list.id1), due_ms.saturating_sub(now_ms));
-            if left_ms < idle_ms && self.has_primary(shard) {
+            if left_ms < idle_ms && worker.databases.is_nearest_primary(shard) {
                 left_ms = left_ms.saturating_add(worker.delay_ms(shard));
                 if left_ms <= 0 {
                     due.push((left_ms, list))

@@ -108,12 +108,14 @@ impl Worker {
 
     /// Whether this leader should take a job's next step now.
     pub fn is_my_turn(&self, job: &Job) -> bool {
+        let shard = self.databases.sharding().shard(job.key.list.id1);
         let delay_ms = match job.progress().runner {
-            0 => self.delay_ms(self.databases.sharding().shard(job.key.list.id1)),
+            0 => self.delay_ms(shard),
             runner if runner == self.runner => 0,
             _ => TAKEOVER_MS,
         };
         job.due_ms.saturating_add(delay_ms) <= self.now_ms()
+            && self.databases.is_nearest_primary(shard)
     }
 
     /// Reads a page from the database, past the cache.

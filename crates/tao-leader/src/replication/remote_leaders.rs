@@ -31,7 +31,7 @@ impl RemoteLeaders {
     /// Connects to the leaders that the current layout names, and drops all others.
     pub fn follow_layout(&mut self) {
         let Catalog { layout, level, .. } = &*self.databases.placement().catalog;
-        // Without replicas, only commits are relayed.
+        // Once the cluster has commits, they are relayed even if no database has a replica.
         let is_needed = *level >= FeatureLevel::COMMITS
             || layout.databases.iter().any(|plan| plan.is_replicated());
         let me = self.membership.address.as_ref();

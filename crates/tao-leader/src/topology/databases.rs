@@ -51,29 +51,27 @@ impl Databases {
         Arc::clone(self.placement().of(shard))
     }
 
-    /// Among the remote leaders that have the database's newest primary, the one that owns `shard`.
+    /// The remote leader to which calls for a replicated database are relayed.
     pub fn remote_primary(&self, database: &Arc<Database>, shard: Shard) -> Option<RemotePrimary> {
         let is_replicated = database.status.lock().is_replicated;
-        self.remote_primary_among(database, shard, |_| is_replicated)
+        is_replicated.then(|| self.best_remote(database, shard))?
     }
 
-    fn remote_primary_among(
-        &self,
-        database: &Arc<Database>,
-        shard: Shard,
-        is_candidate: impl Fn(&Peer) -> bool,
-    ) -> Option<RemotePrimary> {
+    /// Among the remote leaders that have the database's newest primary, the one that owns `shard`.
+    /// Leaders in the primary's own region come first.
+    fn best_remote(&self, database: &Arc<Database>, shard: Shard) -> Option<RemotePrimary> {
         let (placement, known) = (self.placement(), *database.status.lock());
         let is_newest = |primacy: &peer::Primacy| {
             primacy.database == placement.name(database) && term_of(primacy) >= known.newest_term()
         };
         let leaders = self.remote_leaders.load();
         let candidates = leaders.iter().filter(|leader| {
-            is_candidate(leader)
-                && leader.calls.is_up()
-                && leader.pong.load().primaries.iter().any(is_newest)
+            leader.calls.is_up() && leader.pong.load().primaries.iter().any(is_newest)
         });
-        let leader = Arc::clone(candidates.max_by_key(|leader| leader.address.claim(shard))?);
+        let rank = |leader: &&Arc<Peer>| {
+            (placement.is_beside(&leader.address, database), leader.address.claim(shard))
+        };
+        let leader = Arc::clone(candidates.max_by_key(rank)?);
         Some(RemotePrimary { leader, database: Arc::clone(database) })
     }
 
@@ -82,20 +80,23 @@ impl Databases {
         self.primary_of(&self.of(shard), shard)
     }
 
-    /// Where commits and jobs run. A leader whose region has no copy of the database can write to
-    /// the primary itself, but its transactions hold their shards for several long round trips. So
-    /// it leaves that work to a leader beside the primary while there is one.
+    /// Finds the leader that should run a shard's commits and jobs. A leader whose region has no copy
+    /// of the database can write to the primary itself, but its transactions hold their shards for
+    /// several long round trips. So it leaves that work to a leader beside the primary, if one is up.
     pub fn nearest_primary(&self, shard: Shard) -> Result<Primary> {
-        let (placement, database) = (self.placement(), self.of(shard));
-        let beside = placement
-            .leaders_beside_copy(shard)
-            .filter(|_| placement.catalog.level >= FeatureLevel::COMMITS)
-            .and_then(|them| {
-                self.remote_primary_among(&database, shard, |it| them.contains(&it.address))
-            });
-        beside.map_or_else(|| self.primary_of(&database, shard), |it| Ok(Primary::Remote(it)))
+        let placement = self.placement();
+        let database = placement.of(shard);
+        if placement.catalog.level >= FeatureLevel::COMMITS
+            && placement.is_far_from(database)
+            && let Some(remote) = self.best_remote(database, shard)
+            && placement.is_beside(&remote.leader.address, database)
+        {
+            return Ok(Primary::Remote(remote));
+        }
+        self.primary_of(database, shard)
     }
 
+    /// Whether this leader should run the shard's commits and jobs.
     pub fn is_nearest_primary(&self, shard: Shard) -> bool {
         matches!(self.nearest_primary(shard), Ok(Primary::Here))
     }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use tao_model::layout::{DatabasePlan, Region};
 use tao_model::{Address, Catalog, Shard};
 use tao_proto::{peer, v1};
 use tao_store::{Store, StoreError};
@@ -41,19 +42,30 @@ impl Placement {
         Arc::ptr_eq(self.of(shard), database)
     }
 
-    /// If this region uses another region's copy of the shard's database, that region's leaders.
-    pub fn leaders_beside_copy(&self, shard: Shard) -> Option<&[Address]> {
-        let layout = &self.catalog.layout;
-        let mine = layout.region_of(self.address.as_ref()?)?;
-        let copy = layout.databases.get(layout.database_of(shard))?.copy_for(Some(mine));
-        let theirs = layout.regions.iter().find(|region| region.name == copy.region)?;
-        (theirs.name != mine.name).then_some(&theirs.wan_leaders)
+    /// Whether this leader's region has no copy of the database.
+    pub fn is_far_from(&self, database: &Arc<Database>) -> bool {
+        let mine = self.address.as_ref().and_then(|me| self.catalog.layout.region_of(me));
+        mine.is_some_and(|region| !self.has_copy(region, database))
+    }
+
+    /// Whether a leader of another region has a copy of the database in its own region.
+    pub fn is_beside(&self, leader: &Address, database: &Arc<Database>) -> bool {
+        let mut regions = self.catalog.layout.regions.iter();
+        regions.any(|region| region.wan_leaders.contains(leader) && self.has_copy(region, database))
+    }
+
+    fn has_copy(&self, region: &Region, database: &Arc<Database>) -> bool {
+        self.plan(database).is_some_and(|plan| plan.copy_for(Some(region)).region == region.name)
+    }
+
+    fn plan(&self, database: &Arc<Database>) -> Option<&DatabasePlan> {
+        let mut plans = self.catalog.layout.databases.iter().zip(&self.databases);
+        plans.find(|(_, found)| Arc::ptr_eq(found, database)).map(|(plan, _)| plan)
     }
 
     /// The database's name in the cluster file, or an empty string if there is no file.
     pub fn name(&self, database: &Arc<Database>) -> &str {
-        let mut plans = self.catalog.layout.databases.iter().zip(&self.databases);
-        plans.find(|(_, found)| Arc::ptr_eq(found, database)).map_or("", |(plan, _)| &plan.name)
+        self.plan(database).map_or("", |plan| &plan.name)
     }
 
     /// How messages refer to a database.

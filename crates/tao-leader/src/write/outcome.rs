@@ -56,6 +56,8 @@ pub enum Obstacle {
     IdTaken,
     /// The task's shards are not in one database any more.
     Moved,
+    /// The deciding leader does not have the write's schema yet.
+    Outdated,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -63,7 +65,7 @@ pub struct Applied {
     pub versions: Versions,
     /// The routes on which the decision's intents must wait for earlier ones.
     pub stalled: Vec<Route>,
-    /// Whether the part keeps its lists locked, because far sides have yet to land in them.
+    /// Whether the part keeps its locks on lists and far sides, because intents have yet to land there.
     pub holds_lists: bool,
     /// Whether the part's locks are gone although it has no record of being applied.
     pub is_lost: bool,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 use prost::Message;
-use tao_model::{AssocKey, Catalog, Error, Id, Mutation, Result, Shard, Write};
+use tao_model::{AssocKey, Catalog, Error, Id, Mutation, Result, Write};
 use tao_proto::peer::{relay, reply};
 use tao_proto::v1::outcome::Reply;
 use tao_proto::{updates_within, v1, write};
@@ -72,28 +72,31 @@ impl Router {
         let spare = (operation.encoded_len() <= MAX_REPEATED_BYTES).then(|| operation.clone());
         let (writing, router) = (self.write_once(operation, deadline)?, self.clone());
         Ok(Box::pin(async move {
-            let acknowledged = writing.await?;
-            let Reply::Error(error) = &acknowledged.reply else { return Ok(acknowledged) };
-            let needed = error.metadata.get(NEEDED_SCHEMA).and_then(|it| it.parse().ok());
-            match needed.zip(spare) {
-                Some((version, operation)) if router.wait_for_schema(version, deadline).await => {
-                    router.write_once(operation, deadline)?.await
-                }
-                _ => Ok(acknowledged),
+            let (mut acknowledged, mut give_up) = (writing.await?, None);
+            // A leader in another region may get the schema later than this one, so once is not enough.
+            while let Reply::Error(error) = &acknowledged.reply
+                && let Some(version) =
+                    error.metadata.get(NEEDED_SCHEMA).and_then(|it| it.parse().ok())
+                && let Some(operation) = &spare
+                && let give_up =
+                    *give_up.get_or_insert(deadline.earlier(Deadline::after(SCHEMA_WAIT)))
+                && router.wait_for_schema(version, give_up).await
+            {
+                acknowledged = router.write_once(operation.clone(), deadline)?.await?;
             }
+            Ok(acknowledged)
         }))
     }
 
-    /// Returns false if the schema does not arrive in time.
+    /// Pauses at least once. Returns false if the schema does not arrive in time.
     async fn wait_for_schema(&self, version: u64, deadline: Deadline) -> bool {
-        let deadline = deadline.earlier(Deadline::after(SCHEMA_WAIT));
-        while self.databases.placement().catalog.schema_version() < version {
-            if deadline.has_passed() {
-                return false;
-            }
+        while !deadline.has_passed() {
             tokio::time::sleep(SCHEMA_POLL).await;
+            if self.databases.placement().catalog.schema_version() >= version {
+                return true;
+            }
         }
-        true
+        false
     }
 
     /// Makes a job's write, which was planned under `catalog`. Its home's primary must be here.
@@ -105,8 +108,13 @@ impl Router {
     }
 
     fn write_once(&self, operation: v1::Operation, deadline: Deadline) -> Result<Writing> {
-        // If every primary is here, the write cannot be relayed, so skip cloning the request.
-        if self.databases.placement().databases.iter().all(|it| it.check_primary().is_ok()) {
+        let placement = self.databases.placement();
+        // If every primary is in this region, nothing is relayed, so skip cloning the request.
+        if placement
+            .databases
+            .iter()
+            .all(|it| it.check_primary().is_ok() && !placement.is_far_from(it))
+        {
             return self.write_here(operation, deadline);
         }
         self.route(self.parse(operation.clone())?, relay::Kind::Write(operation), deadline)
@@ -150,15 +158,19 @@ impl Router {
     /// `call` is the form in which the write travels if its primary is in another region.
     fn route(&self, parsed: Parsed, call: relay::Kind, deadline: Deadline) -> Result<Writing> {
         let Parsed { write, catalog, .. } = &parsed;
-        let Primary::Remote(remote) =
-            self.databases.primary_of_shard(catalog.shard(write.home(&catalog.schema)))?
-        else {
+        let (home, is_plain) =
+            (catalog.shard(write.home(&catalog.schema)), task::is_plain(write, catalog));
+        let primary = if is_plain {
+            self.databases.primary_of_shard(home)
+        } else {
+            self.databases.nearest_primary(home)
+        };
+        let Primary::Remote(remote) = primary? else {
             return self.submit(parsed, deadline);
         };
         let shards = tao_model::Footprint::of(write, &catalog.schema).shards(catalog);
         // From here, such a commit crosses regions once. From its home, it would come back twice.
-        let is_here = |shard: &Shard| self.databases.of(*shard).check_primary().is_ok();
-        if !task::is_plain(write, catalog) && shards.iter().any(is_here) {
+        if !is_plain && shards.iter().any(|shard| self.databases.is_nearest_primary(*shard)) {
             return self.submit(parsed, deadline);
         }
         let changelog = Arc::clone(&self.changelog);

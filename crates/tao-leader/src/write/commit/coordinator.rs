@@ -123,6 +123,8 @@ impl Coordinator {
             if let Some(obstacle) = obstacle {
                 if self.deadline.has_passed() {
                     return Err(Error::expired());
+                } else if give_up.has_passed() && matches!(obstacle, Obstacle::Outdated) {
+                    return Err(Error::from(&tao_store::StoreError::Outdated));
                 } else if give_up.has_passed() {
                     return Err(Cause::DatabaseBusy
                         .because("other commits keep the write's items locked; retry"));
@@ -250,7 +252,7 @@ impl Coordinator {
                         .because(format!("earlier inverses are still on their way; retry: {error}"))
                 });
             }
-            Obstacle::Unprepared | Obstacle::Moved => return Ok(()),
+            Obstacle::Unprepared | Obstacle::Moved | Obstacle::Outdated => return Ok(()),
             Obstacle::Replan(claims) => {
                 tracing::debug!(name: Event::CommitReplanned.into_str(), "a write needs more locks");
                 self.claims = claims;

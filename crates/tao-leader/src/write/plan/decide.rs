@@ -99,7 +99,7 @@ fn admit(
         return Err(Cause::Timeout.because(message).into());
     }
     if workspace.catalog.schema_version() < proposal.schema_version {
-        return Err(tao_model::Error::from(&tao_store::StoreError::Outdated).into());
+        return Err(Obstacle::Outdated.into());
     }
     if !others.iter().all(|shard| prepared.positions.contains_key(shard)) {
         return Err(Obstacle::Unprepared.into());

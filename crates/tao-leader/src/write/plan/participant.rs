@@ -86,8 +86,9 @@ pub fn field_bytes(
 /// Applies what is left of a part. Each shard applies its writes once, and only under their locks.
 pub fn apply(workspace: &mut Workspace<'_>, attempt: Attempt, part: &Decision) -> Outcome {
     let (catalog, is_here) = (workspace.catalog, |shard| part.shards.contains(&shard));
-    // What an intent changes when it lands.
-    let is_list = |what: &Lockable| matches!(what, Lockable::Count(_) | Lockable::FarSide(_));
+    // These locks may outlive the part, because they cover what an intent has yet to change.
+    let awaits_intents =
+        |what: &Lockable| matches!(what, Lockable::Count(_) | Lockable::FarSide(_));
     // A repeated part waits for these routes too, since the first one's intents may be on their way.
     let takes_intents = |route: &&Route| {
         is_here(route.from) && (!is_here(route.to) || workspace.has_intents_under_way(**route))
@@ -98,7 +99,7 @@ pub fn apply(workspace: &mut Workspace<'_>, attempt: Attempt, part: &Decision) -
     for &shard in &part.shards {
         let mut writes = part.writes.iter().filter(|(at, _)| *at == shard).peekable();
         let held = workspace.rows.locks.get(&(shard, attempt.id));
-        let has_locks = held.is_some_and(|locks| !locks.held.keys().all(is_list));
+        let has_locks = held.is_some_and(|locks| !locks.held.keys().all(awaits_intents));
         if let Some(versions) = receipts::part(workspace, attempt, shard) {
             applied.versions.0.extend(versions.0);
         } else if writes.peek().is_some() && !has_locks {
@@ -126,7 +127,9 @@ pub fn apply(workspace: &mut Workspace<'_>, attempt: Attempt, part: &Decision) -
         is_here(route.to) && (!is_here(route.from) || far_sides.contains_key(route))
     };
     applied.holds_lists = !applied.stalled.is_empty() || part.routes.iter().any(is_awaited);
-    locks::release(workspace, attempt, &part.shards, |what| applied.holds_lists && is_list(what));
+    locks::release(workspace, attempt, &part.shards, |what| {
+        applied.holds_lists && awaits_intents(what)
+    });
     for (route, sides) in far_sides {
         workspace.send(route, sides, part.commit);
     }

@@ -420,6 +420,12 @@ fn p6_a_pair_that_is_being_filled_locks_only_its_own_far_side_until_that_has_lan
 }
 
 #[test]
+fn a_commit_waits_for_a_deciding_leader_that_lacks_its_schema() {
+    let newer = Proposal { schema_version: 2, ..writes(&[user(1), user(2)]) };
+    assert_eq!(World::new().decide(&newer), "Outdated");
+}
+
+#[test]
 fn a_type_that_gets_a_unique_field_takes_no_write_under_an_older_schema() {
     let otype = catalog().schema.object_type_named("post").unwrap().number;
     let schema_barriers = [(tao_model::schema::Type::Object(otype).barrier_key(), 2)].into();
