@@ -319,7 +319,11 @@ impl CatalogStore for Client {
     async fn raise_schema_barrier(&self, atypes: &[Atype], schema_version: u64) -> Result<()> {
         let shards = self.look(|tables| Ok(tables.positions.keys().copied().collect())).await?;
         let _locked = self.begin(&shards).await?;
-        self.write(Event::SchemaBarrier { atypes: atypes.to_vec(), schema_version }).await
+        // The write is a statement of that transaction, so it does not count as another query.
+        let barrier = Event::SchemaBarrier { atypes: atypes.to_vec(), schema_version };
+        let write = async { self.server.check_writable().map(|()| self.server.commit(barrier)) };
+        let boot = self.server.state().boot;
+        self.trip(boot, write).await
     }
 
     async fn highest_schema_barrier(&self) -> Result<u64> {

@@ -34,18 +34,12 @@ fn run(
     if proposal.has_locks() && receipts::is_aborted(workspace, attempt) {
         return Err(Obstacle::Aborted.into());
     }
-    let (request_id, routes) =
-        (proposal.request_id(catalog.sharding), proposal.footprint.routes(catalog));
+    let request_id = proposal.request_id(catalog.sharding);
     match receipts::replay(workspace, request_id)? {
         Some((reply, Some((first, shards)))) => return Ok(Outcome::Replayed(reply, first, shards)),
         Some((reply, None)) => {
             // The first attempt may have been a plain write, whose intent is still on its way.
-            for route in routes
-                .into_iter()
-                .filter(|it| shards.contains(&it.from) && !shards.contains(&it.to))
-            {
-                workspace.send(route, Vec::new(), None);
-            }
+            wait_for_intents(workspace, shards, proposal);
             return Ok(Outcome::Reply(reply));
         }
         None => {}
@@ -54,11 +48,19 @@ fn run(
         proposal.footprint.shards(catalog).into_iter().filter(|it| !shards.contains(it)),
     );
     admit(workspace, shards, &others, proposal)?;
-    check_routes(workspace, shards, proposal, routes)?;
+    check_routes(workspace, shards, proposal, proposal.footprint.routes(catalog))?;
 
     let mut stage = Stage::new(workspace, shards, Some(proposal));
-    let mut reply = mutations::stage(&mut stage, &proposal.write, proposal.schema_version)?;
+    let staged = mutations::stage(&mut stage, &proposal.write, proposal.schema_version);
     let writes = stage.writes;
+    // A single write that changes nothing may still reveal an earlier write to its pair. So it waits
+    // for that write's intent, as it would if it had not run as a commit.
+    let changes_nothing =
+        staged.as_ref().map_or_else(|it| matches!(it, Halt::Refused(_)), |_| writes.is_empty());
+    if changes_nothing && proposal.write.as_single().is_some() {
+        wait_for_intents(workspace, shards, proposal);
+    }
+    let mut reply = staged?;
     if writes.iter().map(RowWrite::field_bytes).sum::<usize>() > limits::COMMIT_BYTES {
         return Err(oversized().into());
     }
@@ -82,6 +84,15 @@ fn run(
     workspace.rows.decisions.insert(attempt, decision.clone());
     workspace.effects.decisions.insert(attempt, decision.clone());
     Ok(Outcome::Decided(reply, decision))
+}
+
+/// Makes the reply wait for the intents that the write's routes have sent to other databases.
+fn wait_for_intents(workspace: &mut Workspace<'_>, shards: &[Shard], proposal: &Proposal) {
+    for route in proposal.footprint.routes(workspace.catalog) {
+        if shards.contains(&route.from) && !shards.contains(&route.to) {
+            workspace.send(route, Vec::new(), None);
+        }
+    }
 }
 
 /// Checks that the attempt is recent, has its locks, and can be planned here.

@@ -372,6 +372,24 @@ fn p9_a_side_is_written_directly_only_after_its_route_has_delivered() {
 }
 
 #[test]
+fn p6_a_single_write_that_changes_nothing_waits_for_the_intent_that_it_reveals() {
+    let mut world = World::new();
+    world.run(one(add(1, "likes", 600, None)));
+    world.run(one(add(1, "friend", 600, None)));
+    for (mutation, reply) in [
+        (change_type(1, "likes", 600, "friend"), "ASSOC_EXISTS"),
+        (change_type(1, "liked_by", 600, "friend"), "false"),
+    ] {
+        let mut single = Proposal::new((Write::of(mutation).into(), 0), 1, &catalog(), 0).unwrap();
+        assert_eq!(world.prepare(&mut single), "prepared");
+        let planned = world.phase(Phase::Decide(single.clone()));
+        assert_eq!(describe(&planned), reply);
+        assert_eq!(Vec::from_iter(planned.intents.iter().map(|it| it.until.0)), [2]);
+        world.phase(Phase::Release(single.owner.attempt, vec![Shard(600)]));
+    }
+}
+
+#[test]
 fn p9_a_list_stays_locked_until_the_side_on_its_way_has_landed() {
     let mut world = World::new();
     plan_task(&mut world.0, &Default::default(), &one(add(1, "likes", 600, None)));
