@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 #[derive(Serialize, Deserialize)]
 pub enum Phase {
-    /// Takes the locks and reads their rows, and the last intent that each route has sent.
+    /// Takes the locks and reads their rows, and the last intent that each route has sent or applied.
     Prepare(Locks, Vec<Route>),
     Decide(Proposal),
     /// Returns the attempt's decision. If there is none, the attempt can never commit afterwards.
@@ -60,6 +60,7 @@ pub struct Prepared {
     pub assocs: BTreeMap<AssocKey, Assoc>,
     pub counts: BTreeMap<ListKey, u64>,
     pub sent: BTreeMap<Route, Sequence>,
+    pub received: BTreeMap<Route, Sequence>,
     /// The size of the fields on each shard. Past a commit's limit, the rows are left out.
     pub bytes: BTreeMap<Shard, usize>,
 }
@@ -71,6 +72,7 @@ impl Prepared {
         self.assocs.extend(other.assocs);
         self.counts.extend(other.counts);
         self.sent.extend(other.sent);
+        self.received.extend(other.received);
         self.bytes.extend(other.bytes);
         if self.is_oversized() {
             self.objects.clear();
@@ -131,9 +133,9 @@ impl Proposal {
     pub fn prepare(&self, shards: &[Shard], catalog: &Catalog) -> Phase {
         let mut held = self.footprint.locks.clone();
         held.retain(|what, _| shards.contains(&catalog.shard(what.item().id())));
-        let routes =
-            self.footprint.routes(catalog).into_iter().filter(|it| shards.contains(&it.from));
-        Phase::Prepare(Locks { owner: self.owner, held }, routes.collect())
+        let mut routes = self.footprint.routes(catalog);
+        routes.retain(|it| shards.contains(&it.from) || shards.contains(&it.to));
+        Phase::Prepare(Locks { owner: self.owner, held }, Vec::from_iter(routes))
     }
 }
 

@@ -34,12 +34,15 @@ fn run(
     if proposal.has_locks() && receipts::is_aborted(workspace, attempt) {
         return Err(Obstacle::Aborted.into());
     }
-    let request_id = proposal.request_id(catalog.sharding);
+    let (request_id, routes) =
+        (proposal.request_id(catalog.sharding), proposal.footprint.routes(catalog));
     match receipts::replay(workspace, request_id)? {
         Some((reply, Some((first, shards)))) => return Ok(Outcome::Replayed(reply, first, shards)),
         Some((reply, None)) => {
             // The first attempt may have been a plain write, whose intent is still on its way.
-            wait_for_intents(workspace, shards, proposal);
+            for route in outgoing(&routes, shards) {
+                workspace.send(route, Vec::new(), None);
+            }
             return Ok(Outcome::Reply(reply));
         }
         None => {}
@@ -48,17 +51,20 @@ fn run(
         proposal.footprint.shards(catalog).into_iter().filter(|it| !shards.contains(it)),
     );
     admit(workspace, shards, &others, proposal)?;
-    check_routes(workspace, shards, proposal, proposal.footprint.routes(catalog))?;
+    check_routes(workspace, shards, proposal, &routes)?;
 
     let mut stage = Stage::new(workspace, shards, Some(proposal));
     let staged = mutations::stage(&mut stage, &proposal.write, proposal.schema_version);
     let writes = stage.writes;
-    // A single write that changes nothing may still reveal an earlier write to its pair. So it waits
-    // for that write's intent, as it would if it had not run as a commit.
+    // A write that changes nothing may still reveal an earlier write to one of its pairs. So its
+    // reply waits for that write's intent, like the reply to a plain write.
     let changes_nothing =
         staged.as_ref().map_or_else(|it| matches!(it, Halt::Refused(_)), |_| writes.is_empty());
-    if changes_nothing && proposal.write.as_single().is_some() {
-        wait_for_intents(workspace, shards, proposal);
+    for route in outgoing(&routes, shards).filter(|_| changes_nothing) {
+        let received = proposal.prepared.received.get(&route).copied().unwrap_or_default();
+        if workspace.route(route).sent > received {
+            workspace.send(route, Vec::new(), None);
+        }
     }
     let mut reply = staged?;
     if writes.iter().map(RowWrite::field_bytes).sum::<usize>() > limits::COMMIT_BYTES {
@@ -86,13 +92,9 @@ fn run(
     Ok(Outcome::Decided(reply, decision))
 }
 
-/// Makes the reply wait for the intents that the write's routes have sent to other databases.
-fn wait_for_intents(workspace: &mut Workspace<'_>, shards: &[Shard], proposal: &Proposal) {
-    for route in proposal.footprint.routes(workspace.catalog) {
-        if shards.contains(&route.from) && !shards.contains(&route.to) {
-            workspace.send(route, Vec::new(), None);
-        }
-    }
+/// The routes that lead from the shards to other databases.
+fn outgoing(routes: &BTreeSet<Route>, shards: &[Shard]) -> impl Iterator<Item = Route> {
+    routes.iter().copied().filter(|it| shards.contains(&it.from) && !shards.contains(&it.to))
 }
 
 /// Checks that the attempt is recent, has its locks, and can be planned here.
@@ -144,10 +146,10 @@ fn check_routes(
     workspace: &Workspace<'_>,
     shards: &[Shard],
     proposal: &Proposal,
-    routes: BTreeSet<Route>,
+    routes: &BTreeSet<Route>,
 ) -> Result<(), Obstacle> {
     let mut unsettled = Vec::new();
-    for route in routes.into_iter().filter(|route| shards.contains(&route.to)) {
+    for &route in routes.iter().filter(|route| shards.contains(&route.to)) {
         if !shards.contains(&route.from) {
             let sent = proposal.prepared.sent.get(&route).copied().unwrap_or_default();
             unsettled

@@ -27,9 +27,12 @@ pub fn prepare(
         return Outcome::Blocked(Obstacle::Locked(blockers));
     }
     let (rows, mut prepared) = (&workspace.rows, Prepared::default());
+    let leaving = routes.iter().filter(|it| shards.contains(&it.from));
+    let arriving = routes.iter().filter(|it| shards.contains(&it.to));
     let mut found = Prepared {
         positions: workspace.marks(shards).into_iter().map(|it| (it.shard, it.position)).collect(),
-        sent: routes.iter().map(|&route| (route, workspace.route(route).sent)).collect(),
+        sent: leaving.map(|&route| (route, workspace.route(route).sent)).collect(),
+        received: arriving.map(|&it| (it, workspace.route(it.reversed()).received)).collect(),
         bytes: field_bytes(workspace, shards, &wanted.held),
         ..Prepared::default()
     };

@@ -372,21 +372,28 @@ fn p9_a_side_is_written_directly_only_after_its_route_has_delivered() {
 }
 
 #[test]
-fn p6_a_single_write_that_changes_nothing_waits_for_the_intent_that_it_reveals() {
+fn p6_a_commit_that_changes_nothing_waits_for_the_intents_that_it_may_reveal() {
     let mut world = World::new();
-    world.run(one(add(1, "likes", 600, None)));
-    world.run(one(add(1, "friend", 600, None)));
-    for (mutation, reply) in [
-        (change_type(1, "likes", 600, "friend"), "ASSOC_EXISTS"),
-        (change_type(1, "liked_by", 600, "friend"), "false"),
-    ] {
-        let mut single = Proposal::new((Write::of(mutation).into(), 0), 1, &catalog(), 0).unwrap();
-        assert_eq!(world.prepare(&mut single), "prepared");
-        let planned = world.phase(Phase::Decide(single.clone()));
-        assert_eq!(describe(&planned), reply);
-        assert_eq!(Vec::from_iter(planned.intents.iter().map(|it| it.until.0)), [2]);
-        world.phase(Phase::Release(single.owner.attempt, vec![Shard(600)]));
+    let sent = ["likes", "friend"].map(|atype| {
+        plan_task(&mut world.0, &Default::default(), &one(add(1, atype, 600, None)))
+            .intents
+            .remove(0)
+    });
+    let awaited = |world: &mut World| {
+        [("likes", "ASSOC_EXISTS write 0"), ("liked_by", "false")].map(|(atype, reply)| {
+            let mut change = writes(&[change_type(1, atype, 600, "friend")]);
+            assert_eq!(world.prepare(&mut change), "prepared");
+            let planned = world.phase(Phase::Decide(change.clone()));
+            assert_eq!(describe(&planned), reply);
+            world.phase(Phase::Release(change.owner.attempt, vec![Shard(600)]));
+            planned.intents.first().map(|it| it.until)
+        })
+    };
+    assert_eq!(awaited(&mut world), [Some(sent[1].until); 2]);
+    for batch in sent {
+        world.run(Task::intents(batch.into()));
     }
+    assert_eq!(awaited(&mut world), [None; 2]);
 }
 
 #[test]
