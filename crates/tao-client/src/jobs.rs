@@ -47,7 +47,7 @@ impl Client {
         let send = |channel, request| async move {
             JobServiceClient::new(channel).list_jobs(request).await
         };
-        let v1::ListJobsResponse { jobs, purges } =
+        let v1::ListJobsResponse { jobs, purges, .. } =
             self.unary(CallKind::Read, v1::ListJobsRequest { purge_id }, send).await?;
         let job = |v1::Job { kind, subject, rows, done, total, problems }| Job {
             kind,

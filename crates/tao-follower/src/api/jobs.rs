@@ -7,6 +7,7 @@ use tao_proto::{Encoded, v1};
 use tonic::Request;
 
 use super::call::{Unary, deadline, respond};
+use super::schema::wait_for_spread;
 use crate::parts::{Parts, WhenReady};
 
 pub struct Jobs(pub WhenReady);
@@ -15,7 +16,7 @@ pub struct Jobs(pub WhenReady);
 impl JobService for Jobs {
     async fn list_jobs(&self, request: Request<v1::ListJobsRequest>) -> Unary {
         let list = async {
-            let Parts { cache, leaders, .. } = self.0.get()?;
+            let parts @ Parts { cache, leaders, .. } = self.0.get()?;
             // No job can have begun, and an older leader would not know the call.
             if cache.catalog().level < FeatureLevel::JOBS {
                 return Ok(Encoded::default());
@@ -23,11 +24,16 @@ impl JobService for Jobs {
             let reply = leaders
                 .ask(Shard(0), || call::Kind::ListJobs(*request.get_ref()), deadline(&request))
                 .await?;
-            if let reply::Kind::Jobs(jobs) = reply {
-                Ok(Encoded::of(&jobs))
-            } else {
-                Err(Error::wrong_reply())
+            let reply::Kind::Jobs(listing) = reply else { return Err(Error::wrong_reply()) };
+            // A backfill ends by storing another schema. Without this wait:
+            //
+            // 1. A backfill that removes a default ends, and is no longer listed.
+            // 2. The caller adds an item through a leader that still has the backfill's schema.
+            // 3. The item gets the removed default, and keeps it.
+            if listing.jobs.iter().all(|job| job.kind != "backfill") {
+                wait_for_spread(parts, listing.schema_version).await;
             }
+            Ok(Encoded::of(&listing))
         };
         respond(list.await)
     }

@@ -36,20 +36,26 @@ impl SchemaService for Schemas {
 }
 
 async fn apply(
-    Parts { cache, tier, leaders, .. }: &Parts,
+    parts: &Parts,
     request: v1::ApplySchemaRequest,
     deadline: Deadline,
 ) -> Result<Encoded> {
-    let leader = leaders.leader(Shard(0))?;
+    let leader = parts.leaders.leader(Shard(0))?;
     let reply = leader.call(call::Kind::ApplySchema(request), deadline).await?;
     let reply::Kind::AppliedSchema(applied) = reply else { return Err(Error::wrong_reply()) };
     // Wait for the schema to spread, so that the caller can use a new type on any server.
+    wait_for_spread(parts, applied.version).await;
+    Ok(Encoded::of(&applied))
+}
+
+/// Waits until this follower, and the servers that it reaches, have a version of the schema. It gives
+/// up after a while, since a leader that waits for a locked table may take far longer.
+pub async fn wait_for_spread(Parts { cache, tier, .. }: &Parts, version: u64) {
     let started = Instant::now();
-    let is_here = || cache.catalog().schema_version() >= applied.version;
-    while !(is_here() && has_spread(tier, applied.version)) && started.elapsed() < SPREADING {
+    let is_here = || cache.catalog().schema_version() >= version;
+    while !(is_here() && has_spread(tier, version)) && started.elapsed() < SPREADING {
         sleep(Duration::from_millis(10)).await;
     }
-    Ok(Encoded::of(&applied))
 }
 
 fn has_spread(tier: &Tier, version: u64) -> bool {

@@ -39,13 +39,15 @@ pub async fn answer(
     let database = Arc::clone(databases.placement().catalog_database());
     let known = Arc::clone(&databases.placement().catalog);
     let newer = database.run(database.store.catalog(Some(known.version))).await?;
-    let schema = &newer.as_ref().unwrap_or(&known).schema;
+    let catalog = newer.as_ref().unwrap_or(&known);
+    let schema = &catalog.schema;
     let backfill = Some(schema.backfill()).filter(|it| !it.types.is_empty());
     let mut listing = gather(&databases, Some(request), backfill.map_or(0, |it| it.round)).await?;
     if let Some((job, backfill)) = listing.jobs.first_mut().zip(backfill) {
         job.subject =
             Vec::from_iter(backfill.types.iter().map(|it| schema.section_of(*it).1)).join(", ");
     }
+    listing.schema_version = catalog.schema_version();
     Ok(reply::Kind::Jobs(listing))
 }
 
@@ -111,10 +113,8 @@ pub async fn of_shards(databases: &Databases, call: peer::JobsOf) -> Result<v1::
             .map(|pages| pages.concat())
     };
 
-    let mut listing = v1::ListJobsResponse {
-        jobs: Vec::new(),
-        purges: of_kind(JobKind::Purge).map(|(_, count)| count).sum(),
-    };
+    let purges = of_kind(JobKind::Purge).map(|(_, count)| count).sum();
+    let mut listing = v1::ListJobsResponse { purges, ..Default::default() };
     if call.backfill_round > 0 {
         let rows = of_kind(JobKind::Backfill).map(|(list, _)| Query::any_time(*list, &[list.id1]));
         listing.jobs.push(backfill(

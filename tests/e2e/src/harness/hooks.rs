@@ -36,6 +36,8 @@ pub struct Hooks {
     pub polls: Latch,
     /// Holds a change of schema between its first look for data and its fence.
     pub schema_barriers: Latch,
+    /// Holds a leader that is about to adopt a new schema. It works on any database but the catalog's.
+    pub adoptions: Latch,
     pub queries: AtomicUsize,
     pub catalog_reads: AtomicUsize,
     pub fail_reads: AtomicBool,
@@ -300,6 +302,7 @@ impl CatalogStore for Hooked {
     }
 
     async fn verify_member(&self, catalog: &Catalog) -> Result<()> {
+        self.hooks.adoptions.pass().await;
         self.run(self.inner.verify_member(catalog)).await
     }
 }

@@ -78,14 +78,26 @@ async fn renames_drops_and_defaults_show_at_once_and_are_then_stored(backend: Ba
     tiers.hooks.iter().for_each(|it| it.reads.close());
     apply(&client, &source).await;
     check().await;
+    let adoptions = &tiers.hooks[1].adoptions;
+    adoptions.close();
     tiers.hooks.iter().for_each(|it| it.reads.open());
     let taken = client.obj_add(NewObject::new("person").set("nick", "mink")).await.unwrap_err();
     assert_eq!(taken.reason, Reason::NotUnique);
     client.obj_add(NewObject::new("person").id(3)).await.unwrap();
 
-    wait_for_jobs(&client).await;
+    // The leader is slow to adopt the schema that follows the backfill. If the job seemed finished
+    // before that, the new edge would get the default that was removed.
+    let adopt_late = async {
+        adoptions.reached().await;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        adoptions.open();
+    };
+    let write_after_jobs = async {
+        wait_for_jobs(&client).await;
+        client.assoc_add(edge(3, "rated", FAR)).await.unwrap();
+    };
+    tokio::join!(adopt_late, write_after_jobs);
     check().await;
-    client.assoc_add(edge(3, "rated", FAR)).await.unwrap();
     assert_eq!(client.assoc_range(3, "rated", 0, 9).await.unwrap().assocs[0].fields, Fields::new());
     assert_eq!(client.obj_increment(3, "karma", 1).await.unwrap(), 3);
     assert_eq!(
