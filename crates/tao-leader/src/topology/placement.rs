@@ -17,8 +17,8 @@ pub struct Placement {
     pub catalog: Arc<Catalog>,
     /// In the order of the catalog's layout.
     pub databases: Vec<Arc<Database>>,
-    /// This leader's address in the cluster file.
-    address: Option<Address>,
+    /// The databases of which this leader's region has no copy.
+    far: Vec<Arc<Database>>,
 }
 
 /// Opens the databases that a catalog names.
@@ -44,18 +44,13 @@ impl Placement {
 
     /// Whether this leader's region has no copy of the database.
     pub fn is_far_from(&self, database: &Arc<Database>) -> bool {
-        let mine = self.address.as_ref().and_then(|me| self.catalog.layout.region_of(me));
-        mine.is_some_and(|region| !self.has_copy(region, database))
+        self.far.iter().any(|far| Arc::ptr_eq(far, database))
     }
 
     /// Whether a leader of another region has a copy of the database in its own region.
     pub fn is_beside(&self, leader: &Address, database: &Arc<Database>) -> bool {
-        let mut regions = self.catalog.layout.regions.iter();
-        regions.any(|region| region.wan_leaders.contains(leader) && self.has_copy(region, database))
-    }
-
-    fn has_copy(&self, region: &Region, database: &Arc<Database>) -> bool {
-        self.plan(database).is_some_and(|plan| plan.copy_for(Some(region)).region == region.name)
+        let region = self.catalog.layout.regions.iter().find(|it| it.wan_leaders.contains(leader));
+        self.plan(database).zip(region).is_some_and(|(plan, region)| has_copy(region, plan))
     }
 
     fn plan(&self, database: &Arc<Database>) -> Option<&DatabasePlan> {
@@ -141,6 +136,7 @@ impl Opener {
     pub fn open(&self, catalog: Catalog, known: &[Arc<Database>]) -> Result<Placement, StoreError> {
         let (layout, first, mut databases) = (&catalog.layout, &self.catalog_database, Vec::new());
         let region = self.options.membership.address.as_ref().and_then(|me| layout.region_of(me));
+        let mut far = Vec::new();
         for plan in &layout.databases {
             let url = &plan.copy_for(region).url;
             let database = match known.iter().find(|db| db.url.as_ref() == Some(url)) {
@@ -158,13 +154,19 @@ impl Opener {
             let share = plan.max_queries.map_or(usize::MAX, |max| max / users);
             database.status.lock().is_replicated = plan.is_replicated();
             database.limiter.set_cap(share.min(database.natural_cap()));
+            if region.is_some_and(|region| !has_copy(region, plan)) {
+                far.push(Arc::clone(&database));
+            }
             databases.push(database);
         }
         if databases.is_empty() {
             first.limiter.set_cap(first.natural_cap());
             databases.push(Arc::clone(first));
         }
-        let address = self.options.membership.address.clone();
-        Ok(Placement { catalog: Arc::new(catalog), databases, address })
+        Ok(Placement { catalog: Arc::new(catalog), databases, far })
     }
+}
+
+fn has_copy(region: &Region, database: &DatabasePlan) -> bool {
+    database.copy_for(Some(region)).region == region.name
 }

@@ -41,9 +41,15 @@ struct Parsed {
     /// The size of the request.
     bytes: usize,
     catalog: Arc<Catalog>,
+    is_plain: bool,
 }
 
 impl Parsed {
+    fn new(write: Write, bytes: usize, catalog: &Arc<Catalog>) -> Self {
+        let is_plain = task::is_plain(&write, catalog);
+        Self { write: Arc::new(write), bytes, catalog: Arc::clone(catalog), is_plain }
+    }
+
     fn proposal(&self, databases: &Databases) -> Result<Proposal> {
         let now_us = databases.placement().catalog_database().clock.unix_us();
         let request = (Arc::clone(&self.write), self.bytes);
@@ -102,7 +108,7 @@ impl Router {
     /// Makes a job's write, which was planned under `catalog`. Its home's primary must be here.
     pub async fn write_for_job(&self, write: Write, catalog: &Arc<Catalog>) -> Result<()> {
         let bytes = write.mutations.len() * size_of::<Mutation>();
-        let parsed = Parsed { write: Arc::new(write), bytes, catalog: Arc::clone(catalog) };
+        let parsed = Parsed::new(write, bytes, catalog);
         let reply = self.submit(parsed, Deadline::NONE)?.await?.reply;
         if let Reply::Error(error) = reply { Err(error.into()) } else { Ok(()) }
     }
@@ -136,12 +142,8 @@ impl Router {
     }
 
     fn reconciliation(&self, key: AssocKey) -> Parsed {
-        let write = Arc::new(Write::of(Mutation::ReconcilePair { key }));
-        Parsed {
-            write,
-            bytes: size_of::<AssocKey>(),
-            catalog: Arc::clone(&self.databases.placement().catalog),
-        }
+        let write = Write::of(Mutation::ReconcilePair { key });
+        Parsed::new(write, size_of::<AssocKey>(), &self.databases.placement().catalog)
     }
 
     fn parse(&self, operation: v1::Operation) -> Result<Parsed> {
@@ -151,16 +153,15 @@ impl Router {
         let anywhere =
             || iter::repeat_with(|| Id(rand::random())).take(32).find(is_here).unwrap_or(Id(0));
         let call = operation.call.ok_or_else(write::not_a_write)?;
-        let write = Arc::new(write::parse(call, &placement.catalog, anywhere, rand::random())?);
-        Ok(Parsed { write, bytes, catalog: Arc::clone(&placement.catalog) })
+        let write = write::parse(call, &placement.catalog, anywhere, rand::random())?;
+        Ok(Parsed::new(write, bytes, &placement.catalog))
     }
 
     /// `call` is the form in which the write travels if its primary is in another region.
     fn route(&self, parsed: Parsed, call: relay::Kind, deadline: Deadline) -> Result<Writing> {
-        let Parsed { write, catalog, .. } = &parsed;
-        let (home, is_plain) =
-            (catalog.shard(write.home(&catalog.schema)), task::is_plain(write, catalog));
-        let primary = if is_plain {
+        let Parsed { write, catalog, is_plain, .. } = &parsed;
+        let home = catalog.shard(write.home(&catalog.schema));
+        let primary = if *is_plain {
             self.databases.primary_of_shard(home)
         } else {
             self.databases.nearest_primary(home)
@@ -193,8 +194,8 @@ impl Router {
 
     /// Tries the write as one task if it can be one. Only a write that needs more gets a coordinator.
     fn submit(&self, parsed: Parsed, deadline: Deadline) -> Result<Writing> {
-        let Parsed { write, bytes, catalog } = &parsed;
-        let task = if task::is_plain(write, catalog) {
+        let Parsed { write, bytes, catalog, is_plain } = &parsed;
+        let task = if *is_plain {
             Task::write(Arc::clone(write), *bytes, catalog)
         } else {
             let proposal = parsed.proposal(&self.databases)?;

@@ -41,7 +41,7 @@ fn run(
         Some((reply, None)) => {
             // The first attempt may have been a plain write, whose intent is still on its way.
             for route in outgoing(&routes, shards) {
-                workspace.send(route, Vec::new(), None);
+                workspace.wait_for_intents(route);
             }
             return Ok(Outcome::Reply(reply));
         }
@@ -63,7 +63,7 @@ fn run(
     for route in outgoing(&routes, shards).filter(|_| changes_nothing) {
         let received = proposal.prepared.received.get(&route).copied().unwrap_or_default();
         if workspace.route(route).sent > received {
-            workspace.send(route, Vec::new(), None);
+            workspace.wait_for_intents(route);
         }
     }
     let mut reply = staged?;

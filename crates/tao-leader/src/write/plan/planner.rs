@@ -91,7 +91,7 @@ fn plan_phase(workspace: &mut Workspace<'_>, task: &Task, phase: &Phase) -> Outc
                 let batch = workspace.append_intent(route, Vec::new(), None);
                 workspace.outgoing.push(batch);
             } else {
-                workspace.send(route, Vec::new(), None);
+                workspace.wait_for_intents(route);
             }
             Outcome::Done
         }

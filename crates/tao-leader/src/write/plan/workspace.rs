@@ -171,6 +171,11 @@ impl<'a> Workspace<'a> {
         self.outgoing.push(batch);
     }
 
+    /// Holds the current task's reply until the route's earlier intents have been applied.
+    pub fn wait_for_intents(&mut self, route: Route) {
+        self.send(route, Vec::new(), None);
+    }
+
     /// Applies the intents that are new, unless an earlier intent is missing. Returns the last intent
     /// that the route has applied, and how many were new.
     pub fn receive(&mut self, batch: &IntentBatch) -> (Sequence, usize) {
