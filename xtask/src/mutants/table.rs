@@ -35,7 +35,7 @@ const fn tested(
     Mutant { test: Some(test), ..simulated(name, file, edit) }
 }
 
-pub const MUTANTS: [Mutant; 31] = [
+pub const MUTANTS: [Mutant; 34] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
         "version-of-a-fetch",
@@ -193,6 +193,24 @@ pub const MUTANTS: [Mutant; 31] = [
         "tao-leader/src/api/service.rs",
         ["level_of(&request) < catalog.level", "false"],
         (SYSTEM, "all_that_a_release_has_stored_opens_whole::mysql"),
+    ),
+    tested(
+        "nearest-leader",
+        "tao-leader/src/topology/databases.rs",
+        ["(placement.is_beside(&leader.address, database), leader", "(true, leader"],
+        (SYSTEM, "commits_go_to_the_primarys_region"),
+    ),
+    tested(
+        "late-schema",
+        "tao-leader/src/write/router.rs",
+        ["while let Reply::Error(error)", "if let Reply::Error(error)"],
+        (SYSTEM, "a_relayed_write_waits_for_a_leader"),
+    ),
+    tested(
+        "end-of-a-backfill",
+        "tao-follower/src/api/jobs.rs",
+        ["wait_for_spread(parts, listing.schema_version).await;", ""],
+        (SYSTEM, "renames_drops_and_defaults_show_at_once_and_are_then_stored::mysql"),
     ),
 ];
 

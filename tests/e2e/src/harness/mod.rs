@@ -24,10 +24,10 @@ pub use client::Client;
 pub use cluster::{Cluster, NO_CACHE, ROOMY, SCHEMA};
 pub use database::{Backend, Database};
 pub use hooks::{CommitFault, Hooks, Latch};
-pub use node::{LONG_TIMEOUT, long_timeout_options};
+pub use node::{LONG_TIMEOUT, Node, long_timeout_options};
 pub use pair::Pair;
 pub use process::{Process, Ran, failure_of, outcome_of, output_of, run};
-pub use proxy::Stream;
+pub use proxy::{Proxy, Stream};
 pub use regions::{EAST, Regions, WEST};
 pub use server::{Server, Session};
 

@@ -4,6 +4,7 @@ mod far_copy;
 mod moves;
 mod promotion;
 mod replicas;
+mod schemas;
 mod tls;
 
 use tao_leader::LeaderOptions;

@@ -1,0 +1,23 @@
+//! A schema that reaches one region later than the other.
+
+use super::tolerant;
+use crate::harness::calls::*;
+use crate::harness::{EAST, ROOMY, Regions, SCHEMA, WEST, eventually};
+
+#[tokio::test]
+async fn a_relayed_write_waits_for_a_leader_that_lacks_the_schema() {
+    let regions = Regions::start(tolerant(ROOMY)).await;
+    let (east, catalog_replica) = (regions.follower(EAST), &regions.copies[0][WEST]);
+    catalog_replica.run("STOP REPLICA SQL_THREAD").await;
+    east.apply_schema(&SCHEMA.replace("limit = 7", "inverse = 'viewed_by'")).await.unwrap();
+
+    // The west has the primary of both ids, and its barrier refuses the write until the schema arrives.
+    let relayed = async || regions.stats(1, EAST).await.relayed_calls;
+    let before = relayed().await;
+    let resume = async {
+        eventually("the write is repeated twice", async || relayed().await >= before + 3).await;
+        catalog_replica.run("START REPLICA").await;
+    };
+    tokio::join!(east.ok(add(1022, "viewed", 1023, 0)), resume);
+    assert_eq!(east.count(1023, "viewed_by").await, 1);
+}
