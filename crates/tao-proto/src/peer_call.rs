@@ -47,6 +47,7 @@ impl relay::Kind {
             | Self::HeadsOf(_)
             | Self::SchemaBarrier(_)
             | Self::JobsOf(_)
+            | Self::ListJobs(_)
             | Self::Scan(_)
             | Self::ApplySchema(_) => CallClass::Other,
         }

@@ -35,7 +35,7 @@ const fn tested(
     Mutant { test: Some(test), ..simulated(name, file, edit) }
 }
 
-pub const MUTANTS: [Mutant; 34] = [
+pub const MUTANTS: [Mutant; 35] = [
     simulated("leases", "tao-cache/src/stripe.rs", ["self.leases.note(position, change);", ""]),
     simulated(
         "version-of-a-fetch",
@@ -209,7 +209,13 @@ pub const MUTANTS: [Mutant; 34] = [
     tested(
         "end-of-a-backfill",
         "tao-follower/src/api/jobs.rs",
-        ["wait_for_spread(parts, listing.schema_version).await;", ""],
+        ["wait_for_spread(parts, listing.schema_version, deadline).await;", ""],
+        (SYSTEM, "renames_drops_and_defaults_show_at_once_and_are_then_stored::mysql"),
+    ),
+    tested(
+        "removed-default",
+        "tao-leader/src/topology/schema_change/mod.rs",
+        ["old.schema.types_changing_after_backfill()", "BTreeSet::new()"],
         (SYSTEM, "renames_drops_and_defaults_show_at_once_and_are_then_stored::mysql"),
     ),
 ];

@@ -21,17 +21,15 @@ impl JobService for Jobs {
             if cache.catalog().level < FeatureLevel::JOBS {
                 return Ok(Encoded::default());
             }
+            let deadline = deadline(&request);
             let reply = leaders
-                .ask(Shard(0), || call::Kind::ListJobs(*request.get_ref()), deadline(&request))
+                .ask(Shard(0), || call::Kind::ListJobs(*request.get_ref()), deadline)
                 .await?;
             let reply::Kind::Jobs(listing) = reply else { return Err(Error::wrong_reply()) };
-            // A backfill ends by storing another schema. Without this wait:
-            //
-            // 1. A backfill that removes a default ends, and is no longer listed.
-            // 2. The caller adds an item through a leader that still has the backfill's schema.
-            // 3. The item gets the removed default, and keeps it.
+            // A backfill ends by storing another schema. A server that lacks it still refuses the new
+            // inverses and unique fields, and shows a removed default.
             if listing.jobs.iter().all(|job| job.kind != "backfill") {
-                wait_for_spread(parts, listing.schema_version).await;
+                wait_for_spread(parts, listing.schema_version, deadline).await;
             }
             Ok(Encoded::of(&listing))
         };

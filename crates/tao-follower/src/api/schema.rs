@@ -8,7 +8,7 @@ use tao_proto::v1::schema_service_server::SchemaService;
 use tao_proto::{Encoded, v1};
 use tao_rpc::Deadline;
 use tao_server::CallContext;
-use tokio::time::{Instant, sleep};
+use tokio::time::sleep;
 use tonic::Request;
 
 use super::call::{Unary, respond, timeout};
@@ -17,6 +17,8 @@ use crate::parts::{Parts, WhenReady};
 use crate::tier::state::Tier;
 
 const SPREADING: Duration = Duration::from_secs(5);
+/// The wait ends this long before the caller's deadline, so that the reply still arrives.
+const REPLY_TIME: Duration = Duration::from_millis(200);
 
 pub struct Schemas(pub WhenReady);
 
@@ -44,16 +46,16 @@ async fn apply(
     let reply = leader.call(call::Kind::ApplySchema(request), deadline).await?;
     let reply::Kind::AppliedSchema(applied) = reply else { return Err(Error::wrong_reply()) };
     // Wait for the schema to spread, so that the caller can use a new type on any server.
-    wait_for_spread(parts, applied.version).await;
+    wait_for_spread(parts, applied.version, deadline).await;
     Ok(Encoded::of(&applied))
 }
 
 /// Waits until this follower, and the servers that it reaches, have a version of the schema. It gives
 /// up after a while, since a leader that waits for a locked table may take far longer.
-pub async fn wait_for_spread(Parts { cache, tier, .. }: &Parts, version: u64) {
-    let started = Instant::now();
+pub async fn wait_for_spread(Parts { cache, tier, .. }: &Parts, version: u64, deadline: Deadline) {
+    let give_up = deadline.earlier(Deadline::after(SPREADING));
     let is_here = || cache.catalog().schema_version() >= version;
-    while !(is_here() && has_spread(tier, version)) && started.elapsed() < SPREADING {
+    while !(is_here() && has_spread(tier, version)) && give_up.allows(REPLY_TIME) {
         sleep(Duration::from_millis(10)).await;
     }
 }

@@ -59,6 +59,10 @@ pub fn accept(
             placement.catalog_database().check_primary()?;
             return Ok(Relayed::AsIfLocal(call::Kind::ApplySchema(request)));
         }
+        relay::Kind::ListJobs(request) => {
+            placement.catalog_database().check_primary()?;
+            return Ok(Relayed::AsIfLocal(call::Kind::ListJobs(request)));
+        }
         relay::Kind::SchemaBarrier(barrier) => {
             let executor = Arc::clone(&router.executor);
             let answer = async move {

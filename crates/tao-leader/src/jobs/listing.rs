@@ -35,8 +35,11 @@ pub async fn answer(
     databases: Arc<Databases>,
     request: v1::ListJobsRequest,
 ) -> Result<reply::Kind> {
-    // This leader may not have adopted the newest schema yet, and would then overlook its backfill.
+    // A replica, or this leader, may not have the newest schema yet, and would overlook its backfill.
     let database = Arc::clone(databases.placement().catalog_database());
+    if let Primary::Remote(remote) = databases.primary_of(&database, Shard(0))? {
+        return remote.relay(relay::Kind::ListJobs(request), Vec::new(), Deadline::NONE).await;
+    }
     let known = Arc::clone(&databases.placement().catalog);
     let newer = database.run(database.store.catalog(Some(known.version))).await?;
     let catalog = newer.as_ref().unwrap_or(&known);

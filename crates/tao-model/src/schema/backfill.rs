@@ -1,6 +1,6 @@
 //! What a schema asks of the backfill job, and the schema that follows once the job is done.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::history::{Backfill, History, Type};
 use super::{FieldRules, Schema};
@@ -41,6 +41,17 @@ impl Schema {
             fields.first_defaults.retain(|name, _| has_default(name));
         }
         self.clone().with_history(history)
+    }
+
+    /// The types that are written differently once the backfill is done. They have an inverse that is
+    /// being filled, or a removed default that new items still get.
+    pub fn types_changing_after_backfill(&self) -> BTreeSet<Type> {
+        let next = self.backfilled().history.fields;
+        let changed = self.history.fields.iter().filter(|(of, now)| {
+            next.get(of).is_some_and(|then| then.first_defaults != now.first_defaults)
+        });
+        let filled = self.history.backfill.inverses.iter().copied().map(Type::Assoc);
+        filled.chain(changed.map(|(of, _)| *of)).collect()
     }
 
     pub(super) fn with_history(mut self, history: History) -> Self {

@@ -1,6 +1,9 @@
 //! Schemas that change while their types have data.
 
 use std::cell::Cell;
+use std::time::Instant;
+
+use futures_util::FutureExt;
 
 use tao_client::{DeleteAssoc, Fields, Patch, Reason, UpdateAssoc, Value};
 
@@ -85,18 +88,19 @@ async fn renames_drops_and_defaults_show_at_once_and_are_then_stored(backend: Ba
     assert_eq!(taken.reason, Reason::NotUnique);
     client.obj_add(NewObject::new("person").id(3)).await.unwrap();
 
-    // The leader is slow to adopt the schema that follows the backfill. If the job seemed finished
-    // before that, the new edge would get the default that was removed.
+    // The leader is slow to adopt the schema that follows the backfill. Until it has, the job must not
+    // seem finished, and a new edge must wait rather than get the default that was removed.
+    adoptions.reached().await;
     let adopt_late = async {
-        adoptions.reached().await;
         tokio::time::sleep(Duration::from_secs(1)).await;
         adoptions.open();
+        Instant::now()
     };
-    let write_after_jobs = async {
-        wait_for_jobs(&client).await;
-        client.assoc_add(edge(3, "rated", FAR)).await.unwrap();
-    };
-    tokio::join!(adopt_late, write_after_jobs);
+    let finish = wait_for_jobs(&client).map(|()| Instant::now());
+    let (adopted, finished, added) =
+        tokio::join!(adopt_late, finish, client.assoc_add(edge(3, "rated", FAR)));
+    added.unwrap();
+    assert!(adopted < finished);
     check().await;
     assert_eq!(client.assoc_range(3, "rated", 0, 9).await.unwrap().assocs[0].fields, Fields::new());
     assert_eq!(client.obj_increment(3, "karma", 1).await.unwrap(), 3);

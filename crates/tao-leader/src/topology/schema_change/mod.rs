@@ -95,13 +95,10 @@ pub async fn finish_backfill(executor: &Executor, round: u64) -> Result<()> {
     if old.schema.backfill().round != round || old.schema.backfill().types.is_empty() {
         return Ok(());
     }
-    // A pair's far side is read while its inverse is filled, which is safe only if all its writers know that.
-    let filled =
-        old.schema.assoc_types().iter().map(|it| it.number).filter(|it| old.schema.is_filling(*it));
-    replace(executor, &old, &filled.map(Type::Assoc).collect(), async {
-        Ok(old.schema.backfilled())
-    })
-    .await
+    // A pair's far side is read while its inverse is filled, which is safe only if all its writers
+    // know that. A leader that missed the backfill's end would also go on storing a removed default.
+    let barred = old.schema.types_changing_after_backfill();
+    replace(executor, &old, &barred, async { Ok(old.schema.backfilled()) }).await
 }
 
 /// Raises the barriers, and then stores the schema that `next` gives.
