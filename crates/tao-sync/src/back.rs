@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
-use futures_util::{FutureExt, TryStreamExt};
 use mysql_async::Value as Sql;
 use mysql_async::prelude::Queryable;
 use tao_client::{Change, ChangeKind, Reason, Types, Watch};
@@ -80,34 +80,27 @@ impl OldTables<'_, '_> {
         };
         let watch = Watch::new(Types::all().objects(names(false)).assocs(names(true)))
             .after(&self.writer.checkpoint.watch);
-        let mut responses = self.writer.job.client.watch(watch).await?;
+        let client = &self.writer.job.client;
+        let mut responses = client.watch(watch).await?;
         tracing::info!("writing the graph's changes to the source");
-        let mut watch = self.writer.checkpoint.watch.clone();
+        // A pause in the watch does not show that it has caught up. Passing the graph's latest changes does.
+        let (mut asked_ms, mut latest) = (now_ms(), client.checkpoint().await?);
         loop {
-            let asked_ms = now_ms();
-            let response = match responses.try_next().now_or_never() {
-                Some(response) => Some(response),
-                None => {
-                    self.writer.checkpoint.synced_to_ms = asked_ms;
-                    tokio::time::timeout(HEARTBEAT, responses.try_next()).await.ok()
-                }
-            };
-            if let Some(response) = response {
+            if let Ok(response) = tokio::time::timeout(HEARTBEAT, responses.try_next()).await {
                 let response = response?.context("the watch has ended")?;
-                self.write(
-                    response
-                        .changes
-                        .iter()
-                        .map(|it| self.row_of(it))
-                        .collect::<anyhow::Result<_>>()?,
-                )
-                .await?;
-                watch = response.checkpoint;
+                let rows = response.changes.iter().map(|it| self.row_of(it));
+                self.write(rows.collect::<anyhow::Result<_>>()?).await?;
+                // The next save stores it, even if that save is for the next response's rows.
+                self.writer.checkpoint.watch = response.checkpoint;
             }
-            if self.writer.is_due() {
-                self.writer
-                    .save(Checkpoint { watch: watch.clone(), ..self.writer.checkpoint.clone() })
-                    .await?;
+            let is_time = now_ms().abs_diff(asked_ms) >= HEARTBEAT.as_millis() as u64;
+            let has_advanced = is_time && self.writer.checkpoint.covers(&latest);
+            if has_advanced {
+                self.writer.checkpoint.synced_to_ms = asked_ms;
+                (asked_ms, latest) = (now_ms(), client.checkpoint().await?);
+            }
+            if has_advanced || self.writer.is_due() {
+                self.writer.save(self.writer.checkpoint.clone()).await?;
             }
         }
     }

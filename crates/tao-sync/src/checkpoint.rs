@@ -35,7 +35,7 @@ pub struct Checkpoint {
     pub(crate) tables: std::collections::BTreeMap<String, String>,
     /// After the cut-over, the position in the graph's changes that the source has reached.
     pub(crate) watch: String,
-    /// The graph has every change that was made before this time, in Unix milliseconds.
+    /// Every change that was made before this time has been synced. In Unix milliseconds.
     pub synced_to_ms: i64,
     /// The rows that have been copied or applied since the last copy began.
     pub rows: u64,
@@ -71,6 +71,14 @@ impl Checkpoint {
 
     pub fn lag_seconds(&self) -> f64 {
         (now_ms() - self.synced_to_ms).max(0) as f64 / 1e3
+    }
+
+    /// Whether the source has every change of the graph up to another checkpoint of a watch.
+    pub(crate) fn covers(&self, watch: &str) -> bool {
+        let [own, wanted] = [&*self.watch, watch].map(tao_model::Checkpoint::decode);
+        own.zip(wanted).is_some_and(|(own, wanted)| {
+            own.positions.iter().zip(&wanted.positions).all(|(own, wanted)| own >= wanted)
+        })
     }
 
     /// Each write names the version that it replaces, so that even an unchanged state gets a new version.

@@ -95,20 +95,32 @@ pub async fn wait_for(
     wanted: &GtidSet,
     timeout: Duration,
 ) -> anyhow::Result<Checkpoint> {
+    let has_them = |it: &Checkpoint| {
+        Ok(it.phase == Phase::CutOver
+            || (it.phase == Phase::Following && it.executed.parse::<GtidSet>()?.covers(wanted)))
+    };
+    wait_until(job, timeout, has_them).await
+}
+
+/// Waits until `tao sync back` has written every change that the graph has now.
+pub async fn wait_for_back(job: &Job, timeout: Duration) -> anyhow::Result<()> {
+    let latest = job.client.checkpoint().await?;
+    wait_until(job, timeout, |it| Ok(it.covers(&latest))).await.map(drop)
+}
+
+async fn wait_until(
+    job: &Job,
+    timeout: Duration,
+    has_caught_up: impl Fn(&Checkpoint) -> anyhow::Result<bool>,
+) -> anyhow::Result<Checkpoint> {
     let started = Instant::now();
     loop {
         let stored = job.checkpoint().await?;
-        if stored.phase == Phase::CutOver
-            || (stored.phase == Phase::Following
-                && stored.executed.parse::<GtidSet>()?.covers(wanted))
-        {
+        if has_caught_up(&stored)? {
             return Ok(stored);
         }
         ensure!(stored.problem.is_empty(), "the sync has stopped: {}", stored.problem);
-        ensure!(
-            started.elapsed() < timeout,
-            "the sync has not caught up with the source; see `tao sync status`"
-        );
+        ensure!(started.elapsed() < timeout, "the sync has not caught up; see `tao sync status`");
         sleep(HEARTBEAT / 10).await;
     }
 }

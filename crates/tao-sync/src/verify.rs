@@ -9,9 +9,8 @@ use crate::checkpoint::Phase;
 use crate::compare::Comparison;
 use crate::item::{Item, ItemKey};
 use crate::job::Job;
-use crate::run::wait_for;
+use crate::run::{wait_for, wait_for_back};
 use crate::source::Source;
-use crate::writer::HEARTBEAT;
 
 const MAX_EXAMPLES: usize = 20;
 const MAX_SUSPECTS: usize = 2000;
@@ -121,13 +120,12 @@ impl Verifier<'_> {
 
     async fn catch_up(&mut self) -> anyhow::Result<()> {
         if self.findings.note.is_none() {
-            match wait_for(self.job, &self.source.executed().await?, CATCH_UP).await {
-                Ok(checkpoint) if checkpoint.phase == Phase::CutOver => {
-                    tokio::time::sleep(2 * HEARTBEAT).await
-                }
-                Ok(_) => {}
-                Err(error) => self.findings.note = Some(format!("{error:#}")),
-            }
+            let waited = if self.is_cut_over {
+                wait_for_back(self.job, CATCH_UP).await
+            } else {
+                wait_for(self.job, &self.source.executed().await?, CATCH_UP).await.map(drop)
+            };
+            self.findings.note = waited.err().map(|error| format!("{error:#}"));
         }
         Ok(())
     }

@@ -1,9 +1,14 @@
 //! The cut-over, and the way back.
 
+use std::time::SystemTime;
+
+use futures_util::future::try_join_all;
 use tao_client::{Commit, DeleteAssoc, NewAssoc, NewObject, Patch};
 
 use super::*;
 
+/// The id that `init` gives the checkpoint.
+const CHECKPOINT: u64 = 999_999_999_999;
 const WRITER: &str = "GRANT INSERT, UPDATE, DELETE ON shop.* TO tao_sync";
 
 /// Returns `tao sync back`.
@@ -82,6 +87,47 @@ async fn the_old_tables_follow_the_graph_after_the_cut_over() {
     site.sql.run("DELETE FROM users WHERE id = 50").await;
     let _sync = site.follow("--undo-cut-over").await;
     assert!(site.client.obj_get(USERS + 50).await.unwrap().is_none());
+}
+
+#[tokio::test]
+async fn the_way_back_shows_its_lag_and_keeps_its_place_under_steady_writes() {
+    let mut site = Site::start(SHOP).await;
+    site.init(|text| text).await;
+    let _sync = site.follow("").await;
+    cut_over(&mut site).await.kill_9().await;
+    let state = async || {
+        let checkpoint = site.client.obj_get(CHECKPOINT).await.unwrap().unwrap();
+        let state = checkpoint.fields["state"].as_str().unwrap();
+        serde_json::from_str::<serde_json::Value>(state).unwrap()
+    };
+
+    // The backlog takes two transactions, and the second waits for a lock.
+    let backlog_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let likes = (1..=10).flat_map(|user| (1..=40).map(move |post| (USERS + user, POSTS + post)));
+    let rate = |(user, post)| site.client.write(NewAssoc::new(user, "likes", post).set("stars", 1));
+    try_join_all(likes.map(rate)).await.unwrap();
+    site.sql
+        .run("BEGIN; DO (SELECT 1 FROM likes WHERE user_id = 10 AND post_id = 40 FOR UPDATE)")
+        .await;
+    let _back = site.spawn("sync back ./sync.toml");
+    let (mut other, waiting) =
+        (site.server.session().await, "SELECT COUNT(*) FROM performance_schema.data_lock_waits");
+    eventually("it meets the lock", async || other.number(waiting).await > 0).await;
+    let synced_ms = async || state().await["synced_to_ms"].as_u64().unwrap();
+    assert!(synced_ms().await <= backlog_ms);
+    site.sql.run("COMMIT").await;
+    eventually("it has caught up", async || synced_ms().await > backlog_ms).await;
+    assert_eq!(site.sql.number("SELECT COUNT(*) FROM likes WHERE stars = 1").await, 400);
+
+    for _ in 0..3 {
+        let place = state().await["watch"].clone();
+        eventually("its place is stored", async || {
+            site.client.obj_increment(USERS + 1, "coins", 1).await.unwrap();
+            state().await["watch"] != place
+        })
+        .await;
+    }
+    site.ok("sync status ./sync.toml --wait 1m").await;
 }
 
 #[tokio::test]
