@@ -114,3 +114,47 @@ fn trailers(status: &Status) -> Frame<Bytes> {
     _ = status.add_header(&mut headers);
     Frame::trailers(headers)
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+    use rand::prelude::*;
+
+    use super::*;
+
+    /// The frames of a body that arrives in pieces, and whether it ends without an error.
+    fn read(bytes: &[u8], piece_bytes: usize) -> (Vec<Bytes>, bool) {
+        let piece = |it| Ok::<_, Infallible>(Frame::data(Bytes::copy_from_slice(it)));
+        let pieces = Vec::from_iter(bytes.chunks(piece_bytes).map(piece));
+        let mut reader = Reader::new(Body::new(StreamBody::new(stream::iter(pieces))));
+        let mut frames = Vec::new();
+        loop {
+            match reader.frame(100).now_or_never().unwrap() {
+                Ok(Some((flags, message))) => frames.push(frame(flags, &message)),
+                end => return (frames, end.is_ok()),
+            }
+        }
+    }
+
+    #[test]
+    fn a_body_reads_the_same_in_any_pieces_and_no_byte_is_lost_without_an_error() {
+        let random = &mut StdRng::seed_from_u64(1);
+        for _ in 0..2000 {
+            let frames = Vec::from_iter((0..random.random_range(1..5)).map(|_| {
+                frame(random.random(), &vec![random.random(); random.random_range(0..=100)])
+            }));
+            let (mut bytes, piece_bytes) = (frames.concat(), random.random_range(1..40));
+            assert_eq!(read(&bytes, piece_bytes), (frames, true));
+
+            let at = random.random_range(0..bytes.len());
+            if random.random() {
+                bytes[at] = random.random()
+            } else {
+                bytes.truncate(at)
+            }
+            let (frames, is_whole) = read(&bytes, piece_bytes);
+            assert!(bytes.starts_with(&frames.concat()));
+            assert_eq!(is_whole, frames.concat() == bytes);
+        }
+    }
+}

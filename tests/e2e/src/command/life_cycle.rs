@@ -91,8 +91,11 @@ async fn a_change_that_loses_data_takes_a_flag_and_can_be_waited_for(backend: Ba
         assert!(diff.contains(words), "{diff}");
     }
     tao.fails(&format!("schema apply {file}"), 4, "give --allow-data-loss").await;
+    // The backfill cannot end while the second database's writes are held.
+    tiers.hooks[1].begins.close();
     tao.ok(&format!("schema apply --allow-data-loss {file}")).await;
     assert_eq!(tao.json("jobs --json").await[0]["subject"], "user");
+    tiers.hooks[1].begins.open();
     tao.ok("obj delete 1 --purge").await;
     for line in ["jobs wait 1", "jobs wait backfill", "jobs wait"] {
         tao.ok(line).await;

@@ -27,6 +27,8 @@ struct Stage {
     victim: usize,
     /// The victim's, for each database.
     hooks: [Arc<Hooks>; 2],
+    /// The other leader's.
+    other_hooks: [Arc<Hooks>; 2],
 }
 
 impl Stage {
@@ -35,7 +37,9 @@ impl Stage {
         tiers.apply(&tiers.file()).await;
         let victim = usize::from(tiers.ids_of(Leader(1)).take(2).any(|id| id == NEAR));
         tiers.launch(Leader(victim)).await;
-        tiers.launch_with(Leader(1 - victim), &Arc::default()).await;
+        let other = Arc::<Hooks>::default();
+        tiers.launch_with(Leader(1 - victim), &other).await;
+        let other_hooks = [other.sibling(&tiers.databases[1].url_without_user()), other];
         for follower in 0..2 {
             tiers.launch(Follower(follower)).await;
         }
@@ -43,7 +47,7 @@ impl Stage {
         let (client, hooks) = (tiers.library().await, tiers.hooks.clone());
         client.commit(Commit::new().write(user(NEAR)).write(user(FAR))).await.unwrap();
         wait_until_settled(&tiers).await;
-        Self { tiers, client, victim, hooks }
+        Self { tiers, client, victim, hooks, other_hooks }
     }
 
     /// Lets a write that `NEAR`'s database decides run until the victim reaches one of `latch` in
@@ -56,6 +60,11 @@ impl Stage {
     ) -> tokio::task::JoinHandle<tao_client::Result<Vec<WriteResult>>> {
         let ([deciding, other], client) = (&self.hooks, self.client.retry_for(Duration::ZERO));
         let first = [latch(other), latch(deciding), &deciding.begins][step];
+        // If the test stalls on the way, recovery must not abort the attempt before its step.
+        let stop_recovery = |is_stopped| {
+            self.other_hooks.iter().for_each(|it| it.stops_recovery.store(is_stopped, SeqCst))
+        };
+        stop_recovery(true);
         first.close();
         let call = tokio::spawn(async move { client.commit(commit).await });
         first.reached().await;
@@ -64,6 +73,7 @@ impl Stage {
             first.open();
             latch(other).reached().await;
         }
+        stop_recovery(false);
         call
     }
 

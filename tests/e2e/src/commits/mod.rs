@@ -2,6 +2,7 @@
 
 mod bad_input;
 mod crashes;
+mod lookups;
 mod races;
 mod rules;
 mod services;

@@ -62,7 +62,11 @@ async fn expiry_deletes_what_is_due_and_watchers_see_it(backend: Backend) {
         .await
         .unwrap();
     let soon = now_ms() - HOUR_MS + 1500;
-    load(&client, [edge(NEAR, "saw", 2), edge(FAR, "seen_by", 3).time(soon)]).await;
+    load(
+        &client,
+        [edge(NEAR, "saw", 2), edge(FAR, "seen_by", 3).time(soon), edge(FAR, "rated", 8)],
+    )
+    .await;
     load(&client, (100..300).map(|id2| edge(NEAR, "saw", id2).time(soon - HOUR_MS))).await;
     load(
         &client,
@@ -71,15 +75,7 @@ async fn expiry_deletes_what_is_due_and_watchers_see_it(backend: Backend) {
     )
     .await;
     // A later time puts expiry off, and an earlier one brings it forward.
-    load(
-        &client,
-        [
-            edge(5, "saw", 6).time(now_ms() - HOUR_MS + 20_000),
-            edge(5, "saw", 7),
-            edge(FAR, "rated", 8),
-        ],
-    )
-    .await;
+    load(&client, [edge(5, "saw", 6).time(now_ms() - HOUR_MS + 20_000), edge(5, "saw", 7)]).await;
     load(
         &client,
         [(6, now_ms()), (7, soon)].map(|(id2, time)| UpdateAssoc::new(5, "saw", id2).time(time)),

@@ -86,3 +86,29 @@ pub fn unpack(packed: &[u8]) -> Result<Bytes, Status> {
         _ => Err(to_status(Reason::Malformed.because("the message is not one whole gzip stream"))),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use flate2::Compression;
+    use flate2::read::GzEncoder;
+    use rand::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn damaged_gzip_is_refused_or_gives_the_same_message() {
+        let random = &mut StdRng::seed_from_u64(1);
+        for _ in 0..500 {
+            let len = random.random_range(0..2000);
+            let message = Vec::from_iter((0..len).map(|_| random.random_range(b'a'..b'e')));
+            let mut packed = Vec::new();
+            GzEncoder::new(&*message, Compression::fast()).read_to_end(&mut packed).unwrap();
+            assert_eq!(unpack(&packed).unwrap(), message);
+
+            let at = random.random_range(0..packed.len());
+            assert!(unpack(&packed[..at]).is_err() && unpack(&packed.repeat(2)).is_err());
+            packed[at] = random.random();
+            assert!(unpack(&packed).ok().is_none_or(|it| it == message));
+        }
+    }
+}
