@@ -50,6 +50,8 @@ class Options:
         return replace(self, **{key: it for key, it in given.items() if it is not None})
 
     def for_read(self) -> Request | None:
+        if not self.session and self.max_staleness is None and not self.no_fill:
+            return None
         tokens, bound = self.session.freshness() if self.session else ([], None)
         bounds = [it for it in (bound, self.max_staleness) if it is not None]
         if not (tokens or bounds or self.no_fill):

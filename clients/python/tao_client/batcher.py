@@ -1,17 +1,18 @@
 """Gathers the operations that start in one turn of the event loop into `Batch` calls."""
 
 import asyncio
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from .errors import TaoError, from_outcome
 from .followers import Followers
-from .wire import Message, message
+from .wire import Message, Request, message
 
 _MAX_OPERATIONS = 1000
 _MAX_BYTES = 4 << 20
 
 
-class _Waiting(NamedTuple):
+@dataclass(slots=True)
+class _Waiting:
     operation: Message
     timeout: float
     outcome: asyncio.Future[Message]
@@ -19,26 +20,26 @@ class _Waiting(NamedTuple):
 
 class Batcher:
     def __init__(self, followers: Followers) -> None:
-        self._followers = followers
+        self._followers, self._loop = followers, asyncio.get_running_loop()
         self._waiting: list[_Waiting] = []
         self._count = self._bytes = 0
         # The event loop keeps only weak references to tasks.
         self._tasks: set[asyncio.Task[None]] = set()
 
-    def submit(self, operation: Message, timeout: float) -> asyncio.Future[Message]:
+    def submit(self, name: str, request: Request, timeout: float) -> asyncio.Future[Message]:
         """Makes one attempt. The server gives the operation up after `timeout`."""
-        count, size = len(operation.commit.writes) or 1, operation.ByteSize()
+        operation = message("Operation")(**{name: request, "timeout_ms": int(timeout * 1000) + 1})
+        count, size = len(request.get("writes", ())) or 1, operation.ByteSize()
         is_full = self._count + count > _MAX_OPERATIONS or self._bytes + size > _MAX_BYTES
         # A batch waits for its longest timeout, so it takes only operations with much the same.
         if is_full or (self._waiting and abs(self._waiting[0].timeout - timeout) > timeout / 10):
             self._flush()
-        loop = asyncio.get_running_loop()
         if not self._waiting:
-            loop.call_soon(self._flush)
-        operation.timeout_ms = int(timeout * 1000) + 1
-        self._waiting.append(_Waiting(operation, timeout, loop.create_future()))
+            self._loop.call_soon(self._flush)
+        outcome = self._loop.create_future()
+        self._waiting.append(_Waiting(operation, timeout, outcome))
         self._count, self._bytes = self._count + count, self._bytes + size
-        return self._waiting[-1].outcome
+        return outcome
 
     def _flush(self) -> None:
         batch, self._waiting, self._count, self._bytes = self._waiting, [], 0, 0

@@ -31,15 +31,16 @@ class Connection:
         """`name` is a field of `Operation`, or else a service and a method."""
         attempts = Attempts(timeout, len(self._followers.all), is_write)
         batcher = self._writes if is_write else self._reads
+        level, field = features.level_for(name, request)
         while True:
             left = attempts.seconds_left()
             try:
-                if self._level < features.NEWEST_LEVEL:
-                    await self._check_level(request, left)
+                if level > self._level:
+                    await self._check_level(level, field, left)
                     left = attempts.seconds_left()
                 if "/" in name:
                     return await self._unary(name, request, left)
-                outcome = await batcher.submit(message("Operation")(**{name: request}), left)
+                outcome = await batcher.submit(name, request, left)
                 if not outcome.HasField("error"):
                     return getattr(outcome, name)
                 error = errors.from_outcome(outcome.error)
@@ -54,11 +55,9 @@ class Connection:
                     raise
                 await self._pause(attempts, error)
 
-    async def _check_level(self, request: Request, timeout: float) -> None:
+    async def _check_level(self, level: int, field: str, timeout: float) -> None:
         """A cluster's level never falls, so it is asked for only while it seems too low."""
-        level, field = features.level_for(request)
-        if level > self._level:
-            self._level = (await self._unary("RoutingService/GetRoutes", {}, timeout)).feature_level
+        self._level = (await self._unary("RoutingService/GetRoutes", {}, timeout)).feature_level
         if level > self._level:
             raise features.not_upgraded(field)
 

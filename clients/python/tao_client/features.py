@@ -1,22 +1,30 @@
-"""The fields that a follower of an older release would silently drop."""
+"""The calls and fields that a follower of an older release would refuse, or silently drop."""
 
 import grpc
 
 from .errors import TaoError
 from .wire import Request
 
-NEWEST_LEVEL = 2
-_LEVELS = {"if_absent": 1, "increment": 1, "purge": 2, "oldest_first": 2, "rank": 2, "where": 2}
+_LEVELS = {
+    **dict.fromkeys(
+        ("commit", "assoc_update", "obj_lookup", "if_absent", "increment", "lookup"), 1
+    ),
+    **dict.fromkeys(("purge", "oldest_first", "rank", "where"), 2),
+}
 # The fields that hold further requests.
-_NESTED = ("steps", "range", "merge", "writes", "obj_delete")
+_NESTED = {"steps", "range", "merge", "writes", "obj_delete"}
 
 
-def level_for(request: Request) -> tuple[int, str]:
-    """The feature level that a request needs, and the field that needs it."""
-    needs = [(level, name) for name, level in _LEVELS.items() if request.get(name)]
-    for inner in filter(None, map(request.get, _NESTED)):
-        needs += map(level_for, [inner] if isinstance(inner, dict) else inner)
-    return max(needs, default=(0, ""))
+def level_for(name: str, request: Request) -> tuple[int, str]:
+    """The feature level that a call needs, and the name of the call or field that needs it."""
+    need = _LEVELS.get(name, 0), name
+    for field, value in request.items():
+        if value and field in _LEVELS:
+            need = max(need, (_LEVELS[field], field))
+        elif value and field in _NESTED:
+            inner = [value] if isinstance(value, dict) else value
+            need = max(need, *(level_for(field, it) for it in inner))
+    return need
 
 
 def not_upgraded(field: str) -> TaoError:

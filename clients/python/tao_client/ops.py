@@ -15,7 +15,8 @@ from .wire import Fields, Message, Request, Value, to_fields, to_value
 T = TypeVar("T", covariant=True)
 
 
-@dataclass(frozen=True, slots=True)
+# It is not frozen, since a frozen dataclass takes several times as long to build.
+@dataclass(slots=True)
 class Op(Generic[T]):
     name: str
     """The call's field in an `Operation`, or else its service and method."""

@@ -121,7 +121,9 @@ def test_concurrent_calls_share_batches_within_the_limits(tao, tao_address, monk
     assert paths.count("TaoService/Batch") == 2
 
 
-def test_a_session_fits_a_cookie_and_recovers_from_a_bad_one(tao):
+def test_a_session_fits_a_cookie_and_recovers_from_a_bad_one(tao, monkeypatch):
+    # The bound on staleness then stays at 0, however slow the writes are.
+    monkeypatch.setattr("tao_client.session._CLOCK_SKEW_S", 600)
     session = Session()
     mine = tao.using(session=session)
     mine.gather(ops.assoc_add(1, "likes", n) for n in range(100))
