@@ -3,6 +3,7 @@
 //! A change only says which row to look at. The row is written as the graph has it now, so a repeat does no harm.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use futures_util::TryStreamExt;
@@ -10,6 +11,7 @@ use futures_util::future::try_join_all;
 use mysql_async::Value as Sql;
 use mysql_async::prelude::Queryable;
 use tao_client::{Change, ChangeKind, Reason, Types, Watch};
+use tokio::time::timeout;
 
 use crate::checkpoint::{Checkpoint, Phase, now_ms};
 use crate::compare::Comparison;
@@ -80,24 +82,29 @@ impl OldTables<'_, '_> {
         };
         let watch = Watch::new(Types::all().objects(names(false)).assocs(names(true)))
             .after(&self.writer.checkpoint.watch);
-        let client = &self.writer.job.client;
-        let mut responses = client.watch(watch).await?;
+        let mut responses = self.writer.job.client.watch(watch).await?;
+        let client = self.writer.job.client.retry_for(Duration::ZERO);
         tracing::info!("writing the graph's changes to the source");
-        // A pause in the watch does not show that it has caught up. Passing the graph's latest changes does.
-        let (mut asked_ms, mut latest) = (now_ms(), client.checkpoint().await?);
+        // A quiet watch may still be behind. So take a checkpoint from the graph now and then, and count
+        // the source as synced to that moment once the watch has reached the checkpoint.
+        let (mut asked_ms, mut latest) = (0, None::<String>);
         loop {
-            if let Ok(response) = tokio::time::timeout(HEARTBEAT, responses.try_next()).await {
+            if let Ok(response) = timeout(HEARTBEAT, responses.try_next()).await {
                 let response = response?.context("the watch has ended")?;
                 let rows = response.changes.iter().map(|it| self.row_of(it));
                 self.write(rows.collect::<anyhow::Result<_>>()?).await?;
-                // The next save stores it, even if that save is for the next response's rows.
+                // MySQL has committed these rows, so any later save may store this position.
                 self.writer.checkpoint.watch = response.checkpoint;
             }
-            let is_time = now_ms().abs_diff(asked_ms) >= HEARTBEAT.as_millis() as u64;
-            let has_advanced = is_time && self.writer.checkpoint.covers(&latest);
+            let has_advanced = latest.take_if(|it| self.writer.checkpoint.covers(it)).is_some();
             if has_advanced {
                 self.writer.checkpoint.synced_to_ms = asked_ms;
-                (asked_ms, latest) = (now_ms(), client.checkpoint().await?);
+            }
+            if latest.is_none() && now_ms().abs_diff(asked_ms) >= HEARTBEAT.as_millis() as u64 {
+                // This fails while a database is down. The lag then grows, but the other rows go on.
+                asked_ms = now_ms();
+                let asked = timeout(2 * HEARTBEAT, client.checkpoint()).await;
+                latest = asked.ok().and_then(Result::ok);
             }
             if has_advanced || self.writer.is_due() {
                 self.writer.save(self.writer.checkpoint.clone()).await?;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use futures_util::TryStreamExt;
 use tao_client::Types;
 use tokio::time::{Instant, sleep};
@@ -105,7 +105,8 @@ pub async fn wait_for(
 /// Waits until `tao sync back` has written every change that the graph has now.
 pub async fn wait_for_back(job: &Job, timeout: Duration) -> anyhow::Result<()> {
     let latest = job.client.checkpoint().await?;
-    wait_until(job, timeout, |it| Ok(it.covers(&latest))).await.map(drop)
+    let waited = wait_until(job, timeout, |it| Ok(it.covers(&latest))).await;
+    waited.map(drop).context("compared without waiting for `tao sync back`")
 }
 
 async fn wait_until(

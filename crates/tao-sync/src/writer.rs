@@ -27,7 +27,7 @@ const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
 pub struct Writer<'a> {
     pub job: &'a Job,
-    /// As it is stored, if this process holds it.
+    /// As it is stored, if this process holds it. `sync back` advances its position here between saves.
     pub checkpoint: Checkpoint,
     written_at: Instant,
     is_holding: bool,

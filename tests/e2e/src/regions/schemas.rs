@@ -1,5 +1,7 @@
 //! A schema that reaches one region later than the other.
 
+use std::time::{Duration, Instant};
+
 use tao_proto::v1::job_service_client::JobServiceClient;
 
 use super::tolerant;
@@ -34,6 +36,12 @@ async fn a_relayed_write_waits_for_a_leader_that_lacks_the_schema() {
         eventually("the write is repeated twice", async || relayed().await >= before + 3).await;
         catalog_replica.run("START REPLICA").await;
     };
-    tokio::join!(east.ok(add(1022, "viewed", 1023, 0)), resume);
+    let (write, started) = (add(1022, "viewed", 1023, 0), Instant::now());
+    let timed = async { (east.try_to(write.clone()).await, started.elapsed()) };
+    if let ((Err(error), waited), ()) = tokio::join!(timed, resume) {
+        // The leader waits for six seconds, which a very slow machine may use up.
+        assert!(waited >= Duration::from_secs(6), "{error:?}");
+        eventually("it is written", async || east.try_to(write.clone()).await.is_ok()).await;
+    }
     assert_eq!(east.count(1023, "viewed_by").await, 1);
 }
