@@ -26,7 +26,7 @@ from tao_client.wire import from_fields, message
 
 SCHEMA = "objects.user = {}\nobjects.post = {}\nassocs = { follows = {}, posted = {}, fans = {} }"
 IDOLS, POSTS_EACH, PAGE, VIEWER = range(1, 51), 20, 20, 0
-ROUNDS, CONCURRENT = 5, 64
+ROUNDS, CONCURRENT, READS_EACH = 5, 64, 1000
 
 Page = list[tuple[str, str, int]]
 
@@ -128,12 +128,12 @@ def pages(name: str, tao_port: int, valkey_port: int) -> None:
 async def concurrent_reads(address: str) -> None:
     async def each_us(read: Callable[[int], Coroutine[Any, Any, object]]) -> float:
         async def caller(id: int) -> None:
-            for _ in range(200):
+            for _ in range(READS_EACH):
                 await read(id)
 
         started = time.perf_counter()
         await asyncio.gather(*(caller(1 + n % len(IDOLS)) for n in range(CONCURRENT)))
-        return (time.perf_counter() - started) / 200 / CONCURRENT * 1e6
+        return (time.perf_counter() - started) / READS_EACH / CONCURRENT * 1e6
 
     async with AsyncClient(address) as tao, grpc.aio.insecure_channel(address) as channel:
         request, response = message("ObjGetRequest"), message("ObjGetResponse")
@@ -143,6 +143,8 @@ async def concurrent_reads(address: str) -> None:
         async def stock(id: int) -> object:
             return from_fields((await get(request(id=id))).object.fields)
 
+        # Both connect at their first call.
+        await asyncio.gather(tao.obj_get(1), stock(1))
         rounds = [(await each_us(tao.obj_get), await each_us(stock)) for _ in range(ROUNDS)]
         report(f"{CONCURRENT} concurrent reads", "µs for each", rounds)
 
