@@ -50,14 +50,11 @@ class Options:
         return replace(self, **{key: it for key, it in given.items() if it is not None})
 
     def for_read(self) -> Request | None:
-        if not self.session and self.max_staleness is None and not self.no_fill:
-            return None
         tokens, bound = self.session.freshness() if self.session else ([], None)
-        bounds = [it for it in (bound, self.max_staleness) if it is not None]
-        if not (tokens or bounds or self.no_fill):
+        if not tokens and bound is None and self.max_staleness is None and not self.no_fill:
             return None
         options: Request = {"at_least": tokens, "no_fill": self.no_fill}
-        if bounds:
+        if bounds := [it for it in (bound, self.max_staleness) if it is not None]:
             seconds, nanos = divmod(int(min(bounds) * 1e9), 10**9)
             options["max_staleness"] = {"seconds": seconds, "nanos": nanos}
         return options
