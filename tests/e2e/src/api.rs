@@ -4,7 +4,7 @@ use futures_util::future::join_all;
 use tao_model::{Id, Sharding, Value};
 
 use crate::harness::calls::*;
-use crate::harness::{Backend, Cluster, ROOMY, SCHEMA, eventually};
+use crate::harness::{Backend, Cluster, ROOMY, SCHEMA, eventually, now_ms};
 
 on_every_backend!(
     allocated_ids_fit_javascript_and_follow_near,
@@ -90,12 +90,11 @@ async fn concurrent_compare_and_set_loses_no_increment(backend: Backend) {
 async fn an_unset_time_is_the_present_or_the_old_one(backend: Backend) {
     let cluster = Cluster::start(backend, ROOMY).await;
     let client = cluster.client();
-    let now = || std::time::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let untimed = |id2| client.ok(AssocAddRequest { time: None, ..add(1, "likes", id2, 0) });
-    let before = now();
+    let before = now_ms();
     client.ok(obj_add(1, "note", FieldMap::new())).await;
     let times = [untimed(2).await.time, client.ok(obj_get(1)).await.object.unwrap().created];
-    assert!(times.iter().all(|time| (before..=now()).contains(time)));
+    assert!(times.iter().all(|time| (before..=now_ms()).contains(time)));
     client.ok(add(1, "likes", 3, -5)).await;
     assert_eq!(untimed(3).await.time, -5);
 }

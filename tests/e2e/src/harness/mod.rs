@@ -17,7 +17,7 @@ mod server;
 mod services;
 mod tiers;
 
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 pub use certificates::Authority;
 pub use client::Client;
@@ -32,6 +32,10 @@ pub use regions::{EAST, Regions, WEST};
 pub use server::{Server, Session};
 
 pub use tiers::{Role, Shape, Tiers};
+
+pub fn now_ms() -> i64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
+}
 
 /// Waits for something that must come true. The deadline only keeps a failure from hanging.
 pub async fn eventually(what: &str, mut is_true: impl AsyncFnMut() -> bool) {

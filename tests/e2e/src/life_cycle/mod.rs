@@ -5,7 +5,7 @@ mod reads;
 mod retention;
 mod schemas;
 
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use futures_util::TryStreamExt;
 use futures_util::future::try_join_all;
@@ -13,7 +13,7 @@ use tao_client::{Client, NewAssoc, NewObject, SchemaChange, Write};
 
 use tao_model::{Id, Sharding};
 
-use crate::harness::{Backend, LONG_TIMEOUT, Shape, Tiers, eventually, output_of};
+use crate::harness::{Backend, LONG_TIMEOUT, Shape, Tiers, eventually, now_ms, output_of};
 
 pub const SCHEMA: &str = include_str!("schema.toml");
 /// Ids in the first database and in the second.
@@ -27,10 +27,6 @@ pub async fn start(backend: Backend, leaders: usize) -> (Tiers, Client) {
     let tiers = Tiers::start(backend, shape).await;
     let client = tiers.library().await;
     (tiers, client)
-}
-
-fn now_ms() -> i64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64
 }
 
 /// Another id on the shard of [`NEAR`], for each `n`.

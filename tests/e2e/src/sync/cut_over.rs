@@ -1,11 +1,10 @@
 //! The cut-over, and the way back.
 
-use std::time::SystemTime;
-
 use futures_util::future::try_join_all;
 use tao_client::{Commit, DeleteAssoc, NewAssoc, NewObject, Patch};
 
 use super::*;
+use crate::harness::now_ms;
 
 /// The id that `init` gives the checkpoint.
 const CHECKPOINT: u64 = 999_999_999_999;
@@ -102,7 +101,7 @@ async fn the_way_back_shows_its_lag_and_keeps_its_place_under_steady_writes() {
     };
 
     // The backlog takes two transactions, and the second waits for a lock.
-    let backlog_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
+    let backlog_ms = now_ms();
     let likes = (1..=10).flat_map(|user| (1..=40).map(move |post| (USERS + user, POSTS + post)));
     let rate = |(user, post)| site.client.write(NewAssoc::new(user, "likes", post).set("stars", 1));
     try_join_all(likes.map(rate)).await.unwrap();
@@ -113,7 +112,7 @@ async fn the_way_back_shows_its_lag_and_keeps_its_place_under_steady_writes() {
     let (mut other, waiting) =
         (site.server.session().await, "SELECT COUNT(*) FROM performance_schema.data_lock_waits");
     eventually("it meets the lock", async || other.number(waiting).await > 0).await;
-    let synced_ms = async || state().await["synced_to_ms"].as_u64().unwrap();
+    let synced_ms = async || state().await["synced_to_ms"].as_i64().unwrap();
     assert!(synced_ms().await <= backlog_ms);
     site.sql.run("COMMIT").await;
     eventually("it has caught up", async || synced_ms().await > backlog_ms).await;
