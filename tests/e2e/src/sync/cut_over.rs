@@ -1,10 +1,12 @@
 //! The cut-over, and the way back.
 
+use std::sync::atomic::Ordering::SeqCst;
+
 use futures_util::future::try_join_all;
 use tao_client::{Commit, DeleteAssoc, NewAssoc, NewObject, Patch};
 
 use super::*;
-use crate::harness::now_ms;
+use crate::harness::{Role, Shape, Tiers, now_ms};
 
 /// The id that `init` gives the checkpoint.
 const CHECKPOINT: u64 = 999_999_999_999;
@@ -18,6 +20,11 @@ pub async fn cut_over(site: &mut Site) -> Process {
     site.database.write_file("live.toml", &schema.replace("synced = true", ""));
     site.ok("schema apply ./live.toml").await;
     site.spawn("sync back ./sync.toml")
+}
+
+async fn checkpoint(client: &Client) -> serde_json::Value {
+    let object = client.obj_get(CHECKPOINT).await.unwrap().unwrap();
+    serde_json::from_str(object.fields["state"].as_str().unwrap()).unwrap()
 }
 
 #[tokio::test]
@@ -94,11 +101,7 @@ async fn the_way_back_shows_its_lag_and_keeps_its_place_under_steady_writes() {
     site.init(|text| text).await;
     let _sync = site.follow("").await;
     cut_over(&mut site).await.kill_9().await;
-    let state = async || {
-        let checkpoint = site.client.obj_get(CHECKPOINT).await.unwrap().unwrap();
-        let state = checkpoint.fields["state"].as_str().unwrap();
-        serde_json::from_str::<serde_json::Value>(state).unwrap()
-    };
+    let state = async || checkpoint(&site.client).await;
 
     // The backlog takes two transactions, and the second waits for a lock.
     let backlog_ms = now_ms();
@@ -130,17 +133,51 @@ async fn the_way_back_shows_its_lag_and_keeps_its_place_under_steady_writes() {
 }
 
 #[tokio::test]
+async fn the_way_back_writes_other_rows_while_one_database_is_down() {
+    let shape = Shape { leaders: 1, followers: 1, schema: "", ..Shape::default() };
+    let (tiers, mut site) = (Tiers::start(Backend::MySql, shape).await, Site::start(SHOP).await);
+    site.use_follower(tiers.name(Role::Follower(0)).to_string()).await;
+    site.init(|text| text).await;
+    let _sync = site.follow("").await;
+    let back = cut_over(&mut site).await;
+    eventually("it follows", async || back.output().contains("writing the graph's changes")).await;
+
+    // The checkpoint and this user are in the second database.
+    let mut give_coins = async |coins: i64| {
+        site.client.write(Patch::new().set("coins", coins).of(USERS + 7)).await.unwrap();
+        eventually("the source has the coins", async || {
+            site.sql.number("SELECT coins FROM users WHERE id = 7").await == coins
+        })
+        .await;
+    };
+    tiers.hooks[0].is_down.store(true, SeqCst);
+    // It asks for the graph's position twice a second, which fails during the outage.
+    let (end_ms, mut coins) = (now_ms() + 3000, 1);
+    while now_ms() < end_ms {
+        give_coins(coins).await;
+        coins += 1;
+    }
+    give_coins(coins).await;
+
+    tiers.hooks[0].is_down.store(false, SeqCst);
+    eventually("its lag is gone", async || {
+        checkpoint(&site.client).await["synced_to_ms"].as_i64().unwrap() > end_ms
+    })
+    .await;
+    site.verify().await;
+}
+
+#[tokio::test]
 async fn the_guide_works_as_it_is_written() {
     let mut site = Site::start(SHOP).await;
     site.sql.run(WRITER).await;
     let mut blocks = manual::blocks("sync.md", "sh");
     blocks.insert(blocks.len() - 1, "tao obj update 3000000000001 coins=7\n".into());
     let script = format!("trap 'kill $(jobs -p) 2>/dev/null || true' EXIT\n{}", blocks.concat());
-    let address = site.pair.follower.address.to_string();
     let ran = manual::shell(
         site.database.dir.path(),
         &script,
-        &[("TAO_ADDR", &address), ("TAO_SOURCE", &site.url)],
+        &[("TAO_ADDR", &site.address), ("TAO_SOURCE", &site.url)],
     )
     .await;
     assert!(ran.code == Some(0) && ran.out.contains("2000000000001"), "{ran:?}");

@@ -21,9 +21,15 @@ struct Site {
     /// A session on the source.
     sql: Session,
     database: Database,
-    pair: Pair,
+    _pair: Pair,
+    /// The follower that the commands and `client` call.
+    address: String,
     client: Client,
     url: String,
+}
+
+async fn critical_client(address: &str) -> Client {
+    Client::connect([address]).await.unwrap().critical()
 }
 
 impl Site {
@@ -37,9 +43,15 @@ impl Site {
             sql.run(statements).await;
         }
         let pair = Pair::with_schema(&database, "", &[]).await;
-        let client = Client::connect([pair.follower.address.to_string()]).await.unwrap().critical();
+        let address = pair.follower.address.to_string();
+        let client = critical_client(&address).await;
         let url = format!("mysql://tao_sync:PASSWORD@{}/shop", server.wire.address);
-        Self { server, sql, database, pair, client, url }
+        Self { server, sql, database, _pair: pair, address, client, url }
+    }
+
+    /// Syncs with another cluster than the site's own.
+    async fn use_follower(&mut self, address: String) {
+        (self.client, self.address) = (critical_client(&address).await, address);
     }
 
     fn path(&self, name: &str) -> String {
@@ -50,14 +62,10 @@ impl Site {
         let words = line
             .split(' ')
             .map(|word| word.strip_prefix("./").map_or(word.into(), |name| self.path(name)));
-        [
-            "tao".into(),
-            format!("TAO_ADDR={}", self.pair.follower.address),
-            format!("TAO_SOURCE={}", self.url),
-        ]
-        .into_iter()
-        .chain(words)
-        .collect()
+        ["tao".into(), format!("TAO_ADDR={}", self.address), format!("TAO_SOURCE={}", self.url)]
+            .into_iter()
+            .chain(words)
+            .collect()
     }
 
     async fn tao(&self, line: &str) -> Ran {
