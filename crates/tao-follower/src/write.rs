@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tao_coherence::ReadThrough;
 use tao_model::Id;
 use tao_proto::v1::operation::Call;
@@ -41,14 +42,14 @@ impl Writer {
         let (writer, span, timer) =
             (Arc::clone(self), trace::begin("write"), metrics::time(Wait::Write));
         let sent = features::check(&call, catalog.level)
-            .map(|()| span.in_scope(|| self.leaders.write(shard, call, deadline)));
+            .and_then(|()| span.in_scope(|| self.leaders.write(shard, call, deadline)));
         let acknowledged = async move {
             let _timer = timer;
             let (reply, updates) = sent?.await?;
             writer.cache.apply_acknowledged(&updates);
             writer.tier.announce_write(&updates).await.map(|()| reply)
         };
-        let acknowledged = acknowledged.instrument(span);
-        async move { deadline.bound(acknowledged).await.unwrap_or_else(|e| Reply::Error(e.into())) }
+        let bounded = deadline.bound(acknowledged.instrument(span));
+        bounded.map(|reply| reply.unwrap_or_else(|error| Reply::Error(error.into())))
     }
 }

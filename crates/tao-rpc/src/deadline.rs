@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tao_model::{Error, Result};
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout_at};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Deadline(Option<Instant>);
@@ -45,10 +46,23 @@ impl Deadline {
         Self(self.0.into_iter().chain(other.0).min())
     }
 
-    pub async fn bound<T>(self, work: impl Future<Output = Result<T>>) -> Result<T> {
+    /// Fails `work` at the deadline. An `async fn` would have room for `work` twice, once as its
+    /// argument and once where it is awaited, and every miss and write would move those bytes.
+    pub fn bound<T>(
+        self,
+        work: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Result<T>> {
         match self.0 {
-            Some(at) => tokio::time::timeout_at(at, work).await.map_err(|_| Error::expired())?,
-            None => work.await,
+            Some(at) => {
+                timeout_at(at, work).map(|it| it.map_err(|_| Error::expired())?).left_future()
+            }
+            None => work.right_future(),
         }
     }
+}
+
+#[test]
+fn a_bounded_future_holds_its_work_once() {
+    let work = std::future::ready(Ok([0_u8; 4096]));
+    assert!(size_of_val(&Deadline::NONE.bound(work)) < 2 * 4096);
 }

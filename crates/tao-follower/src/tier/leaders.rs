@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use futures_util::FutureExt;
 use tao_coherence::Source;
 use tao_model::{
     Cause, Error, Mark, Position, Query, Reading, Result, Scan, Scanned, Shard, Sharding, Update,
@@ -51,19 +52,18 @@ impl Leaders {
         shard: Shard,
         call: v1::operation::Call,
         deadline: Deadline,
-    ) -> impl Future<Output = Result<(v1::outcome::Reply, Vec<Update>)>> + use<> {
+    ) -> Result<impl Future<Output = Result<(v1::outcome::Reply, Vec<Update>)>> + use<>> {
         let write = call::Kind::Write(v1::Operation { call: Some(call), ..Default::default() });
-        let sent = self.leader(shard).map(|leader| leader.call(write, deadline));
         let sharding = self.sharding;
-        async move {
-            let reply::Kind::Written(written) = sent?.await? else {
+        Ok(self.leader(shard)?.call(write, deadline).map(move |reply| {
+            let reply::Kind::Written(written) = reply? else {
                 return Err(Error::wrong_reply());
             };
             let Some(reply) = written.outcome.and_then(|outcome| outcome.reply) else {
                 return Err(Error::wrong_reply());
             };
             Ok((reply, updates_within(written.updates, sharding)?))
-        }
+        }))
     }
 
     /// Fetches one update that brings a shard to the database's current position. If that fails and

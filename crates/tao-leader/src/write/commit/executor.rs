@@ -16,6 +16,7 @@ use crate::read::source::{MOVING_PAUSE, MOVING_TIMEOUT};
 use crate::topology::database::no_primary;
 use crate::topology::databases::{Databases, Primary};
 use crate::write::dispatcher::Dispatcher;
+use crate::write::job::Committed;
 use crate::write::outcome::{Obstacle, Outcome, extend_token};
 use crate::write::task::Task;
 
@@ -98,23 +99,14 @@ impl Executor {
         let reply = self.dispatcher.writer.submit(task, deadline)?;
         let dispatcher = self.dispatcher.clone();
         Ok(async move {
-            let committed = reply.wait().await?;
-            let (mut outcome, mut updates) = (committed.outcome, committed.updates);
-            for sent in committed.sent {
-                let (route, until) = (sent.batch.route, sent.batch.until);
-                let delivered = dispatcher.complete(sent).await.map_err(|error| {
-                    Cause::PartlyApplied.because(format!(
-                        "the inverse is not written yet, but will be; retry with the same request_id: {error}"
-                    ))
-                })?;
-                if let Outcome::Reply(reply) = &mut outcome {
-                    extend_token(reply, &delivered.updates);
-                } else if matches!(outcome, Outcome::Done) && delivered.received < until {
-                    outcome = Outcome::Blocked(Obstacle::IntentsUnderWay(vec![route]));
+            let delivering = match reply.wait().await? {
+                Committed { outcome, updates, sent } if sent.is_empty() => {
+                    return Ok(Executed { outcome, updates });
                 }
-                updates.extend(delivered.updates);
-            }
-            Ok(Executed { outcome, updates })
+                // Boxed, so that a write without intents does not carry this large future.
+                committed => Box::pin(deliver(&dispatcher, committed)),
+            };
+            delivering.await
         })
     }
 
@@ -159,4 +151,24 @@ impl Executor {
         }
         parts.into_values().collect()
     }
+}
+
+/// Waits until a task's intents have been applied, and adds their changes to the task's.
+async fn deliver(dispatcher: &Dispatcher, committed: Committed) -> Result<Executed> {
+    let Committed { mut outcome, mut updates, sent } = committed;
+    for sent in sent {
+        let (route, until) = (sent.batch.route, sent.batch.until);
+        let delivered = dispatcher.complete(sent).await.map_err(|error| {
+            Cause::PartlyApplied.because(format!(
+                "the inverse is not written yet, but will be; retry with the same request_id: {error}"
+            ))
+        })?;
+        if let Outcome::Reply(reply) = &mut outcome {
+            extend_token(reply, &delivered.updates);
+        } else if matches!(outcome, Outcome::Done) && delivered.received < until {
+            outcome = Outcome::Blocked(Obstacle::IntentsUnderWay(vec![route]));
+        }
+        updates.extend(delivered.updates);
+    }
+    Ok(Executed { outcome, updates })
 }
