@@ -46,8 +46,8 @@ impl Deadline {
         Self(self.0.into_iter().chain(other.0).min())
     }
 
-    /// Fails `work` at the deadline. An `async fn` would have room for `work` twice, once as its
-    /// argument and once where it is awaited, and every miss and write would move those bytes.
+    /// Fails `work` at the deadline. This is not an `async fn`, whose future would store `work`
+    /// twice. Every miss and write would then move those bytes.
     pub fn bound<T>(
         self,
         work: impl Future<Output = Result<T>>,

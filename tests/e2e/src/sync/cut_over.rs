@@ -142,7 +142,7 @@ async fn the_way_back_writes_other_rows_while_one_database_is_down() {
     let back = cut_over(&mut site).await;
     eventually("it follows", async || back.output().contains("writing the graph's changes")).await;
 
-    // The checkpoint and this user are in the second database.
+    // The checkpoint and this user are in the second database, which stays up.
     let mut give_coins = async |coins: i64| {
         site.client.write(Patch::new().set("coins", coins).of(USERS + 7)).await.unwrap();
         eventually("the source has the coins", async || {
@@ -151,7 +151,7 @@ async fn the_way_back_writes_other_rows_while_one_database_is_down() {
         .await;
     };
     tiers.hooks[0].is_down.store(true, SeqCst);
-    // It asks for the graph's position twice a second, which fails during the outage.
+    // `sync back` asks for the graph's position twice a second, so several such calls fail in 3 s.
     let (end_ms, mut coins) = (now_ms() + 3000, 1);
     while now_ms() < end_ms {
         give_coins(coins).await;
