@@ -168,6 +168,8 @@ class AsyncClient:
     new_ids = _method(ops.new_ids)
     query = _method(ops.query)
     jobs = _method(ops.jobs)
+    stats = _method(ops.stats)
+    cluster_stats = _method(ops.cluster_stats)
     schema = _method(ops.schema)
     apply_schema = _method(ops.apply_schema)
 

@@ -144,6 +144,8 @@ class Client:
     new_ids = _method(ops.new_ids)
     query = _method(ops.query)
     jobs = _method(ops.jobs)
+    stats = _method(ops.stats)
+    cluster_stats = _method(ops.cluster_stats)
     schema = _method(ops.schema)
     apply_schema = _method(ops.apply_schema)
 

@@ -5,12 +5,12 @@ Use these functions to make several calls together, in `gather` or in `commit`.
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from .graph import Assoc, Cursor, Job, Object, Page, Written, to_assoc, to_object, to_written
 from .query import Query, StepResult, to_result
 from .require import Condition
-from .wire import Fields, Message, Request, Value, to_fields, to_value
+from .wire import Fields, Message, Request, Value, to_fields, to_plain, to_value
 
 T = TypeVar("T", covariant=True)
 
@@ -226,6 +226,16 @@ def jobs(purge_id: int | None = None) -> Op[list[Job]]:
         return [Job(it.kind, it.subject, it.done, it.total, [*it.problems]) for it in reply.jobs]
 
     return Op("JobService/ListJobs", {"purge_id": purge_id}, decode)
+
+
+def stats() -> Op[dict[str, Any]]:
+    """The counters of the follower in use, named as in `stats.proto`."""
+    return Op("StatsService/GetStats", {}, to_plain)
+
+
+def cluster_stats(*, own_region: bool = False) -> Op[dict[str, Any]]:
+    """The counters of every server, named as in `stats.proto`."""
+    return Op("StatsService/GetClusterStats", {"own_region": own_region}, to_plain)
 
 
 def schema() -> Op[str]:

@@ -4,12 +4,13 @@ The messages are built from `api.binpb` in a pool of their own. So they work wit
 protobuf, and do not clash with stubs that the application has generated from the same files.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableSequence
 from functools import cache
 from importlib.resources import files
 from typing import Any, TypeAlias
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.message import Message as BaseMessage
 
 Message: TypeAlias = Any
 Request: TypeAlias = dict[str, Any]
@@ -53,4 +54,20 @@ def from_fields(fields: Message) -> dict[str, Any]:
     for name in fields:
         for _, value in fields[name].ListFields():
             plain[name] = value
+    return plain
+
+
+def to_plain(value: Message) -> Message:
+    """Turns messages into dicts, in which an unset message is None.
+
+    protobuf's own `MessageToDict` would turn 64-bit numbers into strings.
+    """
+    if isinstance(value, MutableSequence):
+        return [*map(to_plain, value)]
+    if not isinstance(value, BaseMessage):
+        return value
+    plain = {}
+    for field in value.DESCRIPTOR.fields:
+        is_unset = field.has_presence and not value.HasField(field.name)
+        plain[field.name] = None if is_unset else to_plain(getattr(value, field.name))
     return plain

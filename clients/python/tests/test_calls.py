@@ -104,6 +104,19 @@ def test_the_schema_exports_and_jobs(tao):
     assert list(tao.export()) == []
 
 
+def test_statistics_are_plain_values(tao):
+    def object_hits():
+        return tao.stats()["arenas"][0]["hits"]
+
+    tao.obj_get(tao.obj_add("note", id=1).id)
+    before = object_hits()
+    tao.obj_get(1)
+    assert object_hits() == before + 1
+    servers = {it["role"]: it["stats"] for it in tao.cluster_stats()["servers"]}
+    assert servers["leader"]["follower"] is None
+    assert len(servers["follower"]["follower"]["leaders"]) == 1
+
+
 def test_concurrent_calls_share_batches_within_the_limits(tao, tao_address, monkeypatch):
     tao.gather(ops.obj_add("note", {"x": "x" * 900_000}, id=n) for n in range(10))
     assert [len(it["x"]) for it in tao.gather(map(ops.obj_get, range(10)))] == [900_000] * 10
