@@ -70,11 +70,16 @@ async fn run(duration: Duration, logs: &std::path::Path) -> anyhow::Result<Strin
     let app = App::start(&catalog, &SHARDS, &recorder, &callers).await?;
     let life_cycle = LifeCycle::start(&catalog, &SHARDS, &callers).await?;
     let workload = Workload::new(&catalog, &SHARDS, &recorder, &callers);
-    let faults = timeout(duration + HEALING, faults::run(&cluster, &recorder, duration));
-    let jobs = life_cycle.run(duration, PAUSE * 4, true);
-    let (faults, (), (), ()) =
-        tokio::join!(faults, workload.run(duration, PAUSE), app.run(duration, PAUSE * 2), jobs);
-    let faults = faults.context("the faults did not heal in time").flatten().inspect_err(|_| {
+    let faults = async {
+        let ended = timeout(duration + HEALING, faults::run(&cluster, &recorder, duration)).await;
+        ended.context("the faults did not heal in time")?
+    };
+    let load = async {
+        let jobs = life_cycle.run(duration, PAUSE * 4, true);
+        Ok(tokio::join!(workload.run(duration, PAUSE), app.run(duration, PAUSE * 2), jobs))
+    };
+    // The load must end with a failed fault, or it would retry its change of schema for ever.
+    let (faults, _) = tokio::try_join!(faults, load).inspect_err(|_| {
         _ = std::fs::write(logs.join("history"), recorder.finish().to_string());
     })?;
     let settled = settle(&workload, &home()?, &Network::default(), SETTLING).await;
