@@ -3,7 +3,7 @@
 //! Every copy is checked first. The old primary is fenced before the new primary takes writes, and
 //! the new primary records its term while it is still read-only to leaders. A failure before that
 //! record makes the old primary writable again. After a later failure, or a crash at any step,
-//! running the promotion again finishes the job.
+//! running the promotion again finishes the job, and a promotion of the old primary undoes it.
 
 mod restore;
 mod server;
@@ -20,6 +20,7 @@ use tao_store::sql::primary::Succession;
 use tao_store::{DatabaseUrl, ReplicationStatus, Result, StoreError, within};
 
 const REACH_TIMEOUT: Duration = Duration::from_secs(8);
+const DIVERGED: &str = "it has writes that the primary lacks; replace it with a fresh copy";
 
 /// The primary and replicas of one database, as they were found, each with its region.
 pub struct Copies<'a>(Vec<(&'a str, Result<Server>)>);
@@ -88,6 +89,11 @@ impl<'a> Copies<'a> {
             }
             Some(old) if !std::ptr::eq(old, successor) => {
                 let replace = async {
+                    // The promotion of `old` may have ended before it made this copy a replica.
+                    let has_missed_term = successor.status.term < old.status.term;
+                    if has_missed_term && !successor.follow(old, tls).await? {
+                        return Err(refused(DIVERGED));
+                    }
                     // Catch up before fencing, so that replication lag does not pause writes.
                     successor.resume().await;
                     successor.catch_up_with(old).await?;
@@ -160,9 +166,7 @@ impl<'a> Copies<'a> {
                 Err(error) => format!("{}; run this again once it is back", error.cause()),
                 Ok(server) => match server.follow(primary, tls).await {
                     Ok(true) => continue,
-                    Ok(false) => {
-                        "it has writes that the primary lacks; replace it with a fresh copy".into()
-                    }
+                    Ok(false) => DIVERGED.into(),
                     Err(error) => {
                         has_failed = true;
                         format!("{}; run this again", error.cause())

@@ -43,6 +43,14 @@ impl Copies {
             .await;
     }
 
+    /// Leaves the east without a source, as a promotion that is killed before its last step does.
+    async fn promote_west_without_east(&self) {
+        self.east.wire.cut();
+        let db = self.west.url();
+        output_of(&["tao", "cluster", "promote", "a", "--to=west", "--force", "--db", &db]).await;
+        self.east.wire.heal();
+    }
+
     /// Returns the error, once it is clear that the primary takes writes and the replica follows it.
     async fn refusal(&self, user: &str) -> String {
         let db = self.east.url_as(user);
@@ -182,19 +190,33 @@ async fn replication_that_had_tls_keeps_it() {
     copies.still_replicates().await;
 
     // The old primary is attached only by a second run, when the new one has no options left.
-    copies.east.wire.cut();
-    output_of(&[
-        "tao",
-        "cluster",
-        "promote",
-        "a",
-        "--to=west",
-        "--force",
-        "--db",
-        &copies.west.url(),
-    ])
-    .await;
-    copies.east.wire.heal();
+    copies.promote_west_without_east().await;
     copies.promote(ROOT, "west").await;
     assert_eq!(copies.east.number(has_tls).await, 1);
+}
+
+#[tokio::test]
+async fn a_primary_moves_back_to_a_copy_that_was_not_made_a_replica() {
+    let copies = Copies::start().await;
+    copies.east.run("SET PERSIST super_read_only = ON").await;
+    copies.promote_west_without_east().await;
+    copies.west.run("CREATE TABLE graph.later (x INT); INSERT INTO graph.later VALUES (7)").await;
+
+    copies.promote(ROOT, "east").await;
+    assert_eq!(copies.east.number("SELECT x FROM graph.later").await, 7);
+    assert_eq!(copies.west.number("SELECT @@super_read_only").await, 1);
+    copies.still_replicates().await;
+}
+
+#[tokio::test]
+async fn a_primary_does_not_move_back_to_a_copy_that_has_diverged() {
+    let copies = Copies::start().await;
+    copies.promote_west_without_east().await;
+    copies.east.run("CREATE TABLE graph.stray (x INT)").await;
+
+    let db = copies.west.url();
+    let error = failure_of(&["tao", "cluster", "promote", "a", "--to=east", "--db", &db]).await;
+    assert!(error.contains("it has writes that the primary lacks"), "{error}");
+    let read_only = "SELECT @@read_only";
+    assert_eq!((copies.east.number(read_only).await, copies.west.number(read_only).await), (1, 0));
 }
