@@ -3,7 +3,8 @@
 //! Every copy is checked first. The old primary is fenced before the new primary takes writes, and
 //! the new primary records its term while it is still read-only to leaders. A failure before that
 //! record makes the old primary writable again. After a later failure, or a crash at any step,
-//! running the promotion again finishes the job, and a promotion of the old primary undoes it.
+//! running the promotion again finishes the job. After a planned one, the old primary can be
+//! promoted instead.
 
 mod restore;
 mod server;
@@ -62,17 +63,23 @@ impl<'a> Copies<'a> {
     ) -> Result<Vec<String>> {
         let copies = Self::connect(user, plan, true).await;
         let successor = copies.check(region, force).await?;
-        let (tls, servers) =
-            (successor.tls().await?, || copies.reached().map(|(_, server)| server));
+        let servers = || copies.reached().map(|(_, server)| server);
         let others = || servers().filter(|other| !std::ptr::eq(*other, successor));
         let newest = servers().map(|server| server.status.term).max();
         let old =
             servers().find(|it| it.status.is_primary_on_record && Some(it.status.term) == newest);
         // An unreachable copy may have been promoted after the newest term that we can see.
-        let is_surely_newest =
-            servers().count() == copies.0.len() || !(force || successor.status.is_read_only);
-        match old {
-            Some(old) if std::ptr::eq(old, successor) && is_surely_newest => {}
+        let old_for_sure = old.filter(|old| {
+            servers().count() == copies.0.len() || !(force || old.status.is_read_only)
+        });
+        if let Some(old) =
+            old_for_sure.filter(|it| !force && successor.status.term < it.status.term)
+        {
+            reattach(successor, old).await?;
+        }
+        let tls = successor.tls().await?;
+        match old_for_sure {
+            Some(old) if std::ptr::eq(old, successor) => {}
             _ if force => {
                 let replace = async {
                     for other in others() {
@@ -87,13 +94,8 @@ impl<'a> Copies<'a> {
                     old.filter(|old| !old.status.is_read_only && !std::ptr::eq(*old, successor));
                 switch_primary(replace, open, successor, (Succession::Forked, now_us)).await?;
             }
-            Some(old) if !std::ptr::eq(old, successor) => {
+            Some(old) => {
                 let replace = async {
-                    // The promotion of `old` may have ended before it made this copy a replica.
-                    let has_missed_term = successor.status.term < old.status.term;
-                    if has_missed_term && !successor.follow(old, tls).await? {
-                        return Err(refused(DIVERGED));
-                    }
                     // Catch up before fencing, so that replication lag does not pause writes.
                     successor.resume().await;
                     successor.catch_up_with(old).await?;
@@ -105,7 +107,7 @@ impl<'a> Copies<'a> {
                 switch_primary(replace, Some(old), successor, (Succession::Lossless, now_us))
                     .await?;
             }
-            _ => {
+            None => {
                 return Err(refused("its primary cannot be reached; if that is lost, add --force"));
             }
         }
@@ -180,6 +182,17 @@ impl<'a> Copies<'a> {
             false => Ok(notes),
         }
     }
+}
+
+/// Makes `copy` a replica of `primary`, whose own promotion may have ended before it did that.
+async fn reattach(copy: &Server, primary: &Server) -> Result<()> {
+    let cause = match copy.follow(primary, primary.tls().await?).await {
+        Ok(true) => return Ok(()),
+        Ok(false) => DIVERGED.into(),
+        Err(error) => error.cause().to_string(),
+    };
+    copy.resume().await;
+    Err(refused(format!("{cause}; the primary stays where it was")))
 }
 
 /// Runs `prepare`, and then has `successor` record its term. If either step fails, `old` is made

@@ -17,13 +17,17 @@ struct Copies {
 
 impl Copies {
     async fn start() -> Self {
-        let [east, west] = Server::pair(1).await;
+        Self::start_with(Server::pair(1).await, "").await
+    }
+
+    /// `more` is added to the cluster file, which ends with the database's table.
+    async fn start_with([east, west]: [Server; 2], more: &str) -> Self {
         let store = east.database().open(Some(SCHEMA)).await.unwrap();
         let file = format!(
             "regions.east.leaders = ['east:1']\nregions.west.leaders = ['west:1']\n\
              tiers.web = {{ region = 'east', followers = ['east:2'] }}\n\
              [databases.a]\nshards = '0-1023'\nregion = 'east'\n\
-             url = 'mysql://{}/graph'\nreplicas.west = 'mysql://{}/graph'",
+             url = 'mysql://{}/graph'\nreplicas.west = 'mysql://{}/graph'\n{more}",
             east.wire.address, west.wire.address
         );
         tao_admin::apply_layout(&store, &file).await.unwrap();
@@ -219,4 +223,30 @@ async fn a_primary_does_not_move_back_to_a_copy_that_has_diverged() {
     assert!(error.contains("it has writes that the primary lacks"), "{error}");
     let read_only = "SELECT @@read_only";
     assert_eq!((copies.east.number(read_only).await, copies.west.number(read_only).await), (1, 0));
+}
+
+#[tokio::test]
+async fn a_fenced_primary_is_not_replaced_while_a_third_copy_may_be_its_successor() {
+    let pair = Server::pair(1).await;
+    let north = Server::start(3, Some(pair[0].replication.address)).await;
+    let more = format!(
+        "replicas.north = 'mysql://{}/graph'\n[regions.north]\nleaders = ['north:1']",
+        north.wire.address
+    );
+    let copies = Copies::start_with(pair, &more).await;
+    north.catch_up_with(&copies.east).await;
+    // A promotion to the north has been killed at some step after this one.
+    copies.east.run("SET PERSIST super_read_only = ON").await;
+    north.wire.cut();
+
+    let db = copies.east.url();
+    let error = failure_of(&["tao", "cluster", "promote", "a", "--to=west", "--db", &db]).await;
+    assert!(error.contains("its primary cannot be reached"), "{error}");
+    for server in [&copies.east, &copies.west] {
+        assert_eq!(server.number("SELECT @@super_read_only").await, 1);
+    }
+
+    north.wire.heal();
+    copies.promote(ROOT, "west").await;
+    assert_eq!(copies.west.number("SELECT @@read_only").await, 0);
 }
